@@ -1,0 +1,185 @@
+"""Reverse mode. Derivative rules are NumPy code, so they are traced like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import origin
+from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ops.basic import PART
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
+from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, ADD, DIVIDE, MULTIPLY
+from gradfuse.compiler.ops.indexing import PUT_SLICE, SCATTER
+from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, fill_value
+from gradfuse.compiler.tracing.define import asarray, cast, full
+from gradfuse.compiler.tracing.trace import Trace
+
+# Where one of the first overflows and one of the second then gives a finite result, the chain rule meets 0 * inf.
+_OVERFLOWING = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "power", "gamma"})
+_SATURATING = frozenset({"divide", "reciprocal", "power", "exp", "expm1", "tanh", "arctan", "expit", "erf", "erfc"})
+
+
+def active_nodes(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The nodes that a change in the sources reaches by way of derivatives."""
+    active = set(sources)
+    for node in nodes:
+        if any(source in active and node.op.differentiable(node, i) for i, source in enumerate(node.inputs)):
+            active.add(node)
+    return active
+
+
+def _may_overflow(nodes: Iterable[Node]) -> set[Node]:
+    found: set[Node] = set()
+    for node in nodes:
+        squares = node.op.name == "power" and fill_value(node.inputs[1]) in (2, 3, 4, 0.5, -1)
+        if (node.op.name in _OVERFLOWING and not squares) or not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def _saturates(node: Node, i: int) -> bool:
+    if node.op.name == "power" and i == 0:
+        exponent = fill_value(node.inputs[1])
+        return exponent is None or bool(exponent.real < 0)
+    return node.op.name in _SATURATING and (i == 1 or node.op is not DIVIDE)
+
+
+def unbroadcast(g: Array, like: Node) -> Array:
+    """A cotangent with the shape and dtype of the value that it belongs to."""
+    g = asarray(g)
+    if g.shape != like.shape:
+        extra = g.ndim - like.ndim
+        axes = tuple(a for a in range(g.ndim) if a < extra or (like.shape[a - extra] == 1 and g.shape[a] != 1))
+        kept = tuple(1 if a in axes else size for a, size in enumerate(g.shape))[max(extra, 0) :]
+        g = g.sum(axes) if axes else g
+        g = g if g.shape == kept else RESHAPE(g, shape=kept)
+        g = g if g.shape == like.shape else BROADCAST(g, shape=like.shape)
+    return cast(g, like.dtype)
+
+
+class Sweep:
+    """One reverse sweep. A cotangent is *sparse* if it may hold exact zeros that stand for discarded values."""
+
+    def __init__(self, trace: Trace, marked: bool) -> None:
+        self.trace, self.marked = trace, marked
+        self.cotangents: dict[Node, Any] = {}  # for a node with several results, a dict by result
+        self.sparse: set[Node] = set()
+
+    def run(self, graph: Graph, sources: Sequence[Node]) -> list[Node | None]:
+        active, overflowing = active_nodes(graph.nodes, sources), _may_overflow(graph.nodes)
+        outer, ends = self.trace.origin, set(sources)
+        try:
+            for node in reversed(graph.nodes):
+                if node in self.cotangents and node in active and node not in ends:
+                    self.trace.origin = node.origin._replace(backward=self.marked)
+                    self._pull(node, active, overflowing)
+        except Exception as error:
+            if hasattr(error, "origin") and self.trace.origin is not None:
+                error.origin = self.trace.origin
+            raise
+        finally:
+            self.trace.origin = outer
+        return [self._named(source, self.cotangents.get(source)) for source in sources]
+
+    def _named(self, node: Node, g: Any) -> Any:
+        if node.name and isinstance(g, Node) and not g.name and g.inputs and g.origin.backward:
+            g.name = f"d_{node.name}"
+        return g
+
+    def _pull(self, node: Node, active: set[Node], overflowing: set[Node]) -> None:
+        wrap = self.trace.wrap
+        g, sparse = self._named(node, self.cotangents.pop(node)), node in self.sparse
+        if node.op is PART:
+            self.cotangents.setdefault(node.inputs[0], {})[node.params["index"]] = g
+            self.sparse.update(node.inputs if sparse else ())
+            return
+        seeds = list(g.values()) if node.type.parts else [g]
+        cotangent = tuple(wrap(g[i]) if i in g else None for i in range(len(node.type.parts))) or wrap(g)
+        arguments = cotangent, wrap(node), *map(wrap, node.inputs)
+        together = node.op.vjps(*arguments, **node.params)
+        for i, source in enumerate(node.inputs):
+            if source in active and node.op.differentiable(node, i):
+                found = node.op.vjp(i, *arguments, **node.params) if together is None else together[i]
+                if found is not None:
+                    part = unbroadcast(found, source).node
+                    dropped = node.op.discards or (source in overflowing and _saturates(node, i))
+                    self.add(source, self._absorbing(part, seeds) if sparse else part, sparse or dropped)
+
+    def add(self, node: Node, part: Node, sparse: bool) -> None:
+        if sparse:
+            self.sparse.add(node)
+        total = self.cotangents.get(node)
+        if total is None:
+            self.cotangents[node] = part
+            return
+        # A slice's cotangent goes straight into the total, so an update of one element costs one element.
+        for update, base in (part, total), (total, part):
+            if update.op in (PUT_SLICE, SCATTER) and update.params["add"] and fill_value(update.inputs[0]) == 0:
+                self.cotangents[node] = self.trace.add(update.op, (base, *update.inputs[1:]), update.params)
+                return
+        self.cotangents[node] = self.trace.add(ADD, (total, part), {})
+
+    def _absorbing(self, result: Node, seeds: list[Node]) -> Node:
+        """A rule's result, with each product of the cotangent made to keep its zeros against inf and NaN."""
+        newest = max(seed.serial for seed in seeds)
+        made, stack = set(), [result]
+        while stack:
+            node = stack.pop()
+            if node.serial > newest and node not in made:
+                made.add(node)
+                stack.extend(node.inputs)
+        linear = {seed: seed for seed in seeds}
+        for node in sorted(made, key=lambda node: node.serial):
+            if any(source in linear for source in node.inputs):
+                inputs = tuple(linear.get(source, source) for source in node.inputs)
+                linear[node] = self._absorbing_node(node, inputs, first=node.inputs[0] in linear)
+        return linear.get(result, result)
+
+    def _absorbing_node(self, node: Node, inputs: tuple[Node, ...], first: bool) -> Node:
+        op, params = node.op, node.params
+        if op in (MULTIPLY, DIVIDE, CONTRACT) and (first or op is not DIVIDE):
+            ordered = inputs if first else inputs[::-1]
+            slope = fill_value(ordered[1])
+            if slope is None or not np.isfinite(slope) or slope == 0:
+                if op is CONTRACT and not first:
+                    left, right, result = terms(params["spec"])
+                    params = {"spec": canonical(right, left, result)}
+                op = {MULTIPLY: ABSORBING_MULTIPLY, DIVIDE: ABSORBING_DIVIDE, CONTRACT: ABSORBING_CONTRACT}[op]
+                inputs = ordered
+        return node if op is node.op and inputs == node.inputs else self.trace.add(op, inputs, params)
+
+
+def pull_back(
+    trace: Trace, sources: Sequence[Node], seeds: Sequence[tuple[Node, Node]], sparse: bool, marked: bool = False
+) -> list[Node | None]:
+    """The cotangents of `sources`, from (output, cotangent) pairs. None for a source that no output depends on."""
+    sweep = Sweep(trace, marked)
+    for output, cotangent in seeds:
+        sweep.add(output, cotangent, sparse)
+    return sweep.run(Graph.reaching(sources, [output for output, _ in seeds]), sources)
+
+
+def differentiate(graph: Graph, sources: Sequence[Node], seeded: dict[int, Node | None]) -> tuple[Graph, list[bool]]:
+    """`graph`, with the cotangents of `sources` as further outputs, and whether each source is connected.
+
+    `seeded` gives the cotangents of outputs by position: a new input of the graph, or None for a scalar 1.
+    """
+    trace = Trace(implied=True)
+    given = [node for node in seeded.values() if node is not None]
+    with trace.active():
+        sweep = Sweep(trace, marked=True)
+        for position, cotangent in seeded.items():
+            output = graph.outputs[position]
+            trace.origin = output.origin._replace(backward=True)
+            # The caller's zeros discard outputs, as when a Jacobian is taken row by row.
+            sweep.add(output, cotangent or full(output.shape, 1, output.dtype).node, sparse=cotangent is not None)
+        found = sweep.run(graph, sources)
+        trace.origin = origin.NOWHERE._replace(backward=True)
+        gradients = [g or full(source.shape, 0, source.dtype).node for g, source in zip(found, sources)]
+    forward = set(graph.nodes)
+    backward = [node for node in Graph.reaching([*forward, *given], gradients).nodes if node not in forward]
+    whole = Graph((*graph.inputs, *given), [*graph.nodes, *backward], (*graph.outputs, *gradients))
+    return whole, [g is not None for g in found]

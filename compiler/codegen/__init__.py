@@ -1,0 +1,1 @@
+"""From optimised graphs to the text of a Python module."""

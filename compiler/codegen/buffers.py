@@ -1,0 +1,134 @@
+"""Buffer planning: which nodes are statements, when each value dies, and which buffers are overwritten in place."""
+
+from __future__ import annotations
+
+import sys
+
+import numpy as np
+
+from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
+from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
+from gradfuse.compiler.ops.indexing import SLICE
+from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL, TRANSPOSE, without_ones
+
+LARGE_BYTES = 1 << 14  # from here on, an array is worth a statement of its own, so that the next can overwrite it
+FOREVER = sys.maxsize
+_LONGEST_EXPRESSION = 6  # operations
+_SMALL_PART = 4
+
+
+class Plan:
+    """`inline` nodes are written into their reader's expression. Every other node, bar the inputs, is a statement.
+
+    `root` is the node that allocated a value's memory, and `overwrites` the input whose memory a result takes.
+    """
+
+    def __init__(self, graph: Graph, owned: frozenset[Node] = frozenset()) -> None:
+        self.graph, self.users, self.outputs, self._owned = graph, graph.users(), set(graph.outputs), owned
+        self.position = {node: i for i, node in enumerate(graph.nodes)}
+        self.copied = self._small_views_of_updated_arrays()
+        self.implicit = {node for node in graph.nodes if node.op is CAST and self._numpy_would_cast(node)}
+        self.inline = self._choose_inline()
+        self.end = self._last_reads()
+        self.root: dict[Node, Node] = {}
+        self.whole: set[Node] = set()  # values that show each element of their root exactly once
+        self.overwrites: dict[Node, Node] = {}
+        self._find_roots()
+
+    def _small_views_of_updated_arrays(self) -> set[Node]:
+        """A row that is read from an array being filled is copied, or each later write would copy the array."""
+        updated = {node.inputs[0]: self.position[node] for node in self.graph.nodes if node.op.updates}
+        if not updated:
+            return set()
+        reach: dict[Node, int] = {}
+        for node in reversed(self.graph.nodes):
+            reads = (reach[user] if user.op.view and user.ndim else self.position[user] for user in self.users[node])
+            reach[node] = FOREVER if node in self.outputs else max(reads, default=0)
+        return {
+            node
+            for node in self.graph.nodes
+            if node.op is SLICE
+            and node.ndim
+            and reach[node] > updated.get(node.inputs[0], FOREVER)
+            and node.inputs[0].op not in (INPUT, CONSTANT, BROADCAST)
+            and node.type.nbytes * _SMALL_PART <= node.inputs[0].type.nbytes
+        }
+
+    def _numpy_would_cast(self, node: Node) -> bool:
+        if node.name or node in self.outputs or len(self.users[node]) != 1 or node.dtype.kind != "f" or not node.ndim:
+            return False
+        user = self.users[node][0]
+        others = [other for other in user.inputs if other.op not in (CAST, CONSTANT) and other.ndim]
+        promotes = np.result_type(node.inputs[0].dtype, node.dtype) == node.dtype
+        return user.op in (ADD, SUBTRACT, MULTIPLY, DIVIDE) and bool(others) and promotes
+
+    def _choose_inline(self) -> set[Node]:
+        inline: set[Node] = set()
+        weight: dict[Node, int] = {}
+        for node in self.graph.nodes:
+            op, users = node.op, self.users[node]
+            if op is CONSTANT or op is SIZE or node in self.implicit or (op is BROADCAST and not node.inputs[0].inputs):
+                inline.add(node)
+                continue
+            weight[node] = 1 + sum(weight.get(source, 0) for source in node.inputs if source in inline)
+            if op is INPUT or op is PART or op.updates or node.type.parts or len(users) != 1 or node in self.outputs:
+                continue
+            if weight[node] >= _LONGEST_EXPRESSION or node in self.copied or op.pinned(node):
+                continue
+            user = users[0]
+            read_twice = user.op is ROLL or (user.op is SQUARE and not user.ndim) or "body" in user.params
+            small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin
+            if not read_twice and not node.name and (small or (op.view and node.ndim)):
+                inline.add(node)
+        return inline
+
+    def _last_reads(self) -> dict[Node, int]:
+        """The position of the last statement that reads each node."""
+        end: dict[Node, int] = dict.fromkeys(self.outputs, FOREVER)
+        for node in reversed(self.graph.nodes):
+            at = end.setdefault(node, self.position[node])
+            at = at if node in self.inline else self.position[node]
+            for source in node.inputs:
+                if end.get(source, -1) < at:
+                    end[source] = at
+        return end
+
+    def owns(self, root: Node) -> bool:
+        return root in self._owned or (root.op is not INPUT and root.op is not CONSTANT)
+
+    def _find_roots(self) -> None:
+        root, needed = self.root, {}
+        arrays = [node for node in self.graph.nodes if node.type.shape]
+        for node in arrays:
+            source = node.inputs[0] if node.op.view and node.op is not PART and node not in self.copied else None
+            if node in self.implicit:
+                root[node] = root[node.inputs[0]]
+            elif source is None or not source.type.shape:
+                root[node] = node
+                self.whole.update([node] if node.op is not BROADCAST else [])
+            else:
+                root[node] = root[source]
+                self.whole.update([node] if source in self.whole and node.op not in (SLICE, BROADCAST) else [])
+            needed[root[node]] = max(needed.get(root[node], 0), self.end[node])
+        for node in arrays:
+            if node not in self.inline:
+                for source in self._candidates(node):
+                    if source in self.whole and self.owns(root[source]) and needed[root[source]] == self.position[node]:
+                        self.overwrites[node] = source
+                        break
+
+    def _candidates(self, node: Node) -> list[Node]:
+        if node.op.updates:
+            return [node.inputs[0]]
+        if not isinstance(node.op, Elementwise) or not node.op.is_ufunc:
+            return []
+        fitting = [x for x in node.inputs if x.type == node.type and self.in_memory_order(x)]
+        if node.type.nbytes < LARGE_BYTES:  # nothing to gain, so only where `+=` reads well
+            return [x for x in fitting if x not in self.inline and not x.name and node.op in (ADD, MULTIPLY)]
+        return [x for x in fitting if all(y is x or self.root.get(y) is not self.root[x] for y in node.inputs)]
+
+    def in_memory_order(self, node: Node) -> bool:
+        while node.op is RESHAPE and without_ones(node.shape) == without_ones(node.inputs[0].shape):
+            node = node.inputs[0]
+        return node.op is not TRANSPOSE

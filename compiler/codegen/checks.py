@@ -1,0 +1,81 @@
+"""Kernels that check a generated function's arguments and results. Modules get copies of them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.ops.basic import PathError
+
+
+class ArgumentError(TypeError, ValueError):
+    """An argument does not fit the signature that the function was compiled for."""
+
+
+def array(value: Any, name: str, shape: Any, dtype: Any, sizes: Any = None) -> Any:
+    if type(value) is np.ndarray and value.shape == shape and value.dtype == dtype and shape:
+        return value
+    if isinstance(value, np.ma.MaskedArray) or not (hasattr(value, "__array__") or isinstance(value, float | complex)):
+        wanted = "an array" if shape else "a scalar"
+        raise ArgumentError(f"{name} must be {wanted} of {np.dtype(dtype)}, not {type(value).__name__}")
+    value = np.asarray(value)
+    if value.dtype != dtype:
+        raise ArgumentError(f"{name} must have dtype {np.dtype(dtype)}, not {value.dtype}")
+    if value.ndim != len(shape) or any(a != b for a, b in zip(shape, value.shape) if not isinstance(a, str)):
+        raise ArgumentError(f"{name} must have shape {shape}, not {value.shape}")
+    for size, found in zip(shape, value.shape):
+        if isinstance(size, str) and sizes.setdefault(size, (found, name))[0] != found:
+            raise ArgumentError(f"the size {size} is {sizes[size][0]} in {sizes[size][1]}, but {found} in {name}")
+    return value[()]
+
+
+def sequence(value: Any, name: str, length: int) -> Any:
+    if not isinstance(value, tuple | list) or len(value) != length:
+        found = f"of {len(value)}" if isinstance(value, tuple | list) else type(value).__name__
+        raise ArgumentError(f"{name} must be a tuple or list of {length} items, not {found}")
+    return value
+
+
+def mapping(value: Any, name: str, keys: Any, ordered: bool = False) -> Any:
+    if not isinstance(value, dict) or len(value) != len(keys) or not all(key in value for key in keys):
+        found = list(value) if isinstance(value, dict) else type(value).__name__
+        raise ArgumentError(f"{name} must be a dict with the keys {list(keys)}, not {found}")
+    if ordered and tuple(value) != keys:
+        raise PathError(f"the function iterates over {name}, so its keys must be in the order {list(keys)}")
+    return [value[key] for key in keys]
+
+
+def record(value: Any, name: str, fields: Any) -> Any:
+    declared = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", ())
+    if not all(field in declared for field in fields) or (isinstance(value, tuple) and len(value) != len(fields)):
+        raise ArgumentError(f"{name} must have the fields {', '.join(fields)}, but is {type(value).__name__}")
+    return [getattr(value, field) for field in fields]
+
+
+def static(value: Any, name: str, expected: Any) -> None:
+    if isinstance(expected, list):  # the name of an object that a saved module does not have
+        same = getattr(value, "__qualname__", type(value).__qualname__) == expected[0]
+    else:
+        same = value is expected or (type(value) is type(expected) and value.__hash__ and value == expected)
+    if not same:
+        raise ArgumentError(f"{name} is part of the signature: it must be {expected!r}, not {value!r}")
+
+
+def layout(value: Any, name: str, order: Any) -> None:
+    if not value.transpose(order or range(value.ndim)).flags.c_contiguous:
+        raise PathError(f"the function's result depends on how {name} lies in memory; pass it as it was compiled for")
+
+
+def cotangent(value: Any, name: str, shape: Any, dtype: Any) -> Any:
+    value = np.asarray(value)
+    if value.shape != shape or not np.can_cast(value.dtype, dtype, "same_kind"):
+        raise ArgumentError(
+            f"{name} must be {np.dtype(dtype)} of shape {shape}, not {value.dtype} of shape {value.shape}"
+        )
+    return value.astype(dtype, copy=False)[()]
+
+
+def finite(*arrays: Any) -> bool:
+    return math.isfinite(abs(sum(np.vdot(a, a) for a in arrays)))

@@ -1,0 +1,56 @@
+"""The ops that hold a sub-graph, as `for` loops."""
+
+from __future__ import annotations
+
+from gradfuse.compiler import syntax
+from gradfuse.compiler.codegen.statements import COMPOUND, Body
+from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ops.loops import BLOCKS
+
+
+def indented(lines: list[str]) -> list[str]:
+    """Lines one level deeper, with their shape comments still in line where there is room."""
+    return [f"    {line.replace('      # ', '  # ', 1)}" if line else line for line in lines]
+
+
+def _blocks(outer: Body, node: Node) -> int:
+    scope, params = outer.scope, node.params
+    graph: Graph = params["body"]
+    size, step = scope.literal(params["size"]), params["step"]
+    whole = [outer.expressions.read(source, weak=outer.expressions.is_python_float(source)) for source in node.inputs]
+    outer.delete_dead()
+    outer.lines += [""] * bool(outer.lines) + [
+        f"# Fused: {step} of {size} at a time, so that the temporaries stay in cache."
+    ]
+    totals = {}
+    for index, part in sorted(outer.parts(node).items()):
+        name = totals[index] = outer.bind(part)
+        dtype = syntax.dtype_name(part.dtype)
+        if part.ndim:
+            allocate = "np.zeros" if params["join"][index] is None else "np.empty"
+            outer.emit(f"{name} = {syntax.call(allocate, scope.literal(part.shape), dtype)}", part.type)
+        else:
+            outer.emit(f"{name} = {'0.0' if outer.expressions.is_python_float(part) else syntax.call(dtype, '0')}")
+    start, rows = scope.names.take("start"), scope.names.take("rows")
+
+    def block(text: str, axis: int | None) -> str:
+        return text if axis is None else syntax.subscript(text, *[":"] * axis, rows)
+
+    length = scope.size(params["block"])
+    scope.sizes_read.discard(params["block"])
+    body = Body(scope, graph, list(map(block, whole, params["split"]))).write()
+    for index, text in enumerate(body.results(private=False)):
+        if index in totals:
+            axis = params["join"][index]
+            body.emit(f"{totals[index]} += {text}" if axis is None else f"{block(totals[index], axis)} = {text}")
+    body.close()
+    head = [f"{rows} = slice({start}, {start} + {step})"]
+    if params["block"] in scope.sizes_read:
+        head.append(f"{length} = min({step}, {size} - {start})")
+    outer.lines += [f"for {start} in range(0, {size}, {step}):", *indented([*head, *body.lines])]
+    scope.names.release(start)
+    scope.names.release(rows)
+    return body.peak_bytes
+
+
+COMPOUND[BLOCKS] = _blocks

@@ -1,0 +1,271 @@
+"""The generated module: its five functions, assembled by the Jinja template."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jinja2
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.codegen import checks, interface, loops, scalars  # noqa: F401  (loops registers its writers)
+from gradfuse.compiler.codegen.expressions import Scope
+from gradfuse.compiler.codegen.interface import Unpacker, pack, wrapped
+from gradfuse.compiler.codegen.prelude import Prelude
+from gradfuse.compiler.codegen.statements import Body
+from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.pipeline import Graphs
+from gradfuse.compiler.program import Program
+
+FORMAT_VERSION = 1
+_MALLOC_KEEPS = 1 << 17  # glibc returns larger blocks to the system, until it has seen one freed
+_MALLOC_LEARNS = (1 << 25) - (1 << 16)  # the largest block that it learns from
+
+
+@dataclass
+class Module:
+    source: str
+    stored: dict[str, Any]
+    live: dict[str, Any]
+    unsavable: list[str]
+    peak_bytes: int
+
+
+class Function(NamedTuple):
+    name: str
+    parameters: list[str]
+    doc: str
+    lines: list[str]
+    quiet: bool = False
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("gradfuse"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def _protects(graph: Graph) -> bool:
+    return any(node.op.name.startswith("absorbing") for node in graph.nodes)
+
+
+class _Writer:
+    def __init__(self, program: Program, graphs: Graphs) -> None:
+        self.program, self.graphs, self.prelude = program, graphs, Prelude()
+        self.leaves = [node for argument in program.arguments for node in argument.leaves]
+        self.hidden = list(program.graph.inputs[len(self.leaves) :])
+        self.named = sorted(sizes.names_in(tuple(node.shape for node in self.leaves)))
+        self.result_count = len(program.graph.outputs)
+        self.peak_bytes = 0
+
+    def _scope(self, graph: Graph | None = None) -> tuple[Scope, list[str], list[str]]:
+        """A function's scope, its parameters, and the variables of the graph's inputs."""
+        scope = Scope(self.prelude, graph is not None and scalars.worthwhile(graph))
+        parameters = [scope.names.take(argument.name) for argument in self.program.arguments]
+        for name in self.named:
+            scope.size(name)
+        variables = []
+        for argument, parameter in zip(self.program.arguments, parameters):
+            names = zip(argument.leaves, interface.leaf_name(argument.name, argument.tree))
+            leaf = argument.tree.kind == "leaf"
+            variables += [parameter] if leaf else [scope.names.take(node.name or name) for node, name in names]
+        hidden = [scope.names.take(node.name) for node in self.hidden]
+        return scope, parameters + hidden, variables + hidden
+
+    def arguments(self) -> Function:
+        scope, parameters, variables = self._scope()
+        unpacker = Unpacker(scope, functools.partial(interface.check_array, scope), self.program.ordered)
+        leaves = zip(self.leaves, variables)
+        for argument, parameter in zip(self.program.arguments, parameters):
+            unpacker.unpack(parameter, argument.name, argument.tree, leaves)
+        lines = ["_sizes = {}"] * bool(self.named) + unpacker.lines
+        paths = [path for argument in self.program.arguments for path in argument.tree.paths(argument.name)]
+        for path, variable in zip(paths, variables):
+            if path in self.program.layouts:
+                order = scope.literal(self.program.layouts[path])
+                lines.append(syntax.call(scope.function(checks.layout), variable, syntax.string(path), order))
+        hidden = [
+            name if node.ndim else f"np.float64({name})" for node, name in zip(self.hidden, variables[len(paths) :])
+        ]
+        found = [f"_sizes[{syntax.string(name)}][0]" for name in self.named]
+        lines += wrapped("return ", variables[: len(paths)] + hidden + found)
+        return Function("_arguments", parameters, "Check the arguments, and take them apart.", lines)
+
+    def _body(self, scope: Scope, graph: Graph, variables: list[str], head: list[str]) -> tuple[list[str], list[str]]:
+        floats = [name for node, name in zip(graph.inputs, variables) if scope.floats and scalars.is_float(node)]
+        head += [f"{name} = float({name})" for name in floats]
+        body = Body(scope, graph, variables).write()
+        results = body.results()
+        self.peak_bytes = body.peak_bytes
+        return [*head, *[""] * bool(body.lines), *body.lines], results
+
+    def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
+        """The scope, parameters, lines and results of a function that takes the user's arguments."""
+        scope, parameters, variables = self._scope(graph)
+        if gradients:
+            self._name_gradients(graph.outputs[self.result_count :], variables)
+        targets = variables + [scope.size(name) for name in self.named]
+        call = syntax.call("_arguments", *parameters)
+        lines, results = self._body(scope, graph, variables, wrapped("", targets, f" = {call}") if targets else [call])
+        return scope, parameters, lines, results
+
+    def _name_gradients(self, gradients: tuple[Node, ...], variables: list[str]) -> None:
+        variable = dict(zip(self.leaves, variables))
+        sources = [node for argument in self.program.differentiated for node in argument.leaves]
+        for gradient, source in zip(gradients, sources):
+            if gradient.origin.backward and gradient.inputs:
+                gradient.name = f"d_{variable[source]}"
+
+    def _gradient(self, scope: Scope, results: list[str], examples: list[str]) -> str:
+        leaves = iter(results)
+        parts = [pack(scope, a.tree, leaves, example) for a, example in zip(self.program.differentiated, examples)]
+        return syntax.tuple_of(parts) if isinstance(self.program.argnums, tuple) else parts[0]
+
+    def _examples(self, parameters: list[str]) -> list[str]:
+        by_argument = {id(argument): name for argument, name in zip(self.program.arguments, parameters)}
+        return [by_argument[id(argument)] for argument in self.program.differentiated]
+
+    def value(self) -> Function:
+        scope, parameters, lines, results = self._entry(self.graphs.value)
+        lines.append(f"return {pack(scope, self.program.result, iter(results))}")
+        return Function("value", parameters, "The function's result.", lines, _protects(self.graphs.value))
+
+    def value_and_grad(self, graph: Graph) -> Function:
+        scope, parameters, lines, results = self._entry(graph, gradients=True)
+        gradients = results[self.result_count :]
+        lines.append("")
+        if suspects := [text for text, doubtful in zip(gradients, self.graphs.doubtful) if doubtful]:
+            lines += [
+                "# Above, 0 * inf is NaN. `backward` is slower, but keeps discarded values out of the gradient.",
+                f"if not {syntax.call(scope.function(checks.finite), *suspects)}:",
+                f"    _result, _saved = {syntax.call('forward', *parameters)}",
+                "    return _result, backward(_saved, 1.0)",
+            ]
+        value = pack(scope, self.program.result, iter(results))
+        lines.append(f"return {value}, {self._gradient(scope, gradients, self._examples(parameters))}")
+        quiet = bool(suspects) or _protects(graph)
+        return Function("value_and_grad", parameters, "The result and its gradient, in one pass.", lines, quiet)
+
+    def halves(self, first: Graph, second: Graph) -> list[Function]:
+        scope, parameters, lines, results = self._entry(first)
+        needed = [interface.needs_example(argument.tree) for argument in self.program.differentiated]
+        skeletons = [
+            syntax.call(scope.function(interface.skeleton), name)
+            for name in itertools.compress(self._examples(parameters), needed)
+        ]
+        size_names = list(scope.sizes.keys() & _size_names(second))
+        saved = results[self.result_count :] + [scope.size(name) for name in sorted(size_names)] + skeletons
+        lines += ["", *wrapped("_saved = ", saved), f"return {pack(scope, self.program.result, iter(results))}, _saved"]
+        forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, _protects(first))
+
+        scope = Scope(self.prelude, scalars.worthwhile(second))
+        parameters = [scope.names.take("saved"), scope.names.take("cotangent")]
+        kept = len(first.outputs) - self.result_count
+        examples = [
+            scope.names.take(argument.name) if need else "_"
+            for argument, need in zip(self.program.differentiated, needed)
+        ]
+        original = dict(zip(first.inputs, self._scope()[2]))
+        variables = [
+            scope.names.take(original.get(node) or node.name or "t") for node in first.outputs[self.result_count :]
+        ]
+        targets = (
+            variables + [scope.size(name) for name in sorted(size_names)] + [name for name in examples if name != "_"]
+        )
+        outputs = self.program.graph.outputs[: len(self.program.value.paths())]
+        seeds = [scope.names.take(f"d_{node.name or 'result'}") if node.type.inexact else "" for node in outputs]
+
+        def check(variable: str, path: str, node: Node) -> str | None:
+            types = scope.literal(node.shape), syntax.dtype_name(node.dtype)
+            text = syntax.call(scope.function(checks.cotangent), variable, syntax.string(path), *types)
+            return text if node.type.inexact else None
+
+        unpacker = Unpacker(scope, check, set())
+        unpacker.unpack(parameters[1], "cotangent", self.program.value, zip(outputs, seeds), statics=False)
+        assert kept == len(variables)
+        self._name_gradients(second.outputs, self._scope()[2])
+        head = wrapped("", targets, " = saved") + unpacker.lines
+        lines, results = self._body(scope, second, variables + list(filter(None, seeds)), head)
+        lines += ["", f"return {self._gradient(scope, results, examples)}"]
+        doc = "The gradient, from what `forward` saved and the result's cotangent."
+        return [forward, Function("backward", parameters, doc, lines, _protects(second))]
+
+    def refusal(self, name: str, why: str) -> Function:
+        return Function(name, ["*args"], "Not available in this module.", [f"raise TypeError({syntax.string(why)})"])
+
+
+def _size_names(graph: Graph) -> set[str]:
+    return {name for node in graph.nodes for name in sizes.names_in((node.shape, *node.params.values()))}
+
+
+def why_no_gradient(program: Program) -> str:
+    if program.argnums is None:
+        return f"{program.name} was compiled with argnums=None, which gives the value alone"
+    found = interface.describe(program.value, (node.type for node in program.graph.outputs))
+    return (
+        f"{program.name} returns {found}, and a gradient needs one real scalar; "
+        "use `out, saved = forward(*args)` and `backward(saved, cotangent)`, or has_aux=True for further results"
+    )
+
+
+def _signature(program: Program) -> list[str]:
+    chosen = {id(argument) for argument in program.differentiated}
+    lines = [
+        f"{a.name}: {interface.describe(a.tree, (node.type for node in a.leaves))}"
+        + "  (differentiated)" * (id(a) in chosen)
+        for a in program.arguments
+    ]
+    return [*lines, f"-> {interface.describe(program.result, (node.type for node in program.graph.outputs))}"]
+
+
+def _docstring_text(text: str) -> str:
+    return syntax.printable(text).replace("\\", "\\\\").replace('"', '\\"')
+
+
+def generate(program: Program, graphs: Graphs) -> Module:
+    writer = _Writer(program, graphs)
+    why = why_no_gradient(program)
+    if graphs.value_and_grad is None:
+        functions = [writer.value(), writer.refusal("value_and_grad", why), writer.refusal("grad", why)]
+        peak_bytes = writer.peak_bytes
+    else:
+        functions = [fused := writer.value_and_grad(graphs.value_and_grad)]
+        peak_bytes = writer.peak_bytes
+        call = syntax.call("value_and_grad", *fused.parameters)
+        lines = (
+            [f"(_, _aux), _gradient = {call}", "return _gradient, _aux"] if program.has_aux else [f"return {call}[1]"]
+        )
+        functions += [Function("grad", fused.parameters, "The gradient without the value.", lines), writer.value()]
+    if graphs.halves is None:
+        functions += [writer.refusal("forward", why), writer.refusal("backward", why)]
+    else:
+        functions += writer.halves(*graphs.halves)
+    functions.append(writer.arguments())
+    prelude = writer.prelude
+    if prelude.stored:
+        prelude.imports.add("os")
+    standard, others = prelude.import_lines()
+    source = (
+        templates()
+        .get_template("module.py.j2")
+        .render(
+            title=_docstring_text(f"{program.name} from {program.place.label}" if program.place.file else program.name),
+            signature=[_docstring_text(line) for line in _signature(program)],
+            version=FORMAT_VERSION,
+            standard_imports=standard,
+            other_imports=others,
+            stored=bool(prelude.stored),
+            definitions=prelude.definitions,
+            reserve=min(2 * peak_bytes, _MALLOC_LEARNS) if peak_bytes > _MALLOC_KEEPS else 0,
+            functions=functions,
+            kernels=[prelude.kernels[name] for name in sorted(prelude.kernels)],
+        )
+    )
+    return Module(source, prelude.stored, prelude.live, prelude.unsavable, peak_bytes)

@@ -1,0 +1,211 @@
+"""A graph as the statements of a function body."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.codegen.buffers import FOREVER, LARGE_BYTES, Plan
+from gradfuse.compiler.codegen.expressions import Expressions, Scope
+from gradfuse.compiler.ir import Graph, Node, Op
+from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
+from gradfuse.compiler.ops.shape import BROADCAST
+from gradfuse.compiler.origin import Origin
+
+_COMMENT_COLUMN = 52
+_LONGEST_QUOTE = 160
+_DELETED_BYTES = 4 * LARGE_BYTES  # smaller arrays go when their name is next used
+
+# How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
+COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
+
+
+class Body:
+    """Writes `lines`, and follows the memory that they hold to find `peak_bytes`."""
+
+    def __init__(self, scope: Scope, graph: Graph, inputs: list[str], owned: frozenset[Node] = frozenset()) -> None:
+        self.scope, self.graph, self.plan = scope, graph, Plan(graph, owned)
+        self.expressions = Expressions(scope, self.plan)
+        self.variables = self.expressions.variables
+        self.variables.update(zip(graph.inputs, inputs))
+        self.lines: list[str] = []
+        self.peak_bytes = self._bytes = 0
+        self._origin: Origin | None = None
+        self._dying: dict[int, list[Node]] = defaultdict(list)
+        self._holds: dict[str, Node] = {}  # variable -> the buffer that it keeps alive
+        self._holders: Counter[Node] = Counter()
+        self._buffer: dict[Node, Node] = {}  # root -> the node that first allocated its memory
+        self._dead: dict[str, None] = {}  # variables to delete before the next allocation
+        self._wanted: dict[Node, str] = {}
+        for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
+            name = self._wanted[node] = node.name or self._wanted.get(node, "t")
+            if node in self.plan.overwrites:
+                self._wanted[self.plan.overwrites[node]] = name
+
+    def write(self) -> Body:
+        for position, node in enumerate(self.graph.nodes):
+            if node.op is not INPUT and node.op is not PART and node not in self.plan.inline:
+                self._statement(node, position)
+        return self
+
+    def results(self, private: bool = True) -> list[str]:
+        """The outputs. If `private`, each shares memory with nothing else, and scalars are NumPy's."""
+        claimed, texts = set(), []
+        for node in self.graph.outputs:
+            root = self.plan.root.get(node)
+            if (
+                not private
+                or root is None
+                or (self.plan.owns(root) and node in self.plan.whole and root not in claimed)
+            ):
+                texts.append(self.expressions.read(node, weak=not private and self.expressions.is_python_float(node)))
+                claimed.add(root)
+            else:
+                texts.append(self.expressions.owned(node))
+                self._bytes += node.type.nbytes
+        self.peak_bytes = max(self.peak_bytes, self._bytes)
+        return texts
+
+    def close(self) -> None:
+        """End a loop's body: free its large arrays, and its names."""
+        self._dying[FOREVER] = [
+            node for node in dict.fromkeys(self.graph.outputs) if node in self.variables and node.inputs
+        ]
+        self.release(FOREVER)
+        self.delete_dead()
+
+    def emit(self, code: str, note: object = "") -> None:
+        self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
+
+    def _announce(self, origin: Origin) -> None:
+        if origin != self._origin and origin.file:
+            self._origin = origin
+            text = origin.text if len(origin.text) <= _LONGEST_QUOTE else origin.text[:_LONGEST_QUOTE] + " ..."
+            comment = f"# {'backward of ' if origin.backward else ''}{origin.label}  {text}"
+            self.lines += [""] * bool(self.lines) + [syntax.printable(comment).rstrip()]
+
+    def release(self, position: int) -> None:
+        """Free the names of the values that the statement at `position` is the last to read."""
+        for node in self._dying.pop(position, ()):
+            name = self.variables[node]
+            self.scope.names.release(name)
+            if name in self._holds and self._holds[name].type.nbytes >= _DELETED_BYTES:
+                self._dead[name] = None
+
+    def _drop(self, name: str) -> None:
+        buffer = self._holds.pop(name, None)
+        if buffer is not None:
+            self._holders[buffer] -= 1
+            self._bytes -= 0 if self._holders[buffer] else buffer.type.nbytes
+
+    def delete_dead(self) -> None:
+        if self._dead:
+            self.lines.append(f"del {', '.join(self._dead)}")
+            for name in self._dead:
+                self._drop(name)
+            self._dead.clear()
+
+    def bind(self, node: Node, name: str = "") -> str:
+        """Give a node a variable, and account for its memory."""
+        name = self.variables[node] = name or self.scope.names.take(self._wanted[node])
+        self._dead.pop(name, None)
+        if self.plan.end[node] != FOREVER:
+            self._dying[self.plan.end[node]].append(node)
+        root = self.plan.root.get(node)
+        buffer = None
+        if root is not None and root.op is not INPUT and self.plan.owns(root) and root.op is not BROADCAST:
+            source = self.plan.overwrites.get(root)
+            shared = None if source is None else self.plan.root[source]
+            buffer = self._buffer.setdefault(root, root if shared is None else self._buffer.get(shared, shared))
+            self._bytes += 0 if self._holders[buffer] else buffer.type.nbytes
+            self._holders[buffer] += 1
+            self.peak_bytes = max(self.peak_bytes, self._bytes)
+        self._drop(name)
+        if buffer is not None:
+            self._holds[name] = buffer
+        return name
+
+    def parts(self, node: Node) -> dict[int, Node]:
+        return {user.params["index"]: user for user in self.plan.users[node]}
+
+    def _statement(self, node: Node, position: int) -> None:
+        if node.type.nbytes >= _DELETED_BYTES and not node.op.view and node not in self.plan.overwrites:
+            self.delete_dead()
+        if node.op in COMPOUND:
+            extra = COMPOUND[node.op](self, node)
+            self.peak_bytes = max(self.peak_bytes, self._bytes + extra)
+            self._origin = None
+            self.release(position)
+        elif node.op is GUARD:
+            self._guard(node)
+            self.release(position)
+        elif node.op.updates or node in self.plan.overwrites:
+            self._announce(node.origin)
+            self._overwrite(node, position)
+        else:
+            self._announce(node.origin)
+            text = self.expressions.compute(node)
+            self.release(position)
+            self._assign(node, text)
+        if self._dying.get(position):  # a result that nothing reads
+            self.release(position)
+
+    def _assign(self, node: Node, text: str) -> None:
+        if not node.type.parts:
+            names = [self.bind(node)]
+            self.emit(f"{names[0]} = {text}", node.type if node.ndim else "")
+        else:
+            parts = self.parts(node)
+            unused = (f"_{i}" if node.op.pinned(node) else "_" for i in range(len(node.type.parts)))
+            names = [self.bind(parts[i]) if i in parts else blank for i, blank in enumerate(unused)]
+            self.emit(f"{', '.join(names)}{',' * (len(names) == 1)} = {text}", ", ".join(map(str, node.type.parts)))
+        if node.op.pinned(node):
+            for name, type in zip(names, node.type.parts or [node.type]):
+                for axis, size in enumerate(type.shape):
+                    if isinstance(size, sizes.Size) and size.name and size.name not in self.scope.sizes:
+                        self.emit(f"{self.scope.size(size.name)} = {name}.shape[{axis}]")
+
+    def _overwrite(self, node: Node, position: int) -> None:
+        expressions, source = self.expressions, self.plan.overwrites.get(node)
+        dying = self._dying.get(position, [])
+        if source is not None and source in dying and self._wanted[node] in (self._wanted[source], "t"):
+            dying.remove(source)
+            target = self.bind(node, self.variables[source])
+        else:
+            start = expressions.owned(node.inputs[0]) if source is None else expressions.read(source)
+            if source in self.variables and not node.op.updates:  # one line can both compute and rename
+                code = expressions.into(node, start)
+                self.release(position)
+                self.emit(f"{self.bind(node)} = {code}", node.type)
+                return
+            target = self.bind(node)
+            self.emit(f"{target} = {start}", node.type)
+            if source is not None:
+                self.variables.setdefault(source, target)
+        if node.op.updates:
+            root = None if source is None else self.plan.root[source]
+            inputs = [
+                expressions.owned(x)
+                if root is not None and self.plan.root.get(x) is root
+                else expressions.read(x, True)
+                for x in node.inputs[1:]
+            ]
+            self.lines += node.op.render_update(self.scope, node, target, *inputs)
+        else:
+            self.emit(expressions.augmented(node, target) or expressions.into(node, target))
+        self.release(position)
+
+    def _guard(self, node: Node) -> None:
+        self._announce(node.origin)
+        source, expected = node.inputs[0], node.params["expected"]
+        value = self.expressions.read(source, weak=True)
+        if source.ndim:
+            failed = f"not np.array_equal({value}, {self.scope.prelude.constant(expected)})"
+        elif source.dtype == np.bool_:
+            failed = f"not {syntax.operand(value, syntax.COMPARE)}" if expected.array else value
+        else:
+            failed = syntax.binary(value, "!=", syntax.number(expected.array))
+        self.lines += [f"if {failed}:", f"    raise PathError({self.scope.prelude.message(node.params['message'])})"]

@@ -1,0 +1,54 @@
+"""Errors of tracing and compiling: the user's line, the cause and a remedy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradfuse.compiler.origin import Origin, caller
+
+
+class GradfuseError(Exception):
+    """Base of every error that gradfuse raises while it traces and compiles."""
+
+    def __init__(self, cause: str, remedy: str = "", origin: Origin | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.remedy = cause, remedy
+        self.origin = caller() if origin is None else origin
+
+    def __str__(self) -> str:
+        lines = [f"{self.origin.file}:{self.origin.line}: {self.cause}" if self.origin.file else self.cause]
+        if self.origin.text:
+            lines.append(f"    {self.origin.text}")
+        if self.remedy:
+            lines.append(self.remedy)
+        return "\n".join(lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.remedy, self.origin)
+
+
+# These also derive from what NumPy would raise, so that the user's own `except` clauses keep their meaning.
+class ShapeError(GradfuseError, ValueError):
+    """Shapes that do not fit together."""
+
+    def __init__(self, cause: str, remedy: str = "", origin: Origin | None = None) -> None:
+        super().__init__(cause, remedy or "Check the shapes of the arguments, or reshape an operand.", origin)
+
+
+class BadIndexError(GradfuseError, IndexError):
+    """An index that is out of range or of the wrong kind."""
+
+    def __init__(self, cause: str, remedy: str = "", origin: Origin | None = None) -> None:
+        super().__init__(cause, remedy or "Check the index against the array's shape.", origin)
+
+
+class BadTypeError(GradfuseError, TypeError):
+    """A value of a type that the operation does not take."""
+
+
+def unhandled(function: str, what: str) -> GradfuseError:
+    """The error for an argument that a supported function does not handle when it is traced."""
+    return GradfuseError(
+        f"{function} cannot be traced with {what}",
+        "Leave that argument out, or wrap the call in gf.custom_vjp and give its derivative.",
+    )

@@ -1,0 +1,155 @@
+"""Library functions that have no traced form of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import origin, sizes
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import Node, Type
+from gradfuse.compiler.ops.opaque import OPAQUE, Call, Slot
+from gradfuse.compiler.tracing import rewrite, routing, table
+from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+# The length of these functions' results depends on values. Any other result's shape is guarded.
+_VARYING = frozenset(
+    "arange argwhere bincount intersect1d setdiff1d setxor1d trim_zeros union1d unique unique_all unique_counts "
+    "unique_inverse unique_values".split()
+)
+_PRIMES = 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47
+
+
+def import_path(function: Any) -> tuple[str, str] | None:
+    """The shortest public module of NumPy or SciPy that offers `function`, and its name there."""
+    name = getattr(function, "__name__", "")
+    parts = str(getattr(function, "__module__", "")).split(".")
+    for module in ("numpy", *(".".join(parts[: i + 1]) for i in range(len(parts))), "scipy.special"):
+        public = module.partition(".")[0] in ("numpy", "scipy") and "._" not in module
+        if public and vars(sys.modules.get(module, sys)).get(name) is function:
+            return module, name
+    return None
+
+
+def _unsupported(function: Any, why: str = "") -> GradfuseError:
+    return GradfuseError(
+        f"{public_name(function)} cannot be called on a traced value{why}",
+        "Use a function from docs/coverage.md, or wrap the call in gf.custom_vjp and give its derivative.",
+    )
+
+
+def _python_source(function: Any) -> types.FunctionType | None:
+    inner = getattr(function, "_implementation", function)
+    return (
+        inner if isinstance(inner, types.FunctionType) and rewrite.routed(inner.__code__, inner.__globals__) else None
+    )
+
+
+def as_written(*functions: Any) -> None:
+    """Trace these through the library's own Python source, which does nothing that cannot be traced."""
+    for function in functions:
+        inner = getattr(function, "_implementation", function)
+        table.register(function, lambda *args, _inner=inner, **kwargs: _run_source(_inner, args, kwargs))
+
+
+def _run_source(inner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    trace = current()
+    with trace.routing():
+        return routing.routed_copy(inner)(*args, **kwargs)
+
+
+def _fallback(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The library's own source if that traces, as it then has a derivative; else the call as it stands."""
+    trace, inner = current(), _python_source(function)
+    importable = import_path(function) is not None
+    if inner is not None and getattr(function, "__name__", "") not in _VARYING:
+        guards = len(trace.pinned)
+        with contextlib.suppress(Exception) if importable else contextlib.nullcontext():
+            result = _run_source(inner, args, kwargs)
+            integers = isinstance(result, Tracer) and not result.node.type.inexact
+            if not (importable and integers and len(trace.pinned) > guards):
+                return result
+        trace.forget_guards(guards)
+    return as_it_stands(function, *args, **kwargs)
+
+
+def _stand_ins(nodes: list[Node], shift: int) -> tuple[list[Any], dict[str, int]]:
+    """Values of the nodes' types, for a call whose arguments have no examples."""
+    names = sorted(sizes.names_in(tuple(node.shape for node in nodes)))
+    known = {name: _PRIMES[(2 * i + shift) % len(_PRIMES)] for i, name in enumerate(names)}
+    rng = np.random.default_rng(0)
+    return [rng.uniform(0.1, 0.9, sizes.substitute(n.shape, known)).astype(n.dtype)[()] for n in nodes], known
+
+
+def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Emit a call unchanged. It is an error only if a gradient turns out to flow through it."""
+    if import_path(function) is None:
+        raise _unsupported(function)
+    if any(
+        key.startswith("overwrite") and value or key == "out" and value is not None for key, value in kwargs.items()
+    ):
+        raise _unsupported(function, " and write to an argument")
+    trace = current()
+    nodes: list[Node] = []
+
+    def slotted(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(slotted, value))
+        if is_traced(value) or hasattr(value, "__array__") and not isinstance(value, type):
+            nodes.append(asarray(value).node)
+            return Slot(len(nodes) - 1)
+        if isinstance(value, type) and issubclass(value, np.generic | int | float | complex):
+            return np.dtype(value)
+        if value is not None and not isinstance(value, int | float | complex | str | np.dtype):
+            raise _unsupported(function, f" together with a {type(value).__name__}")
+        return value
+
+    given, keywords = slotted(args), {key: slotted(value) for key, value in kwargs.items()}
+    call = Call(function, given, keywords, repr((given, keywords)))
+    if all(trace.has_example(node) and sizes.is_static(node.shape) for node in nodes):
+        trials = [([trace.example(node) for node in nodes], {})]
+    else:
+        trials = [_stand_ins(nodes, 0), _stand_ins(nodes, 1)]
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        results = [call(*values) for values, _ in trials]
+    several = isinstance(results[0], tuple | list)
+    parts = [[np.asarray(part) for part in (result if several else [result])] for result in results]
+    if not parts[0] or any(part.dtype.kind not in "biufc" for part in parts[0]):
+        raise _unsupported(function)
+
+    candidates = [size for node in nodes for size in node.shape if isinstance(size, sizes.Size)]
+    varying = function.__name__ in _VARYING and not trace.eager
+
+    def size_of(part: int, axis: int) -> Any:
+        """A number or a size of the inputs that the trials bear out; None if the call decides."""
+        seen = [arrays[part].shape[axis] for arrays in parts]
+        if varying and axis == 0:
+            return None
+        if len(set(seen)) == 1:
+            return seen[0]
+        return next((s for s in candidates if [s.at(known) for _, known in trials] == seen), None)
+
+    expected = tuple((tuple(size_of(i, a) for a in range(p.ndim)), p.dtype.name) for i, p in enumerate(parts[0]))
+    types_ = [
+        Type(tuple(sizes.Size(trace.new_size()) if size is None else size for size in shape), np.dtype(dtype))
+        for shape, dtype in expected
+    ]
+    message = f"{origin.caller().label}: {call} gave a result of another shape or dtype than when it was compiled"
+    call = replace(call, results=Type.several(types_) if len(types_) > 1 else types_[0])
+    result = trace.wrap(trace.add(OPAQUE, tuple(nodes), {"call": call, "expected": expected, "message": message}))
+    if not several:
+        return result
+    items = result if len(types_) > 1 else (result,)
+    return results[0]._make(items) if hasattr(results[0], "_make") else tuple(items)
+
+
+table.register(table.FALLBACK, _fallback)

@@ -1,0 +1,1 @@
+"""NumPy, one family of functions to a module."""

@@ -1,0 +1,171 @@
+"""Making, copying and converting arrays, and asking what they are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import sizes
+from gradfuse.compiler.errors import BadTypeError, unhandled
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.foreign import as_it_stands
+from gradfuse.compiler.ops.opaque import ARANGE
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.cells import dense_strides, reshaped_strides
+from gradfuse.compiler.tracing.define import (
+    Operand,
+    asarray,
+    assign,
+    cast,
+    full,
+    implements,
+    inherit_layout,
+    result_type,
+)
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+
+def _new(value: Array, order: str | None, like: Array = None) -> Array:
+    """A new array, never a scalar, in the order that was asked for."""
+    result = current().wrap(value.node)
+    result.scalar = False
+    if order in ("K", "A", None) and like is not None and like.ndim == value.ndim:
+        return inherit_layout(result, [like], elementwise=order != "A")
+    if order == "F" and value.ndim > 1:
+        result._view.cell.order = tuple(range(value.ndim))[::-1]
+    return result
+
+
+def _is_laid_out(a: Array, order: str | None) -> bool | None:
+    """Whether an array already has a layout; None if that is not known."""
+    if order not in ("C", "F"):
+        return True
+    strides = (a.T if order == "F" else a)._view.strides()
+    shape = a.shape[::-1] if order == "F" else a.shape
+    return (
+        None if strides is None else a.size == 1 or reshaped_strides(shape, strides, (a.size,)) == dense_strides((1,))
+    )
+
+
+@implements(np.array, view=True)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Array:
+    a = asarray(object)
+    laid_out = _is_laid_out(a, order)
+    if copy or a.scalar or not laid_out or a.dtype != np.dtype(dtype or a.dtype):
+        result = _new(cast(a, dtype or a.dtype), order, a)
+        if not copy and not a.scalar and result.dtype == a.dtype:
+            result._view.cell.link(a._view.cell)
+            result._view.cell.assumed = a._view.cell.assumed
+        a = result
+    return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
+
+
+@implements(np.asarray, np.asanyarray, np.asarray_chkfinite, view=True)
+def asarray_(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+    return array(a, dtype, copy=copy, order=order)
+
+
+table.register(np.ascontiguousarray, lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
+table.register(np.asfortranarray, lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
+table.register(np.copy, lambda a, order="K", subok=False: array(a, order=order))
+table.register(np.ndarray.copy, lambda a, order="C": a if getattr(a, "scalar", False) else array(a, order=order))
+table.register(np.ndarray.fill, lambda a, value: assign(a, value) is None or None)
+
+
+@implements(np.ndarray.astype, np.astype, view=True)
+def astype(
+    a: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> Array:
+    if not np.can_cast(a.dtype, dtype, casting):
+        raise BadTypeError(f"{a.dtype} cannot be cast to {np.dtype(dtype)} with casting={casting!r}")
+    return cast(a, dtype) if a.scalar else array(a, dtype, copy=copy or None, order=order)
+
+
+@implements(np.ndarray.view, view=True)
+def view_(a: Array, dtype: Any = None) -> Array:
+    if dtype not in (None, np.ndarray) and np.dtype(dtype) != a.dtype:
+        raise unhandled("ndarray.view", "another dtype")
+    return a[...]
+
+
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
+    return table.call(table.ROUTE, np.array)(items, dtype)
+
+
+table.register(np.fromiter, _fromiter)
+table.EAGER.add(id(np.fromiter))
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Operand, casting: str = "same_kind", where: Any = True) -> None:
+    assign(dst, src if where is True else np.where(asarray(where), src, asarray(dst)), casting)
+
+
+@implements(np.full, view=True)
+def full_(shape: Any, fill_value: Operand, dtype: Any = None, order: str = "C") -> Array:
+    return _new(full(shape, fill_value, dtype), order)
+
+
+@implements(np.full_like, view=True)
+def full_like(
+    a: Array, fill_value: Operand, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Array:
+    return _new(full(a.shape if shape is None else shape, fill_value, dtype or a.dtype), order, a)
+
+
+def _filled(function: Any, like: Any, value: int) -> None:
+    @implements(function, view=True)
+    def filled(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+        return full_(shape, value, dtype or float, order)
+
+    @implements(like, view=True)
+    def filled_like(a: Array, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Array:
+        return full_like(a, value, dtype, order, shape=shape)
+
+
+_filled(np.zeros, np.zeros_like, 0)
+_filled(np.empty, np.empty_like, 0)
+_filled(np.ones, np.ones_like, 1)
+
+
+@implements(np.arange)
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not all(isinstance(value, int | np.integer | sizes.Size) for value in (start, stop)) or not isinstance(
+        step, int
+    ):
+        ends = [asarray(value) for value in (start, stop, step)]
+        count = as_it_stands(np.arange, cast(np.ceil((ends[1] - ends[0]) / ends[2]), int))
+        return cast(ends[0] + count * ends[2], dtype or result_type(*ends))
+    if sizes.is_static((start, stop)):
+        return asarray(np.arange(start, stop, step, dtype=dtype))
+    count = sizes.larger(((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), 0)
+    return cast(start + step * ARANGE(size=count), dtype or np.int64)
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Array:
+    return cast(arange(N)[:, None] + k == arange(N if M is None else M), dtype)
+
+
+table.register(np.identity, lambda n, dtype=float: eye(n, dtype=dtype))
+table.register(np.shape, lambda a: asarray(a).shape)
+table.register(np.ndim, lambda a: asarray(a).ndim)
+table.register(np.size, lambda a, axis=None: asarray(a).size if axis is None else asarray(a).shape[axis])
+table.register(np.result_type, result_type)
+table.register(np.iscomplexobj, lambda x: asarray(x).dtype.kind == "c")
+table.register(np.isrealobj, lambda x: asarray(x).dtype.kind != "c")
+table.register(np.can_cast, lambda a, *rest, **options: np.can_cast(a.dtype, *rest, **options))
+table.register(np.common_type, lambda *arrays: np.common_type(*[np.empty(0, a.dtype) for a in arrays]))
+table.register(np.iterable, lambda y: not isinstance(y, sizes.Size) and not (isinstance(y, Tracer) and not y.ndim))

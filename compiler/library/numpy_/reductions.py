@@ -1,0 +1,143 @@
+"""Sums, means, extremes and `ufunc.reduce`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import sizes
+from gradfuse.compiler.errors import ShapeError
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.foreign import as_it_stands
+from gradfuse.compiler.ops.basic import STOP_GRADIENT
+from gradfuse.compiler.ops.elementwise import NORM_ROOT
+from gradfuse.compiler.ops.reduce import ALL, ANY, MAX, MIN, PRODUCT, SUM, kept_shape
+from gradfuse.compiler.ops.shape import RESHAPE
+from gradfuse.compiler.tracing.define import Operand, as_axes, asarray, cast, full, implements, inexact
+
+_PRIMITIVES: dict[Any, Any] = {op.ufunc: op for op in (SUM, PRODUCT, MAX, MIN, ANY, ALL)}
+
+
+def log_sum_exp(a: Array, axes: tuple[int, ...]) -> Array:
+    top = STOP_GRADIENT(np.max(a, axes, keepdims=True, initial=-np.inf))
+    top = np.where(np.isfinite(top), top, 0)
+    return np.log(np.sum(np.exp(a - top), axes)) + np.squeeze(top, axes)
+
+
+def _by_pairs(ufunc: np.ufunc, a: Array, axes: tuple[int, ...]) -> Array:
+    if ufunc is np.logaddexp:
+        return log_sum_exp(a, axes)
+    if ufunc is np.hypot:
+        return functools.reduce(lambda x, axis: functools.reduce(np.hypot, np.moveaxis(x, axis, 0), 0), axes[::-1], a)
+    for axis in reversed(axes):
+        a = functools.reduce(ufunc, np.moveaxis(a, axis, 0))
+    return a
+
+
+@implements(np.ufunc.reduce)
+def reduce(
+    ufunc: np.ufunc,
+    array: Array,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Any = True,
+) -> Array:
+    axes = tuple(sorted(as_axes(None if not array.ndim and axis in (0, -1) else axis, array.ndim)))
+    a = cast(array, ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype)
+    start = ufunc.identity if initial is None else cast(initial, a.dtype)
+    if where is not True:
+        if start is None:
+            raise ShapeError(f"{ufunc.__name__} has no identity, so where= needs initial=", "Pass initial=.")
+        a = np.where(asarray(where), a, start if ufunc.identity is None else a.dtype.type(ufunc.identity))
+    if start is not None and any(a.shape[axis] == 0 for axis in axes):
+        result = full([size for axis, size in enumerate(a.shape) if axis not in axes], start, a.dtype)
+    else:
+        if initial is not None and ufunc in (np.maximum, np.minimum):
+            # A named axis may be empty in a call.
+            for axis in (axis for axis in axes if isinstance(a.shape[axis], sizes.Size)):
+                a = np.concatenate([a, full(kept_shape(a.shape, (axis,)), start)], axis)
+        result = (
+            a if not axes else _PRIMITIVES[ufunc](a, axes=axes) if ufunc in _PRIMITIVES else _by_pairs(ufunc, a, axes)
+        )
+        result = result if initial is None else ufunc(start, result)
+    return RESHAPE(result, shape=kept_shape(a.shape, axes)) if keepdims else result
+
+
+@implements(np.sum)
+def sum_(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+    return reduce(np.add, a, axis, dtype, **options)
+
+
+@implements(np.prod)
+def prod(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+    return reduce(np.multiply, a, axis, dtype, **options)
+
+
+def _without_dtype(ufunc: np.ufunc, *functions: Any) -> None:
+    @implements(*functions)
+    def reduction(a: Array, axis: Any = None, **options: Any) -> Array:
+        return reduce(ufunc, a, axis, **options)
+
+
+_without_dtype(np.maximum, np.max, np.amax)
+_without_dtype(np.minimum, np.min, np.amin)
+_without_dtype(np.logical_or, np.any)
+_without_dtype(np.logical_and, np.all)
+
+
+def _count(a: Array, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
+    if where is True:
+        return sizes.count(a.shape[axis] for axis in as_axes(axis, a.ndim))
+    counted = np.broadcast_to(asarray(where), a.shape).sum(axis, keepdims=keepdims)
+    return cast(counted, np.finfo(dtype).dtype)
+
+
+@implements(np.mean)
+def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    a = inexact(a) if dtype is None else cast(a, dtype)
+    total = inexact(a.sum(axis, a.dtype, keepdims=keepdims, where=where))
+    return cast(total / _count(a, axis, keepdims, where, total.dtype), a.dtype)
+
+
+@implements(np.var)
+def var(
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Array | None = None,
+    correction: Any = None,
+) -> Array:
+    a = inexact(a) if dtype is None else cast(a, dtype)
+    centred = a - (a.mean(axis, keepdims=True, where=where) if mean is None else mean)
+    squares = centred.real**2 + centred.imag**2 if a.dtype.kind == "c" else centred * centred
+    free = _count(a, axis, keepdims, where, a.dtype) - (ddof if correction is None else correction)
+    free = sizes.larger(free, 0) if isinstance(free, int | float | sizes.Size) else np.maximum(free, 0)
+    return cast(squares.sum(axis, keepdims=keepdims, where=where) / free, squares.dtype)
+
+
+@implements(np.std)
+def std(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+    return NORM_ROOT(var(a, axis, dtype, **options))
+
+
+@implements(np.ptp)
+def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return cast(a, bool).sum(axis, np.intp, keepdims=keepdims)
+
+
+for _function in np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted:
+    implements(_function)(functools.partial(as_it_stands, _function))

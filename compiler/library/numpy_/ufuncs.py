@@ -1,0 +1,194 @@
+"""Ufuncs, their methods and Python's operators: NumPy's promotion, `out=` and `where=`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.errors import BadTypeError, unhandled
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.foreign import as_it_stands, import_path
+from gradfuse.compiler.library.numpy_ import indexing, reductions
+from gradfuse.compiler.ops.basic import value_of
+from gradfuse.compiler.ops.elementwise import IMAG, REAL, WHERE, for_ufunc
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.define import (
+    Operand,
+    as_axis,
+    asarray,
+    assign,
+    cast,
+    full,
+    implements,
+    inherit_layout,
+    operand,
+    promote,
+    writable,
+)
+from gradfuse.compiler.tracing.trace import current
+
+_WEAK: dict[str, type] = {"i": int, "f": float, "c": complex}
+_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+ACCUMULATIONS: dict[Any, Any] = {}  # ufunc -> function(array, axis, dtype), for those that need no Python loop
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Any, ...]:
+    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),)}
+    given = tuple(_WEAK.get(kind) or np.dtype(kind) for kind in kinds)
+    return ufunc.resolve_dtypes((*given, None), casting=casting, **signature)  # type: ignore[no-any-return, arg-type]
+
+
+def elementwise(ufunc: np.ufunc, inputs: Any, dtype: Any = None, casting: str = "same_kind") -> Array:
+    arrays = [operand(value) for value in inputs]
+    # Python ints compare by value, and where all operands are Python numbers there is no dtype to adopt.
+    strong = all(x.weak for x in arrays) or (ufunc in _COMPARISONS and all(x.dtype.kind in "iub" for x in arrays))
+    kinds = tuple([x.dtype.kind if x.weak and not strong else x.dtype.str for x in arrays])
+    try:
+        loop = _loop(ufunc, kinds, dtype, casting)
+    except TypeError as error:
+        raise BadTypeError(str(error), "Convert the operands with .astype().") from None
+    result = for_ufunc(ufunc)(*[cast(x, wanted) for x, wanted in zip(arrays, loop)])
+    return inherit_layout(result, arrays, elementwise=True)
+
+
+def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
+    if (handler := table.ENTRIES.get(id(ufunc))) is not None:
+        return handler[1](*inputs)
+    arrays = [operand(value) for value in inputs]
+    python = all(x.weak or (x.scalar and x.dtype == bool) for x in arrays) and any(x.weak for x in arrays)
+    if python and ufunc is np.power and arrays[0].dtype.kind == "i":
+        exponent = value_of(arrays[1].node)
+        if exponent is not None and exponent < 0:  # Python's ints give a float where NumPy's refuse
+            arrays[0] = cast(arrays[0], float)
+    result = elementwise(ufunc, arrays)
+    result.weak = python and result.dtype.kind != "b"
+    return result
+
+
+def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **kwargs: Any) -> Any:
+    if (handler := table.lookup(ufunc)) is not None:
+        result = handler(*inputs, **kwargs)
+    elif import_path(ufunc) is None and not for_ufunc(ufunc).rules or ufunc.signature or ufunc.nout > 1:
+        result = as_it_stands(ufunc, *inputs, **kwargs)
+    elif extra := sorted(set(kwargs) - {"dtype", "casting"}):
+        raise unhandled(f"numpy.{ufunc.__name__}", f"{extra[0]}=")
+    else:
+        result = elementwise(ufunc, inputs, **kwargs)
+    targets = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    results = []
+    for target, value in zip(targets, result if ufunc.nout > 1 else (result,)):
+        if where is not True:
+            value = np.where(asarray(where), value, 0 if target is None else cast(writable(target), value.dtype))
+        results.append(value if target is None else assign(target, value, kwargs.get("casting", "same_kind")))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _direct(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    """A call from routed code, where outputs may be given by position."""
+    return _call(ufunc, *args[: ufunc.nin], **({"out": args[ufunc.nin :]} if args[ufunc.nin :] else {}), **kwargs)
+
+
+@implements(np.ufunc.outer)
+def _outer(ufunc: np.ufunc, a: Array, b: Array, **kwargs: Any) -> Any:
+    return ufunc(a[(..., *[None] * b.ndim)], b, **kwargs)
+
+
+@implements(np.ufunc.accumulate)
+def _accumulate(ufunc: np.ufunc, array: Array, axis: int = 0, dtype: Any = None) -> Array:
+    if ufunc in ACCUMULATIONS:
+        return ACCUMULATIONS[ufunc](array, as_axis(axis, array.ndim), dtype)
+    rows = list(np.moveaxis(asarray(array, dtype), axis, 0))
+    for i in range(1, len(rows)):
+        rows[i] = ufunc(rows[i - 1], rows[i])
+    return np.stack(rows, axis) if rows else array
+
+
+@implements(np.ufunc.reduceat)
+def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype: Any = None) -> Array:
+    rows, starts = np.moveaxis(array, axis, 0), [int(start) for start in indices]
+    stops = [max(stop, start + 1) for start, stop in zip(starts, starts[1:])] + [None]
+    return np.stack([ufunc.reduce(rows[start:stop], 0, dtype) for start, stop in zip(starts, stops)], axis)
+
+
+table.register(np.ufunc.reduce, reductions.reduce)
+table.register(np.ufunc.at, indexing.at)
+table.register(np.ufunc.__call__, _direct)
+table.register(table.OPERATOR, _operator)
+table.register(
+    np.ufunc,
+    lambda ufunc, method, *args, **kwargs: table.call(getattr(np.ufunc, method), ufunc, *args, **kwargs),
+)
+
+
+@implements(np.where)
+def where(condition: Array, x: Operand | None = None, y: Operand | None = None) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
+    if x is None or y is None:
+        raise BadTypeError("np.where needs both values or neither")
+    return WHERE(cast(condition, bool), *promote(x, y))
+
+
+@implements(np.clip)
+def clip(a: Array, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None) -> Array:
+    low, high = a_min if min is None else min, a_max if max is None else max
+    a = a if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
+@implements(np.float_power)
+def float_power(x1: Array, x2: Array) -> Array:
+    return np.power(*promote(x1, x2, np.float64(0))[:2])
+
+
+@implements(np.divmod)
+def divmod_(x1: Operand, x2: Operand) -> tuple[Array, Array]:
+    return x1 // x2, x1 % x2
+
+
+@implements(np.modf)
+def modf(x: Array) -> tuple[Array, Array]:
+    whole = np.trunc(x * 1.0)
+    return np.where(np.isinf(x), np.copysign(0, whole), x - whole), whole
+
+
+@implements(np.frexp)
+def frexp(x: Array) -> tuple[Array, Array]:
+    exponent = as_it_stands(np.frexp, x)[1]
+    return np.ldexp(x, -exponent), exponent
+
+
+@implements(np.round, np.around)
+def round_(a: Array, decimals: int = 0) -> Array:
+    if a.dtype.kind not in "fc":
+        return a if decimals >= 0 else as_it_stands(np.round, a, decimals)
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a) if not decimals else np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+def _part(z: Array, op: Any) -> Array:
+    return current().wrap(op(z).node, z.weak) if z.scalar else current().viewing(z._view.through(op))
+
+
+@implements(np.real, view=True)
+def real(val: Operand) -> Array:
+    return _part(val, REAL) if val.dtype.kind == "c" else val
+
+
+@implements(np.imag, view=True)
+def imag(val: Operand) -> Array:
+    return _part(val, IMAG) if val.dtype.kind == "c" else full(val.shape, 0, val.dtype)
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate, view=True)
+def conjugate(a: Operand) -> Array:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@implements(np.angle)
+def angle(z: Array, deg: bool = False) -> Array:
+    radians = np.arctan2(z.imag, z.real)
+    return np.degrees(radians) if deg else radians

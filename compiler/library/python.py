@@ -1,0 +1,189 @@
+"""Python's builtins and the `math` module."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import importlib
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import sizes
+from gradfuse.compiler.errors import BadTypeError
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.elementwise import COMPLEX
+from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing.define import Operand, asarray, cast, implements, is_traced, operand, promote
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+_PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def python_number(x: Any, dtype: Any = None) -> Array:
+    """An array of one element as a traced Python number."""
+    x = asarray(x)
+    if x.size != 1:
+        raise BadTypeError(f"only an array of one element is a number, not one of shape {x.shape}", "Index or sum it.")
+    x = cast(x.reshape(()) if x.ndim else x, dtype or _PYTHON_TYPES[x.dtype.kind])
+    return current().wrap(x.node, weak=x.dtype.kind != "b")
+
+
+@implements(np.ndarray.item, view=True)
+def item(a: Array, *index: Any) -> Array:
+    if len(index) == 1 and not isinstance(index[0], tuple):
+        return python_number(a.reshape(-1)[index[0]])
+    return python_number(a[index[0] if len(index) == 1 else index] if index else a)
+
+
+@implements(np.ndarray.tolist, view=True)
+def tolist(a: Array) -> Any:
+    return [tolist(row) for row in a] if a.ndim else python_number(a)
+
+
+table.register(float, lambda x: python_number(x, float))
+table.register(int, lambda x: x if isinstance(x, sizes.Size) else python_number(x, int))
+table.register(len, lambda x: x.shape[0] if isinstance(x, Tracer) and x.shape else len(x))
+for (
+    _name
+) in "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool_".split():
+    table.register(getattr(np, _name), lambda x, dtype=_name: asarray(x).astype(dtype)[()])
+
+
+@implements(complex, view=True)
+def _complex(real: Array, imag: Array | None = None) -> Array:
+    if imag is None:
+        return python_number(real, complex)
+    return python_number(COMPLEX(cast(real, float), cast(imag, float)))
+
+
+@implements(round, view=True)
+def _round(number: Operand, ndigits: int | None = None) -> Array:
+    if ndigits is None:
+        return python_number(np.rint(number), int)
+    return current().wrap(np.round(number, ndigits).node, number.weak)
+
+
+def plain_type(value: Any) -> Any:
+    """The type that a traced value would have in plain NumPy."""
+    if isinstance(value, sizes.Size):
+        return int
+    if not isinstance(value, Tracer):
+        return type(value)
+    return _PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type if value.scalar else np.ndarray
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    if isinstance(classes, tuple):
+        return any(_isinstance(value, cls) for cls in classes)
+    return issubclass(plain_type(value), getattr(classes, "target", classes))
+
+
+table.register(isinstance, _isinstance)
+table.register(type, lambda *args, **kwargs: type(*args, **kwargs) if args[1:] else plain_type(args[0]))
+table.register(np.isscalar, lambda x: isinstance(x, sizes.Size) or isinstance(x, Tracer) and x.scalar)
+
+
+def _over_items(function: Any) -> Callable[[Callable[..., Any]], Any]:
+    """For builtins that take an iterable, whose items cannot be seen to be traced until it is run through."""
+
+    def register(handler: Callable[..., Any]) -> Any:
+        table.register(function, handler)
+        table.EAGER.add(id(function))
+        return handler
+
+    return register
+
+
+def _items(iterable: Iterable[Any]) -> list[Any]:
+    return [hooks.latest(value) for value in iterable]
+
+
+@_over_items(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(iterable, Tracer) and iterable.dtype.kind in "fcb":
+        return start + iterable.sum(axis=0)
+    return sum(_items(iterable), start)
+
+
+@_over_items(math.prod)
+def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    return start * iterable.prod(axis=0) if isinstance(iterable, Tracer) else math.prod(_items(iterable), start=start)
+
+
+@_over_items(math.fsum)
+def _fsum(iterable: Any) -> Any:
+    items = iterable if isinstance(iterable, Tracer) else _items(iterable)
+    return python_number(asarray(items, float).sum()) if is_traced(items) else math.fsum(items)
+
+
+def _extreme(builtin: Any, ufunc: np.ufunc, of_sizes: Any) -> None:
+    def pair(a: Any, b: Any) -> Any:
+        if isinstance(a, int | sizes.Size) and isinstance(b, int | sizes.Size):
+            return of_sizes(a, b)
+        if not is_traced((a, b)):
+            return builtin(a, b)
+        weak = operand(a).weak and operand(b).weak
+        a, b = promote(a, b)
+        if a.size != 1 or b.size != 1:
+            raise BadTypeError(f"{builtin.__name__}() compares numbers, not arrays", f"Use np.{ufunc.__name__}.")
+        # Python keeps the first unless the second beats it, so a NaN counts only in first place.
+        result = np.where(np.isnan(b), a, ufunc(a, b)) if b.dtype.kind == "f" else ufunc(a, b)
+        return current().wrap(result.node, weak)
+
+    @_over_items(builtin)
+    def handler(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1 and not kwargs:
+            x = args[0]
+            return ufunc.reduce(np.where(np.isnan(x), x[0], x))
+        items = _items(args[0] if len(args) == 1 else args)
+        if kwargs.get("key") is not None:
+            return builtin(items, **kwargs | {"key": table.call(table.ROUTE, kwargs["key"])})
+        if not is_traced(items) or any(isinstance(value, tuple | list) for value in items):
+            return builtin(items, **kwargs)
+        return functools.reduce(pair, items)
+
+
+_extreme(max, np.maximum, sizes.larger)
+_extreme(min, np.minimum, sizes.smaller)
+
+
+def _math(function: Any, form: Callable[..., Any], dtype: Any = float, result: Any = None) -> None:
+    table.register(function, lambda *args: python_number(form(*[python_number(a, dtype) for a in args]), result))
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
+def _log(x: Array, base: Array = None) -> Array:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+for _name in "exp sqrt log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite".split():
+    _math(getattr(math, _name), getattr(np, _name))
+    _math(getattr(cmath, _name), getattr(np, _name), complex)
+for _name in "exp2 expm1 log2 log1p cbrt atan2 fabs copysign fmod pow degrees radians nextafter".split():
+    _math(getattr(math, _name), getattr(np, _name))
+for _name in "floor", "ceil", "trunc":
+    _math(getattr(math, _name), getattr(np, _name), result=int)
+for _name, _theirs in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
+    _math(getattr(math, _name), _special(_theirs))
+_math(math.log, _log)
+_math(cmath.log, _log, complex)
+_math(cmath.phase, np.angle, complex)
+_math(cmath.rect, lambda r, phi: COMPLEX(r * np.cos(phi), r * np.sin(phi)))
+_math(math.hypot, lambda *sides: functools.reduce(np.hypot, sides[1:], abs(sides[0])))
+_math(math.remainder, lambda x, y: x - y * np.rint(x / y))
+table.register(math.ldexp, lambda x, i: python_number(np.ldexp(python_number(x, float), i)))
+table.register(math.dist, lambda p, q: table.call(math.hypot, *(asarray(p, float) - asarray(q, float))))
+table.register(math.modf, lambda x: tuple(map(python_number, np.modf(python_number(x, float)))))
+
+
+@implements(math.isclose, view=True)
+def _isclose(a: Array, b: Array, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Array:
+    near = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | (near & np.isfinite(a - b))

@@ -1,0 +1,1 @@
+"""SciPy, one subpackage to a module."""

@@ -1,0 +1,141 @@
+"""Inputs, constants, guards and the other primitives that compute nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import syntax
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.origin import NOWHERE, Origin
+from gradfuse.compiler.syntax import Writer
+
+_HASHED_BYTES = 4096
+
+
+class Data:
+    """A frozen array, equal to another of the same dtype, shape and bytes: 0.0, -0.0, 0 and False all differ."""
+
+    __slots__ = ("_hash", "array", "key")
+
+    def __init__(self, value: Any) -> None:
+        array = np.asarray(value)
+        raw = array.tobytes()
+        self.key = array.dtype, array.shape, raw
+        self.array: Any = np.frombuffer(raw, array.dtype).reshape(array.shape)[()]
+        self._hash = hash((array.shape, raw[:: 1 + 2 * (len(raw) // _HASHED_BYTES)]))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Data) and self.key == other.key
+
+    def __repr__(self) -> str:
+        return str(self.array.tolist()) if self.array.size <= 6 else "..."
+
+
+class Input(Op):
+    def infer(self, *, type: Type) -> Type:
+        return type
+
+    def new(self, type: Type, name: str = "") -> Node:
+        return Node(self, (), {}, type, NOWHERE, name)
+
+
+class Constant(Op):
+    def infer(self, *, data: Data) -> Type:
+        return Type(data.array.shape, data.array.dtype)
+
+    def evaluate(self, *, data: Data) -> Any:
+        return data.array
+
+    def of(self, value: Any, dtype: Any = None, origin: Origin = NOWHERE) -> Node:
+        return self.node(origin=origin, data=Data(np.asarray(value, dtype)))
+
+
+class SizeValue(Op):
+    """A symbolic size as a number."""
+
+    def infer(self, *, size: Any) -> Type:
+        return Type((), np.dtype(np.int64))
+
+    def evaluate(self, *, size: int) -> Any:
+        return np.int64(size)
+
+    def render(self, writer: Writer, node: Node) -> str:
+        return syntax.call("np.int64", writer.literal(node.params["size"]))
+
+
+class Part(Op):
+    """One result of a node that has several."""
+
+    view = True
+
+    def infer(self, x: Type, *, index: int) -> Type:
+        return x.parts[index]
+
+    def evaluate(self, x: Any, *, index: int) -> Any:
+        return x[index]
+
+
+class Identity(Op):
+    """A mark for the adjoint's benefit, which the passes then remove."""
+
+    view = True
+
+    def __init__(self, name: str, passes_gradient: bool) -> None:
+        super().__init__(name)
+        self.passes_gradient = passes_gradient
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+    def evaluate(self, x: Any) -> Any:
+        return x
+
+    def vjp(self, i: int, g: Array, out: Array, x: Array) -> Array:
+        return g
+
+    def differentiable(self, node: Node, i: int) -> bool:
+        return self.passes_gradient
+
+    def render(self, writer: Writer, node: Node, x: str) -> str:
+        return x
+
+    def axes(self, node: Node) -> Axes:
+        return Axes((tuple(range(node.ndim)),), tuple(range(node.ndim)))
+
+
+class PathError(ValueError):
+    """These arguments take the function down another path than the one that was compiled."""
+
+
+class Guard(Op):
+    """Stops a call unless a value is what it was when Python based a decision on it."""
+
+    def infer(self, x: Type, *, expected: Data, message: str) -> Type:
+        return Type((), np.dtype(bool))
+
+    def evaluate(self, x: Any, *, expected: Data, message: str) -> Any:
+        if not np.array_equal(x, expected.array, equal_nan=True):
+            raise PathError(message)
+        return np.True_
+
+    def pinned(self, node: Node) -> bool:
+        return True
+
+
+INPUT = Input("input")
+CONSTANT = Constant("constant")
+SIZE = SizeValue("size")
+PART = Part("part")
+IDENTITY = Identity("identity", passes_gradient=True)
+STOP_GRADIENT = Identity("stop_gradient", passes_gradient=False)
+GUARD = Guard("guard")
+
+
+def value_of(node: Node) -> Any:
+    """The value of a constant, else None."""
+    return node.params["data"].array if node.op is CONSTANT else None

@@ -1,0 +1,134 @@
+"""The one primitive behind `matmul`, `dot`, `tensordot` and `einsum`: a sum of products of two operands."""
+
+from __future__ import annotations
+
+import string
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.errors import ShapeError
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ops.shape import render_reshape, render_transpose
+from gradfuse.compiler.syntax import Writer
+
+LETTERS = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
+_LONG_DOT = 48  # below this, einsum's loop beats one BLAS call for each row
+
+
+def canonical(left: Any, right: Any, result: Any) -> str:
+    """The spec for three sequences of labels, lettered in order of appearance so that equal products compare equal."""
+    letters = dict(zip(dict.fromkeys([*left, *right]), LETTERS))
+    return "{},{}->{}".format(*("".join(letters[label] for label in term) for term in (left, right, result)))
+
+
+def terms(spec: str) -> tuple[str, str, str]:
+    left, right, result = spec.replace("->", ",").split(",")
+    return left, right, result
+
+
+def absorbing_einsum(spec: str, a: Array, b: Array, both: bool = False) -> Array:
+    """np.einsum, but a zero in `a` silences an inf or NaN in `b`. With `both`, also the reverse."""
+
+    def product(x: Array, y: Array) -> Array:
+        return np.array(np.einsum(spec, x, y, optimize=True), copy=None)
+
+    def meet(x: Array, y: Array) -> Array:
+        return product(x.astype(np.float32), y.astype(np.float32)) > 0
+
+    result = product(a, b)
+    if not np.isnan(np.vdot(result, result)):
+        return result[()]
+    good_a, good_b = np.isfinite(a), np.isfinite(b)
+    spoiled = meet(a != 0, ~good_b) | meet(~good_a, (b != 0) | (not both))
+    return np.where(spoiled, result, product(np.where(good_a, a, 0), np.where(good_b, b, 0)))[()]
+
+
+class Contract(Op):
+    """A two-operand einsum in which no term repeats a label, and every label is in at least two terms."""
+
+    def infer(self, a: Type, b: Type, *, spec: str, both: bool = False) -> Type:
+        left, right, result = terms(spec)
+        size = dict(zip(left, a.shape))
+        for label, other in zip(right, b.shape):
+            if not sizes.agree(size.setdefault(label, other), other):
+                raise ShapeError(f"shapes {a.shape} and {b.shape} do not line up: {size[label]} is not {other}")
+        return Type(tuple(size[label] for label in result), a.dtype)
+
+    def evaluate(self, a: Any, b: Any, *, spec: str) -> Any:
+        return np.einsum(spec, a, b, optimize=a.size * b.size > 4096)
+
+    def vjp(self, i: int, g: Array, out: Array, a: Array, b: Array, *, spec: str) -> Array:
+        left, right, result = terms(spec)
+        if i == 0:
+            return CONTRACT(g, b, spec=canonical(result, right, left))
+        return CONTRACT(a, g, spec=canonical(left, result, right))
+
+    def axes(self, node: Node) -> Axes:
+        left, right, result = (tuple(map(ord, term)) for term in terms(node.params["spec"]))
+        return Axes((left, right), result)
+
+    def render(self, writer: Writer, node: Node, a: str, b: str) -> str:
+        spec = node.params["spec"]
+        left, right, result = terms(spec)
+        size = dict(zip(left + right, node.inputs[0].shape + node.inputs[1].shape))
+        batch = "".join(label for label in result if label in left and label in right)
+        inner = "".join(label for label in left if label not in result)
+        rows, columns = ("".join(c for c in result if c not in other) for other in (right, left))
+        real = node.dtype.kind == "f"
+        depth = Type(tuple(size[label] for label in inner), node.dtype).elements
+
+        if real and not result and left == right and len(left) > 1:
+            return syntax.call("np.vdot", a, b)
+        if not inner or node.dtype.kind not in "fc" or (batch and not (rows and columns)):
+            last = left[-1:] == right[-1:] == inner and real and depth >= _LONG_DOT
+            if last and left == right == result + inner:
+                return syntax.call("np.vecdot", a, b)
+            if not (last and (rows or columns)):
+                return syntax.call("np.einsum", f'"{spec}"', a, b)
+        if (rows and columns and result.index(columns[0]) < result.index(rows[0])) or (
+            not rows and right.endswith(inner) and right != inner
+        ):
+            a, b, left, right, rows, columns = b, a, right, left, columns, rows
+
+        def shape(groups: list[str]) -> sizes.Shape:
+            return tuple(sizes.count(size[c] for c in group) if len(group) != 1 else size[group] for group in groups)
+
+        def arranged(text: str, labels: str, groups: list[str]) -> str:
+            order = "".join(groups)
+            text = render_transpose(text, tuple(map(labels.index, order)))
+            return render_reshape(writer, text, shape(list(order)), shape(groups))
+
+        def matrix(*groups: str) -> list[str]:
+            """Without batch axes `@` takes vectors; with them a missing side is an axis of length 1."""
+            return [*batch, *(group for group in groups if group or batch)]
+
+        x = arranged(a, left, matrix(rows, inner))
+        if rows and not batch and len(inner) > 1 and left == inner + rows:  # merge first: that needs no copy
+            x = render_transpose(arranged(a, left, [inner, rows]), (1, 0))
+        y = arranged(b, right, matrix(inner, columns))
+        order = batch + rows + columns
+        product = render_reshape(writer, syntax.binary(x, "@", y), shape(matrix(rows, columns)), shape(list(order)))
+        return render_transpose(product, tuple(map(order.index, result)))
+
+
+class AbsorbingContract(Contract):
+    discards = True
+
+    def evaluate(self, a: Any, b: Any, *, spec: str, both: bool = False) -> Any:
+        return absorbing_einsum(spec, a, b, both)
+
+    def vjp(self, i: int, g: Array, out: Array, a: Array, b: Array, *, spec: str, both: bool = False) -> Array:
+        left, right, result = terms(spec)
+        if i == 0:
+            return ABSORBING_CONTRACT(g, b, spec=canonical(result, right, left), both=both)
+        return ABSORBING_CONTRACT(a, g, spec=canonical(left, result, right), both=True)
+
+    def render(self, writer: Writer, node: Node, a: str, b: str) -> str:
+        both = {"both": "True"} if node.params.get("both") else {}
+        return syntax.call(writer.function(absorbing_einsum), f'"{node.params["spec"]}"', a, b, **both)
+
+
+CONTRACT = Contract("contract")
+ABSORBING_CONTRACT = AbsorbingContract("absorbing_contract")

@@ -1,0 +1,50 @@
+"""Primitives that are one function call, the same when evaluated and in generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradfuse.compiler import syntax
+from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.syntax import Writer
+
+
+class Kernel(Op):
+    """`function(*inputs, **params)`, whose result shares memory with nothing.
+
+    `function` is public in NumPy or SciPy, or else a plain function of gradfuse's that generated modules get a copy
+    of. Such a function may use only modules and other such functions, and imports SciPy in its body.
+    `vjp` is None if no gradient passes. `core` gives, for each input, the number of trailing axes that
+    the function works on; it maps over the leading axes, which all inputs share.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        infer: Callable[..., Type],
+        vjp: Callable[..., Array | None] | None,
+        *,
+        core: tuple[int, ...],
+        name: str = "",
+        discards: bool = False,
+    ) -> None:
+        super().__init__(name or function.__name__)
+        self.function, self._infer, self._vjp = function, infer, vjp
+        self.core, self.discards = core, discards
+
+    def infer(self, *inputs: Type, **params: Any) -> Type:
+        return self._infer(*inputs, **params)
+
+    def evaluate(self, *inputs: Any, **params: Any) -> Any:
+        return self.function(*inputs, **params)
+
+    def vjp(self, *args: Any, **params: Any) -> Array | None:
+        return None if self._vjp is None else self._vjp(*args, **params)
+
+    def differentiable(self, node: Node, i: int) -> bool:
+        return self._vjp is not None and node.type.inexact
+
+    def render(self, writer: Writer, node: Node, *inputs: str) -> str:
+        keywords = {key: writer.literal(value) for key, value in node.params.items()}
+        return syntax.call(writer.function(self.function), *inputs, **keywords)

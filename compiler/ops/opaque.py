@@ -1,0 +1,120 @@
+"""A call that is emitted as it stands. It needs no rule as long as no gradient flows through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.syntax import Writer
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one of the node's inputs goes among the call's arguments."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function and its arguments, which hold literals and slots, in lists and tuples."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...] = field(compare=False)
+    kwargs: dict[str, Any] = field(compare=False)
+    text: str  # the arguments' repr, which tells 1 from 1.0 and True
+    results: Type = Type.several(())
+
+    def filled(self, leaf: Callable[[Any], Any], join: Callable[[Any, list[Any]], Any]) -> tuple[Any, dict[str, Any]]:
+        def fill(item: Any) -> Any:
+            return join(type(item), [fill(x) for x in item]) if type(item) in (list, tuple) else leaf(item)
+
+        return [fill(arg) for arg in self.args], {key: fill(arg) for key, arg in self.kwargs.items()}
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The function's result. It gets copies, since nothing says that it leaves its arguments alone."""
+        args, kwargs = self.filled(
+            lambda item: inputs[item.index].copy() if isinstance(item, Slot) else item, lambda kind, items: kind(items)
+        )
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", "function")
+
+
+def expect(result: Any, types: Any, message: str) -> Any:
+    """A call's results as new arrays, after a check of each (shape, dtype). A size of None can be anything."""
+    arrays = [np.array(part) for part in (result if isinstance(result, tuple | list) else [result])]
+    found = [(a.ndim, a.dtype.name) for a in arrays]
+    if found != [(len(shape), dtype) for shape, dtype in types] or any(
+        size not in (None, actual) for a, (shape, _) in zip(arrays, types) for size, actual in zip(shape, a.shape)
+    ):
+        raise PathError(message)
+    return tuple(a[()] for a in arrays) if len(arrays) > 1 else arrays[0][()]
+
+
+class Opaque(Op):
+    """`expected` has None for each size that the call itself decides; `call.results` has a new name there."""
+
+    def infer(self, *inputs: Type, call: Call, expected: Any, message: str) -> Type:
+        return call.results
+
+    def evaluate(self, *inputs: Any, call: Call, expected: Any, message: str) -> Any:
+        return expect(call(*inputs), expected, message)
+
+    def pinned(self, node: Node) -> bool:
+        return any(None in shape for shape, _ in node.params["expected"])
+
+    def describe(self, **params: Any) -> str:
+        function = params["call"].function
+        return ".".join(filter(None, (getattr(function, "__module__", ""), repr(params["call"]))))
+
+    def render(self, writer: Writer, node: Node, *inputs: str) -> str:
+        call: Call = node.params["call"]
+        args, kwargs = call.filled(
+            lambda item: inputs[item.index] if isinstance(item, Slot) else writer.literal(item),
+            lambda kind, items: f"[{', '.join(items)}]" if kind is list else syntax.tuple_of(items),
+        )
+        text = syntax.call(writer.function(call.function), *args, **kwargs)
+        checks = writer.literal(node.params["expected"]), writer.literal(node.params["message"])
+        return syntax.call(writer.function(expect), text, *checks)
+
+
+class Nonzero(Op):
+    """`np.flatnonzero`, whose length is the new size called `name`."""
+
+    def infer(self, mask: Type, *, name: str) -> Type:
+        return Type((sizes.Size(name),), np.dtype(np.intp))
+
+    def evaluate(self, mask: Any, *, name: str) -> Array:
+        return np.flatnonzero(mask)
+
+    def pinned(self, node: Node) -> bool:
+        return True
+
+    def render(self, writer: Writer, node: Node, mask: str) -> str:
+        return syntax.call("np.flatnonzero", mask)
+
+
+class Arange(Op):
+    """0, 1, ..., size - 1, for a symbolic size."""
+
+    def infer(self, *, size: Any) -> Type:
+        return Type((size,), np.dtype(np.int64))
+
+    def evaluate(self, *, size: int) -> Array:
+        return np.arange(size, dtype=np.int64)
+
+    def render(self, writer: Writer, node: Node) -> str:
+        return syntax.call("np.arange", writer.literal(node.params["size"]))
+
+
+OPAQUE = Opaque("call")
+NONZERO = Nonzero("nonzero")
+ARANGE = Arange("arange")

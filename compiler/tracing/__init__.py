@@ -1,0 +1,1 @@
+"""Turning a run of the user's function into a graph."""

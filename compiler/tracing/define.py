@@ -1,0 +1,240 @@
+"""What a traced form of a NumPy or SciPy function is written with."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from gradfuse.compiler import context, sizes
+from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError, unhandled
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.basic import value_of
+from gradfuse.compiler.ops.elementwise import CAST, REAL
+from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, STACK
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+Operand: TypeAlias = Any  # like Array, but a Python number stays weak: it adopts the other operands' dtype
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PYTHON_ZERO = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
+
+
+def is_traced(value: Any) -> bool:
+    """Whether a value is traced, or is a list, tuple or slice that holds one that is."""
+    if isinstance(value, context.Symbolic):
+        return True
+    if isinstance(value, list | tuple):
+        return any(map(is_traced, value))
+    if isinstance(value, np.ndarray):
+        return current().shadows.find(value) is not None or (value.dtype == object and is_traced(value.tolist()))
+    return isinstance(value, slice) and is_traced((value.start, value.stop, value.step))
+
+
+def operand(value: Any) -> Array:
+    """Anything that NumPy takes as an array, as a traced one."""
+    if isinstance(value, np.ndarray) and value.dtype == object and is_traced(value):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and is_traced(value):
+        items = [asarray(item) for item in value]
+        dtype = np.result_type(*{item.dtype for item in items})
+        return STACK(*[cast(item, dtype) for item in items])
+    return current().lift(value)
+
+
+def asarray(value: Any, dtype: Any = None) -> Array:
+    """`operand`, with a dtype of its own. This may be the very array that was passed."""
+    array = operand(value)
+    if array.weak:
+        array = current().wrap(array.node)
+    return array if dtype is None else cast(array, dtype)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` itself if it has the dtype."""
+    dtype = np.dtype(dtype)
+    if x.dtype == dtype:
+        return x
+    if dtype.kind not in "biufc":
+        raise BadTypeError(f"a traced array cannot be converted to {dtype}", "Keep it numeric.")
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        return cast(REAL(x), dtype)
+    if x.weak and (value := value_of(x.node)) is not None:
+        return current().lift(dtype.type(value.item()))  # refuses what does not fit, as NumPy does
+    return CAST(x, dtype=dtype)
+
+
+def result_type(*values: Any) -> np.dtype[Any]:
+    def stand_in(value: Any) -> Any:
+        value = operand(value) if is_traced(value) else value
+        if not isinstance(value, Tracer):
+            return value
+        return _PYTHON_ZERO[value.dtype.kind] if value.weak else value.dtype
+
+    return np.result_type(*map(stand_in, values))
+
+
+def promote(*values: Any) -> list[Array]:
+    """The values as traced arrays of their common dtype."""
+    arrays = [operand(value) for value in values]
+    dtype = result_type(*arrays)
+    return [asarray(cast(array, dtype)) for array in arrays]
+
+
+def inexact(x: Any) -> Array:
+    """A traced array, with integers and bools turned into float64."""
+    x = asarray(x)
+    return x if x.dtype.kind in "fc" else cast(x, np.float64)
+
+
+def full(shape: Any, value: Any, dtype: Any = None) -> Array:
+    """A traced array to fill or to compute with. Its shape may hold named sizes."""
+    return BROADCAST(asarray(value, dtype), shape=as_shape(shape))
+
+
+def as_size(value: Any) -> Any:
+    return value if isinstance(value, sizes.Size) else operator.index(value)
+
+
+def as_shape(shape: Any) -> sizes.Shape:
+    single = isinstance(shape, sizes.Size | int | np.integer) or getattr(shape, "ndim", 1) == 0
+    return (as_size(shape),) if single else tuple(map(as_size, shape))
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    index: int = operator.index(axis)
+    if not -ndim <= index < ndim:
+        raise ShapeError(f"axis {index} is out of bounds for an array of {ndim} dimensions", "Check the axis.")
+    return index % ndim
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """None, an axis or several, as non-negative axes in the order given."""
+    if axis is None:
+        return tuple(range(ndim))
+    axes = tuple(as_axis(a, ndim) for a in (axis if isinstance(axis, tuple | list | np.ndarray | range) else [axis]))
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"an axis is repeated in {axis}", "Name each axis once.")
+    return axes
+
+
+def concrete(value: Any, what: str) -> Any:
+    """An argument that decides the graph's form, as plain NumPy. A traced integer is guarded; a traced float refused."""
+    if not is_traced(value):
+        return value
+    array = asarray(value)
+    if array.node.type.inexact and not current().is_constant(array.node):
+        raise GradfuseError(f"{what} cannot be a traced value", "Make it a constant: a literal or a captured value.")
+    return np.array(current().decide(array.node))[()]
+
+
+def writable(target: Any) -> Tracer:
+    """The traced array through which `target`, which may be a plain one, is written."""
+    if isinstance(target, np.ndarray):
+        return current().shadows.promote(target)
+    if not isinstance(target, Tracer) or target.scalar:
+        raise BadTypeError("only an array can be written to, not a scalar", "Assign to the variable instead.")
+    return current().lift(target)
+
+
+def assign(target: Any, value: Any, casting: Any = "unsafe") -> Array:
+    """`target[...] = value`; returns the traced target."""
+    array, value = writable(target), operand(value)
+    if not value.weak and not np.can_cast(value.dtype, array.dtype, casting):
+        raise BadTypeError(
+            f"{value.dtype} values cannot be stored in an array of {array.dtype}", "Make it a float array."
+        )
+    value = fitted(cast(value, array.dtype), array.ndim)
+    array._view.write((value if value.shape == array.shape else BROADCAST(value, shape=array.shape)).node)
+    return array
+
+
+def fitted(value: Array, ndim: int) -> Array:
+    """A value to assign, less the leading axes of length 1 that its target lacks."""
+    extra = value.ndim - ndim
+    return RESHAPE(value, shape=value.shape[extra:]) if extra > 0 and set(value.shape[:extra]) == {1} else value
+
+
+def inherit_layout(result: Array, sources: Iterable[Any], elementwise: bool) -> Array:
+    """Give a new array the memory order that NumPy would, or mark that as unknown."""
+    if result.ndim > 1:
+        arrays = [source for source in sources if isinstance(source, Tracer) and len(source.shape) > 1]
+        orders = {array._view.order() for array in arrays}
+        cell = result._view.cell
+        cell.assumed = any(array._view.cell.assumed for array in arrays)
+        if orders - {()}:
+            agreed = elementwise and len(orders) == 1 and all(array.shape == result.shape for array in arrays)
+            cell.order = orders.pop() if agreed else None
+    return result
+
+
+def fresh(result: Any, sources: Iterable[Any] = ()) -> Any:
+    """A function's results as new arrays, so that none aliases an argument by accident."""
+    if isinstance(result, Tracer):
+        return inherit_layout(current().wrap(result.node), sources, elementwise=False)
+    if isinstance(result, tuple | list):
+        items = [fresh(item, sources) for item in result]
+        return result._make(items) if hasattr(result, "_make") else type(result)(items)
+    return result
+
+
+def public_name(function: Any) -> str:
+    module = getattr(function, "__module__", None) or ""
+    parts = [part for part in module.split(".") if part and part[0] != "_" and part != "builtins"]
+    return ".".join([*parts, getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))])
+
+
+def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
+    """Register the decorated function as the traced form of `functions`, and of ndarray's method of that name.
+
+    It runs when any argument is traced. Parameters annotated `Array` or `Operand` arrive as traced arrays (or None).
+    `out=` is handled here, and an argument that the function does not declare is an error. Unless `view` is set,
+    results are made to share memory with nothing. Calling the decorated function directly does all of this too.
+    """
+
+    def decorate(body: F) -> F:
+        signature = inspect.signature(body)
+        converters = {"Array": asarray, "Operand": operand}
+        by_name = {
+            n: converters.get(str(p.annotation).removesuffix(" | None")) for n, p in signature.parameters.items()
+        }
+        by_position = [by_name[n] for n, p in signature.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        name = public_name(functions[0])
+
+        @functools.wraps(body)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            out = kwargs.pop("out", None) if "out" not in by_name else None
+            kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+            given = [a if f is None or a is None else f(a) for a, f in zip(args, by_position)]
+            given += args[len(given) :]
+            keywords = {key: v if v is None or not (f := by_name.get(key)) else f(v) for key, v in kwargs.items()}
+            try:
+                result = body(*given, **keywords)
+            except TypeError:
+                try:
+                    signature.bind(*given, **keywords)
+                except TypeError as error:
+                    raise unhandled(name, f"these arguments: {error}") from None
+                raise
+            if out is not None:
+                return assign(out[0] if isinstance(out, tuple) else out, result, "same_kind")
+            return result if view else fresh(result, given)
+
+        for function in functions:
+            table.register(function, traced)
+            method = getattr(np.ndarray, getattr(function, "__name__", ""), None)
+            if (
+                callable(method)
+                and getattr(np, function.__name__, None) is function
+                and id(method) not in table.ENTRIES
+            ):
+                table.register(method, traced)
+        return traced  # type: ignore[return-value]
+
+    return decorate

@@ -1,0 +1,249 @@
+"""What routed code calls in place of its plain reads, writes and calls. With no trace active, they change nothing."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import context
+from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+_MISSING = object()
+_PLAIN_CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+
+
+def watching(value: Any) -> Watch | None:
+    """The active watch, if `value` is captured state."""
+    watch = current().watch
+    return watch if watch is not None and watch.knows(value) else None
+
+
+def latest(value: Any) -> Any:
+    """The stand-in for a plain array that has been written with traced values; else the value."""
+    if isinstance(value, np.ndarray) and (shadow := current().shadows.find(value)) is not None:
+        return shadow
+    return value
+
+
+def use(value: Any) -> Any:
+    if isinstance(value, Tracer):
+        return value
+    value = latest(value)
+    watch = watching(value)
+    return value if watch is None else watch.use(value)
+
+
+def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> Any:
+    """Watch one of a function's free or global variables, and return what the function should see."""
+    watch = current().watch
+    assert watch is not None
+    holder: Any = function.__globals__
+    get: Callable[[Any], Any] = lambda namespace: namespace.get(name, _MISSING)  # noqa: E731
+    if name in function.__code__.co_freevars and function.__closure__:
+        holder, get = (
+            function.__closure__[function.__code__.co_freevars.index(name)],
+            operator.attrgetter("cell_contents"),
+        )
+    watch.root(holder, "")
+    with contextlib.suppress(ValueError):  # a cell that is not yet filled
+        value = get(holder)
+        return value if isinstance(value, context.Symbolic) else watch.step(holder, (name,), get, name, value, hide)
+    return _MISSING
+
+
+def _store(holder: Any, key: Any, old: Any, value: Any, put: Callable[[Any], None], remove: Callable[[], None]) -> None:
+    """Assign, without leaving a traced value behind in the user's objects once the trace ends."""
+    if isinstance(old, np.ndarray) and latest(old) is value:
+        return
+    if watch := watching(holder):
+        watch.wrote(holder, key, updated=False)
+        if is_traced(value):
+            current().cleanups.append(remove if old is _MISSING else lambda: put(old))
+    put(value)
+
+
+class Attributes:
+    """`Attributes(obj).name` is `obj.name`."""
+
+    def __init__(self, holder: Any) -> None:
+        object.__setattr__(self, "holder", holder)
+
+    def __getattribute__(self, name: str) -> Any:
+        return attribute(object.__getattribute__(self, "holder"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        holder = object.__getattribute__(self, "holder")
+        old = getattr(holder, "__dict__", {}).get(name, _MISSING)
+        if isinstance(holder, np.ndarray) and is_traced(value):
+            holder = current().shadows.promote(holder)
+        remove = lambda: getattr(holder, "__dict__", {}).pop(name, None)  # noqa: E731
+        _store(holder, f".{name}", old, value, lambda item: setattr(holder, name, item), remove)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(object.__getattribute__(self, "holder"), name)
+
+
+def attribute(holder: Any, name: str) -> Any:
+    member = getattr(type(holder), name, None)
+    if isinstance(member, property) and member.fget is not None:
+        return table.call(table.ROUTE, member.fget)(use(holder))
+    if isinstance(holder, np.ndarray):
+        return getattr(holder if name in ("shape", "ndim", "size", "dtype") else use(holder), name)
+    value = getattr(holder, name)
+    if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
+        if (
+            isinstance(value, types.BuiltinMethodType)
+            and value.__self__ is holder
+            and not isinstance(holder, types.ModuleType)
+        ):
+            watch.whole(holder, objects=False)
+        else:
+            watch.use(holder) if not isinstance(holder, tuple | dict | list) else None
+            return watch.step(holder, f".{name}", operator.attrgetter(name), f".{name}", value, hide=True)
+    return value
+
+
+class Items:
+    """`Items(obj)[key]` is `obj[key]`."""
+
+    def __init__(self, holder: Any) -> None:
+        self.holder = holder
+
+    def __getitem__(self, key: Any) -> Any:
+        holder = self.holder
+        if type(holder) in _PLAIN_CONTAINERS or isinstance(holder, tuple):
+            if isinstance(key, slice):
+                return use(holder)[key]
+            key = key if isinstance(holder, dict) else operator.index(key)
+            value = holder[key]
+            if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
+                return watch.step(holder, (key,), operator.itemgetter(key), f"[{key!r}]", value, hide=True)
+            return value
+        holder = use(holder)
+        if isinstance(holder, np.ndarray) and is_traced(key):
+            return table.call(operator.getitem, holder, key)
+        if isinstance(holder, Tracer | np.ndarray | type) or not hasattr(type(holder), "__getitem__"):
+            return holder[key]  # type: ignore[index]
+        return table.call(table.ROUTE, holder.__getitem__)(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        holder = latest(self.holder)
+        if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
+            table.call(operator.setitem, holder, key, value)
+        elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
+            old = holder.get(key, _MISSING) if isinstance(holder, dict) else holder[key]
+            _store(
+                holder, (key,), old, value, lambda item: holder.__setitem__(key, item), lambda: holder.pop(key, None)
+            )
+        else:
+            holder[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self.holder[key]
+
+
+class Updating:
+    """The target of `obj.name += x`, `obj[key] += x` or `obj.append(x)`.
+
+    Its old value is not watched, or a function that counts its calls would be traced on each one.
+    """
+
+    def __init__(self, holder: Any) -> None:
+        object.__setattr__(self, "holder", holder)
+
+    def __getattribute__(self, name: str) -> Any:
+        holder = object.__getattribute__(self, "holder")
+        value = getattr(holder, name)
+        if callable(value) and not isinstance(value, types.BuiltinMethodType):
+            return attribute(holder, name)
+        if watch := watching(holder):
+            watch.wrote(holder, None if callable(value) else f".{name}", updated=True)
+        return latest(value)
+
+    __setattr__ = Attributes.__setattr__
+
+    def __getitem__(self, key: Any) -> Any:
+        holder = object.__getattribute__(self, "holder")
+        if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
+            return Items(holder)[key] if is_traced((holder, key)) else holder[key]
+        if watch := watching(holder):
+            watch.wrote(holder, (key,), updated=True)
+        return latest(holder[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        Items(object.__getattribute__(self, "holder"))[key] = value
+
+
+class Hooks:
+    """The hooks of one function, by the names that `rewrite` uses."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function = function
+        self._library = is_library(function.__module__ or "", function.__code__.co_filename)
+
+    use = staticmethod(use)
+    current = staticmethod(latest)
+
+    def outer(self, value: Any, name: str) -> Any:
+        if self._library or current().watch is None:
+            return value
+        seen = note_outer(self._function, name, hide=True)
+        return seen if isinstance(seen, Tracer) else value
+
+    @staticmethod
+    def route(function: Any) -> Any:
+        return function if context.ACTIVE.get() is None else table.call(table.ROUTE, function)
+
+    @staticmethod
+    def attributes(holder: Any) -> Any:
+        holder = latest(holder)
+        if isinstance(holder, types.ModuleType) and is_library(
+            holder.__name__, getattr(holder, "__file__", None) or ""
+        ):
+            return holder
+        return holder if isinstance(holder, Tracer) else Attributes(holder)
+
+    @staticmethod
+    def items(holder: Any) -> Any:
+        return holder if isinstance(holder, Tracer) else Items(holder)
+
+    @staticmethod
+    def updating(holder: Any) -> Any:
+        holder = latest(holder)
+        return holder if isinstance(holder, Tracer) else Updating(holder)
+
+    def name(self, value: Any, name: str) -> None:
+        if isinstance(value, Tracer) and not self._library and name.strip("_"):
+            view = value._view
+            node = view.cell.node if view.parent is None else view.node
+            node.name = node.name or name
+
+    @staticmethod
+    def left(value: Any) -> Any:
+        if hasattr(type(value), "tocsr") and context.ACTIVE.get() is not None:
+            return _Deferring(value)
+        return value
+
+
+class _Deferring:
+    """A left operand whose operators are looked up in the table, as its methods are."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __matmul__(self, other: Any) -> Any:
+        return Hooks.route(self.value.__matmul__)(other) if is_traced(other) else self.value @ other
+
+    def __mul__(self, other: Any) -> Any:
+        return Hooks.route(self.value.__mul__)(other) if is_traced(other) else self.value * other

@@ -1,0 +1,75 @@
+"""Random draws. One that was compiled in would be the same on every call, so only seeded ones are allowed."""
+
+from __future__ import annotations
+
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.tracing.trace import current
+
+_MAKERS = frozenset(
+    "default_rng Generator RandomState Random SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64".split()
+)
+_NO_DRAW = frozenset({"get_state", "getstate"})
+
+
+def _numpy_random() -> Any:
+    return sys.modules.get("numpy.random")
+
+
+def is_generator(value: Any) -> bool:
+    if isinstance(value, random.Random):
+        return True
+    module = _numpy_random()
+    return module is not None and isinstance(
+        value, module.Generator | module.RandomState | module.BitGenerator | module.SeedSequence
+    )
+
+
+def _source(function: Any, kwargs: dict[str, Any]) -> Any:
+    """The generator that a call draws from, if any."""
+    holder = getattr(function, "__self__", None)
+    if is_generator(holder):
+        return holder
+    in_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
+    unseeded_rvs = getattr(function, "__name__", "") == "rvs" and kwargs.get("random_state") is None
+    if unseeded_rvs or (in_numpy and getattr(function, "__name__", "") not in _MAKERS):
+        return np.random.mtrand._rand
+    return None
+
+
+def _require_seeded(generator: Any) -> None:
+    trace = current()
+    if not trace.eager and not any(generator is known for known in trace.seeded):
+        raise GradfuseError(
+            "a random draw would be compiled in as a constant, the same on every call",
+            "Draw the noise outside and pass it as an argument, or seed a generator inside the function.",
+        )
+
+
+def check(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Refuse a call that draws from, or is handed, a generator that the function has not seeded."""
+    if getattr(function, "__name__", "") in ("isinstance", *_NO_DRAW):
+        return
+    for value in (_source(function, kwargs), *args, *kwargs.values()):
+        if is_generator(value):
+            _require_seeded(value)
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a library's function on plain values, and keep track of the generators that it seeds."""
+    name, seeded = getattr(function, "__name__", ""), current().seeded
+    has_seed = any(value is not None for value in (*args, *kwargs.values()))
+    if name == "seed" and has_seed and (generator := _source(function, kwargs)) is not None:
+        seeded.append(generator)
+    check(function, args, kwargs)
+    result = function(*args, **kwargs)
+    if name == "spawn" and is_generator(getattr(function, "__self__", None)):
+        seeded += result
+    elif name in _MAKERS and has_seed and is_generator(result):
+        seeded.append(result)
+    return result

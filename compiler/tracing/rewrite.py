@@ -1,0 +1,223 @@
+"""The call-routing pass: a copy of a user's function whose calls, subscripts and reads go through hooks.
+
+NumPy's protocols alone miss `np.zeros` then fill, `np.array([a, b])`, `data.dot(w)`, `table[index]`, `math.exp`,
+`float()` and most of SciPy. Nothing is patched: the user's function and modules stay as they are.
+"""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+HOOKS = "_gradfuse_"  # the free variable through which routed code reaches its hooks
+
+_WRITING_METHODS = frozenset({"append", "extend", "add", "update"})
+# These differ with what else was compiled alongside the function, as in a notebook's cell.
+_INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN"})
+_Definition = ast.FunctionDef | ast.Lambda
+
+
+class Routed(NamedTuple):
+    code: CodeType
+    unseen: frozenset[str]  # names that it may read from outside without a hook being told
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    stack = [code]
+    while stack:
+        yield (top := stack.pop())
+        stack += [const for const in top.co_consts if isinstance(const, CodeType)]
+
+
+def outer_names(code: CodeType) -> set[str]:
+    """The global and free names that code, or code nested in it, loads."""
+    loads = (
+        i.argval for c in nested_code(code) for i in dis.get_instructions(c) if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )
+    return {*loads, *code.co_freevars}
+
+
+def _essence(code: CodeType) -> list[Any]:
+    return [
+        (i.opname.replace("LOAD_METHOD", "LOAD_ATTR"), None if i.opcode in dis.hasjrel else repr(i.argval))
+        if not isinstance(i.argval, CodeType | frozenset)
+        else (i.opname, i.argval if isinstance(i.argval, frozenset) else None)
+        for part in nested_code(code)
+        for i in dis.get_instructions(part)
+        if i.opname not in _INCIDENTAL
+    ]
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(source: str) -> dict[int, list[tuple[_Definition, str]]]:
+    """A file's functions by first line, each with the name of the class that it is in."""
+    found: dict[int, list[tuple[_Definition, str]]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            stack: list[tuple[ast.AST, str]] = [(ast.parse(source), "")]
+    except (SyntaxError, ValueError):
+        return found
+    while stack:
+        node, owner = stack.pop()
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
+            found.setdefault(first, []).append((node, owner))
+        stack += [
+            (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
+        ]
+    return found
+
+
+def _compile(definition: _Definition, owner: str, like: CodeType, free: tuple[str, ...]) -> CodeType:
+    """Compile a definition in scopes that give it the same free variables and private names as `like` has."""
+    text = f"def scope({', '.join(free)}): pass"
+    module = ast.parse(f"class {owner}:\n {text}" if owner else text)
+    scope: Any = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
+    scope.body = [ast.Expr(definition) if isinstance(definition, ast.Lambda) else definition]
+    if isinstance(definition, ast.FunctionDef) and definition.name not in free:
+        scope.body.insert(0, ast.Global([definition.name]))
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore"):
+        code: CodeType = compile(ast.fix_missing_locations(module), like.co_filename, "exec", flags, dont_inherit=True)
+    for _ in range(3 if owner else 2):
+        code = [const for const in code.co_consts if isinstance(const, CodeType)][-1]
+    return code.replace(co_qualname=like.co_qualname)
+
+
+@functools.lru_cache(maxsize=4096)
+def _routed(code: CodeType, source: str) -> Routed | None:
+    for definition, owner in _definitions(source).get(code.co_firstlineno, ()):
+        try:
+            # pytest compiles asserts into something else, so its functions can be matched by name alone.
+            rewritten = any("@pytest_ar" in part.co_names for part in nested_code(code))
+            plain = _compile(definition, owner, code, code.co_freevars)
+            if plain.co_name != code.co_name or not (rewritten or _essence(plain) == _essence(code)):
+                continue
+        except SyntaxError:
+            continue
+        router = _Router(definition)
+        result = _compile(router.function(copy.deepcopy(definition)), owner, code, (*code.co_freevars, HOOKS))
+        return Routed(result, frozenset(outer_names(plain) & router.loaded & router.bound))
+    return None
+
+
+def routed(code: CodeType, namespace: dict[str, Any]) -> Routed | None:
+    """None if the code has no source, or if its file has changed since it was loaded."""
+    return _routed(code, "".join(linecache.getlines(code.co_filename, namespace)))
+
+
+def _hook(name: str, like: ast.AST, *args: ast.expr) -> ast.expr:
+    return ast.copy_location(
+        ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(args), []), like
+    )
+
+
+class _Router(ast.NodeTransformer):
+    """A value is *used* where it is passed on, and only *held* where an attribute or item is taken from it."""
+
+    def __init__(self, definition: _Definition) -> None:
+        nodes = list(ast.walk(definition))
+        self.loaded = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+        self.bound = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
+        self.bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
+        self.bound |= {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
+        self.bound |= {name for n in nodes[1:] if isinstance(name := getattr(n, "name", None), str)}
+
+    def function(self, node: Any) -> Any:
+        node.body = self.visit(node.body) if isinstance(node, ast.Lambda) else self._block(node.body)
+        return node
+
+    def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        return self.generic_visit(ast.Module(statements, [])).body  # type: ignore[attr-defined, no-any-return]
+
+    def visit_FunctionDef(self, node: Any) -> Any:
+        node.args.defaults = [self.visit(default) for default in node.args.defaults]
+        node.decorator_list = [self.visit(decorator) for decorator in getattr(node, "decorator_list", ())]
+        return self.function(node)
+
+    visit_Lambda = visit_FunctionDef
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.guard, node.body = node.guard and self.visit(node.guard), self._block(node.body)
+        return node
+
+    def held(self, node: Any, holder: str = "") -> Any:
+        if isinstance(node, ast.Name):
+            outside = node.id not in self.bound and isinstance(node.ctx, ast.Load) and node.id != "super"
+            return _hook("outer", node, node, ast.Constant(node.id)) if outside else node
+        if isinstance(node, ast.Subscript):
+            node.slice = self.visit(node.slice)
+        elif not isinstance(node, ast.Attribute):
+            return self.visit(node)
+        hook = holder or ("items" if isinstance(node, ast.Subscript) else "attributes")
+        node.value = _hook(hook, node.value, self.held(node.value))
+        return node
+
+    def visit_Name(self, node: Any) -> Any:
+        if isinstance(node.ctx, ast.Load) and getattr(node, "id", "") != "super":
+            return _hook("use", node, self.held(node))
+        return self.held(node)
+
+    visit_Attribute = visit_Subscript = visit_Name
+
+    def visit_Call(self, node: Any) -> Any:
+        self.generic_visit(node)
+        node.func = _hook("route", node.func, node.func)
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        call = node.value
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr in _WRITING_METHODS:
+            function, call.func = self.held(call.func, "updating"), ast.Constant(None)
+            self.generic_visit(call)
+            call.func = _hook("route", function, function)
+            return node
+        return self.generic_visit(node)
+
+    def _naming(self, statement: ast.stmt, targets: list[Any]) -> list[ast.stmt]:
+        """Statements that give the values just assigned their variables' names."""
+        names = []
+        while targets:
+            target = targets.pop(0)
+            targets += getattr(target, "elts", ())
+            if isinstance(target, ast.Name):
+                names.append(_hook("name", statement, ast.Name(target.id, ast.Load()), ast.Constant(target.id)))
+        return [ast.copy_location(ast.Expr(call), statement) for call in names]
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
+        return [self.generic_visit(node), *self._naming(node, list(node.targets))]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.AST]:
+        if node.value is None:
+            return [node]
+        node.target, node.value = self.visit(node.target), self.visit(node.value)
+        return [node, *self._naming(node, [node.target])]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.AST]:
+        node.value = self.visit(node.value)
+        if not isinstance(node.target, ast.Name):
+            node.target = self.held(node.target, "updating")
+            return [node]
+        name = node.target.id
+        refresh = ast.Assign([ast.Name(name, ast.Store())], _hook("current", node, ast.Name(name, ast.Load())))
+        return [ast.copy_location(refresh, node), node, *self._naming(node, [node.target])]
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self.generic_visit(node)
+        node.body[:0] = self._naming(node, [node.target])
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.MatMult | ast.Mult):  # a sparse matrix does not give way to its other operand
+            node.left = _hook("left", node.left, node.left)
+        return node

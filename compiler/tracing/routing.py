@@ -1,0 +1,234 @@
+"""What each call in the user's code turns into: a routed copy of the user's own function, or a traced form."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.tracing import hooks, randomness, rewrite, table
+from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.trace import current
+
+# These call a function that they are given, which must be routed too.
+_HIGHER_ORDER = {id(f) for f in (map, filter, sorted, functools.reduce, np.vectorize, np.frompyfunc)}
+# Code that is not routed cannot fill a plain array with traced values, so there these give traced arrays.
+_ALLOCATORS = {
+    id(getattr(np, name))
+    for name in "array copy empty empty_like eye full full_like identity ones ones_like zeros zeros_like".split()
+}
+_SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
+
+
+def _package(function: Any) -> str:
+    holder = getattr(function, "__self__", None)
+    if holder is not None and not isinstance(holder, types.ModuleType):
+        return (holder if isinstance(holder, type) else type(holder)).__module__.partition(".")[0]
+    return str(getattr(function, "__module__", None) or type(function).__module__).partition(".")[0]
+
+
+def _is_users(function: Any) -> bool:
+    return isinstance(function, types.FunctionType) and not is_library(
+        function.__globals__.get("__name__") or "", function.__code__.co_filename
+    )
+
+
+def route(function: Any) -> Any:
+    """What to call in place of `function`."""
+    if id(function) in table.ENTRIES or isinstance(function, np.ufunc):
+        return _library_call(function, table.key_of(function))
+    if _is_users(function):
+        return routed_copy(function)
+    if isinstance(function, types.MethodType) and _is_users(function.__func__):
+        return types.MethodType(routed_copy(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        args, keywords = (hooks.use(hooks.attribute(function, name)) for name in ("args", "keywords"))
+        return functools.partial(route(hooks.attribute(function, "func")), *args, **keywords)
+    if isinstance(function, type) and _is_users(function.__init__) and type(function).__call__ is type.__call__:  # type: ignore[misc]
+        return functools.partial(_construct, function)
+    if not isinstance(function, type) and _is_users(getattr(type(function), "__call__", None)):  # noqa: B004
+        return types.MethodType(routed_copy(type(function).__call__), function)
+    if id(function) in _HIGHER_ORDER:
+        return lambda first, *args, **kwargs: _library_call(function, function)(
+            route(first) if callable(first) else first, *args, **kwargs
+        )
+    if function is getattr:
+        return _getattr
+    if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random"):
+        return _library_call(function, table.key_of(function))
+    if _package(function) != "gradfuse" and function not in (super, locals, vars, eval, exec, globals):
+        return _watched_call(function)
+    return function
+
+
+def _getattr(holder: Any, name: str, *default: Any) -> Any:
+    return hooks.use(hooks.attribute(holder, name)) if hasattr(holder, name) else getattr(holder, name, *default)
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        routed_copy(cls.__init__)(instance, *args, **kwargs)
+    return instance
+
+
+def _note_arguments(*values: Any) -> None:
+    """Code that is not routed may read anything in the captured objects that it is given."""
+    for value in values:
+        if watch := hooks.watching(value):
+            watch.whole(value)
+
+
+def _watched_call(function: Any) -> Any:
+    if current().watch is None or function in (isinstance, type, id, hasattr, print, callable):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        _note_arguments(function, *args, *kwargs.values())
+        if _is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
+            _note_unrouted(wrapped)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _library_call(function: Any, key: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
+        if key is not isinstance and key is not len:
+            _note_arguments(*holder, *args, *kwargs.values())
+        if id(key) in table.EAGER or is_traced((holder, args, tuple(kwargs.values()))):
+            randomness.check(function, args, kwargs)
+            return table.call(key, *holder, *args, **kwargs)
+        return randomness.call(function, args, kwargs)
+
+    return call
+
+
+def routed_copy(function: Any) -> Any:
+    """A function whose calls and subscripts are routed: from its source if that is at hand, else by rebinding."""
+    trace, code = current(), function.__code__
+    if rewrite.HOOKS in code.co_freevars:  # it was defined inside routed code
+        return function
+    if function in trace.memo:
+        return trace.memo[function]
+    found = rewrite.routed(code, function.__globals__)
+    if trace.watch is not None and _is_users(function):
+        trace.watch.root(function, "")
+        for name in "__defaults__", "__kwdefaults__":
+            if defaults := hooks.attribute(function, name):
+                trace.watch.whole(defaults, objects=False)
+        for name in sorted(found.unseen) if found else ():
+            hooks.note_outer(function, name)
+    if found is None:
+        _note_unrouted(function)
+        result = _rebound(function)
+    else:
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        cells[rewrite.HOOKS] = types.CellType(hooks.Hooks(function))
+        closure = tuple(cells[name] for name in found.code.co_freevars)
+        result = types.FunctionType(found.code, function.__globals__, function.__name__, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    trace.memo[function] = result
+    return result
+
+
+def _note_unrouted(function: Any) -> None:
+    """Watch all that a function could read, and that the functions and methods which it could call could read."""
+    watch = current().watch
+    stack, seen = [function], {function}
+    while watch is not None and stack:
+        function = stack.pop()
+        attributes = {name for code in rewrite.nested_code(function.__code__) for name in code.co_names}
+        for name in sorted(rewrite.outer_names(function.__code__)):
+            value = hooks.note_outer(function, name)
+            reached = [value]
+            if isinstance(value, types.ModuleType | type) and watch.knows(value):
+                reached += [hooks.attribute(value, a) for a in sorted(attributes) if a in vars(value)]
+            reached += [getattr(type(value), a, None) for a in sorted(attributes | {"__call__"})]
+            for item in reached:
+                _note_arguments(item)
+                if _is_users(item := getattr(item, "__func__", item)) and item not in seen:
+                    seen.add(item)
+                    stack.append(item)
+
+
+class _Routing:
+    """In code without source, stands for a module or function, and routes the calls made through it."""
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        return _rebind(getattr(self._target, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = route(self._target)(*args, **kwargs)
+        if id(self._target) in _ALLOCATORS and isinstance(result, np.ndarray) and result.dtype.kind in "fc":
+            return current().lift(result)
+        return result
+
+
+class _RoutingType(type):
+    """Stands for `float` or `int`, which are called, but also serve as dtypes and in `isinstance`."""
+
+    target: Any
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return route(cls.target)(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return bool(route(isinstance)(value, cls.target))
+
+    @property
+    def dtype(cls) -> Any:
+        return np.dtype(cls.target)
+
+
+class _RoutingIndex:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __getitem__(self, key: Any) -> Any:
+        return route(self._target.__getitem__)(key)
+
+
+def _rebind(value: Any) -> Any:
+    if isinstance(value, type):
+        return _RoutingType(value.__name__, (), {"target": value}) if id(value) in table.ENTRIES else value
+    if isinstance(value, types.ModuleType):
+        plain = is_library(value.__name__, getattr(value, "__file__", None) or "") or value in (sys, operator)
+        return _Routing(value) if not plain or value.__name__.partition(".")[0] in (*_SCIENTIFIC, "random") else value
+    if value is np.r_ or value is np.c_:
+        return _RoutingIndex(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fc" and type(value) is np.ndarray:
+        return current().lift(value)  # so that `data.dot(w)` and `table[index]` reach the table
+    routable = callable(value) and (_is_users(value) or id(value) in table.ENTRIES or _package(value) in _SCIENTIFIC)
+    return _Routing(value) if routable or randomness.is_generator(value) else value
+
+
+def _rebound(function: Any) -> Any:
+    code, namespace = function.__code__, dict(function.__globals__)
+    for name in rewrite.outer_names(code) - set(code.co_freevars):
+        if name in namespace or hasattr(builtins, name):
+            namespace[name] = _rebind(namespace.get(name, getattr(builtins, name, None)))
+
+    def rebound_cell(cell: Any) -> Any:
+        try:
+            value = _rebind(cell.cell_contents)
+        except ValueError:
+            return cell
+        return cell if value is cell.cell_contents else types.CellType(value)
+
+    closure = tuple(map(rebound_cell, function.__closure__ or ()))
+    return types.FunctionType(code, namespace, function.__name__, function.__defaults__, closure)
+
+
+table.register(table.ROUTE, route)

@@ -1,0 +1,88 @@
+"""Plain arrays that a traced value was written into, as in `out = np.zeros(3); out[0] = x`.
+
+Such an array cannot hold the value, so a traced array takes over, and routed code reads that in its place.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradfuse.compiler import context
+from gradfuse.compiler.errors import GradfuseError, ShapeError
+from gradfuse.compiler.ops.indexing import GATHER
+from gradfuse.compiler.tracing.cells import order_of
+from gradfuse.compiler.tracing.tracer import Tracer
+
+if TYPE_CHECKING:
+    from gradfuse.compiler.tracing.trace import Trace
+
+
+def owner(array: Any) -> Any:
+    """The outermost array whose memory `array` views."""
+    found, base = array, array.base
+    while base is not None:
+        found = base if isinstance(base, np.ndarray) else found
+        base = getattr(base, "base", None)
+    return found
+
+
+class Shadows:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._owners: dict[int, tuple[Any, Any]] = {}  # id -> the array, and what it held
+        self.views: dict[int, tuple[Any, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
+
+    def promote(self, array: Any) -> Tracer:
+        """The traced array that stands for `array` from now on."""
+        if (found := self.find(array)) is not None:
+            return found
+        if context.ACTIVE.get() is None:
+            raise GradfuseError(
+                "a Tensor cannot be written into a plain NumPy array, which would lose its gradient",
+                "Make the target a Tensor too, or write `a = a + b` for `a += b`.",
+            )
+        if not array.flags.writeable:
+            raise ShapeError("the array that is written to is read-only", "Write to a .copy() of it.")
+        root = owner(array)
+        stand_in = self._trace.lift(root)
+        self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
+        if root.dtype.kind in "fc":
+            root[...] = np.nan  # should any code still read the plain array, the result shows it
+        return self.promote(array)
+
+    def find(self, array: Any) -> Tracer | None:
+        if not self._owners:
+            return None
+        if id(array) not in self.views:
+            root = owner(array)
+            if id(root) not in self._owners:
+                return None
+            self.views[id(array)] = array, self._view_of(root, array)
+        return self.views[id(array)][1]
+
+    def _view_of(self, root: Any, array: Any) -> Tracer:
+        """A view that was taken before its owner was promoted, from where its elements lie in memory."""
+        if array.dtype != root.dtype:
+            raise GradfuseError(
+                "a traced value is written to an array that is also viewed with another dtype",
+                "Take the view, or the .real or .imag part, after the first write.",
+            )
+        order = order_of(root.shape, root.strides) or tuple(range(root.ndim))
+        flat = self.views[id(root)][1].transpose(order).reshape(-1)
+        start = (array.ctypes.data - root.ctypes.data) // root.itemsize
+        if array.flags.c_contiguous:
+            view: Tracer = flat[start : start + array.size].reshape(array.shape)
+            return view
+        steps = (
+            axis * (stride // root.itemsize)
+            for axis, stride in zip(np.indices(array.shape, sparse=True), array.strides)
+        )
+        return Tracer(flat._view.through(GATHER, self._trace.constant(sum(steps, start)), axis=0))
+
+    def restore(self) -> None:
+        for root, contents in self._owners.values():
+            root[...] = contents
+        self._owners.clear()
+        self.views.clear()

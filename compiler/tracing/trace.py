@@ -1,0 +1,251 @@
+"""One recording of a function: its nodes, its guards, and the example values that decisions are made on."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, cast
+
+import numpy as np
+
+from gradfuse.compiler import context, interpret, origin, sizes
+from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.ir import Graph, Node, Op, Type
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE, Data
+from gradfuse.compiler.ops.elementwise import for_ufunc
+from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
+from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.tracing.cells import Cell, View, order_of
+from gradfuse.compiler.tracing.shadows import Shadows
+from gradfuse.compiler.tracing.tracer import Tracer
+
+_LARGEST_PROBE = 10**9
+
+
+class Trace:
+    """An eager trace computes each node as it is made. Any other computes only what a decision needs."""
+
+    array_class: type[Tracer] = Tracer
+
+    def __init__(self, eager: bool = False, watch: Watch | None = None, implied: bool = False) -> None:
+        self.implied = implied  # of derivative rules alone, whose sizes the forward pass has already checked
+        self.eager, self.watch = eager, watch
+        self.values: MutableMapping[Node, Any] = {}
+        self.sizes: dict[str, int] = {}
+        self.pinned: list[Node] = []
+        self.shadows = Shadows(self)
+        self.origin: origin.Origin | None = None  # overrides the stack, while derivative rules run
+        self.layout_matters = False
+        self.seeded: list[Any] = []  # random generators that were given a seed inside the function
+        self.cleanups: list[Callable[[], Any]] = []
+        self.memo: dict[Any, Any] = {}
+        self._specs: set[Node] = set()
+        self._settled = 0  # how many of the pinned nodes have been evaluated
+        self._varies: MutableMapping[Node, frozenset[str]] = weakref.WeakKeyDictionary()
+        self._computed_sizes = itertools.count()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Trace]:
+        token = context.ACTIVE.set(self)
+        try:
+            yield self
+        finally:
+            context.ACTIVE.reset(token)
+            self.shadows.restore()
+            while self.cleanups:
+                self.cleanups.pop()()
+
+    @contextlib.contextmanager
+    def routing(self) -> Iterator[None]:
+        """Let routed code run, which the tape otherwise never does."""
+        with contextlib.nullcontext() if context.ACTIVE.get() is self else self.active():
+            yield
+
+    def checked(self) -> Trace:
+        if current() is not self:
+            raise GradfuseError(
+                "a traced value is used outside the call that made it: after it, on another thread, or in another trace",
+                "Return the value, with has_aux=True if it is not the loss, or pass it as an argument.",
+            )
+        return self
+
+    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any]) -> Node:
+        type = op.infer(*[node.type for node in inputs], **params)
+        node = Node(op, inputs, params, type, self.origin or origin.caller())
+        if self.eager:
+            self.values[node] = interpret.step(node, [self.values[source] for source in inputs], self.sizes)
+        elif op.pinned(node):
+            self.pinned.append(node)
+        return node
+
+    def input(self, type: Type, example: Any = None, name: str = "") -> Node:
+        node = INPUT.new(type, name)
+        if example is None:
+            self._specs.add(node)
+        else:
+            self.values[node] = example
+        return node
+
+    def wrap(self, node: Node, weak: bool = False) -> Any:
+        """A new array, sharing memory with nothing, that holds `node`; a tuple of them if it has several results."""
+        if node.type.parts:
+            return tuple(self.wrap(self.add(PART, (node,), {"index": i})) for i in range(len(node.type.parts)))
+        return self.viewing(View(Cell(self, node)), not node.type.shape, weak)
+
+    def viewing(self, view: View, scalar: bool = False, weak: bool = False) -> Tracer:
+        array = object.__new__(self.array_class)
+        Tracer.__init__(array, view, scalar, weak)
+        return array
+
+    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        return self.wrap(self.add(op, tuple([self.lift(value).node for value in operands]), params))
+
+    def constant(self, value: Any) -> Node:
+        array = np.asarray(value)
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray | np.matrix):
+            raise BadTypeError(f"a {type(value).__name__} cannot be traced", "Use a plain array, and np.where or @.")
+        if array.dtype.kind not in "biufc":
+            what = f"an array of {array.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+            raise BadTypeError(f"numbers are needed here, not {what}", "Convert it to a numeric array first.")
+        if array.size > 1:
+            if array.ndim > 1 and array.flags.f_contiguous and not array.flags.c_contiguous:
+                return self.add(TRANSPOSE, (self.constant(array.T),), {"axes": tuple(range(array.ndim))[::-1]})
+            first = array.flat[0]
+            if first == array.flat[-1] and array.tobytes() == first.tobytes() * array.size:
+                return self.add(BROADCAST, (self.constant(first),), {"shape": array.shape})
+        data = Data(array.astype(array.dtype.newbyteorder("="), copy=False))
+        return self.add(CONSTANT, (), {"data": self.shared(data)})
+
+    def shared(self, data: Data) -> Data:
+        """One copy of each constant, however often a loop reads it."""
+        return cast(Data, self.memo.setdefault(data, data))
+
+    def lift(self, value: Any) -> Tracer:
+        """A traced array, size, NumPy array or number as a traced array of this trace."""
+        if isinstance(value, Tracer):
+            if value._view.cell.trace is not self:
+                value._recorder()
+            return value
+        if isinstance(value, sizes.Size):
+            return self.size_value(value)
+        if isinstance(value, np.ndarray) and (shadow := self.shadows.find(value)) is not None:
+            return shadow
+        array: Tracer = self.wrap(self.constant(value), weak=type(value) in (int, float, complex))
+        if isinstance(value, np.ndarray):
+            array.scalar, array._view.cell.order = False, order_of(value.shape, value.strides)
+        return array
+
+    def size_value(self, size: Any) -> Tracer:
+        return cast(Tracer, self.wrap(self.add(SIZE, (), {"size": size}), weak=True))
+
+    def new_size(self) -> str:
+        """A name for a size that depends on values."""
+        number = next(self._computed_sizes)
+        return f"{sizes.COMPUTED}count{number or ''}"
+
+    def require_equal(self, a: Any, b: Any) -> bool:
+        if not self.implied and frozenset((a, b)) not in self.memo:
+            same = self.add(for_ufunc(np.equal), (self.lift(a).node, self.lift(b).node), {})
+            if not self._specs and not self.example(same):
+                return False
+            self.memo[frozenset((a, b))] = self.guard(same, True, f"the sizes {a} and {b} must be equal")
+        return True
+
+    def guard(self, node: Node, expected: Any, cause: str) -> Node:
+        place = self.origin or origin.caller()
+        message = f"{place.label}: {cause}" + (f"\n    {place.text}" if place.text else "")
+        return self.add(GUARD, (node,), {"expected": Data(expected), "message": message})
+
+    def forget_guards(self, kept: int) -> None:
+        """Undo the guards of an attempt that was given up."""
+        dropped = set(self.pinned[kept:])
+        self.memo = {
+            key: value for key, value in self.memo.items() if not (isinstance(value, Node) and value in dropped)
+        }
+        del self.pinned[kept:]
+        self._settled = min(self._settled, kept)
+
+    def varies_with(self, node: Node) -> frozenset[str]:
+        """Which of "input", "spec" and "size" (a named one) the node's value depends on."""
+        stack = [node]
+        while stack:
+            top = stack.pop()
+            missing = [source for source in top.inputs if source not in self._varies]
+            if missing:
+                stack += [top, *missing]
+            elif top not in self._varies:
+                found = {"spec" if top in self._specs else "input"} if top.op is INPUT else set()
+                for name in sizes.names_in(tuple(top.params.values())):
+                    computed = "spec" if self._specs else "input"
+                    found.add(computed if name.startswith(sizes.COMPUTED) else "size")
+                self._varies[top] = frozenset(found.union(*(self._varies[source] for source in top.inputs)))
+        return self._varies[node]
+
+    def is_constant(self, node: Node) -> bool:
+        return not self.varies_with(node)
+
+    def has_example(self, node: Node) -> bool:
+        return self.eager or self.varies_with(node) <= {"input"}
+
+    def example(self, node: Node) -> Any:
+        if not self.eager:
+            binders = [n for n in self.pinned[self._settled :] if n.op is not GUARD and self.has_example(n)]
+            self._settled = len(self.pinned)
+            with np.errstate(all="ignore"):
+                interpret.evaluate([*binders, node], self.values, self.sizes)
+        return self.values[node]
+
+    def decide(self, node: Node) -> Any:
+        """The value of a node that Python needs now. Each call then checks that it is the same."""
+        if self.eager or self.is_constant(node):
+            return self.example(node)
+        value = self.example(node) if self.has_example(node) else self._for_every_size(node)
+        self.guard(
+            node,
+            value,
+            "these arguments decide this line differently from those that the function was compiled for; "
+            "use np.where in place of the decision, or compile for these arguments",
+        )
+        return value
+
+    def _for_every_size(self, node: Node) -> Any:
+        """A decision such as `n > 0`, which comes out the same for all but empty arrays."""
+        if self.varies_with(node) != {"size"}:
+            raise GradfuseError(
+                "Python needs a value here that depends on an argument, but a gf.spec has no values",
+                "Use np.where in place of the decision, or compile with example arrays.",
+            )
+        graph = Graph.reaching((), [node])
+        names = sorted({name for n in graph.nodes for name in sizes.names_in(tuple(n.params.values()))})
+        found = set()
+        if all(not n.shape for n in graph.nodes):
+            for probe, shift in itertools.product((1, 2, 3, 4, 5, 7, _LARGEST_PROBE), (0, 1)):
+                values: dict[Node, Any] = {}
+                interpret.evaluate([node], values, {name: probe + shift * i for i, name in enumerate(names)})
+                found.add(values[node])
+        if len(found) != 1:
+            raise GradfuseError(
+                f"a concrete size is needed here, but {' and '.join(names)} can be anything in a call",
+                "Use array operations over that axis in place of Python, or give the size as a number.",
+            )
+        return found.pop()
+
+
+class Tape(Trace):
+    """The eager trace that is current when no other is. It holds a value only while its node lives."""
+
+    def __init__(self) -> None:
+        super().__init__(eager=True)
+        self.values = weakref.WeakKeyDictionary()
+
+    def shared(self, data: Data) -> Data:
+        return data
+
+
+TAPE = Tape()
+
+
+def current() -> Trace:
+    return cast(Trace, context.ACTIVE.get() or TAPE)

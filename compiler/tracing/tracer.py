@@ -1,0 +1,192 @@
+"""The array that the user's function is given. It has ndarray's interface, and hands every operation to the table."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradfuse.compiler import context, sizes
+from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.ir import Node
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.cells import View
+
+if TYPE_CHECKING:
+    from gradfuse.compiler.tracing.trace import Trace
+
+
+def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
+    def forward(self: Tracer, other: Any) -> Any:
+        if getattr(other, "__array_ufunc__", True) is None or not _is_operand(other):
+            return NotImplemented
+        return table.call(table.OPERATOR, ufunc, self, other)
+
+    def reflected(self: Tracer, other: Any) -> Any:
+        return table.call(table.OPERATOR, ufunc, other, self) if _is_operand(other) else NotImplemented
+
+    def in_place(self: Tracer, other: Any) -> Any:
+        return NotImplemented if self.scalar else ufunc(self, other, out=(self,))
+
+    return forward, reflected, in_place
+
+
+def _is_operand(value: Any) -> bool:
+    """Otherwise the other object gets its turn: a user's vector class, say, or a sparse matrix."""
+    return isinstance(value, context.Symbolic | int | float | complex | list | tuple | range) or hasattr(
+        value, "__array__"
+    )
+
+
+def _unary(ufunc: np.ufunc) -> Any:
+    return lambda self: table.call(table.OPERATOR, ufunc, self)
+
+
+def _escape(what: str) -> GradfuseError:
+    return BadTypeError(
+        f"a traced value was converted to {what} by code that gradfuse cannot see into, which would lose its gradient",
+        "Use a NumPy function instead, or wrap the call in gf.custom_vjp and give its derivative.",
+    )
+
+
+class Tracer(context.Symbolic):
+    """`scalar` marks an immutable NumPy or Python scalar; `weak` a Python one, which adopts the other operand's dtype."""
+
+    __slots__ = ("_view", "scalar", "weak")
+    __array_priority__ = 100
+    __pandas_priority__ = 5000
+
+    def __init__(self, view: View, scalar: bool = False, weak: bool = False) -> None:
+        self._view, self.scalar, self.weak = view, scalar, weak
+
+    def _recorder(self) -> Trace:
+        return self._view.cell.trace.checked()
+
+    @property
+    def node(self) -> Node:
+        return self._view.read()
+
+    @property
+    def shape(self) -> sizes.Shape:
+        return self._view.node.type.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.node.type.dtype
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: sizes.count(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
+    device = "cpu"
+    T = property(np.transpose)
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+    real = property(lambda self: table.call(np.real, self), lambda self, value: self.real.__setitem__(..., value))
+    imag = property(lambda self: table.call(np.imag, self), lambda self, value: self.imag.__setitem__(..., value))
+
+    def __getattr__(self, name: str) -> Any:
+        member = None if name.startswith("_") else getattr(np.ndarray, name, None)
+        if member is None:
+            if name in ("values", "to_numpy"):  # the argument may be a pandas column
+                return self if name == "values" else lambda dtype=None, copy=False: self.astype(dtype or self.dtype)
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        if not callable(member):
+            return table.call(member, self)
+        return lambda *args, **kwargs: table.call(member, self, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return table.call(np.ufunc, ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return table.call(func, *args, **kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        return np
+
+    def __getitem__(self, index: Any) -> Any:
+        return table.call(operator.getitem, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        table.call(operator.setitem, self, index, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadTypeError("a scalar has no length and cannot be iterated over")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise BadTypeError("the truth of an array with more than one element is ambiguous", "Use .any() or .all().")
+        return bool(self._recorder().decide(self.astype(bool).reshape(()).node))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise BadTypeError(f"an integer scalar is needed here, not a traced {self.node.type}")
+        return int(self._recorder().decide(self.node))
+
+    def __int__(self) -> int:
+        return operator.index(self.astype(np.int64).reshape(()))
+
+    def _concrete(self, what: str) -> Any:
+        """The value, where handing it out can lose no gradient."""
+        trace = self._recorder()
+        if self.node.type.inexact and not trace.is_constant(self.node):
+            raise _escape(what)
+        return np.array(trace.decide(self.node))
+
+    def __float__(self) -> float:
+        return float(self._concrete("a Python float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._concrete("a Python complex"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self._concrete("a plain NumPy array"), dtype)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return table.call(round, self, digits)
+
+    def __copy__(self) -> Any:
+        return self if self.scalar else np.copy(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __hash__(self) -> int:
+        if not self.scalar or self.dtype.kind not in "iub":
+            raise BadTypeError("a traced array or float cannot be a key, since its value changes from call to call")
+        return hash(int(self))
+
+    def __repr__(self) -> str:
+        return f"<traced {self._view.node.type}>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
+    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _binary(np.right_shift)
+    __divmod__, __rdivmod__ = _binary(np.divmod)[:2]
+    __lt__, __le__ = _binary(np.less)[0], _binary(np.less_equal)[0]
+    __gt__, __ge__ = _binary(np.greater)[0], _binary(np.greater_equal)[0]
+    __eq__, __ne__ = _binary(np.equal)[0], _binary(np.not_equal)[0]
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)

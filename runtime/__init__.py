@@ -1,0 +1,1 @@
+"""Private. Compiled functions, saving and loading, the eager tape and the checks."""

@@ -1,0 +1,175 @@
+"""`gf.compile`, and the function that it returns."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gradfuse.compiler import context, program
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.tracing.captured import Read, Watch
+from gradfuse.runtime import modules, taping
+from gradfuse.runtime.variant import MAX_PATHS, Options, Stats, Variant
+
+
+class StalePathError(GradfuseError, PathError):
+    """A new path that cannot be traced, since that would not give the function that was compiled."""
+
+
+class _Saved(NamedTuple):
+    """What `forward` saved on another path than the first."""
+
+    variant: Variant
+    values: Any
+
+
+def warn_eager(name: str) -> None:
+    warnings.warn(
+        f"{name} has taken more than {MAX_PATHS} paths through its decisions, so further ones run eagerly, "
+        "which is slow; use np.where in place of `if` on computed values",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+
+
+class Compiled:
+    """A function compiled for one signature. Calling it gives the value."""
+
+    def __init__(self, fn: Callable[..., Any] | None, options: Options, first: Variant) -> None:
+        self._fn, self._options, self._variants = fn, options, [first]
+        self._module, self._lock, self._warned = first.module, threading.Lock(), False
+        if not first.branches:
+            first.watch = None  # the snapshot matters only to a later trace
+
+    @property
+    def source(self) -> str:
+        """The text of the module that runs."""
+        return self._variants[0].text.source
+
+    @property
+    def graph(self) -> Graph:
+        """The optimised IR."""
+        return self._variants[0].graph
+
+    @property
+    def stats(self) -> Stats:
+        return self._variants[0].stats
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the module, and its large constants to an .npz beside it. A failure leaves what was there."""
+        modules.save(self._variants[0].text, path)
+
+    def value(self, *args: Any, **kwargs: Any) -> Any:
+        """The function's result."""
+        if context.ACTIVE.get() is not None:
+            return program.call_routed(self._traceable(), args, kwargs)
+        try:
+            return self._module.value(*args, **kwargs)
+        except PathError as error:
+            return self._other_path("value", args, kwargs, error)
+
+    __call__ = value
+
+    def value_and_grad(self, *args: Any, **kwargs: Any) -> Any:
+        """`(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+        if context.ACTIVE.get() is not None:
+            return taping.traced_value_and_grad(
+                self._traceable(), args, kwargs, self._options.argnums, self._options.has_aux
+            )
+        try:
+            return self._module.value_and_grad(*args, **kwargs)
+        except PathError as error:
+            return self._other_path("value_and_grad", args, kwargs, error)
+        except TypeError:
+            self._variants[0].require_gradient()
+            raise
+
+    def grad(self, *args: Any, **kwargs: Any) -> Any:
+        """The gradient, or `(gradient, aux)` with `has_aux`."""
+        value, gradient = self.value_and_grad(*args, **kwargs)
+        return (gradient, value[1]) if self._options.has_aux else gradient
+
+    def forward(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """`(result, saved)`. `saved` owns its data, and can be used again."""
+        if self._options.argnums is None:
+            self._variants[0].require_gradient()
+        try:
+            return self._module.forward(*args, **kwargs)  # type: ignore[no-any-return]
+        except PathError as error:
+            return self._other_path("forward", args, kwargs, error)  # type: ignore[no-any-return]
+
+    def backward(self, saved: Any, cotangent: Any) -> Any:
+        """The gradient of the result's product with `cotangent`."""
+        if isinstance(saved, _Saved):
+            return saved.variant.module.backward(saved.values, cotangent)
+        return self._module.backward(saved, cotangent)
+
+    def _traceable(self) -> Callable[..., Any]:
+        if self._fn is None:
+            raise GradfuseError("an unpickled function cannot be traced again", "Call the plain function here.")
+        return self._fn
+
+    def _other_path(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], error: PathError) -> Any:
+        def run(variant: Variant) -> Any:
+            result = getattr(variant.module, method)(*args)
+            return (result[0], _Saved(variant, result[1])) if method == "forward" else result
+
+        first, options = self._variants[0], self._options
+        args += tuple(kwargs[name] for name in first.parameters[len(args) :])
+        for variant in self._variants[1:]:
+            try:
+                return run(variant)
+            except (PathError, first.module.ArgumentError):
+                continue
+        if self._fn is None or first.watch is None:
+            raise error
+        if isinstance(changed := first.watch.replay(), Read):
+            raise StalePathError(
+                f"{error}\nThat path cannot be traced now, because {changed.label} has changed since gf.compile",
+                "Compile again, or use gf.value_and_grad, which follows captured values.",
+            )
+        with self._lock:
+            if len(self._variants) < MAX_PATHS or method == "forward":
+                variant = Variant(self._fn, args, {}, options, Watch())
+                self._variants += [variant] if len(self._variants) < MAX_PATHS else []
+                try:
+                    return run(variant)
+                except PathError:  # a decision so close that rounding settles it
+                    if method == "forward":
+                        raise
+            elif not self._warned:
+                self._warned = True
+                warn_eager(first.name)
+        if method == "value":
+            return taping.run_eagerly(lambda *given: program.call_routed(self._traceable(), given, {}), *args)
+        return taping.value_and_grad(self._fn, options.argnums, options.has_aux)(*args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (None, self._options, self._variants[0])
+
+    def __repr__(self) -> str:
+        first = self._variants[0]
+        return f"<compiled {first.name}({', '.join(first.parameters)})>"
+
+
+def compile(
+    fn: Callable[..., Any],
+    *example_args: Any,
+    argnums: int | tuple[int, ...] | None = 0,
+    has_aux: bool = False,
+    backend: str = "numpy",
+    memory_budget: int | str | None = None,
+    optimize: bool = True,
+) -> Compiled:
+    """Compile `fn` and its gradient for arguments like these, with a snapshot of the values that it captures.
+
+    `argnums` picks the arguments to differentiate; None compiles the value alone. With `has_aux`, `fn` returns
+    `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes.
+    """
+    options = Options(argnums, has_aux, backend, memory_budget, optimize)
+    return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch()))

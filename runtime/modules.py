@@ -1,0 +1,132 @@
+"""Running, saving and loading generated modules."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import linecache
+import os
+import re
+import types
+import uuid
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from gradfuse.compiler.codegen.checks import ArgumentError
+from gradfuse.compiler.codegen.module import FORMAT_VERSION, Module
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ops.basic import PathError
+
+_STAMP = re.compile(r"^GRADFUSE_FORMAT = (\d+)$", re.MULTILINE)
+_DIGESTS = re.compile(r'^_CONSTANT_\d+ = _STORED\["([0-9a-f]+)"\]', re.MULTILINE)
+_MARK = "gradfuse_format"  # the member by which an .npz is known to be a module's, and so safe to replace
+
+
+def execute(source: str, stored: dict[str, Any], live: dict[str, Any], file: str = "") -> types.ModuleType:
+    if not file:
+        file = f"<gradfuse {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # for tracebacks
+    module = types.ModuleType("gradfuse.generated")
+    vars(module).update(__file__=file, _STORED=stored)
+    exec(compile(source, file, "exec"), vars(module))
+    vars(module).update(live, ArgumentError=ArgumentError, PathError=PathError)
+    return module
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file whole, or not at all."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _read_constants(path: Path) -> dict[str, Any]:
+    with np.load(path) as file:
+        return dict(file)
+
+
+def _write_constants(path: Path, arrays: dict[str, Any]) -> None:
+    with _replacing(path) as file:
+        np.savez(file, **arrays | {_MARK: FORMAT_VERSION})
+
+
+def save(module: Module, path: str | os.PathLike[str]) -> None:
+    if module.unsavable:
+        raise GradfuseError(f"this function cannot be saved: {module.unsavable[0]}", "Use it in this process.")
+    target = Path(path)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {target}: there is no folder {target.parent}")
+    constants, old = target.with_suffix(".npz"), {}
+    if constants == target:
+        raise GradfuseError(f"{target} is the name of the constants' file", "Save the module as a .py file.")
+    with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile, EOFError):
+        old = _read_constants(constants)
+    if module.stored and constants.exists() and _MARK not in old:
+        raise GradfuseError(
+            f"the module's constants belong in {constants}, but that file holds something else",
+            "Save under another name, or move that file away.",
+        )
+    # Constants are named by their contents, so one file can serve the old module and the new while they change over.
+    if module.stored:
+        _write_constants(constants, old | module.stored)
+    with _replacing(target) as file:
+        file.write(module.source.encode())
+    if _MARK in old and not module.stored:
+        constants.unlink()
+    elif module.stored and old.keys() - module.stored.keys() - {_MARK}:
+        _write_constants(constants, module.stored)
+
+
+class Loaded:
+    """A saved module. Calling it gives the value."""
+
+    def __init__(self, source: str, stored: dict[str, Any], file: str) -> None:
+        self.source, self._stored, self._file = source, stored, file
+        module = execute(source, stored, {}, file)
+        self.value, self.grad, self.value_and_grad = module.value, module.grad, module.value_and_grad
+        self.forward, self.backward = module.forward, module.backward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.value(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loaded, (self.source, self._stored, self._file)
+
+    def __repr__(self) -> str:
+        return f"<gradfuse module {self._file}>"
+
+
+def load(path: str | os.PathLike[str]) -> Loaded:
+    """Load a module that `save` wrote. It is Python code, so load only what you trust."""
+    file = Path(path).absolute()
+    source = file.read_text(encoding="utf-8", errors="replace")
+    stamp = _STAMP.search(source)
+    if stamp is None:
+        raise GradfuseError(f"{path} is not a module that gradfuse saved", "Pass the .py file that `save` wrote.")
+    if int(stamp[1]) > FORMAT_VERSION:
+        raise GradfuseError(
+            f"{path} has format {stamp[1]}, and this gradfuse reads up to {FORMAT_VERSION}", "Upgrade gradfuse."
+        )
+    digests, constants, stored = _DIGESTS.findall(source), file.with_suffix(".npz"), {}
+    remedy = "Keep the .py and its .npz together, or save the function again."
+    try:
+        stored = _read_constants(constants) if digests else {}
+    except (OSError, ValueError, zipfile.BadZipFile, EOFError) as error:
+        raise GradfuseError(f"the constants of {path} cannot be read from {constants}: {error}", remedy) from error
+    if not stored.keys() >= set(digests):
+        raise GradfuseError(f"{constants} holds the constants of another module than {path}", remedy)
+    try:
+        return Loaded(source, stored, str(file))
+    except (SyntaxError, AttributeError) as error:
+        raise GradfuseError(f"{path} is damaged: {error}", "Save the function again.") from error
