@@ -1,0 +1,100 @@
+"""What the type rules, derivative rules and kernels of linear algebra share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.ir import Array, Type
+
+
+def like_first(first: Type, *rest: Type, **params: Any) -> Type:
+    return first
+
+
+def like_last(*inputs: Type, **params: Any) -> Type:
+    return inputs[-1]
+
+
+def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.finfo(dtype).dtype
+
+
+def conjugate(x: Array) -> Array:
+    return np.conjugate(x) if x is not None and x.dtype.kind == "c" else x
+
+
+def adjoint(x: Array) -> Array:
+    return conjugate(x).mT
+
+
+def conjugating(rule: Callable[..., Array]) -> Callable[..., Array]:
+    """A VJP from a rule in the textbook convention, where a product's transpose is the conjugate one."""
+
+    def vjp(i: int, g: Array, *args: Array, **params: Any) -> Array:
+        return conjugate(rule(i, tuple(map(conjugate, g)) if isinstance(g, tuple) else conjugate(g), *args, **params))
+
+    return vjp
+
+
+def identity(x: Array) -> Array:
+    """A mask of the diagonal of square matrices like `x`."""
+    size = x.shape[-1]
+    return np.eye(size, dtype=bool) if isinstance(size, int) else np.eye(size, dtype=bool, like=x)
+
+
+def diagonal(x: Array) -> Array:
+    return np.diagonal(x, 0, -2, -1)
+
+
+def diagonal_matrix(v: Array) -> Array:
+    return np.where(identity(v), v[..., None, :], 0)
+
+
+def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
+    return np.tril(x, -int(strict)) if lower else np.triu(x, int(strict))
+
+
+def hermitian(x: Array, lower: bool = True) -> Array:
+    """The Hermitian matrix that one triangle stands for."""
+    strict = triangle(x, lower, strict=True)
+    return np.where(identity(x), x.real, strict + adjoint(strict))
+
+
+def half_triangle(x: Array, lower: bool = True) -> Array:
+    """One triangle, with half of the diagonal's real part."""
+    return np.where(identity(x), 0.5 * x.real, triangle(x, lower))
+
+
+def outer_sum(a: Array, b: Array) -> Array:
+    """a @ b.mT. For single columns that is a product of elements, which fuses with what follows."""
+    return a * b.mT if a.shape[-1] == 1 else a @ b.mT
+
+
+@functools.cache
+def scipy_routine(name: str, dtype: Any) -> Any:
+    """A routine of LAPACK or BLAS for this dtype, or None if SciPy is not installed."""
+    try:
+        from scipy.linalg import get_blas_funcs, get_lapack_funcs
+    except ImportError:
+        return None
+    return (get_blas_funcs if name == "trmm" else get_lapack_funcs)(name, dtype=dtype)
+
+
+def each_matrix(function: Any, *arrays: Array) -> Array:
+    """A function of matrices, mapped over the leading axes. Its result is like its last argument."""
+    if arrays[0].ndim == 2 and arrays[-1].size:
+        return function(*arrays)
+    result = np.empty(arrays[-1].shape, arrays[-1].dtype)
+    for index in np.ndindex(result.shape[:-2]) if result.size else ():
+        result[index] = function(*[array[index] for array in arrays])
+    return result
+
+
+def keep_zeros(result: Array, g: Array, axis: Any) -> Array:
+    """The result of a linear map of `g`, with 0 in place of NaN where all of `g` along `axis` is 0."""
+    total = result.sum()
+    return result if total == total else np.where(g.any(axis, keepdims=True), result, 0)
