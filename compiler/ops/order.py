@@ -28,7 +28,7 @@ def _positions(x: Type, **params: Any) -> Type:
 
 ARGSORT = Kernel(np.argsort, _positions, None, core=(1,))
 ARGPARTITION = Kernel(np.argpartition, _positions, None, core=(1,))
-MEAN_OVER_TIES = Kernel(
+MEAN_OVER_TIES: Kernel = Kernel(
     mean_over_ties, same_type, lambda i, h, out, g, ordered: None if i else MEAN_OVER_TIES(h, ordered), core=(1, 1)
 )
 # The identity on sorted values.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.tracing.define import asarray
@@ -12,7 +10,7 @@ from gradfuse.compiler.tracing.trace import current
 
 def require(condition: Array, cause: str) -> None:
     """A ValueError unless every element is true: now if that is known, else in the call where it is not."""
-    trace, node = current(), np.all(asarray(condition)).node
+    trace, node = current(), asarray(condition).all().node
     if not (trace.eager or trace.is_constant(node)):
         trace.guard(node, True, cause)
     elif not trace.example(node):

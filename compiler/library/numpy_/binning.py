@@ -65,7 +65,8 @@ def _edges(values: Array, bins: Any, limits: Any) -> Array:
     count = as_shape(bins)[0]
     require(count >= 1, "there must be at least one bin")
     if limits is None:
-        limits = (0, 1) if values.size == 0 else (values.min(), values.max())
+        values, empty = inexact(values), asarray(values.size) == 0
+        limits = np.where(empty, 0, values.min(initial=np.inf)), np.where(empty, 1, values.max(initial=-np.inf))
     low, high = map(operand, limits)
     require(np.isfinite(low) & np.isfinite(high) & (low <= high), "the range of a histogram must be finite and rise")
     dtype, same = np.result_type(low, high, 1.0), low == high
@@ -107,9 +108,9 @@ def histogram(
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Array | None = None
 ) -> tuple[Array, list[Array]]:
-    rows = getattr(sample, "ndim", 0) == 2
+    rows = not isinstance(sample, list | tuple) and asarray(sample).ndim == 2
     columns = list(asarray(sample).T if rows else np.atleast_2d(asarray(sample)))
-    each = list(bins) if isinstance(bins, list | tuple) or getattr(bins, "ndim", 0) else [bins] * len(columns)
+    each = list(bins) if isinstance(bins, list | tuple) or asarray(bins).ndim else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else list(range)
     if not len(columns) == len(each) == len(limits):
         raise ShapeError(f"bins and range need an entry for each of the sample's {len(columns)} dimensions")

@@ -74,7 +74,7 @@ def nanvar(
     if correction is not None and ddof != 0:
         raise unhandled("numpy.nanvar", "both ddof= and correction=")
     ddof, counted = ddof if correction is None else correction, _counted(a, where)
-    result = np.var(_filled(a, 0), axis, dtype, ddof=ddof, keepdims=keepdims, where=counted, mean=mean)
+    result = _filled(a, 0).var(axis, dtype, ddof=ddof, keepdims=keepdims, where=counted, mean=mean)
     if a.dtype.kind not in "fc":
         return result
     result = cast(result, dtype or np.finfo(a.dtype).dtype)

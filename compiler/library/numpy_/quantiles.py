@@ -16,7 +16,6 @@ from gradfuse.compiler.library.numpy_.moments import aligned_weights
 from gradfuse.compiler.ops.order import ARGSORT, EVEN_TIES
 from gradfuse.compiler.ops.reduce import kept_shape
 from gradfuse.compiler.tracing.define import Operand, as_axes, asarray, cast, full, implements, inexact
-from gradfuse.compiler.tracing.trace import current
 
 # Hyndman and Fan's alpha and beta, for the methods that interpolate.
 _CONTINUOUS = {
@@ -106,20 +105,20 @@ def _median(function: Any, skip_nan: bool) -> None:
 def _weighted_ranks(sample: Sample, q: Array, weights: Array) -> Array:
     require(np.isfinite(weights) & (weights >= 0), "the weights of a quantile must be finite and not negative")
     totals = np.take_along_axis(sample.rows(weights), sample.order, -1).cumsum(-1, np.float64)
-    require((totals[..., -1:] > 0) | (asarray(sample.count) == 0), "the weights of a quantile must not all be zero")
-    cdf = cast(totals / totals[..., -1:], q.dtype)[..., None, :]
+    total = totals.max(-1, keepdims=True, initial=0)
+    require((total > 0) | (asarray(sample.count) == 0), "the weights of a quantile must not all be zero")
+    cdf = cast(totals / total, q.dtype)[..., None, :]
     return np.sum((cdf < q[:, None]) | (cdf == 0), -1)
 
 
 def _blended(sample: Sample, ranks: Array, last: Array, dtype: Any) -> Array:
     # Not np.clip, which would halve the slope in q at either end.
     ranks = np.where(ranks < 0, 0, np.where(ranks > last, last, ranks))
-    low = np.floor(ranks)
-    if not current().is_constant(ranks.node):  # at the top, the slope in q is that of the last interval
-        low = np.minimum(low, np.maximum(last - 1, 0))
+    low = np.minimum(np.floor(ranks), np.maximum(last - 1, 0))  # at the top, the slope in q is the last interval's
     a, b = cast(sample.at(low), dtype), cast(sample.at(np.minimum(low + 1, last)), dtype)
     fraction = cast(ranks - low, dtype)
-    a = np.where((fraction == 1) & np.isinf(a), b, a)
+    # An infinite neighbour that has no weight must not turn the result into NaN.
+    a, b = np.where((fraction == 1) & np.isinf(a), b, a), np.where((fraction == 0) & np.isinf(b), a, b)
     # From the nearer end, as NumPy does, so that each end is met exactly.
     return np.where(fraction < 0.5, a + (b - a) * fraction, b - (b - a) * (1 - fraction))
 
@@ -146,6 +145,7 @@ def _quantile(function: Any, whole: int, skip_nan: bool) -> None:
         probe = zero.item() if q.weak else zero
         options = {} if weights is None else {"weights": np.ones((2, 2))}
         dtype = function(np.ones((2, 2), a.dtype), probe, None if axis is None else 0, method=method, **options).dtype
+        method = "lower" if method == "linear" and whole == 1 and q.dtype.kind != "f" else method  # 0 or 1
         fractions = inexact(q).reshape(-1)
         fractions = fractions if whole == 1 else fractions / whole
         require((fractions >= 0) & (fractions <= 1), f"q must lie between 0 and {whole}")
