@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import cmath
 from typing import Any
 
 import numpy as np
@@ -78,4 +78,4 @@ def cotangent(value: Any, name: str, shape: Any, dtype: Any) -> Any:
 
 
 def finite(*arrays: Any) -> bool:
-    return math.isfinite(abs(sum(np.vdot(a, a) for a in arrays)))
+    return all(cmath.isfinite(np.vdot(a, a)) for a in arrays)

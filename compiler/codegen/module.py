@@ -109,6 +109,8 @@ class _Writer:
     def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
         """The scope, parameters, lines and results of a function that takes the user's arguments."""
         scope, parameters, variables = self._scope(graph)
+        if self.program.value.kind == "leaf" and graph.outputs[0].inputs:
+            graph.outputs[0].name = graph.outputs[0].name or "result"
         if gradients:
             self._name_gradients(graph.outputs[self.result_count :], variables)
         targets = variables + [scope.size(name) for name in self.named]
@@ -141,9 +143,9 @@ class _Writer:
         scope, parameters, lines, results = self._entry(graph, gradients=True)
         gradients = results[self.result_count :]
         lines.append("")
-        if suspects := [text for text, doubtful in zip(gradients, self.graphs.doubtful) if doubtful]:
+        if suspects := [results[position] for position in sorted(self.graphs.doubtful)]:
             lines += [
-                "# Above, 0 * inf is NaN. `backward` is slower, but keeps discarded values out of the gradient.",
+                "# If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.",
                 f"if not {syntax.call(scope.function(checks.finite), *suspects)}:",
                 f"    _result, _saved = {syntax.call('forward', *parameters)}",
                 "    return _result, backward(_saved, 1.0)",

@@ -22,6 +22,15 @@ class Span(NamedTuple):
     stop: Any = None
     step: int = 1
 
+    @staticmethod
+    def of(picked: range, size: int) -> Span:
+        """The one way to write these positions of an axis, so that equal slices compare equal."""
+        if not picked:
+            return Span(0, 0)
+        step = picked.step if len(picked) > 1 else 1
+        start = None if picked[0] == (0 if step > 0 else size - 1) else picked[0]
+        return Span(start, picked[-1] + (1 if step > 0 else -1) if 0 <= picked[-1] + step < size else None, step)
+
     def length(self, size: Any) -> Any:
         if self == WHOLE:
             return size

@@ -8,8 +8,8 @@ import numpy as np
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, STOP_GRADIENT, Identity
-from gradfuse.compiler.ops.elementwise import ADD, MULTIPLY
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, Identity
+from gradfuse.compiler.ops.elementwise import ADD, MULTIPLY, Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.rewriting import rewrite
 
@@ -28,6 +28,8 @@ def folded(node: Node) -> Node | None:
     """A node of constants as a constant, unless that would only make the module larger."""
     if not node.inputs or node.inputs[0].op not in (CONSTANT, BROADCAST) or node.op is BROADCAST or node.type.parts:
         return None
+    if (node.op.view or isinstance(node.op, Elementwise)) and any(source.op is BROADCAST for source in node.inputs):
+        return None  # `simplify` keeps it a broadcast
     values = [_constant_value(source) for source in node.inputs]
     if any(value is None for value in values) or not sizes.is_static(node.shape):
         return None
@@ -52,7 +54,7 @@ def cse(graph: Graph) -> Graph:
     seen: dict[Any, Node] = {}
 
     def first(_: Node, node: Node) -> Node | None:
-        if node.op is INPUT or (isinstance(node.op, Identity) and node.op is not STOP_GRADIENT):
+        if node.op is INPUT:
             return None
         inputs: Any = frozenset(node.inputs) if node.op is ADD or node.op is MULTIPLY else node.inputs
         if node.op is GUARD:

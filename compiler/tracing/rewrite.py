@@ -133,7 +133,11 @@ class _Router(ast.NodeTransformer):
         self.bound |= {name for n in nodes[1:] if isinstance(name := getattr(n, "name", None), str)}
 
     def function(self, node: Any) -> Any:
-        node.body = self.visit(node.body) if isinstance(node, ast.Lambda) else self._block(node.body)
+        if isinstance(node, ast.Lambda):
+            node.body = self.visit(node.body)
+        else:
+            parameters = [ast.Name(arg.arg) for arg in node.args.posonlyargs + node.args.args + node.args.kwonlyargs]
+            node.body = [*self._naming(node.body[0], parameters), *self._block(node.body)]
         return node
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:

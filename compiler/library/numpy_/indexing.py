@@ -83,12 +83,7 @@ def _span(item: slice, size: Any) -> Span:
     if step == 0:
         raise ShapeError("a slice's step cannot be zero", "Check the slice.")
     if sizes.is_static((start, stop, size)):
-        picked = range(size)[start:stop:step]
-        if not picked:
-            return Span(0, 0)
-        last = picked[-1] + (1 if step > 0 else -1)
-        first = None if picked[0] == (0 if step > 0 else size - 1) else picked[0]
-        return Span(first, None if not 0 <= picked[-1] + step < size else last, step)
+        return Span.of(range(size)[start:stop:step], size)
 
     def from_start(bound: Any) -> Any:
         if not isinstance(bound, sizes.Size):

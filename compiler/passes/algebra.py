@@ -1,0 +1,192 @@
+"""Rewrites of arithmetic. Each is exact, or changes only rounding: none turns a finite result into inf or NaN."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gradfuse.compiler import sizes
+from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ops.basic import SIZE, value_of
+from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
+from gradfuse.compiler.ops.elementwise import (
+    ABSORBING_DIVIDE,
+    ABSORBING_MULTIPLY,
+    ADD,
+    CAST,
+    DIVIDE,
+    MULTIPLY,
+    NEGATIVE,
+    POWER,
+    SQRT,
+    SQUARE,
+    SUBTRACT,
+    WHERE,
+    Elementwise,
+)
+from gradfuse.compiler.ops.reduce import SUM
+from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, fill_value, without_ones
+from gradfuse.compiler.passes.builder import Builder, rule
+
+_LARGEST_POWER = 16  # that is written as products
+
+
+def _is(node: Node, number: float) -> bool:
+    return not node.inputs and node.dtype.kind in "fiu" and bool(fill_value(node) == number)
+
+
+def _is_neutral(zero: Node, node: Node, negative: bool) -> bool:
+    """Whether adding this zero changes nothing. x + 0.0 turns -0.0 into 0.0, which only a gradient does not mind."""
+    return _is(zero, 0) and (node.origin.backward or node.dtype.kind != "f" or np.signbit(fill_value(zero)) == negative)
+
+
+@rule(Elementwise)
+def _compute_before_broadcasting(b: Builder, node: Node) -> Node | None:
+    if all(source.op is not BROADCAST for source in node.inputs):
+        return None
+    inputs = [source.inputs[0] if source.op is BROADCAST else source for source in node.inputs]
+    return b.spread(b.make(node.op, *inputs, **node.params), node.shape)
+
+
+@rule(ADD)
+def _add(b: Builder, node: Node) -> Node | None:
+    for x, y in node.inputs, node.inputs[::-1]:
+        if _is_neutral(y, node, negative=True):
+            return b.spread(x, node.shape)
+        if y.op is NEGATIVE and node.dtype.kind == "f":
+            return b.make(SUBTRACT, x, y.inputs[0])
+    return None
+
+
+@rule(SUBTRACT)
+def _subtract(b: Builder, node: Node) -> Node | None:
+    x, y = node.inputs
+    if _is_neutral(y, node, negative=False):
+        return b.spread(x, node.shape)
+    return b.make(ADD, x, y.inputs[0]) if y.op is NEGATIVE and node.dtype.kind == "f" else None
+
+
+@rule(NEGATIVE)
+def _negative(b: Builder, node: Node) -> Node | None:
+    return node.inputs[0].inputs[0] if node.inputs[0].op is NEGATIVE else None
+
+
+@rule(MULTIPLY)
+def _multiply(b: Builder, node: Node) -> Node | None:
+    for x, y in node.inputs, node.inputs[::-1]:
+        if _is(y, 1):
+            return b.spread(x, node.shape)
+        if node.dtype.kind == "f" and _is(y, -1):
+            return b.spread(b.make(NEGATIVE, x), node.shape)
+        if node.dtype.kind == "f" and x.op is NEGATIVE and value_of(y) is not None:
+            return b.make(MULTIPLY, b.make(NEGATIVE, y), x.inputs[0])
+    return b.make(SQUARE, node.inputs[0]) if node.inputs[0] is node.inputs[1] and node.dtype.kind == "f" else None
+
+
+@rule(DIVIDE)
+def _divide(b: Builder, node: Node) -> Node | None:
+    x, y = node.inputs
+    if _is(y, 1):
+        return b.spread(x, node.shape)
+    value = value_of(y)
+    if value is not None and not y.ndim and y.dtype.kind == "f" and node.ndim:
+        mantissa, exponent = math.frexp(value)
+        if abs(mantissa) == 0.5 and abs(exponent) < 64:  # a power of two, whose reciprocal is exact
+            return b.make(MULTIPLY, x, b.constant(1 / value, y))
+    return None
+
+
+@rule(ABSORBING_MULTIPLY, ABSORBING_DIVIDE)
+def _nothing_to_absorb(b: Builder, node: Node) -> Node | None:
+    g, slope = map(value_of, node.inputs)
+    never_zero = g is not None and np.all(g != 0) and (not node.params or np.all(np.isfinite(g)))
+    if never_zero or (slope is not None and np.all(np.isfinite(slope) & (slope != 0))):
+        return b.make(MULTIPLY if node.op is ABSORBING_MULTIPLY else DIVIDE, *node.inputs)
+    return None
+
+
+@rule(POWER)
+def _power(b: Builder, node: Node) -> Node | None:
+    x, exponent = node.inputs[0], value_of(node.inputs[1])
+    if exponent is None or exponent.ndim or node.dtype.kind != "f":
+        return None
+    if exponent in (1, 2, 0.5):
+        return x if exponent == 1 else b.make(SQUARE if exponent == 2 else SQRT, x)
+    if not b.final or exponent != np.rint(exponent) or not 0 < abs(exponent) <= _LARGEST_POWER:
+        return b.spread(b.constant(1, x), node.shape) if exponent == 0 else None
+    # The reciprocal comes first: x**-2 can be finite, and not 0, where x**2 is neither.
+    base = result = x if exponent > 0 else b.make(DIVIDE, b.constant(1, x), x)
+    for bit in bin(abs(int(exponent)))[3:]:
+        result = b.make(SQUARE, result)
+        result = b.make(MULTIPLY, result, base) if bit == "1" else result
+    return result
+
+
+@rule(WHERE)
+def _where(b: Builder, node: Node) -> Node | None:
+    condition, x, y = node.inputs
+    known = value_of(condition)
+    if x is y or (known is not None and known.all()):
+        return b.spread(x, node.shape)
+    return b.spread(y, node.shape) if known is not None and not known.any() else None
+
+
+@rule(CAST)
+def _cast(b: Builder, node: Node) -> Node | None:
+    x = node.inputs[0]
+    if x.op is CAST and x.inputs[0].dtype.kind in "bf" and np.can_cast(x.inputs[0].dtype, x.dtype):
+        return b.make(CAST, x.inputs[0], **node.params)
+    return x if x.dtype == node.dtype else None
+
+
+@rule(SUM)
+def _sum(b: Builder, node: Node) -> Node | None:
+    x, axes = node.inputs[0], node.params["axes"]
+    long = tuple(axis for axis in axes if x.shape[axis] != 1)
+    if not long and (node.origin.backward or node.dtype.kind not in "fc"):  # a sum also turns -0.0 into 0.0
+        return b.reshape(x, node.shape)
+    if x.op is RESHAPE and long and without_ones(x.shape) == without_ones(x.inputs[0].shape):
+        source = x.inputs[0]
+        pairs = zip(*([axis for axis, size in enumerate(part.shape) if size != 1] for part in (x, source)))
+        return b.reshape(b.make(SUM, source, axes=tuple(old for new, old in pairs if new in long)), node.shape)
+    if x.op is BROADCAST and node.dtype.kind in "fc" and node.origin.backward:
+        source = b.reshape(x.inputs[0], (1,) * (x.ndim - x.inputs[0].ndim) + x.inputs[0].shape)
+        copies = sizes.count(x.shape[axis] for axis in axes if source.shape[axis] == 1)
+        if isinstance(copies, sizes.Size):
+            factor = b.make(CAST, b.make(SIZE, size=copies), dtype=node.dtype)
+        else:
+            factor = b.constant(copies, node)
+        return b.spread(b.make(ABSORBING_MULTIPLY, factor, b.make(SUM, source, axes=axes)), node.shape)
+    return None
+
+
+@rule(CONTRACT)
+def _contract(b: Builder, node: Node) -> Node | None:
+    *labels, result = terms(node.params["spec"])
+    for i, x in enumerate(node.inputs):
+        mine, other, theirs = labels[i], node.inputs[1 - i], labels[1 - i]
+        if x.op is TRANSPOSE:
+            axes = x.params["axes"]
+            inputs, labels[i] = list(node.inputs), "".join(mine[axes.index(axis)] for axis in range(x.ndim))
+            inputs[i] = x.inputs[0]
+            return b.make(CONTRACT, *inputs, spec=canonical(labels[0], labels[1], result))
+        if x.op is BROADCAST and node.origin.backward:  # a product with copies is a sum, and then one product
+            shape = (1,) * (x.ndim - x.inputs[0].ndim) + x.inputs[0].shape
+            kept = "".join(label for label, size in zip(mine, shape) if size != 1)
+            summed = tuple(axis for axis, label in enumerate(theirs) if label not in kept + result)
+            other = b.make(SUM, other, axes=summed) if summed else other
+            theirs = "".join(label for label in theirs if label in kept + result)
+            present = "".join(label for label in result if label in kept + theirs)
+            small = b.reshape(x.inputs[0], without_ones(shape))
+            product = b.make(CONTRACT, small, other, spec=canonical(kept, theirs, present))
+            shape = tuple(size if label in present else 1 for label, size in zip(result, node.shape))
+            return b.spread(b.reshape(product, shape), node.shape)
+    if set(labels[0] + labels[1]) == set(result):  # nothing is summed
+        factors = []
+        for x, term in zip(node.inputs, labels):
+            x = b.make(TRANSPOSE, x, axes=tuple(term.index(label) for label in result if label in term))
+            shape = tuple(size if label in term else 1 for label, size in zip(result, node.shape))
+            factors.append(b.reshape(x, shape) if term else x)
+        return b.make(MULTIPLY, *factors) if node.origin.backward else None
+    return None

@@ -1,0 +1,64 @@
+"""Making nodes that are simplified as they are made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradfuse.compiler.ir import Node, Op
+from gradfuse.compiler.ops.basic import CONSTANT
+from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
+from gradfuse.compiler.origin import NOWHERE
+from gradfuse.compiler.passes.cleanup import folded
+from gradfuse.compiler.sizes import Shape
+
+Rule = Callable[["Builder", Node], Node | None]
+
+_RULES: dict[Any, list[Rule]] = {}
+_DEEPEST = 24  # rules that make nodes call rules in turn; past this depth a node is left as it is
+
+
+def rule(*ops: Op | type[Elementwise]) -> Callable[[Rule], Rule]:
+    """Register a rewrite for these ops, or for every elementwise one. It keeps the value and the derivative."""
+
+    def register(function: Rule) -> Rule:
+        for op in ops:
+            _RULES.setdefault(op, []).append(function)
+        return function
+
+    return register
+
+
+class Builder:
+    """`final` says that no adjoint will be taken of the result."""
+
+    def __init__(self, final: bool = True) -> None:
+        self.final, self.origin, self._depth = final, NOWHERE, 0
+
+    def simplified(self, node: Node) -> Node:
+        rules = _RULES.get(node.op, [])
+        if isinstance(node.op, Elementwise):
+            rules = _RULES[Elementwise] + rules
+        if self._depth >= _DEEPEST:
+            return node
+        self._depth += 1
+        try:
+            for apply in rules:
+                if (result := apply(self, node)) is not None:
+                    return result
+            return folded(node) or node
+        finally:
+            self._depth -= 1
+
+    def make(self, op: Op, *inputs: Node, **params: Any) -> Node:
+        return self.simplified(op.node(*inputs, origin=self.origin, **params))
+
+    def constant(self, value: Any, like: Node) -> Node:
+        return CONSTANT.of(value, like.dtype, self.origin)
+
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        return node if node.shape == shape else self.make(RESHAPE, node, shape=shape)
+
+    def spread(self, node: Node, shape: Shape) -> Node:
+        return node if node.shape == shape else self.make(BROADCAST, node, shape=shape)

@@ -1,0 +1,193 @@
+"""Products and sums, regrouped so that large arrays are passed over as few times as possible.
+
+A sum of a product becomes one contraction. In the backward pass, whose grouping is ours and not the user's,
+small factors are also multiplied first, or after the sum, and scalars and signs are put off for as long as they can be.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ops.basic import value_of
+from gradfuse.compiler.ops.contract import CONTRACT, canonical
+from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SQUARE, SUBTRACT
+from gradfuse.compiler.ops.reduce import SUM, kept_shape
+from gradfuse.compiler.ops.shape import without_ones
+from gradfuse.compiler.passes.builder import Builder
+from gradfuse.compiler.passes.relax import downstream
+from gradfuse.compiler.passes.rewriting import rewrite
+
+_LARGE = 1 << 13  # elements, from which regrouping pays for the finiteness test that then guards against overflow
+_MOST_FACTORS = 12
+_MOST_SUMS = 2  # that may each redo a product, so that it is never stored
+
+
+class Product(NamedTuple):
+    """coefficient * factors[0] * factors[1] * ..., not yet computed."""
+
+    coefficient: float
+    factors: tuple[Node, ...]
+
+
+def _support(node: Node, ndim: int) -> frozenset[int]:
+    return frozenset(axis + ndim - node.ndim for axis, size in enumerate(node.shape) if size != 1)
+
+
+def _is_product(node: Node) -> bool:
+    return node.op in (MULTIPLY, NEGATIVE, DIVIDE) and node.dtype.kind == "f" and node.origin.backward
+
+
+def _is_moderate(value: Any) -> bool:
+    return value is not None and not np.ndim(value) and 2.0**-60 < abs(value) < 2.0**60
+
+
+class _Regrouper:
+    def __init__(self, graph: Graph, tested: bool) -> None:
+        self.users, self.outputs, self.tested = graph.users(), set(graph.outputs), tested
+        self.b = Builder()
+        self.pending: dict[Node, Product] = {}  # by original node: what its readers may take in place of its value
+        self.risky: set[Node] = set()
+        self.takes_scalar: set[Node] = set()  # nodes that can take on a scalar factor at no cost
+        for node in reversed(graph.nodes):
+            has_scalar = _is_product(node) and (node.op is NEGATIVE or any(not x.ndim for x in node.inputs))
+            reduces = node.op in (SUM, CONTRACT) and node.origin.backward
+            shrinks = reduces and 4 * node.type.elements <= max(x.type.elements for x in node.inputs)
+            if has_scalar or shrinks or ((reduces or _is_product(node)) and self._can_defer(node)):
+                self.takes_scalar.add(node)
+
+    def _can_defer(self, node: Node) -> bool:
+        return node not in self.outputs and all(
+            user in self.takes_scalar and not (user.op is DIVIDE and user.inputs[1] is node) for user in self.users[node]
+        )
+
+    def _worthwhile(self, node: Node) -> bool:
+        largest = max(x.type.elements for x in (node, *node.inputs))
+        return node.origin.backward and node.dtype.kind == "f" and largest > 1 and (self.tested or largest >= _LARGE)
+
+    def _product_of(self, old: Node, new: Node) -> Product:
+        if old in self.pending:
+            return self.pending[old]
+        value = value_of(new)
+        return Product(float(value), ()) if _is_moderate(value) else Product(1.0, (new,))
+
+    def _times(self, a: Product, b: Product, like: Node) -> Product:
+        if not _is_moderate(a.coefficient * b.coefficient):
+            return Product(a.coefficient, (*a.factors, self.b.constant(b.coefficient, like), *b.factors))
+        return Product(a.coefficient * b.coefficient, a.factors + b.factors)
+
+    def _compute(self, product: Product, like: Node) -> Node:
+        """Multiply the smallest factors first."""
+        factors = sorted(product.factors, key=lambda factor: factor.type.elements)
+        if product.coefficient != 1 or not factors:
+            factors.insert(0, self.b.constant(product.coefficient, like))
+        return functools.reduce(functools.partial(self.b.make, MULTIPLY), factors)
+
+    def _split_scalars(self, product: Product, like: Node) -> tuple[Product, Node]:
+        """A product as scalars that are still put off, and the rest of it computed."""
+        scalars = tuple(factor for factor in product.factors if not factor.ndim)
+        arrays = tuple(factor for factor in product.factors if factor.ndim)
+        return Product(product.coefficient, scalars), self._compute(Product(1.0, arrays), like)
+
+    def _finish(self, old: Node, product: Product) -> Node:
+        """The node's value, which is dead code if all its readers take the pending product."""
+        users, private = self.users[old], old not in self.outputs and len(product.factors) <= _MOST_FACTORS
+        only_summed = len(users) <= _MOST_SUMS and all(user.op is SUM for user in users)
+        if private and (only_summed or (len(users) == 1 and _is_product(users[0]) and users[0].shape == old.shape)):
+            self.pending[old] = product
+            return self.b.spread(self._compute(product, old), old.shape)
+        signed = product.coefficient == -1 and all(factor.ndim for factor in product.factors)
+        if private and (self._can_defer(old) or (signed and all(self._takes_sign(user) for user in users))):
+            scalars, rest = self._split_scalars(product, old)
+            product = self.pending[old] = Product(scalars.coefficient, (*scalars.factors, rest))
+        return self.b.spread(self._compute(product, old), old.shape)
+
+    def _takes_sign(self, user: Node) -> bool:
+        return user.op in (ADD, SUBTRACT) or user in self.takes_scalar
+
+    def _contraction(self, a: Node, b: Node, shape: tuple[Any, ...], axes: tuple[int, ...]) -> Node:
+        """sum(a * b) over axes that both span, with those axes kept as 1."""
+        left, right = (sorted(_support(x, len(shape))) for x in (a, b))
+        result = sorted({*left, *right} - set(axes))
+        operands = (self.b.reshape(x, without_ones(x.shape)) for x in (a, b))
+        product = self.b.make(CONTRACT, *operands, spec=canonical(left, right, result))
+        return self.b.reshape(product, tuple(size if axis in result else 1 for axis, size in enumerate(shape)))
+
+    def _sum(self, old: Node, product: Product) -> Node | None:
+        shape = old.inputs[0].shape
+        axes = tuple(axis for axis in old.params["axes"] if shape[axis] != 1)
+        inside = [x for x in product.factors if _support(x, len(shape)) & set(axes)]
+        outside = [x for x in product.factors if not _support(x, len(shape)) & set(axes)]
+        if not inside or not set(axes) <= frozenset().union(*(_support(x, len(shape)) for x in inside)):
+            return None
+        inside.sort(key=lambda factor: factor.type.elements)
+        rest, last = self._compute(Product(1.0, tuple(inside[:-1])), old), inside[-1]
+
+        def summed(x: Node, over: set[int]) -> Node:
+            over = {axis - len(shape) + x.ndim for axis in over & _support(x, len(shape))}
+            total = self.b.make(SUM, x, axes=tuple(sorted(over))) if over else x
+            return self.b.reshape(total, kept_shape(x.shape, tuple(over)))
+
+        shared = set(axes) & _support(rest, len(shape)) & _support(last, len(shape))
+        rest, last = summed(rest, set(axes) - shared), summed(last, set(axes) - shared)
+        factors = [self._contraction(rest, last, shape, axes)] if shared else [rest, last] if inside[1:] else [last]
+
+        def without_axes(x: Node) -> Node:
+            padded = (1,) * (len(shape) - x.ndim) + x.shape
+            kept = tuple(size for axis, size in enumerate(padded) if axis not in old.params["axes"])
+            return self.b.reshape(x, kept if x.ndim else ())
+
+        return self._finish(old, Product(product.coefficient, tuple(map(without_axes, factors + outside))))
+
+    def visit_exactly(self, old: Node, node: Node) -> Node | None:
+        """`sum(a * b)`, grouped as it was written."""
+        self.b.origin = node.origin
+        if node.op is not SUM:
+            return self.b.simplified(node) if node is not old else None
+        x, axes = node.inputs[0], node.params["axes"]
+        if x.op not in (MULTIPLY, SQUARE) or x.dtype.kind != "f" or old.inputs[0] in self.outputs:
+            return None
+        a, b = x.inputs[0], x.inputs[-1]
+        if len(self.users[old.inputs[0]]) > 1 or not set(axes) <= _support(a, x.ndim) & _support(b, x.ndim):
+            return None
+        return self.b.reshape(self._contraction(a, b, x.shape, axes), node.shape)
+
+    def visit(self, old: Node, node: Node) -> Node | None:
+        self.b.origin = node.origin
+        if not self._worthwhile(node) or not (_is_product(node) or node.op in (SUM, CONTRACT)):
+            return self.visit_exactly(old, node)
+        parts = list(map(self._product_of, old.inputs, node.inputs))
+        self.risky.update([old] if any(source in self.pending for source in old.inputs) else [])
+        if node.op is SUM:
+            return self._sum(old, parts[0])
+        if node.op is NEGATIVE:
+            return self._finish(old, Product(-parts[0].coefficient, parts[0].factors))
+        if node.op is MULTIPLY:
+            return self._finish(old, self._times(parts[0], parts[1], node))
+        if node.op is CONTRACT:
+            (first, a), (second, b) = (self._split_scalars(part, node) for part in parts)
+            if (a.shape, b.shape) != tuple(source.shape for source in node.inputs):
+                return None
+            return self._finish(old, self._times(self._times(first, second, node), Product(1.0, (node.on((a, b)),)), node))
+        divisor = node.inputs[1]
+        if divisor.type.elements < node.type.elements:
+            self.risky.add(old)
+            reciprocal = self.b.make(DIVIDE, self.b.constant(1, node), divisor)
+            return self._finish(old, self._times(parts[0], self._product_of(reciprocal, reciprocal), node))
+        if all(not factor.ndim for factor in parts[0].factors):  # a scalar over an array takes one pass as it is
+            return self._finish(old, Product(1.0, (self.b.make(DIVIDE, node.inputs[0], divisor),)))
+        scalars, rest = self._split_scalars(parts[0], node)
+        return self._finish(old, Product(scalars.coefficient, (*scalars.factors, self.b.make(DIVIDE, rest, divisor))))
+
+
+def regroup(graph: Graph, doubtful: set[int] | None) -> Graph:
+    """Adds the outputs that another grouping could overflow to `doubtful`. None allows only the user's grouping."""
+    regrouper = _Regrouper(graph, tested=bool(doubtful))
+    if doubtful is None:
+        return rewrite(graph, regrouper.visit_exactly)
+    result = rewrite(graph, regrouper.visit)
+    doubtful |= downstream(graph, regrouper.risky)
+    return result
