@@ -1,4 +1,4 @@
-"""Sliding windows and one-dimensional convolution."""
+"""Sliding windows, and their adjoint."""
 
 from __future__ import annotations
 

@@ -81,7 +81,7 @@ def geomspace(
     start: Array, stop: Array, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     num = as_size(num)
-    current().guard(np.all((start != 0) & (stop != 0)).node, True, "a geometric sequence cannot include zero")
+    current().guard(((start != 0) & (stop != 0)).all().node, True, "a geometric sequence cannot include zero")
     working = np.result_type(start.dtype, stop.dtype, np.float64 if dtype is None else dtype, 1.0)
     start, stop = cast(start, working), cast(stop, working)
     sign = np.sign(start)

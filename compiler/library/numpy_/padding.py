@@ -56,6 +56,10 @@ def _cut(a: Array, axis: int, *bounds: Any) -> Array:
     return a[(*[slice(None)] * axis, slice(*bounds))]
 
 
+def _edge(a: Array, axis: int, after: bool) -> Array:
+    return a[(*[slice(None)] * axis, -1 if after else 0, None)]
+
+
 def _spread(value: Array, a: Array, axis: int, width: Any) -> Array:
     return full((*a.shape[:axis], width, *a.shape[axis + 1 :]), value, a.dtype)
 
@@ -72,7 +76,7 @@ def _repeated(a: Array, axis: int, width: Any, after: bool, mode: str, odd: bool
             return _cut(a, axis, width) if after else _cut(a, axis, size - width, None)
         start = size - skip - width if after else skip
         side = np.flip(_cut(a, axis, start, start + width), axis)
-        return 2 * (_cut(a, axis, -1, None) if after else _cut(a, axis, 1)) - side if odd else side
+        return 2 * _edge(a, axis, after) - side if odd else side
     period = size if mode == "wrap" else sizes.larger(2 * (size - skip), 1)
     steps = np.arange(width) if sizes.is_static((size, width)) else np.arange(width, like=a)
     turns, place = np.divmod(steps + (size if after else -width), period)
@@ -80,7 +84,7 @@ def _repeated(a: Array, axis: int, width: Any, after: bool, mode: str, odd: bool
     side = np.take(a, np.where(mirrored, period - 1 + skip - place, place), axis)
     if not odd:
         return side
-    first, last = _cut(a, axis, 1), _cut(a, axis, -1, None)
+    first, last = _edge(a, axis, False), _edge(a, axis, True)
     side = np.where(_column(mirrored, a, axis), 2 * last - side, side)
     return side + _column(2 * turns, a, axis).astype(a.dtype) * (last - first)
 
@@ -95,7 +99,7 @@ def _side(a: Array, axis: int, width: Any, after: bool, mode: str, option: Any) 
             a = _cut(a, axis, sizes.larger(a.shape[axis] - option, 0), None) if after else _cut(a, axis, option)
         value = _STATISTICS[mode](a, axis, keepdims=True)
         return _spread(np.round(value) if a.dtype.kind in "iu" else value, a, axis, width)
-    edge = a[(*[slice(None)] * axis, -1 if after else 0, None)]
+    edge = _edge(a, axis, after)
     if mode == "edge":
         return _spread(edge, a, axis, width)
     end = asarray(option, np.result_type(a.dtype, 1.0))

@@ -1,0 +1,43 @@
+"""`np.convolve` as a primitive. Its adjoints are convolutions too."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.kernel import Kernel
+
+
+def convolve_lines(a: Array, v: Array, mode: str, absorbing: tuple[bool, bool] = (False, False)) -> Array:
+    """np.convolve on the last axis. `absorbing` says whose zeros silence an inf or NaN in the other operand."""
+    if a.ndim > 1:
+        n, m = a.shape[-1], v.shape[-1]
+        result = np.empty((*a.shape[:-1], n + m - 1 if mode == "full" else abs(n - m) + 1), a.dtype)
+        for index in np.ndindex(a.shape[:-1]):
+            result[index] = convolve_lines(a[index], v[index], mode, absorbing)
+        return result
+    result = np.convolve(a, v, mode)  # type: ignore[call-overload]
+    if not any(absorbing) or not np.isnan(np.vdot(result, result)):
+        return result
+    good_a, good_v = np.isfinite(a), np.isfinite(v)
+    loud_a, loud_v = (a != 0) | (not absorbing[0]), (v != 0) | (not absorbing[1])
+    spoiled = convolve_lines(loud_a, ~good_v, mode) | convolve_lines(~good_a, loud_v, mode)
+    return np.where(spoiled, result, convolve_lines(np.where(good_a, a, 0), np.where(good_v, v, 0), mode))
+
+
+def _infer(a: Type, v: Type, mode: str, absorbing: tuple[bool, bool] = (False, False)) -> Type:
+    n, m = a.shape[-1], v.shape[-1]
+    return Type((*a.shape[:-1], n + m - 1 if mode == "full" else n - m + 1), a.dtype)
+
+
+def _vjp(
+    i: int, g: Array, out: Array, a: Array, v: Array, mode: str, absorbing: tuple[bool, bool] = (False, False)
+) -> Array:
+    other, absorbs = (a if i else v)[..., ::-1], absorbing[1 - i]
+    if mode == "valid" and i == 1:
+        return CONVOLVE_LINES(other, g, mode="valid", absorbing=(absorbs, True))
+    return CONVOLVE_LINES(g, other, mode="valid" if mode == "full" else "full", absorbing=(True, absorbs))
+
+
+# With mode="valid", the first input is at least as long as the second.
+CONVOLVE_LINES = Kernel(convolve_lines, _infer, _vjp, core=(1, 1))
