@@ -28,7 +28,7 @@ def positions(n: Any, like: Array) -> Array:
     return np.arange(n) if isinstance(n, int) else np.arange(n, like=like)
 
 
-def _multiplicity(n: Any, like: Array) -> Array:
+def multiplicity(n: Any, like: Array) -> Array:
     """How often each term of a half spectrum occurs in the whole one."""
     k = positions(n // 2 + 1, like)
     return np.where((k == 0) | (2 * k - n == 0), 1, 2).astype(np.finfo(like.dtype).dtype)
@@ -47,11 +47,11 @@ def _symmetric(function: Any, rank: int) -> Kernel:
 
 def _rfft_vjp(i: int, g: Array, out: Array, x: Array, norm: str) -> Array:
     n = x.shape[-1]
-    return IRFFT(np.conjugate(g) * (1 / _multiplicity(n, g)), n=n, norm=OPPOSITE_NORM[norm])
+    return IRFFT(np.conjugate(g) * (1 / multiplicity(n, g)), n=n, norm=OPPOSITE_NORM[norm])
 
 
 def _irfft_vjp(i: int, g: Array, out: Array, x: Array, n: Any, norm: str) -> Array:
-    return np.conjugate(RFFT(g, norm=OPPOSITE_NORM[norm])) * _multiplicity(n, g)
+    return np.conjugate(RFFT(g, norm=OPPOSITE_NORM[norm])) * multiplicity(n, g)
 
 
 def orthogonal_transform(x: Array, sine: bool, kind: int) -> Array:
