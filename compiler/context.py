@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -27,3 +29,13 @@ class Symbolic:
 
 
 ACTIVE: ContextVar[Recorder | None] = ContextVar("gradfuse_trace", default=None)
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Run the user's code as it would run with no trace active."""
+    token = ACTIVE.set(None)
+    try:
+        yield
+    finally:
+        ACTIVE.reset(token)

@@ -35,7 +35,7 @@ BEFORE_ADJOINT: Passes = {
     "prepare": lambda graph: _tidy(partial(simplify, final=False))(cse(graph)),
     "stabilise": stabilise,
 }
-AFTER_ADJOINT: Passes = {"fold": lambda graph: fold(drop_marks(graph)), "simplify": simplify, "cse": cse, "dce": dce}
+AFTER_ADJOINT: Passes = {"unmark": drop_marks, "fold": fold, "simplify": simplify, "cse": cse, "dce": dce}
 
 
 def for_speed(doubtful: set[int] | None = None) -> Passes:
@@ -60,7 +60,7 @@ def lower(program: Program, optimize: bool, observe: Observer) -> Graphs:
 
     def run(graph: Graph, passes: Passes, shown: bool = False) -> Graph:
         for name, step in passes.items():
-            if optimize or name == "dce":
+            if optimize or name in ("unmark", "dce"):
                 graph = step(graph)
                 if shown:
                     observe(name, graph)

@@ -148,12 +148,15 @@ def call_routed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
     return routing.route(fn)(*args, **kwargs)
 
 
+def with_float_value(result: Any, has_aux: bool) -> Any:
+    """A Python int counts as a float where it is the whole value, as after `total = 0`."""
+    if has_aux:
+        return (with_float_value(result[0], False), result[1])
+    return float(result) if type(result) is int else result
+
+
 def result_leaves(trace: Trace, result: Any, has_aux: bool) -> tuple[list[Node], Tree]:
-    """A function's result as nodes. A Python int counts as a float where it is the value, as after `total = 0`."""
-    value = result[0] if has_aux else result
-    if type(value) is int:
-        result = (float(value), result[1]) if has_aux else float(value)
-    leaves, tree = trees.flatten(result)
+    leaves, tree = trees.flatten(with_float_value(result, has_aux))
     return [trace.lift(hooks.use(leaf)).node for leaf in leaves], tree
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing.captured import Read, Watch
 from gradfuse.runtime import modules, taping
-from gradfuse.runtime.variant import MAX_PATHS, Options, Stats, Variant
+from gradfuse.runtime.variant import MAX_PATHS, Options, Stats, Variant, warn_eager
 
 
 class StalePathError(GradfuseError, PathError):
@@ -28,23 +27,12 @@ class _Saved(NamedTuple):
     values: Any
 
 
-def warn_eager(name: str) -> None:
-    warnings.warn(
-        f"{name} has taken more than {MAX_PATHS} paths through its decisions, so further ones run eagerly, "
-        "which is slow; use np.where in place of `if` on computed values",
-        RuntimeWarning,
-        stacklevel=4,
-    )
-
-
 class Compiled:
     """A function compiled for one signature. Calling it gives the value."""
 
     def __init__(self, fn: Callable[..., Any] | None, options: Options, first: Variant) -> None:
         self._fn, self._options, self._variants = fn, options, [first]
         self._module, self._lock, self._warned = first.module, threading.Lock(), False
-        if not first.branches:
-            first.watch = None  # the snapshot matters only to a later trace
 
     @property
     def source(self) -> str:
@@ -109,10 +97,20 @@ class Compiled:
             return saved.variant.module.backward(saved.values, cotangent)
         return self._module.backward(saved, cotangent)
 
-    def _traceable(self) -> Callable[..., Any]:
+    def _plain(self) -> Callable[..., Any]:
         if self._fn is None:
-            raise GradfuseError("an unpickled function cannot be traced again", "Call the plain function here.")
+            raise GradfuseError("an unpickled function does not have its plain form", "Use the plain function here.")
         return self._fn
+
+    def _traceable(self, reason: str = "a compiled function is called while another is traced") -> Callable[..., Any]:
+        """The plain function, as long as tracing it again would give the one that was compiled."""
+        fn, watch = self._plain(), self._variants[0].watch
+        if watch is not None and isinstance(changed := watch.replay(), Read):
+            raise StalePathError(
+                f"{reason}\nIt cannot be traced again, because {changed.label} has changed since gf.compile",
+                "Compile again, or use gf.value_and_grad, which follows captured values.",
+            )
+        return fn
 
     def _other_path(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], error: PathError) -> Any:
         def run(variant: Variant) -> Any:
@@ -126,16 +124,12 @@ class Compiled:
                 return run(variant)
             except (PathError, first.module.ArgumentError):
                 continue
-        if self._fn is None or first.watch is None:
+        if self._fn is None:
             raise error
-        if isinstance(changed := first.watch.replay(), Read):
-            raise StalePathError(
-                f"{error}\nThat path cannot be traced now, because {changed.label} has changed since gf.compile",
-                "Compile again, or use gf.value_and_grad, which follows captured values.",
-            )
+        fn = self._traceable(str(error))
         with self._lock:
             if len(self._variants) < MAX_PATHS or method == "forward":
-                variant = Variant(self._fn, args, {}, options, Watch())
+                variant = Variant(fn, args, {}, options, Watch(snapshot=True))
                 self._variants += [variant] if len(self._variants) < MAX_PATHS else []
                 try:
                     return run(variant)
@@ -146,8 +140,8 @@ class Compiled:
                 self._warned = True
                 warn_eager(first.name)
         if method == "value":
-            return taping.run_eagerly(lambda *given: program.call_routed(self._traceable(), given, {}), *args)
-        return taping.value_and_grad(self._fn, options.argnums, options.has_aux)(*args)
+            return taping.run_eagerly(lambda *given: program.call_routed(fn, given, {}), *args)
+        return taping.value_and_grad(fn, options.argnums, options.has_aux)(*args)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (None, self._options, self._variants[0])
@@ -172,4 +166,4 @@ def compile(
     `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes.
     """
     options = Options(argnums, has_aux, backend, memory_budget, optimize)
-    return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch()))
+    return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch(snapshot=True)))

@@ -54,14 +54,16 @@ def traced_value_and_grad(
     return tree.build(map(trace.wrap, outputs)), parts if isinstance(argnums, tuple) else parts[0]
 
 
+def private_copy(leaf: Any) -> Any:
+    """For a function that may write to its arguments."""
+    return leaf.copy("K") if type(leaf) is np.ndarray else leaf
+
+
 def run_eagerly(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that makes traced values on a new tape, and return its results as NumPy's."""
 
-    def private(leaf: Any) -> Any:
-        return leaf.copy("K") if type(leaf) is np.ndarray else leaf  # the function may write to its arguments
-
     with Trace(eager=True).active() as trace:
-        args, kwargs = trees.map_leaves(private, (args, kwargs))
+        args, kwargs = trees.map_leaves(private_copy, (args, kwargs))
         result = fn(*args, **kwargs)
         return trees.map_leaves(lambda leaf: np.array(trace.values[trace.lift(leaf).node])[()], result)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,20 @@ from gradfuse.compiler import pipeline
 from gradfuse.compiler.codegen import module as codegen
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.program import trace_program
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.runtime import modules
 
 MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
+
+
+def warn_eager(name: str) -> None:
+    warnings.warn(
+        f"{name} has taken more than {MAX_PATHS} paths through its decisions, so further ones run eagerly, "
+        "which is slow; use np.where in place of `if` on computed values",
+        RuntimeWarning,
+        stacklevel=4,
+    )
 
 
 @dataclass(frozen=True)
@@ -70,9 +79,7 @@ class Variant:
         self.stats = Stats(self.text.peak_bytes, graphs.disconnected, nodes)
         self.watch: Watch | None = watch
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
-        self.branches = bool(program.layouts or program.ordered) or any(
-            node.op is GUARD or "message" in node.params for node in self.graph.nodes
-        )
+        self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
         self.no_gradient = "" if graphs.value_and_grad else codegen.why_no_gradient(program)
         self.module = modules.execute(self.text.source, self.text.stored, self.text.live)
 

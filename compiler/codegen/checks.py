@@ -31,10 +31,10 @@ def array(value: Any, name: str, shape: Any, dtype: Any, sizes: Any = None) -> A
     return value[()]
 
 
-def sequence(value: Any, name: str, length: int) -> Any:
-    if not isinstance(value, tuple | list) or len(value) != length:
-        found = f"of {len(value)}" if isinstance(value, tuple | list) else type(value).__name__
-        raise ArgumentError(f"{name} must be a tuple or list of {length} items, not {found}")
+def sequence(value: Any, name: str, kind: type, length: int) -> Any:
+    if not isinstance(value, kind) or hasattr(value, "_fields") or len(value) != length:  # type: ignore[arg-type]
+        found = type(value).__name__ + (f" of {len(value)}" if isinstance(value, tuple | list) else "")
+        raise ArgumentError(f"{name} must be a {kind.__name__} of {length} items, not {found}")
     return value
 
 
@@ -47,10 +47,10 @@ def mapping(value: Any, name: str, keys: Any, ordered: bool = False) -> Any:
     return [value[key] for key in keys]
 
 
-def record(value: Any, name: str, fields: Any) -> Any:
+def record(value: Any, name: str, kind: str, fields: Any) -> Any:
     declared = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", ())
-    if not all(field in declared for field in fields) or (isinstance(value, tuple) and len(value) != len(fields)):
-        raise ArgumentError(f"{name} must have the fields {', '.join(fields)}, but is {type(value).__name__}")
+    if type(value).__name__ != kind or not all(field in declared for field in fields):
+        raise ArgumentError(f"{name} must be a {kind} with the fields {', '.join(fields)}, not {type(value).__name__}")
     return [getattr(value, field) for field in fields]
 
 

@@ -41,7 +41,10 @@ class Scope:
             return syntax.dtype_name(value)
         if isinstance(value, str):
             return syntax.string(value) if len(value) < 40 else self.prelude.message(value)
-        return "None" if value is None else syntax.number(value)
+        if value is None or isinstance(value, int | float | complex | np.number | np.bool_):
+            return "None" if value is None else syntax.number(value)
+        self.prelude.unsavable.append(f"it passes a {type(value).__name__}, which has no literal, to a call-back")
+        return self.prelude.stand_in("OBJECT", value, "None")
 
     def function(self, function: Callable[..., Any]) -> str:
         return self.prelude.function(function)

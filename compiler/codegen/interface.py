@@ -105,12 +105,12 @@ class Unpacker:
                 self.lines.append(syntax.call(scope.function(checks.static), variable, label, expected))
             return
         if tree.kind in ("tuple", "list"):
-            text = syntax.call(scope.function(checks.sequence), variable, label, str(len(tree.keys)))
+            text = syntax.call(scope.function(checks.sequence), variable, label, tree.kind, str(len(tree.keys)))
         else:
             keys = syntax.tuple_of([_key_source(scope, key) for key in tree.keys])
             options = {"ordered": "True"} if path in self.ordered else {}
-            check = checks.mapping if tree.kind == "dict" else checks.record
-            text = syntax.call(scope.function(check), variable, label, keys, **options)
+            check, *kind = (checks.mapping,) if tree.kind == "dict" else (checks.record, syntax.string(tree.cls.__name__))
+            text = syntax.call(scope.function(check), variable, label, *kind, keys, **options)
         items = scope.names.take("items")
         self.lines.append(f"{items} = {text}")
         for i, (key, child) in enumerate(zip(tree.keys, tree.children)):

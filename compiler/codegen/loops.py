@@ -38,12 +38,11 @@ def _blocks(outer: Body, node: Node) -> int:
 
     length = scope.size(params["block"])
     scope.sizes_read.discard(params["block"])
-    body = Body(scope, graph, list(map(block, whole, params["split"]))).write()
-    for index, text in enumerate(body.results(private=False)):
-        if index in totals:
-            axis = params["join"][index]
-            body.emit(f"{totals[index]} += {text}" if axis is None else f"{block(totals[index], axis)} = {text}")
-    body.close()
+    body = Body(scope, graph, list(map(block, whole, params["split"])))
+    for index, total in totals.items():
+        axis = params["join"][index]
+        body.sinks[graph.outputs[index]] = (f"{total} += " if axis is None else f"{block(total, axis)} = ").__add__
+    body.write().close()
     head = [f"{rows} = slice({start}, {start} + {step})"]
     if params["block"] in scope.sizes_read:
         head.append(f"{length} = min({step}, {size} - {start})")

@@ -75,7 +75,7 @@ class _Writer:
         for argument, parameter in zip(self.program.arguments, parameters):
             names = zip(argument.leaves, interface.leaf_name(argument.name, argument.tree))
             leaf = argument.tree.kind == "leaf"
-            variables += [parameter] if leaf else [scope.names.take(node.name or name) for node, name in names]
+            variables += [parameter] if leaf else [scope.names.take(node.name if node.name and name[-1].isdigit() and "_" in name else name) for node, name in names]
         hidden = [scope.names.take(node.name) for node in self.hidden]
         return scope, parameters + hidden, variables + hidden
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import hashlib
+import importlib
 import inspect
 import sys
 import types
@@ -22,7 +23,7 @@ _INLINE_ELEMENTS = 16  # larger constants go in the .npz
 
 
 def _is_kernel(value: Any) -> bool:
-    return isinstance(inspect.unwrap(value), types.FunctionType) and value.__module__.startswith("gradfuse.")
+    return isinstance(inspect.unwrap(value), types.FunctionType) and str(value.__module__).startswith("gradfuse.")
 
 
 @functools.cache
@@ -65,6 +66,11 @@ def kernel_source(kernel: Any) -> tuple[str, tuple[Any, ...]]:
     return "\n".join(lines).replace(f"def {kernel.__name__}(", f"def {kernel_name(kernel)}(", 1), tuple(uses)
 
 
+def imported(module: str, name: str) -> Any:
+    """One of the user's functions, imported when it is first called."""
+    return lambda *args: functools.reduce(getattr, name.split("."), importlib.import_module(module))(*args)  # type: ignore[operator]
+
+
 def kernel_name(kernel: Any) -> str:
     return "_" + str(kernel.__name__).lstrip("_")
 
@@ -82,13 +88,29 @@ class Prelude:
 
     def function(self, function: Callable[..., Any]) -> str:
         if function not in self._named:
-            if (path := import_path(function)) is None:
+            if _is_kernel(function):
                 self._named[function] = kernel_name(function)
                 self._copy(function)
+            elif (path := import_path(function)) is None:
+                self._named[function] = self._users_function(function)
             else:
                 self.imports.update([path[0]] if not path[0].startswith("numpy") else [])
                 self._named[function] = ".".join(path).replace("numpy", "np", 1)
         return self._named[function]
+
+    def _users_function(self, function: Any) -> str:
+        module, name = getattr(function, "__module__", None) or "", getattr(function, "__qualname__", "")
+        try:
+            found = functools.reduce(getattr, name.split("."), sys.modules.get(module))
+        except AttributeError:
+            found = None
+        if found is not function or module == "__main__":
+            self.unsavable.append(
+                f"it calls back {name or type(function).__name__}, which another process could not import by name; "
+                "define that at the top level of a module other than the main script"
+            )
+        text = syntax.call(self.function(imported), syntax.string(module), syntax.string(name))
+        return self.stand_in("FUNCTION", function, text)
 
     def _copy(self, kernel: Any) -> None:
         text, uses = kernel_source(kernel)

@@ -31,6 +31,7 @@ class Body:
         self.expressions = Expressions(scope, self.plan)
         self.variables = self.expressions.variables
         self.variables.update(zip(graph.inputs, inputs))
+        self.sinks: dict[Node, Callable[[str], str]] = {}  # outputs that are stored as soon as they are computed
         self.lines: list[str] = []
         self.peak_bytes = self._bytes = 0
         self._origin: Origin | None = None
@@ -42,8 +43,9 @@ class Body:
         self._wanted: dict[Node, str] = {}
         for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
             name = self._wanted[node] = node.name or self._wanted.get(node, "t")
-            if node in self.plan.overwrites:
-                self._wanted[self.plan.overwrites[node]] = name
+            source = self.plan.overwrites.get(node)
+            if source is not None and source.origin.backward == node.origin.backward:
+                self._wanted[source] = name
 
     def write(self) -> Body:
         for position, node in enumerate(self.graph.nodes):
@@ -51,17 +53,13 @@ class Body:
                 self._statement(node, position)
         return self
 
-    def results(self, private: bool = True) -> list[str]:
-        """The outputs. If `private`, each shares memory with nothing else, and scalars are NumPy's."""
+    def results(self) -> list[str]:
+        """The outputs, each sharing memory with nothing else."""
         claimed, texts = set(), []
         for node in self.graph.outputs:
             root = self.plan.root.get(node)
-            if (
-                not private
-                or root is None
-                or (self.plan.owns(root) and node in self.plan.whole and root not in claimed)
-            ):
-                texts.append(self.expressions.read(node, weak=not private and self.expressions.is_python_float(node)))
+            if root is None or (self.plan.owns(root) and node in self.plan.whole and root not in claimed):
+                texts.append(self.expressions.read(node))
                 claimed.add(root)
             else:
                 texts.append(self.expressions.owned(node))
@@ -70,7 +68,9 @@ class Body:
         return texts
 
     def close(self) -> None:
-        """End a loop's body: free its large arrays, and its names."""
+        """End a loop's body: store its outputs, and free its large arrays and its names."""
+        for node, store in self.sinks.items():
+            self.emit(store(self.expressions.read(node, weak=True)))
         self._dying[FOREVER] = [
             node for node in dict.fromkeys(self.graph.outputs) if node in self.variables and node.inputs
         ]
@@ -149,7 +149,10 @@ class Body:
             self._announce(node.origin)
             text = self.expressions.compute(node)
             self.release(position)
-            self._assign(node, text)
+            if node in self.sinks and not self.plan.users[node]:
+                self.emit(self.sinks.pop(node)(text))
+            else:
+                self._assign(node, text)
         if self._dying.get(position):  # a result that nothing reads
             self.release(position)
 

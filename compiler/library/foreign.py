@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import origin, sizes
+from gradfuse.compiler import origin, sizes, trees
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Node, Type
-from gradfuse.compiler.ops.opaque import OPAQUE, Call, Slot
+from gradfuse.compiler.ops.basic import SIZE
+from gradfuse.compiler.ops.opaque import OPAQUE, Call, Slot, arrays_in
 from gradfuse.compiler.tracing import rewrite, routing, table
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
 from gradfuse.compiler.tracing.trace import current
@@ -84,10 +85,18 @@ def _fallback(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 def _stand_ins(nodes: list[Node], shift: int) -> tuple[list[Any], dict[str, int]]:
     """Values of the nodes' types, for a call whose arguments have no examples."""
-    names = sorted(sizes.names_in(tuple(node.shape for node in nodes)))
+    trace, rng = current(), np.random.default_rng(0)
+    names = sorted(sizes.names_in(tuple((node.shape, node.params.get("size")) for node in nodes)))
     known = {name: _PRIMES[(2 * i + shift) % len(_PRIMES)] for i, name in enumerate(names)}
-    rng = np.random.default_rng(0)
-    return [rng.uniform(0.1, 0.9, sizes.substitute(n.shape, known)).astype(n.dtype)[()] for n in nodes], known
+
+    def stand_in(node: Node) -> Any:
+        if trace.is_constant(node):
+            return trace.example(node)
+        if node.op is SIZE:
+            return np.int64(node.params["size"].at(known))
+        return rng.uniform(0.1, 0.9, sizes.substitute(node.shape, known)).astype(node.dtype)[()]
+
+    return list(map(stand_in, nodes)), known
 
 
 def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -98,36 +107,50 @@ def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         key.startswith("overwrite") and value or key == "out" and value is not None for key, value in kwargs.items()
     ):
         raise _unsupported(function, " and write to an argument")
+    return _emit(function, args, kwargs, users=False)
+
+
+def call_back(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Have the generated module call one of the user's functions."""
+    return _emit(function, args, {}, users=True)
+
+
+def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], users: bool) -> Any:
     trace = current()
     nodes: list[Node] = []
 
     def slotted(value: Any) -> Any:
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) and not (users and hasattr(value, "_fields")):
             return (list if isinstance(value, list) else tuple)(map(slotted, value))
+        if type(value) is dict:
+            return {key: slotted(item) for key, item in value.items()}
         if is_traced(value) or hasattr(value, "__array__") and not isinstance(value, type):
             nodes.append(asarray(value).node)
             return Slot(len(nodes) - 1)
         if isinstance(value, type) and issubclass(value, np.generic | int | float | complex):
             return np.dtype(value)
-        if value is not None and not isinstance(value, int | float | complex | str | np.dtype):
+        if not users and value is not None and not isinstance(value, int | float | complex | str | np.dtype):
             raise _unsupported(function, f" together with a {type(value).__name__}")
+        if trees.flatten(value)[0] and trees.entries(value):
+            raise _unsupported(function, f" inside a {type(value).__name__}; use tuples, lists and dicts")
         return value
 
     given, keywords = slotted(args), {key: slotted(value) for key, value in kwargs.items()}
-    call = Call(function, given, keywords, repr((given, keywords)))
+    call = Call(function, given, keywords, repr((given, keywords)), users=users)
     if all(trace.has_example(node) and sizes.is_static(node.shape) for node in nodes):
         trials = [([trace.example(node) for node in nodes], {})]
     else:
         trials = [_stand_ins(nodes, 0), _stand_ins(nodes, 1)]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        results = [call(*values) for values, _ in trials]
+        raw = [call(*values) for values, _ in trials]
+    results = list(map(arrays_in, raw)) if users else raw
     several = isinstance(results[0], tuple | list)
     parts = [[np.asarray(part) for part in (result if several else [result])] for result in results]
     if not parts[0] or any(part.dtype.kind not in "biufc" for part in parts[0]):
         raise _unsupported(function)
 
     candidates = [size for node in nodes for size in node.shape if isinstance(size, sizes.Size)]
-    varying = function.__name__ in _VARYING and not trace.eager
+    varying = not users and function.__name__ in _VARYING and not trace.eager
 
     def size_of(part: int, axis: int) -> Any:
         """A number or a size of the inputs that the trials bear out; None if the call decides."""
@@ -149,6 +172,8 @@ def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     if not several:
         return result
     items = result if len(types_) > 1 else (result,)
+    if users:
+        return trees.flatten(raw[0])[1].build(iter(items))
     return results[0]._make(items) if hasattr(results[0], "_make") else tuple(items)
 
 

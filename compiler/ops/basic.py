@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import syntax
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import Array, Node, Op, Type
 from gradfuse.compiler.origin import NOWHERE, Origin
 from gradfuse.compiler.syntax import Writer
 
@@ -100,12 +100,6 @@ class Identity(Op):
 
     def differentiable(self, node: Node, i: int) -> bool:
         return self.passes_gradient
-
-    def render(self, writer: Writer, node: Node, x: str) -> str:
-        return x
-
-    def axes(self, node: Node) -> Axes:
-        return Axes((tuple(range(node.ndim)),), tuple(range(node.ndim)))
 
 
 class PathError(ValueError):

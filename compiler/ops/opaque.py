@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler import context, sizes, syntax
 from gradfuse.compiler.ir import Array, Node, Op, Type
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.syntax import Writer
@@ -23,16 +23,19 @@ class Slot:
 
 @dataclass(frozen=True)
 class Call:
-    """A function and its arguments, which hold literals and slots, in lists and tuples."""
+    """A function and its arguments, which hold literals and slots, in lists, tuples and dicts."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...] = field(compare=False)
     kwargs: dict[str, Any] = field(compare=False)
     text: str  # the arguments' repr, which tells 1 from 1.0 and True
     results: Type = Type.several(())
+    users: bool = False  # the function is the user's, and its result may nest
 
     def filled(self, leaf: Callable[[Any], Any], join: Callable[[Any, list[Any]], Any]) -> tuple[Any, dict[str, Any]]:
         def fill(item: Any) -> Any:
+            if type(item) is dict:
+                return join(dict, [(leaf(key), fill(x)) for key, x in item.items()])
             return join(type(item), [fill(x) for x in item]) if type(item) in (list, tuple) else leaf(item)
 
         return [fill(arg) for arg in self.args], {key: fill(arg) for key, arg in self.kwargs.items()}
@@ -42,10 +45,18 @@ class Call:
         args, kwargs = self.filled(
             lambda item: inputs[item.index].copy() if isinstance(item, Slot) else item, lambda kind, items: kind(items)
         )
-        return self.function(*args, **kwargs)
+        with context.untraced():
+            return self.function(*args, **kwargs)
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", "function")
+
+
+def arrays_in(result: Any) -> list[Any]:
+    """The arrays and floats in a nested result."""
+    if isinstance(result, tuple | list | dict):
+        return [a for item in (result.values() if isinstance(result, dict) else result) for a in arrays_in(item)]
+    return [result] if isinstance(result, np.ndarray | np.number | np.bool_ | float | complex) else []
 
 
 def expect(result: Any, types: Any, message: str) -> Any:
@@ -66,7 +77,7 @@ class Opaque(Op):
         return call.results
 
     def evaluate(self, *inputs: Any, call: Call, expected: Any, message: str) -> Any:
-        return expect(call(*inputs), expected, message)
+        return expect(arrays_in(call(*inputs)) if call.users else call(*inputs), expected, message)
 
     def pinned(self, node: Node) -> bool:
         return any(None in shape for shape, _ in node.params["expected"])
@@ -77,11 +88,20 @@ class Opaque(Op):
 
     def render(self, writer: Writer, node: Node, *inputs: str) -> str:
         call: Call = node.params["call"]
-        args, kwargs = call.filled(
-            lambda item: inputs[item.index] if isinstance(item, Slot) else writer.literal(item),
-            lambda kind, items: f"[{', '.join(items)}]" if kind is list else syntax.tuple_of(items),
-        )
+
+        def leaf(item: Any) -> str:
+            if not isinstance(item, Slot):
+                return writer.literal(item)
+            return syntax.method(inputs[item.index], "copy") if call.users else inputs[item.index]
+
+        def join(kind: type, items: list[Any]) -> str:
+            if kind is dict:
+                return "{" + ", ".join(f"{key}: {item}" for key, item in items) + "}"
+            return f"[{', '.join(items)}]" if kind is list else syntax.tuple_of(items)
+
+        args, kwargs = call.filled(leaf, join)
         text = syntax.call(writer.function(call.function), *args, **kwargs)
+        text = syntax.call(writer.function(arrays_in), text) if call.users else text
         checks = writer.literal(node.params["expected"]), writer.literal(node.params["message"])
         return syntax.call(writer.function(expect), text, *checks)
 

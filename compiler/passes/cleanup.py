@@ -8,7 +8,8 @@ import numpy as np
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, Identity
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, Identity
+from gradfuse.compiler.ops.custom import CUSTOM
 from gradfuse.compiler.ops.elementwise import ADD, MULTIPLY, Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.rewriting import rewrite
@@ -75,4 +76,10 @@ def dce(graph: Graph) -> Graph:
 
 def drop_marks(graph: Graph) -> Graph:
     """Remove the marks that only the adjoint reads."""
-    return rewrite(graph, lambda _, node: node.inputs[0] if isinstance(node.op, Identity) else None)
+
+    def unmarked(_: Node, node: Node) -> Node | None:
+        if node.op is PART and node.inputs[0].op is CUSTOM:
+            return node.inputs[0].inputs[node.params["index"]]  # type: ignore[no-any-return]
+        return node.inputs[0] if isinstance(node.op, Identity) else None
+
+    return rewrite(graph, unmarked)

@@ -133,7 +133,7 @@ def fuse(graph: Graph) -> Graph:
     users, outputs, nodes = graph.users(), set(graph.outputs), graph.nodes
     order: list[Node] = []
     parts: dict[Node, Node] = {}
-    position = regions = 0
+    position = 0
     while position < len(nodes):
         node = nodes[position]
         axes = [axis for axis, size in enumerate(node.shape) if size != 1] if _starts_region(node) else []
@@ -142,8 +142,7 @@ def fuse(graph: Graph) -> Graph:
             order.append(node)
             position += 1
             continue
-        regions += 1
-        loop, leaving = best.fused(best.leaving(users, outputs), f"{sizes.COMPUTED}block{regions}")
+        loop, leaving = best.fused(best.leaving(users, outputs), f"{sizes.COMPUTED}block")
         order += [*best.before, loop, *leaving.values(), *best.after]
         parts |= leaving
         position = best.end + 1

@@ -95,7 +95,7 @@ class _Regrouper:
     def _finish(self, old: Node, product: Product) -> Node:
         """The node's value, which is dead code if all its readers take the pending product."""
         users, private = self.users[old], old not in self.outputs and len(product.factors) <= _MOST_FACTORS
-        only_summed = len(users) <= _MOST_SUMS and all(user.op is SUM for user in users)
+        only_summed = len(users) <= _MOST_SUMS and all(map(self._only_sums, users))
         if private and (only_summed or (len(users) == 1 and _is_product(users[0]) and users[0].shape == old.shape)):
             self.pending[old] = product
             return self.b.spread(self._compute(product, old), old.shape)
@@ -104,6 +104,9 @@ class _Regrouper:
             scalars, rest = self._split_scalars(product, old)
             product = self.pending[old] = Product(scalars.coefficient, (*scalars.factors, rest))
         return self.b.spread(self._compute(product, old), old.shape)
+
+    def _only_sums(self, user: Node) -> bool:
+        return user.op is SUM or (user.op is NEGATIVE and [reader.op for reader in self.users[user]] == [SUM])
 
     def _takes_sign(self, user: Node) -> bool:
         return user.op in (ADD, SUBTRACT) or user in self.takes_scalar

@@ -7,6 +7,7 @@ that is followed becomes a hidden input; any other value is compiled in, and com
 from __future__ import annotations
 
 import collections
+import hashlib
 import operator
 import sys
 import types
@@ -30,12 +31,6 @@ def same_atom(old: Any, new: Any) -> bool:
     return old is new or (type(old) is type(new) and repr(old) == repr(new))
 
 
-def _same_array(old: Any, new: Any) -> bool:
-    if old.dtype.kind == "O":
-        return old.shape == new.shape and all(map(same_atom, old.flat, new.flat))
-    return old.shape == new.shape and bool(old.tobytes() == new.tobytes())
-
-
 def _belongs_to_library(value: Any) -> bool:
     module = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
     return is_library(module, getattr(value, "__file__", None) or "" if isinstance(value, types.ModuleType) else "")
@@ -52,10 +47,13 @@ class Read:
 
 
 class Watch:
-    """`follow` holds the paths that have been seen to change; None makes no hidden inputs at all."""
+    """`follow` holds the paths that have been seen to change; None makes no hidden inputs at all.
 
-    def __init__(self, follow: set[tuple[Hashable, ...]] | None = None) -> None:
-        self.follow = follow
+    A `snapshot` is seldom compared, so it keeps digests of arrays rather than copies.
+    """
+
+    def __init__(self, follow: set[tuple[Hashable, ...]] | None = None, snapshot: bool = False) -> None:
+        self.follow, self._snapshot = follow, snapshot
         self.reads: list[Read] = []
         self.hidden: dict[int, Any] = {}  # read -> the traced input that stands for it
         self.make_input: Callable[[Any, str], Any] | None = None
@@ -160,11 +158,11 @@ class Watch:
         if (id(item), None) in self._written:
             self.volatile = self.volatile or above.label
         if isinstance(item, np.ndarray):
-            copy = np.array(item)
-            compare(lambda new: _same_array(copy, np.asarray(new)))
+            contents = self._fingerprint(item)
+            compare(lambda new: bool(self._fingerprint(new) == contents))
         elif hasattr(type(item), "to_numpy"):
-            parts = [np.array(part) for part in (item, *getattr(item, "axes", ()))]
-            compare(lambda new: all(map(_same_array, parts, map(np.asarray, (new, *getattr(new, "axes", ()))))))
+            parts = list(map(self._fingerprint, (item, *getattr(item, "axes", ()))))
+            compare(lambda new: list(map(self._fingerprint, (new, *getattr(new, "axes", ())))) == parts)
         elif isinstance(item, set | frozenset):
             members = frozenset(item)
             compare(lambda new: bool(new == members))
@@ -180,9 +178,20 @@ class Watch:
             compare(lambda new: new is item or isinstance(item, types.BuiltinMethodType | types.MethodType))
         return []
 
+    def _fingerprint(self, value: Any) -> Any:
+        array = np.asarray(value)
+        if array.dtype.hasobject:
+            return array.shape, repr(array.tolist())
+        return array.shape, hashlib.sha256(array.tobytes()).digest() if self._snapshot else array.tobytes()
+
+    def take_examples(self) -> list[Any]:
+        """The hidden inputs as the trace saw them."""
+        examples, self.hidden = list(self.hidden.values()), dict.fromkeys(self.hidden)
+        return examples
+
     def finish(self) -> None:
         """Drop what only the trace needed."""
-        self.hidden = dict.fromkeys(self.hidden)
+        self.hidden = {position: self._values[position] for position in self.hidden}
         self.make_input = None
         for table in self._values, self._index, self._steps, self._whole, self._written:
             table.clear()

@@ -139,6 +139,8 @@ class Items:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         holder = latest(self.holder)
+        if isinstance(holder, np.flatiter) and is_traced((key, value)):
+            holder = current().shadows.promote(holder.base).flat
         if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
             table.call(operator.setitem, holder, key, value)
         elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):

@@ -18,7 +18,7 @@ from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
 
 # These call a function that they are given, which must be routed too.
-_HIGHER_ORDER = {id(f) for f in (map, filter, sorted, functools.reduce, np.vectorize, np.frompyfunc)}
+_HIGHER_ORDER = {id(f) for f in (map, filter, functools.reduce, np.vectorize, np.frompyfunc)}
 # Code that is not routed cannot fill a plain array with traced values, so there these give traced arrays.
 _ALLOCATORS = {
     id(getattr(np, name))
@@ -29,6 +29,8 @@ _SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
 
 def _package(function: Any) -> str:
     holder = getattr(function, "__self__", None)
+    if type(function).__module__.startswith("gradfuse."):  # it may carry the name of the function that it wraps
+        return "gradfuse"
     if holder is not None and not isinstance(holder, types.ModuleType):
         return (holder if isinstance(holder, type) else type(holder)).__module__.partition(".")[0]
     return str(getattr(function, "__module__", None) or type(function).__module__).partition(".")[0]
@@ -56,9 +58,7 @@ def route(function: Any) -> Any:
     if not isinstance(function, type) and _is_users(getattr(type(function), "__call__", None)):  # noqa: B004
         return types.MethodType(routed_copy(type(function).__call__), function)
     if id(function) in _HIGHER_ORDER:
-        return lambda first, *args, **kwargs: _library_call(function, function)(
-            route(first) if callable(first) else first, *args, **kwargs
-        )
+        return lambda first, *args, **kwargs: _watched_call(function)(route(first) if callable(first) else first, *args, **kwargs)
     if function is getattr:
         return _getattr
     if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random"):

@@ -13,7 +13,7 @@ import numpy as np
 from gradfuse.compiler import context, interpret, origin, sizes
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, Node, Op, Type
-from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE, Data
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, IDENTITY, INPUT, PART, SIZE, Data
 from gradfuse.compiler.ops.elementwise import for_ufunc
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
 from gradfuse.compiler.tracing.captured import Watch
@@ -127,6 +127,7 @@ class Trace:
         if isinstance(value, Tracer):
             if value._view.cell.trace is not self:
                 value._recorder()
+            value._sync()
             return value
         if isinstance(value, sizes.Size):
             return self.size_value(value)
@@ -176,7 +177,8 @@ class Trace:
             if missing:
                 stack += [top, *missing]
             elif top not in self._varies:
-                found = {"spec" if top in self._specs else "input"} if top.op is INPUT else set()
+                # An identity marks what is differentiated, which is no constant even if its value is.
+                found = {"spec" if top in self._specs else "input"} if top.op in (INPUT, IDENTITY) else set()
                 for name in sizes.names_in(tuple(top.params.values())):
                     computed = "spec" if self._specs else "input"
                     found.add(computed if name.startswith(sizes.COMPUTED) else "size")

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
     def forward(self: Tracer, other: Any) -> Any:
+        if ufunc in (np.matmul, np.multiply) and hasattr(type(other), "tocsr"):  # it would convert this to an array
+            return table.call(table.key_of(other.__rmatmul__ if ufunc is np.matmul else other.__rmul__), other, self)
         if getattr(other, "__array_ufunc__", True) is None or not _is_operand(other):
             return NotImplemented
         return table.call(table.OPERATOR, ufunc, self, other)
@@ -63,6 +65,9 @@ class Tracer(context.Symbolic):
 
     def _recorder(self) -> Trace:
         return self._view.cell.trace.checked()
+
+    def _sync(self) -> None:
+        """Catch up with changes that were made behind the trace's back. Only a Tensor allows any."""
 
     @property
     def node(self) -> Node:

@@ -1,0 +1,145 @@
+"""`gf.grad` and `gf.value_and_grad`: compiled on first call, once per signature, and following captured values."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from gradfuse.compiler import context, program, trees
+from gradfuse.compiler.codegen.checks import ArgumentError
+from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.tracing.captured import Read, Watch
+from gradfuse.runtime import taping
+from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
+
+_MOST_SIGNATURES = 256
+_MISS = object()
+
+
+class Gradient:
+    def __init__(self, fn: Callable[..., Any], options: Options, with_value: bool) -> None:
+        if not callable(fn):
+            raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Pass the function, not its result.")
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._options, self._with_value = fn, options, with_value
+        self._variants: dict[Any, list[Variant]] = {}
+        self._last: tuple[Variant, int, list[str]] | None = None
+        self._follow: set[Any] = set()  # captured values that have been seen to change
+        self._lock, self._warned, self._restarts = threading.RLock(), False, 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if context.ACTIVE.get() is not None:
+            result = taping.traced_value_and_grad(self._fn, args, kwargs, self._options.argnums, self._options.has_aux)
+        else:
+            names, last, result = sorted(kwargs), self._last, _MISS
+            given = (*args, *[kwargs[name] for name in names]) if kwargs else args
+            if last is not None and last[1] == len(args) and last[2] == names:
+                result = self._run(last[0], given)
+            if result is _MISS:
+                result = self._find(args, {name: kwargs[name] for name in names}, given)
+        if self._with_value:
+            return result
+        return (result[1], result[0][1]) if self._options.has_aux else result[1]
+
+    def _run(self, variant: Variant, given: tuple[Any, ...], hidden: Any = None) -> Any:
+        assert variant.watch is not None
+        hidden = variant.watch.replay() if hidden is None else hidden
+        if isinstance(hidden, Read):
+            return _MISS
+        try:
+            return variant.module.value_and_grad(*given, *hidden)
+        except (ArgumentError, PathError):
+            return _MISS
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: tuple[Any, ...]) -> Any:
+        leaves, tree = trees.flatten(given)
+        if any(isinstance(leaf, trees.Spec | context.Symbolic) for leaf in leaves):
+            raise BadTypeError("a gradient needs arrays, not a gf.spec or a Tensor", "Pass the data, or use gf.compile.")
+        key = tree, tuple(kwargs), tuple(program.leaf_type(leaf, "an argument") for leaf in leaves)
+        with self._lock:
+            variants = self._variants[key] = self._variants.pop(key, [])
+            if len(self._variants) > _MOST_SIGNATURES:
+                del self._variants[next(iter(self._variants))]
+            paths, changed = 0, None
+            for variant in reversed(variants):
+                assert variant.watch is not None
+                if isinstance(hidden := variant.watch.replay(), Read):
+                    changed = changed or hidden
+                    self._follow.add(hidden.path)
+                elif (result := self._run(variant, given, hidden)) is not _MISS:
+                    self._last = variant, len(args), list(kwargs)
+                    return result
+                else:
+                    paths += 1
+            if paths < MAX_PATHS:
+                self._note_restart(None if paths else changed)
+                variant, hidden = self._compile(args, kwargs)
+                variants[:] = [*variants[1 - 2 * MAX_PATHS :], variant]
+                self._last = variant, len(args), list(kwargs)
+                if (result := self._run(variant, given, hidden)) is not _MISS:
+                    return result
+            elif not self._warned:
+                self._warned = True
+                warn_eager(program.name_of(self._fn))
+        return taping.value_and_grad(self._fn, self._options.argnums, self._options.has_aux)(*args, **kwargs)
+
+    def _note_restart(self, changed: Read | None) -> None:
+        self._restarts += changed is not None
+        if changed is not None and self._restarts == 2 * MAX_PATHS:
+            self._restarts += 1
+            message = f"{program.name_of(self._fn)} is compiled again each time that {changed.label} changes"
+            warnings.warn(f"{message}, which is slow; pass it as an array argument", RuntimeWarning, stacklevel=4)
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, list[Any]]:
+        watch = Watch(self._follow)
+        try:
+            variant = Variant(self._fn, args, kwargs, self._options, watch)
+        except GradfuseError:
+            if not watch.hidden:
+                raise
+            # Something that can be done to a constant cannot be done to an input, so compile the values in.
+            watch = Watch()
+            variant = Variant(self._fn, args, kwargs, self._options, watch)
+        variant.require_gradient()
+        return variant, watch.take_examples()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:  # used as a decorator
+            return name
+        return Gradient, (self._fn, self._options, self._with_value)
+
+    def __repr__(self) -> str:
+        return f"<{'value and ' * self._with_value}gradient of {program.name_of(self._fn)}>"
+
+
+def _maker(name: str, with_value: bool, doc: str) -> Callable[..., Any]:
+    def make(
+        fn: Callable[..., Any] | None = None,
+        argnums: int | tuple[int, ...] = 0,
+        has_aux: bool = False,
+        *,
+        backend: str = "numpy",
+        memory_budget: int | str | None = None,
+        optimize: bool = True,
+    ) -> Any:
+        options = Options(argnums, has_aux, backend, memory_budget, optimize)
+        wrap = functools.partial(Gradient, options=options, with_value=with_value)
+        return wrap if fn is None else wrap(fn)
+
+    make.__name__, make.__qualname__, make.__doc__ = name, name, doc
+    return make
+
+
+_HOW = "It compiles on first call, once per signature, and follows captured values. Usable as a decorator."
+grad = _maker("grad", False, f"The gradient of `fn`, or `(gradient, aux)` with `has_aux`.\n\n{_HOW}")
+value_and_grad = _maker("value_and_grad", True, f"`(value, gradient)` of `fn`, or `((value, aux), gradient)`.\n\n{_HOW}")

@@ -1,0 +1,5 @@
+import sys
+
+from gradfuse.cli import main
+
+sys.exit(main())

@@ -1,0 +1,16 @@
+"""`gf.check` for test suites."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gradfuse.runtime.checking import check
+
+__all__ = ["assert_gradients"]
+
+
+def assert_gradients(fn: Callable[..., Any], *args: Any, **options: Any) -> None:
+    """Raise AssertionError, with the table, unless `gf.check` passes."""
+    __tracebackhide__ = True
+    report = check(fn, *args, **options)
+    if not report.ok:
+        raise AssertionError(f"the compiled function does not match its references\n{report}")
