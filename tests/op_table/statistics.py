@@ -40,6 +40,13 @@ def grouped(x, groups):
     return labels, first, x - means[inverse], np.unique_counts(groups).counts, np.bincount(groups, minlength=9)
 
 
+def group_extremes(x, groups):
+    top, bottom = np.full((8, 2), -1, x.dtype), x.T.copy()
+    np.maximum.at(top, groups, x)
+    np.minimum.at(bottom, (slice(None), groups - 5), x[:, 0] / 2)
+    return top, bottom
+
+
 def sets(x, k):
     a, b = x[:4], x[[5, 3, 2, 3]]
     both = np.intersect1d(a, b, return_indices=True)
@@ -124,6 +131,7 @@ CASES = [
     Case(
         "unique", lambda x: (np.unique_all(x[[0, 1, 0]]), np.unique(x[:, [2, 0, 2]], True, True, True, 1)), real(2, 3)
     ),
+    Case("group-extremes", group_extremes, real(6, 2), GROUPS),
     Case("sets", sets, real(6), GROUPS),
     Case(
         "histogram",

@@ -13,6 +13,7 @@ from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.numpy_.shapes import view
 from gradfuse.compiler.ops.indexing import GATHER, SCATTER, SLICE, WHOLE, Span
 from gradfuse.compiler.ops.opaque import NONZERO
+from gradfuse.compiler.ops.segments import extreme_at
 from gradfuse.compiler.ops.shape import RESHAPE
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import (
@@ -205,6 +206,8 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
     elif ufunc in (np.add, np.subtract):
         value = cast(operand(b[0]), a.dtype)
         assign(part, SCATTER(part, value if ufunc is np.add else -value, *indices, axis=axis, add=True))
+    elif ufunc in (np.maximum, np.minimum):
+        assign(part, extreme_at(ufunc, part, asarray(b[0], a.dtype), indices, axis))
     else:
         shape = sizes.broadcast(*[index.shape for index in indices])
         spread = [np.broadcast_to(index, shape) for index in indices]
