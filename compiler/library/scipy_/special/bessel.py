@@ -1,0 +1,59 @@
+"""Bessel and Airy functions. The rules are recurrences that do not divide by x, so they hold at 0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.scipy_.special.rules import define, define_several, no_rule
+from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.tracing.define import cast, implements
+
+
+def _neighbours(function: Any, v: Any, x: Array, sign: int) -> Array:
+    below, above = function(v - 1, x), function(v + 1, x)
+    return (below + above if sign > 0 else below - above) / 2
+
+
+def _ive_in_x(g: Array, out: Array, v: Array, x: Array) -> Array:
+    """The scale, exp(-|real(x)|), is not analytic."""
+    return g * _neighbours(special.ive, v, x, 1) - np.sign(x.real) * np.real(g * out)
+
+
+def _spherical(function: Any) -> None:
+    def slope(out: Array, n: Array, z: Array) -> Array:
+        return (n * op(abs(n - 1), z) - (n + 1) * op(n + 1, z)) / (2 * n + 1)
+
+    op = define(function, "n", slope)
+
+    @implements(function)
+    def traced(n: Array, z: Array, derivative: bool = False) -> Array:
+        n = cast(n, np.dtype("long"))
+        return slope(None, n, z) if derivative else op(n, z)
+
+
+define(special.j0, lambda out, x: -special.j1(x))
+define(special.y0, lambda out, x: -special.y1(x))
+define(special.i0, lambda out, x: special.i1(x), name="scipy_i0")
+define(special.k0, lambda out, x: -special.k1(x))
+define(special.j1, lambda out, x: (special.j0(x) - special.jv(2, x)) / 2)
+define(special.y1, lambda out, x: special.y0(x) - out / x)
+define(special.i1, lambda out, x: special.i0(x) / 2 + special.iv(2, x) / 2)
+define(special.k1, lambda out, x: -special.k0(x) - out / x)
+define(special.i0e, lambda out, x: special.i1e(x) - np.sign(x) * out)
+define(special.i1e, lambda out, x: _neighbours(special.ive, 1, x, 1) - np.sign(x) * out)
+define(special.k0e, lambda out, x: out - special.k1e(x))
+define(special.k1e, lambda out, x: out - special.k0e(x) - out / x)
+for _function in special.jv, special.yv, special.yn, special.hankel1, special.hankel2:
+    define(_function, "v", lambda out, v, x, function=_function: _neighbours(function, v, x, -1))
+define(special.iv, "v", lambda out, v, x: _neighbours(special.iv, v, x, 1))
+define(special.kv, "v", lambda out, v, x: -_neighbours(special.kv, v, x, 1))
+define(special.kn, "n", lambda out, n, x: -_neighbours(special.kn, n, x, 1))
+define(special.kve, "v", lambda out, v, x: out - _neighbours(special.kve, v, x, 1))
+Elementwise(special.ive, no_rule(special.ive, "v"), _ive_in_x)
+_spherical(special.spherical_jn)
+_spherical(special.spherical_yn)
+define_several(special.airy, lambda out, x: (out[1], x * out[0], out[3], x * out[2]))

@@ -1,0 +1,67 @@
+"""What the rules of SciPy's special functions are written with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.tracing.define import cast, implements
+from gradfuse.compiler.tracing.trace import current
+
+
+def no_rule(function: Any, argument: str) -> Callable[..., Array]:
+    def refuse(*args: Any, **params: Any) -> Array:
+        raise GradfuseError(
+            f"gradfuse has no derivative for scipy.special.{function.__name__} in its argument {argument}",
+            "Wrap the call in gf.custom_vjp to give one, or that argument in gf.stop_gradient.",
+        )
+
+    return refuse
+
+
+def define(function: Any, *slopes: Callable[..., Array] | str, name: str = "", discards: bool = False) -> Elementwise:
+    """A primitive from its slopes, each `slope(out, *inputs)`, or the argument's name where none is known."""
+
+    def rule(slope: Callable[..., Array] | str) -> Callable[..., Array]:
+        if isinstance(slope, str):
+            return no_rule(function, slope)
+        return lambda g, *values, **params: g * slope(*values, **params)
+
+    def probed(*dtypes: Any) -> Any:
+        return function(*[np.full(1, 2, dtype) for dtype in dtypes]).dtype
+
+    dtype = None if isinstance(function, np.ufunc) else probed
+    return Elementwise(function, *map(rule, slopes), name=name, dtype=dtype, discards=discards)
+
+
+def define_several(ufunc: Any, slopes: Callable[..., tuple[Array, ...]]) -> None:
+    """A ufunc of one argument with several results, from `slopes(results, x)`."""
+
+    def pull(i: int, g: tuple[Array, ...], out: tuple[Array, ...], x: Array) -> Array:
+        first, *rest = [part * slope for part, slope in zip(g, slopes(op(x), x)) if part is not None]
+        return sum(rest, first)
+
+    op: Kernel = Kernel(ufunc, lambda x: Type.several([x] * ufunc.nout), pull, core=(0,))
+
+    @implements(ufunc)
+    def traced(x: Array) -> Any:
+        return op(cast(x, ufunc(np.ones(1, x.dtype))[0].dtype))
+
+
+def refuse_if(wrong: Array, cause: str) -> None:
+    """Stop a call with a ValueError, as SciPy does, if any element is true."""
+    current().guard(wrong.any().node, False, cause)
+
+
+def polynomial(x: Array, coefficients: list[float]) -> Array:
+    """Horner's rule, with the constant term first."""
+    total: Array = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total

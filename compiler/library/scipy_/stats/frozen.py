@@ -1,0 +1,39 @@
+"""Distributions that hold their parameters, as `stats.norm(mu, sd)` does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.tracing import hooks
+
+
+def unsupported(name: str, method: str) -> GradfuseError:
+    if method == "rvs":
+        return GradfuseError(
+            f"scipy.stats.{name}.rvs cannot draw with traced parameters",
+            "Draw standard noise outside, pass it as an argument, and transform it: loc + scale * noise, or ppf.",
+        )
+    return GradfuseError(
+        f"scipy.stats.{name}.{method} cannot be called with traced values",
+        "Write out its formula with NumPy and scipy.special, or wrap the call in gf.custom_vjp.",
+    )
+
+
+class Frozen:
+    """Stands for a frozen distribution with traced parameters, which SciPy's own cannot hold."""
+
+    def __init__(self, name: str, methods: dict[str, Callable[..., Any]]) -> None:
+        self._name = name
+        vars(self).update(methods)
+
+    def __getattr__(self, method: str) -> Any:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        raise unsupported(self._name, method)
+
+
+def held(frozen: Any, name: str) -> Any:
+    """A parameter of one of SciPy's frozen distributions, which is watched like any other captured value."""
+    return hooks.use(hooks.attribute(frozen, name))
