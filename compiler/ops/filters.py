@@ -55,7 +55,7 @@ def _correlation_vjp(
     if i == 1:
         return correlation(rank)(x, g, rank=rank, absorbing=(absorbing[0], True))
     axes, whole = tuple(range(-rank, 0)), [(0, 0)] * (x.ndim - rank)
-    if w.node.type.elements > g.node.type.elements:  # slide the smaller one
+    if w.node.type.elements > g.node.type.elements > 0:  # slide the smaller one
         padded = np.pad(w, whole + [(n - 1, n - 1) for n in g.shape[-rank:]])
         return correlation(rank)(padded, np.flip(g, axes), rank=rank, absorbing=(True, True))
     padded = np.pad(g, whole + [(k - 1, k - 1) for k in w.shape[-rank:]])

@@ -11,7 +11,7 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops.fourier import FFT, FFT2, IFFT, IFFT2, IRFFT, OPPOSITE_NORM, RFFT, resize
-from gradfuse.compiler.tracing.define import Operand, as_axis, as_shape, as_size, cast, implements, inexact
+from gradfuse.compiler.tracing.define import Operand, as_axis, as_shape, as_size, cast, implements, inexact, operand
 
 
 def as_norm(norm: str | None) -> str:
@@ -134,12 +134,12 @@ def ifftshift(x: Array, axes: Any = None) -> Array:
 
 @implements(np.fft.fftfreq)
 def fftfreq(n: Any, d: Operand = 1.0) -> Array:
-    n = as_size(n)
+    n, d = as_size(n), operand(d)
     k = np.arange(n, like=d)
     return np.where(k < (n + 1) // 2, k, k - n) * (1.0 / (d * n))
 
 
 @implements(np.fft.rfftfreq)
 def rfftfreq(n: Any, d: Operand = 1.0) -> Array:
-    n = as_size(n)
+    n, d = as_size(n), operand(d)
     return np.arange(n // 2 + 1, like=d) * (1.0 / (d * n))

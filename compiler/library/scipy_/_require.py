@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.errors import ShapeError
+from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -14,6 +15,6 @@ from gradfuse.compiler.tracing.tracer import Tracer
 def require(condition: Any, cause: str) -> None:
     """Raise a ValueError, now or in the call, unless every element of `condition` holds."""
     if isinstance(condition, Tracer):
-        current().guard(np.all(condition).node, True, cause)
+        current().guard(asarray(condition).all().node, True, cause)
     elif not np.all(condition):
         raise ShapeError(cause, "Check the arguments.")

@@ -49,7 +49,7 @@ def image_function(function: Any) -> Callable[[Callable[..., Array]], Callable[.
 
 def for_each(value: Any, count: int) -> list[Any]:
     """One value for every axis, from one for all or a sequence."""
-    values = list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value] * count
+    values = list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else [value] * count
     if len(values) != count:
         raise ShapeError(f"{len(values)} values were given for {count} axes")
     return values

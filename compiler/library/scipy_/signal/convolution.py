@@ -96,8 +96,9 @@ def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -
         method = signal.choose_conv_method(*(np.broadcast_to(a.dtype.type(0), a.shape) for a in (x, w)), mode)
     if method == "fft" and x.dtype.kind in "fc":
         return fftconvolve(x, w, mode)
-    if mode != "valid" and w.node.type.elements > x.node.type.elements:  # slide the smaller one
-        whole = _direct(w, np.flip(x), "full")
+    if mode != "valid" and (x.ndim == 1 or w.node.type.elements > x.node.type.elements):
+        # np.convolve multiplies no padding, which an inf would turn into NaN. Otherwise, slide the smaller one.
+        whole = np.convolve(x, w) if x.ndim == 1 else _direct(w, np.flip(x), "full")
         return whole if mode == "full" else _centre(whole, x.shape)
     return _direct(x, np.flip(w), mode)
 

@@ -120,7 +120,7 @@ def _both_ways(run: Callable[[Array], Array], x: Array, axis: int, padtype: str 
     steps = np.zeros(edge, int) if padtype == "constant" else np.arange(1, edge + 1)
     before, after = x[..., steps[::-1]], x[..., -1 - steps]
     if padtype == "odd":
-        before, after = 2 * x[..., :1] - before, 2 * x[..., -1:] - after
+        before, after = 2 * x[..., 0, None] - before, 2 * x[..., -1, None] - after
     y = run(run(np.concatenate([before, x, after], -1))[..., ::-1])[..., ::-1]
     return np.moveaxis(y[..., edge:-edge], -1, axis)
 
@@ -132,7 +132,7 @@ def filtfilt(
     if method != "pad":
         raise unhandled("scipy.signal.filtfilt", f"method={method!r}")
     zi, edge = lfilter_zi(b, a), 3 * max(a.size, b.size) if padlen is None else padlen
-    return _both_ways(lambda x: lfilter(b, a, x, zi=zi * x[..., :1])[0], x, axis, padtype, edge)
+    return _both_ways(lambda x: lfilter(b, a, x, zi=zi * x[..., 0, None])[0], x, axis, padtype, edge)
 
 
 @implements(signal.sosfiltfilt)
@@ -142,4 +142,4 @@ def sosfiltfilt(sos: Array, x: Array, axis: int = -1, padtype: Any = "odd", padl
         unused = cast(np.minimum(np.sum(sos[:, 2] == 0), np.sum(sos[:, 5] == 0)), np.intp)
         padlen = 3 * (2 * sos.shape[0] + 1 - int(concrete(unused, "the filter's order")))
     zi = sosfilt_zi(sos).reshape((-1, *[1] * (x.ndim - 1), 2))
-    return _both_ways(lambda x: sosfilt(sos, x, zi=zi * x[..., :1])[0], x, axis, padtype, padlen)
+    return _both_ways(lambda x: sosfilt(sos, x, zi=zi * x[..., 0, None])[0], x, axis, padtype, padlen)

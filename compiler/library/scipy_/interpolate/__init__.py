@@ -1,0 +1,5 @@
+"""`scipy.interpolate`, in one dimension."""
+
+from gradfuse.compiler.library.scipy_.interpolate import lookup, splines
+
+__all__ = ["lookup", "splines"]
