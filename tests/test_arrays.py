@@ -34,6 +34,7 @@ NAMED = {
     "grids": lambda x: [np.r_[0, x, 1], np.c_[x, x], *np.meshgrid(x, x), np.linspace(x[0], 2, len(x)), np.tri(len(x))],
     "tapers": lambda x: [x * f(len(x)) for f in (np.hanning, np.hamming, np.blackman, np.bartlett)],
     "triangle": lambda x: [np.outer(x, x)[np.triu_indices(len(x), 1)], np.outer(x, x)[np.diag_indices(len(x))]],
+    "mask": lambda x: [np.outer(x, x)[np.mask_indices(len(x), np.tril)]],
     "assembly": lambda x: [np.kron(x, x), np.delete(x, -2), np.insert(x, 1, 5), np.resize(x, 9), np.vander(x, 3)],
     "select": lambda x: [np.piecewise(x, [x > 0], [np.sqrt, np.sin]), np.extract(x > 0, x), np.choose(x > 0, [x, 1])],
     "polynomials": lambda x: [np.polyval(x, 0.3), np.polyder(x), np.polynomial.chebyshev.chebval(x, [1, 2, 3])],
@@ -134,6 +135,7 @@ def test_polynomials_that_start_at_zero_keep_their_gradient():
     c = np.zeros(3)
     assert_array_equal(grad(lambda c: np.poly1d(c)(2.0), c), [4, 2, 1])
     assert_array_equal(grad(lambda c: (np.poly1d(c) * np.poly1d([1, 1])).deriv()(2.0), c), [16, 5, 1])
+    assert_array_equal(grad(lambda c: (np.poly1d([1, 2]) + c[0])(2.0), c), [1, 0, 0])
     assert_array_equal(grad(lambda c: np.polynomial.Polynomial(c)(2.0), c), [1, 2, 4])
     assert_array_equal(grad(lambda c: np.polynomial.Polynomial(c[:1]).integ()(2.0), c), [2, 0, 0])
 
@@ -143,6 +145,8 @@ def test_polynomials_that_start_at_zero_keep_their_gradient():
     [
         lambda c: np.polymul(c, [1, 2]),
         lambda c: np.poly1d(c).coeffs,
+        lambda c: (np.poly1d([1, 2]) * c[0])(1.0),
+        lambda c: np.polynomial.polynomial.polyline(1, c[0]),
         lambda c: np.polynomial.chebyshev.chebmul(c, [1, 2]),
         lambda c: np.polynomial.legendre.legint(c[:1]),
     ],
@@ -159,6 +163,23 @@ def test_callbacks_on_plain_values_stay_plain():
         return x * len(names[1]) * np.apply_along_axis(np.sum, 0, np.ones((3, 2))).tolist()[0]
 
     assert grad(loss, 1.0) == 6
+
+
+def test_flags():
+    def layout(x):
+        y = 2 * x
+        return [
+            float(b) for a in (y, y.T, y[:, ::2], y[:1]) for b in (a.flags.c_contiguous, a.flags["F"], np.isfortran(a))
+        ]
+
+    x = np.ones((2, 3))
+    assert_array_equal(value(lambda x: x[0, 0] * np.array(layout(x)), x), layout(x))
+
+
+def test_two_dimensional_cross():
+    x = np.array([1.0, 2.0, 3.0])
+    assert_array_equal(value(lambda x: np.cross(x[:2], x[1:]), x), -1)
+    assert_array_equal(value(lambda x: np.cross(x[1:], x), x), [9, -6, 1])
 
 
 def test_shares_memory():

@@ -135,6 +135,11 @@ table.register(np.fromfunction, _fromfunction)
 table.EAGER.add(id(np.fromfunction))
 
 
+@implements(np.ndenumerate, view=True)
+def ndenumerate(arr: Array) -> Any:
+    return ((index, arr[index]) for index in _each(arr.shape))
+
+
 def _as_object(element: Array) -> Any:
     return python_number(element) if isinstance(element, Tracer) else element.item()
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.foreign import as_written
 from gradfuse.compiler.library.numpy_.creation import arange
+from gradfuse.compiler.library.numpy_.sets import trim_zeros
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, implements, inexact, is_traced
 from gradfuse.compiler.tracing.trace import current
@@ -197,6 +200,16 @@ class TracedPoly1d(np.poly1d):
     deriv, integ = polyder, polyint
 
 
+def _trim_zeros(filt: Any, *args: Any, **kwargs: Any) -> Array:
+    """The operators of a plain `np.poly1d` are not routed, and reach the table only as its constructor trims."""
+    if not any(
+        frame.f_code is np.poly1d.__init__.__code__ for frame, _ in traceback.walk_stack(inspect.currentframe())
+    ):
+        return trim_zeros(filt, *args, **kwargs)
+    return TracedPoly1d(filt).coeffs
+
+
+table.register(np.trim_zeros, _trim_zeros)
 table.register(np.poly1d, TracedPoly1d)
 table.register(np.poly1d.__call__, lambda self, val: polyval(self, val))
 table.register(np.poly1d.integ, polyint)

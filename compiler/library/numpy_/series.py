@@ -13,7 +13,7 @@ from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.foreign import as_written
 from gradfuse.compiler.library.numpy_.polynomials import require_full_degree
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, implements, inexact, is_traced
+from gradfuse.compiler.tracing.define import Operand, as_axis, asarray, fresh, implements, inexact, is_traced
 
 _FAMILIES = {
     "poly": ("polynomial", "Polynomial"),
@@ -54,6 +54,17 @@ def _integral(function: Any) -> Any:
     return integral
 
 
+def _line(function: Any) -> None:
+    slope = function(0, 1).tolist()
+
+    @implements(function)
+    def line(off: Operand, scl: Any) -> Array:
+        if not is_traced(scl) and scl == 0:
+            return asarray([off])
+        require_full_degree(asarray(scl))
+        return asarray([off + scl * slope[0] if slope[0] else off, scl * slope[1]])
+
+
 def _vector(values: Any) -> Array:
     array = np.atleast_1d(inexact(values))
     if array.ndim != 1 or array.size == 0:
@@ -76,11 +87,13 @@ class TracedSeries:
 
     def __call__(self, arg: Any) -> Any:
         offset, scale = polyutils.mapparms(self.domain, self.window)
-        return self._val(offset + scale * (arg if isinstance(arg, self.plain) else asarray(arg)), self.coef)
+        return self._val(
+            offset + scale * (_traced(arg) if isinstance(arg, tuple(_TRACED)) else asarray(arg)), self.coef
+        )
 
     def _get_coefficients(self, other: Any) -> Any:
         if isinstance(other, self.plain):
-            other = type(self)(other.coef, other.domain, other.window, other.symbol)
+            other = _traced(other)
         return self.plain._get_coefficients(self, other)
 
     def __repr__(self) -> str:
@@ -95,6 +108,7 @@ def _through_table(function: Any) -> Any:
 
 def _family(prefix: str, module: Any, plain: Any) -> None:
     as_written(*[getattr(module, prefix + name) for name in _AS_WRITTEN.split()])
+    _line(getattr(module, prefix + "line"))
     names = "val", "der", "add", "sub", "mul", "pow", "roots"
     members = {f"_{name}": _through_table(getattr(module, prefix + name)) for name in names}
     members |= {"_int": staticmethod(_integral(getattr(module, prefix + "int"))), "plain": plain}
@@ -103,13 +117,13 @@ def _family(prefix: str, module: Any, plain: Any) -> None:
     _TRACED[plain] = traced
 
 
-def _call(self: Any, arg: Any) -> Any:
-    traced = next(_TRACED[cls] for cls in type(self).__mro__ if cls in _TRACED)
-    return traced(self.coef, self.domain, self.window, self.symbol)(arg)
+def _traced(series: Any) -> Any:
+    cls = next(_TRACED[cls] for cls in type(series).__mro__ if cls in _TRACED)
+    return cls(series.coef, series.domain, series.window, series.symbol)
 
 
 _TRACED: dict[type, Any] = {}
 for _prefix, (_module, _class) in _FAMILIES.items():
     _family(_prefix, importlib.import_module(f"numpy.polynomial.{_module}"), getattr(np.polynomial, _class))
-table.register(np.polynomial.Polynomial.__call__, _call)
+table.register(np.polynomial.Polynomial.__call__, lambda self, arg: _traced(self)(arg))
 as_written(np.polynomial.polynomial.polyvalfromroots, polyutils.mapdomain, polyutils.mapparms)

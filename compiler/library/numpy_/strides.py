@@ -14,6 +14,7 @@ from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.ops.shape import RESHAPE
 from gradfuse.compiler.ops.windows import WINDOWS
 from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.cells import dense_strides
 from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, implements
 from gradfuse.compiler.tracing.trace import current
 
@@ -48,6 +49,29 @@ def strides_of(a: Array) -> tuple[int, ...]:
 
 
 table.register(np.ndarray.strides, strides_of)
+
+
+class Flags:
+    """`a.flags`, as far as the layout is followed."""
+
+    def __init__(self, a: Array) -> None:
+        self._array = a
+
+    def _dense(self, a: Array) -> bool:
+        steps = zip(a.shape, strides_of(a), dense_strides(a.shape))
+        return a.size == 0 or all(size == 1 or stride == step * a.itemsize for size, stride, step in steps)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}.get(name, name.lower()))
+
+    c_contiguous = contiguous = property(lambda self: self._dense(self._array))
+    f_contiguous = fortran = property(lambda self: self._dense(self._array.T))
+    fnc = property(lambda self: self.f_contiguous and not self.c_contiguous)
+    writeable = property(lambda self: self._array._view.writable)
+
+
+table.register(np.ndarray.flags, Flags)
+table.register(np.isfortran, lambda a: Flags(asarray(a)).fnc)
 
 
 def _offsets(shape: Any, strides: Any) -> Array:
