@@ -41,11 +41,7 @@ def _binom_in_one(out: Array, n: Array, one: Array, other: Array) -> Array:
 
 
 def _binom_in_n(out: Array, n: Array, k: Array) -> Array:
-    # At a negative n the gamma functions can have poles that cancel, and the reflected form has none.
-    negative = (n < 0) & (k == np.floor(k))
-    m = np.where(negative, n, -1)
-    reflected = out * (psi(-m) - psi(np.maximum(k, 0) - m))
-    return np.where(negative, reflected, out * psi(n + 1) + _binom_in_one(out, n, n - k, k))
+    return out * psi(n + 1) + _binom_in_one(out, n, n - k, k)
 
 
 def _hurwitz_in_s(s: Array, q: Array) -> Array:

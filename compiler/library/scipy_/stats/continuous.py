@@ -92,7 +92,7 @@ def _genpareto(x: Array, c: Array) -> Array:
 
 def _genextreme(x: Array, c: Array) -> Array:
     log_hazard = -log1p_over(-c, x)
-    end = (c * x == 1) | (c * x == -np.inf)
+    end = (c * x == 1) | np.isinf(x)
     return np.where(end, np.where((c == 1) & (x == 1), 0, -np.inf), (1 - c) * log_hazard - np.exp(log_hazard))
 
 

@@ -114,7 +114,10 @@ def evaluate(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Array:
         result = _quantile(formula, x.astype(float), shapes, ends, scale) + loc
 
     checks = [shape > 0 for shape in shapes] if family.valid is None else [family.valid(*shapes)]
-    return fresh(asarray(_unless(_any(*[~check for check in (*checks, scale > 0)]), np.nan, result)))
+    invalid = _any(*[~check for check in (*checks, scale > 0)])
+    if whole and method == "logcdf":  # here alone, SciPy lets the end of the support outrank invalid parameters
+        invalid = invalid & ~(z >= high)
+    return fresh(asarray(_unless(invalid, np.nan, result)))
 
 
 def _bound(method: str, dist: Any, args: Any, kwargs: Any) -> Callable[..., Array]:
