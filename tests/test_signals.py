@@ -135,6 +135,12 @@ def test_nan_in_a_kernel_reaches_only_the_results_that_read_it():
     np.testing.assert_array_equal(value(lambda x, w: signal.convolve(x, w), x, w), signal.convolve(x, w))
 
 
+@pytest.mark.parametrize("kind", ["linear", "nearest", "nearest-up", "zero", "slinear", "cubic"])
+def test_interp1d_at_knots_and_midpoints(kind):
+    f, at = interpolate.interp1d(np.arange(5), RNG.standard_normal(5), kind), np.arange(9) / 2
+    np.testing.assert_allclose(value(lambda at: f(x=at), at), f(at), **CLOSE)
+
+
 def test_integers():
     def results(k):
         return signal.convolve(k, k[:2]), signal.convolve2d(k, k, "same"), ndimage.gaussian_filter(k, 1), np.fft.rfft(k)

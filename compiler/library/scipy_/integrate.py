@@ -111,6 +111,7 @@ def cumulative_simpson(
     f, n = np.moveaxis(y, axis, -1), y.shape[axis]
     if not isinstance(n, int):
         raise unhandled("scipy.integrate.cumulative_simpson", "a named number of samples")
+    require(n > 0, "an integral needs at least one sample")
 
     def per_row(value: Array) -> Array:
         value = inexact(value)

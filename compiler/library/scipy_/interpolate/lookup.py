@@ -83,7 +83,7 @@ def interp1d(
     order = slice(None) if assume_sorted else np.argsort(x, kind="stable")
     x, y = x[order].copy(), np.moveaxis(inexact(y), axis, 0)[order].copy()
     read = _reader(x, y, kind, _extrapolates(fill_value))
-    return lambda x_new: _look_up(read, x, axis, bounds_error is None or bounds_error, fill_value, x_new)
+    return functools.partial(_look_up, read, x, axis, bounds_error is None or bounds_error, fill_value)
 
 
 def _call_captured(f: Any, x: Any) -> Array:

@@ -84,6 +84,7 @@ class Piecewise:
 def from_bspline(spline: Any) -> Piecewise:
     """A plain BSpline, by its derivatives at the start of each interval."""
     k = spline.k
-    ends = np.unique(spline.t[k : len(spline.t) - k])
+    # A last interval of width 0 is kept, as it gives the value at the end.
+    ends = np.append(np.unique(spline.t[k : -k - 1]), spline.t[-k - 1])
     c = [np.moveaxis(spline(ends[:-1], nu), spline.axis, 0) / math.factorial(nu) for nu in range(k, -1, -1)]
     return Piecewise(asarray(np.stack(c)), asarray(ends), spline.extrapolate, spline.axis)
