@@ -27,7 +27,6 @@ def _error(cause: str, remedy: str = "") -> GradfuseError:
     return GradfuseError(cause, remedy, origin.NOWHERE)
 
 
-@functools.cache
 def _module(source: str) -> Any:
     if not source.endswith(".py") and os.sep not in source:
         sys.path.insert(0, os.getcwd())
@@ -35,6 +34,8 @@ def _module(source: str) -> Any:
     path = Path(source)
     if not path.is_file():
         raise _error(f"there is no file {source}")
+    if getattr(sys.modules.get(path.stem), "__file__", None) == str(path.absolute()):
+        return sys.modules[path.stem]
     # Under its own name if that is free, so that a saved module can import call-backs from it.
     name = path.stem if path.stem not in sys.modules else f"<{path.stem}>"
     found = importlib.util.spec_from_file_location(name, path.absolute())

@@ -110,7 +110,6 @@ def _one_or_many(values: tuple[Any, ...]) -> Any:
 
 table.register(np.ndarray.reshape, lambda a, *shape, **options: reshape(a, _one_or_many(shape), **options))
 table.register(np.ndarray.transpose, lambda a, *axes: transpose(a, _one_or_many(axes) if axes else None))
-table.register(np.ndarray.flat, ravel)
 
 
 @implements(np.swapaxes, view=True)

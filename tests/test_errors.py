@@ -1,0 +1,146 @@
+import random
+import struct
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.stats
+from helpers import X, close
+
+import gradfuse as gf
+
+RNG = np.random.default_rng(0)
+nested = [X]
+for _ in range(100):
+    nested = [nested]
+
+REFUSED = {
+    "no derivative for scipy.optimize": lambda x: scipy.optimize.nnls(np.eye(3), x)[0].sum(),
+    r"\(3,\) and \(2,\)": lambda x: np.sum(x + np.ones(2)),
+    "do not line up": lambda x: np.sum(np.ones((2, 2)) @ x),
+    "cannot be reshaped": lambda x: x.reshape(2, 2).sum(),
+    "index 3 is out of bounds": lambda x: x[3],
+    "axis 1 is out of bounds": lambda x: x.sum(axis=1),
+    "must be an integer": lambda x: x[x[0]],
+    "more than one element": lambda x: x.sum() if x > 0 else 0.0,
+    "cannot see into": lambda x: complex.__mul__(1j, complex(*struct.unpack("d", bytes(np.float64.__call__(x[0]))))).real,
+    "cannot be traced with": lambda x: np.sum(x, nonsense=1),
+    "cannot be stored in an array of int64": lambda x: np.add(x, 1, out=np.zeros(3, int)).sum(),
+    "read-only": lambda x: np.broadcast_to(x, (2, 3)).__setitem__(0, 1.0),
+    "NameError": lambda x: undefined(x),  # noqa: F821
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_an_error_gives_the_line_the_cause_and_a_remedy(cause):
+    fn = REFUSED[cause]
+    with pytest.raises(gf.GradfuseError, match=cause) as caught:
+        gf.compile(fn, X)
+    place, line, remedy = str(caught.value).splitlines()
+    assert f"test_errors.py:{fn.__code__.co_firstlineno}: " in place and "lambda x" in line and remedy.endswith(".")
+
+
+@pytest.mark.parametrize(
+    "args, options, message",
+    [
+        ((np.arange(3),), {}, "x holds int64.*\n.*\n.*astype"),
+        (({"a": X, "b": X > 0},), {}, r'x\["b"\] holds bool'),
+        ((3,), {}, "no float to differentiate"),
+        ((X,), {"argnums": 1}, "argnums=1, but 1 positional"),
+        ((X,), {"argnums": "x"}, "argnums must be"),
+        ((X,), {"argnums": (0, 0)}, "twice"),
+        ((X,), {"has_aux": True}, "must return a pair"),
+        ((X,), {"backend": "cuda"}, "no backend 'cuda'"),
+        ((X.astype(np.float16),), {}, "float16"),
+        ((np.array(["a"]),), {}, "not supported"),
+        ((np.ma.array(X),), {}, "MaskedArray"),
+        ((nested,), {}, "more than 64"),
+        ((X, X), {}, "takes 1 positional argument"),
+    ],
+)
+def test_bad_examples_and_options(args, options, message):
+    with pytest.raises(gf.GradfuseError, match=message):
+        gf.compile(lambda x: np.sum(x), *args, **options)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (({"w": [X[:2], 1.0]}, "a"), r'p\["w"\]\[0\] must have shape \(3,\), not \(2,\)'),
+        (({"w": [X.astype(np.float32), 1.0]}, "a"), r'p\["w"\]\[0\] must have dtype float64, not float32'),
+        (({"w": [list(X), 1.0]}, "a"), r'p\["w"\]\[0\] must be an array'),
+        (({"w": [X, 1]}, "a"), r'p\["w"\]\[1\] must be a scalar of float64, not int'),
+        (({"w": [X]}, "a"), r'p\["w"\] must be a list of 2'),
+        (({"v": [X, 1.0]}, "a"), r"p must be a dict with the keys \['w'\]"),
+        (({"w": [X, 1.0]}, "b"), "kind is part of the signature: it must be 'a'"),
+    ],
+)
+def test_a_call_that_does_not_fit_names_the_argument(args, message, saved, tmp_path):
+    f = gf.compile(lambda p, kind: np.sum(p["w"][0]) * p["w"][1], {"w": [X, 1.0]}, "a")
+    if saved:
+        f.save(tmp_path / "module.py")
+        f = gf.load(tmp_path / "module.py")
+    for method in f.value, f.grad, f.value_and_grad, f.forward:
+        with pytest.raises((TypeError, ValueError), match=message):
+            method(*args)
+
+
+def test_generated_code_raises_what_numpy_would():
+    with pytest.raises(IndexError):
+        gf.compile(lambda x, i: x[i].sum(), X, np.array([0])).grad(X, np.array([3]))
+    with pytest.raises(np.linalg.LinAlgError):
+        gf.compile(lambda a: np.linalg.cholesky(a).sum(), np.eye(2)).grad(-np.eye(2))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.randn(3),
+        lambda: np.random.normal(size=3),
+        lambda: RNG.standard_normal(3),
+        lambda: np.random.default_rng().random(3),
+        lambda: np.random.Generator(np.random.PCG64()).random(3),
+        lambda: random.random(),
+        lambda: random.Random().gauss(0, 1),
+        lambda: scipy.stats.norm.rvs(size=3),
+        lambda: scipy.stats.norm(0, 1).rvs(3, random_state=RNG),
+    ],
+)
+def test_a_random_draw_is_refused(draw):
+    with pytest.raises(gf.GradfuseError, match="test_errors.py.*random draw(.|\n)*pass it as an argument"):
+        gf.compile(lambda x: np.sum(x * draw()), X)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.default_rng(3).standard_normal(3),
+        lambda: np.random.RandomState(3).randn(3),
+        lambda: np.random.Generator(np.random.PCG64(3)).random(3),
+        lambda: np.full(3, random.Random(3).random()),
+        lambda: scipy.stats.norm.rvs(size=3, random_state=3),
+    ],
+)
+def test_a_generator_that_is_seeded_inside_gives_constants(draw):
+    close(gf.grad(lambda x: np.sum(x * draw()))(X), draw())
+
+
+@pytest.mark.parametrize("run", [gf.grad, gf.eager.value_and_grad])
+def test_a_traced_value_cannot_be_handed_to_compiled_code(run):
+    with pytest.raises(gf.GradfuseError, match="test_errors.py(.|\n)*custom_vjp"):
+        run(lambda x: x[0] * struct.unpack("d", struct.pack("d", x[0]))[0])(X)
+
+
+def test_a_traced_value_cannot_outlive_its_trace():
+    kept = []
+    gf.compile(lambda x: kept.insert(0, x) or x.sum(), X)
+    with pytest.raises(gf.GradfuseError, match="outside the call that made it"):
+        np.sum(kept[0] * 2)
+
+
+def test_a_call_without_a_rule_is_fine_where_no_gradient_flows():
+    def fn(x, data):
+        return np.sum(x * scipy.optimize.nnls(np.eye(3), data)[0])
+
+    close(gf.compile(fn, X, X).grad(X, -X), np.maximum(-X, 0))
