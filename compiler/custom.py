@@ -109,6 +109,8 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         return self._traced(current(), args)
 
     def _traced(self, trace: Trace, args: tuple[Any, ...]) -> Any:
+        if _IN_RULE.get().count(self) >= trace.orders:  # its rules call it, and each order of derivative needs one level
+            return _inline_or_call_back(self._fun, args, named=self)
         sources, _ = _nodes([arg for i, arg in enumerate(args) if i not in self._nondiff])
         start = trace.constant(0)
 
@@ -118,30 +120,19 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
 
         given = [arg if i in self._nondiff else trees.map_leaves(marked, arg) for i, arg in enumerate(args)]
         entries = set(_nodes([arg for i, arg in enumerate(given) if i not in self._nondiff])[0])
-        if self in _IN_RULE.get():  # `fwd` calls the function itself, whose rule only a second derivative needs
-            result, residuals = _inline_or_call_back(self._fun, given, named=self), None
-        else:
-            result, *residuals = self._forward(given)
+        result, residuals = self._forward(given)
         outputs, tree = _nodes(result)
         captured = [node for node in _since(start, outputs, entries)[1] if node.type.inexact]
 
         def backward(cotangents: Sequence[Array], unknown: Sequence[Node] = ()) -> list[Array]:
-            saved = self._forward(given)[1] if residuals is None else residuals[0]
-            return self._backward(given, saved, tree.build(iter(cotangents), statics=False), unknown)
+            return self._backward(given, residuals, tree.build(iter(cotangents), statics=False), unknown)
 
-        def filled(cotangents: Sequence[Array]) -> list[Array]:
-            return [full(node.shape, 0, node.dtype) if g is None else g for g, node in zip(cotangents, outputs)]
-
-        if trace.eager or residuals is None:
-            further: list[Node] = []
-
-            def rule(cotangents: Sequence[Array], _: Any) -> list[Array]:
-                return backward(filled(cotangents))
-        else:
-            rule, further = _recorded(trace, outputs, backward)  # type: ignore[assignment]
+        rule, further = (lambda cotangents, _: backward(cotangents), []) if trace.eager else _recorded(trace, outputs, backward)
+        types_ = [node.type for node in outputs]
 
         def complete(cotangents: Sequence[Array], values: Any) -> list[Array]:
-            return [*rule(cotangents, values), *[_Uncovered(program.name_of(self._fun))] * len(captured)]
+            filled = [full(t.shape, 0, t.dtype) if g is None else g for g, t in zip(cotangents, types_)]
+            return [*rule(filled, values), *[_Uncovered(program.name_of(self._fun))] * len(captured)]
 
         params = {"results": len(outputs), "arguments": len(sources) + len(captured), "rule": complete}
         return tree.build(iter(trace.wrap(trace.add(CUSTOM, (*outputs, *sources, *captured, *further), params))))
@@ -212,8 +203,7 @@ def _recorded(trace: Trace, outputs: list[Node], backward: Any) -> tuple[Any, li
 
     def replay(cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
         now = current()
-        zeros = (full(slot.shape, 0, slot.dtype) if g is None else g for g, slot in zip(cotangents, slots))
-        new = {old: value.node for old, value in zip([*slots, *further], [*zeros, *values])}
+        new = {old: value.node for old, value in zip([*slots, *further], [*cotangents, *values])}
         for node in steps:
             if node not in new:
                 new[node] = now.add(node.op, tuple(new[source] for source in node.inputs), node.params)

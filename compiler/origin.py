@@ -6,7 +6,7 @@ import functools
 import linecache
 import os
 import sys
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import NamedTuple
 
 _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2"})
@@ -36,6 +36,13 @@ def is_library(module: str, file: str) -> bool:
     if module.partition(".")[0] in _LIBRARIES or file.startswith("<frozen"):
         return True
     return file.startswith(_STDLIB) and "-packages" not in file
+
+
+def is_users(function: object) -> bool:
+    """Whether this is a plain function of the user's."""
+    if not isinstance(function, FunctionType):
+        return False
+    return not is_library(function.__globals__.get("__name__") or "", function.__code__.co_filename)
 
 
 def in_library(frame: FrameType) -> bool:

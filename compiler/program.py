@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -235,18 +236,12 @@ def trace_program(
         watch.root(getattr(fn, "__self__", None), "self")
 
     try:
-        with trace.active(), np.errstate(all="ignore"):
+        with blaming(place), trace.active(), np.errstate(all="ignore"):
             result = call_routed(fn, traced[: len(args)], dict(zip(kwargs, traced[len(args) :])))
             if has_aux:
                 require_pair(result, place)
             trace.origin = place
             outputs, tree = result_leaves(trace, result, has_aux)
-    except GradfuseError:
-        raise
-    except Exception as error:
-        if cause := hidden_cause(error):
-            raise cause from None
-        raise _blamed(error, place) from error
     finally:
         if watch is not None:
             watch.finish()
@@ -277,19 +272,20 @@ def _also(kind: type[Exception]) -> type[GradfuseError]:
     )
 
 
-def hidden_cause(error: BaseException | None) -> GradfuseError | None:
-    """The GradfuseError behind another error: NumPy wraps what `__float__` raises."""
-    while error is not None and not isinstance(error, GradfuseError):
-        error = error.__cause__
-    return error
-
-
-def _blamed(error: Exception, place: origin.Origin) -> GradfuseError:
-    """Another error that was raised while tracing, with the user's line."""
-    found = origin.of_exception(error)
-    return _also(type(error))(
-        f"{type(error).__name__}: {error}",
-        "Check that the function runs on these arguments in plain NumPy. If it does, this line cannot be traced: "
-        "rewrite it, or wrap it in gf.custom_vjp.",
-        found if found.file else place,
-    )
+@contextlib.contextmanager
+def blaming(place: origin.Origin) -> Iterator[None]:
+    """Give any error that tracing raises the user's line, or else `place`."""
+    try:
+        yield
+    except GradfuseError:
+        raise
+    except Exception as error:
+        if isinstance(error.__cause__, GradfuseError):  # NumPy wraps what `__float__` raises
+            raise error.__cause__ from None
+        found = origin.of_exception(error)
+        raise _also(type(error))(
+            f"{type(error).__name__}: {error}",
+            "Check that the function runs on these arguments in plain NumPy. If it does, this line cannot be traced: "
+            "rewrite it, or wrap it in gf.custom_vjp.",
+            found if found.file else place,
+        ) from error

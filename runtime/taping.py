@@ -20,7 +20,18 @@ from gradfuse.compiler.tracing.trace import Trace, current
 def traced_value_and_grad(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], argnums: Any, has_aux: bool
 ) -> tuple[Any, Any]:
-    trace, place = current(), program.place_of(fn)
+    trace = current()
+    trace.orders += 1
+    try:
+        return _value_and_grad(trace, fn, args, kwargs, argnums, has_aux)
+    finally:
+        trace.orders -= 1
+
+
+def _value_and_grad(
+    trace: Trace, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], argnums: Any, has_aux: bool
+) -> tuple[Any, Any]:
+    place = program.place_of(fn)
     argnums = program.checked_argnums(argnums, len(args))
     if argnums is None:
         raise BadTypeError("argnums=None leaves nothing to differentiate", "Use gf.compile for the value alone.")
@@ -75,9 +86,7 @@ def value_and_grad(fn: Callable[..., Any], argnums: Any = 0, has_aux: bool = Fal
     def taped(*args: Any, **kwargs: Any) -> Any:
         if context.ACTIVE.get() is not None:
             return traced_value_and_grad(fn, args, kwargs, argnums, has_aux)
-        try:
+        with program.blaming(program.place_of(fn)):
             return run_eagerly(lambda *a, **k: traced_value_and_grad(fn, a, k, argnums, has_aux), *args, **kwargs)
-        except ValueError as error:
-            raise program.hidden_cause(error) or error from None
 
     return taped

@@ -41,7 +41,7 @@ def test_every_method_of_a_compiled_function():
     close([f(X), f.value(X), f(x=X), value, out], [cube(X)] * 5)
     close([gradient, f.grad(X), f.backward(saved, 1.0), f.backward(saved, 2.0) / 2], [3 * X**2] * 4)
     assert type(value) is np.float64
-    assert "def value_and_grad(x):" in f.source and "sum" in str(f.graph)
+    assert "def value_and_grad(x):" in f.source and "square" in str(f.graph)
     assert list(f.stats.nodes)[0] == "trace" and f.stats.peak_bytes >= X.nbytes
 
 

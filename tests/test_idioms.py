@@ -111,7 +111,7 @@ def captured_data_on_the_left(x):
 def math_and_builtins(x):
     a, b, c = map(float, x)
     items = zeros(2)
-    items[0] = sqrt(abs(b)) + math.exp(a) + max(a, b, c) + min(v * v for v in x) + math.fsum(x) + round(a)
+    items[0] = sqrt(abs(b)) + math.exp(a) + max(a, b, c) + min(v * v for v in x) + math.fsum(x) + round(c)
     return items[0] * functools.reduce(operator.mul, x) + sum(map(math.sin, x.tolist())) + math.prod([a, c])
 
 

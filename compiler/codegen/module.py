@@ -16,10 +16,13 @@ from gradfuse.compiler.codegen.interface import Unpacker, pack, wrapped
 from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
+from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, WHERE
 from gradfuse.compiler.pipeline import Graphs
 from gradfuse.compiler.program import Program
 
 FORMAT_VERSION = 1
+_SILENCERS = frozenset({ABSORBING_MULTIPLY, ABSORBING_DIVIDE, ABSORBING_CONTRACT, WHERE})
 _MALLOC_KEEPS = 1 << 17  # glibc returns larger blocks to the system, until it has seen one freed
 _MALLOC_LEARNS = (1 << 25) - (1 << 16)  # the largest block that it learns from
 
@@ -53,7 +56,9 @@ def templates() -> jinja2.Environment:
 
 
 def _protects(graph: Graph) -> bool:
-    return any(node.op.name.startswith("absorbing") for node in graph.nodes)
+    """Whether an inf or NaN may turn up only to be discarded, so that a warning would mislead."""
+    bodies = (node.params["body"] for node in graph.nodes if "body" in node.params)
+    return any(node.op in _SILENCERS for node in graph.nodes) or any(map(_protects, bodies))
 
 
 class _Writer:

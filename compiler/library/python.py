@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import cmath
 import functools
-import importlib
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -99,7 +98,7 @@ def _over_items(function: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _items(iterable: Iterable[Any]) -> list[Any]:
-    return [hooks.latest(value) for value in iterable]
+    return [hooks.latest(value) for value in hooks.Hooks.iterable(iterable)]
 
 
 @_over_items(sum)
@@ -155,10 +154,6 @@ def _math(function: Any, form: Callable[..., Any], dtype: Any = float, result: A
     table.register(function, lambda *args: python_number(form(*[python_number(a, dtype) for a in args]), result))
 
 
-def _special(name: str) -> Callable[..., Any]:
-    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
-
-
 def _log(x: Array, base: Array = None) -> Array:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
@@ -170,8 +165,6 @@ for _name in "exp2 expm1 log2 log1p cbrt atan2 fabs copysign fmod pow degrees ra
     _math(getattr(math, _name), getattr(np, _name))
 for _name in "floor", "ceil", "trunc":
     _math(getattr(math, _name), getattr(np, _name), result=int)
-for _name, _theirs in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
-    _math(getattr(math, _name), _special(_theirs))
 _math(math.log, _log)
 _math(cmath.log, _log, complex)
 _math(cmath.phase, np.angle, complex)

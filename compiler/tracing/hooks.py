@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import operator
 import types
 from collections.abc import Callable
@@ -12,14 +13,19 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import context
-from gradfuse.compiler.origin import is_library
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.tracing import rewrite, table
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 _MISSING = object()
+_ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
+# Python calls these where no hook can step in, so they run unrouted.
+_IMPLICIT = frozenset(
+    f"__{name}__" for name in "iter next len contains bool float int index array getattr enter neg abs lt le gt ge".split()
+)
 _PLAIN_CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 
 
@@ -41,7 +47,18 @@ def use(value: Any) -> Any:
         return value
     value = latest(value)
     watch = watching(value)
-    return value if watch is None else watch.use(value)
+    if watch is None:
+        return value
+    if implicit := _implicit_methods(type(value)):
+        watch.whole(value)
+        for method in implicit:
+            note_unrouted(method)
+    return watch.use(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _implicit_methods(cls: type) -> list[Any]:
+    return [method for name in sorted(_IMPLICIT) if is_users(method := getattr(cls, name, None))]
 
 
 def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> Any:
@@ -60,6 +77,33 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
         value = get(holder)
         return value if isinstance(value, context.Symbolic) else watch.step(holder, (name,), get, name, value, hide)
     return _MISSING
+
+
+def note_arguments(*values: Any) -> None:
+    """Code that is not routed may read anything in the captured objects that it is given."""
+    for value in values:
+        if watch := watching(value):
+            watch.whole(value)
+
+
+def note_unrouted(function: Any) -> None:
+    """Watch all that a function could read, and that the functions and methods which it could call could read."""
+    watch = current().watch
+    stack, seen = [function], {function}
+    while watch is not None and stack:
+        function = stack.pop()
+        attributes = {name for code in rewrite.nested_code(function.__code__) for name in code.co_names}
+        for name in sorted(rewrite.outer_names(function.__code__)):
+            value = note_outer(function, name)
+            reached = [value]
+            if isinstance(value, types.ModuleType | type) and watch.knows(value):
+                reached += [attribute(value, a) for a in sorted(attributes) if a in vars(value)]
+            reached += [getattr(type(value), a, None) for a in sorted(attributes | {"__call__"})]
+            for item in reached:
+                note_arguments(item)
+                if is_users(item := getattr(item, "__func__", item)) and item not in seen:
+                    seen.add(item)
+                    stack.append(item)
 
 
 def _store(holder: Any, key: Any, old: Any, value: Any, put: Callable[[Any], None], remove: Callable[[], None]) -> None:
@@ -232,20 +276,22 @@ class Hooks:
             node.name = node.name or name
 
     @staticmethod
-    def left(value: Any) -> Any:
-        if hasattr(type(value), "tocsr") and context.ACTIVE.get() is not None:
-            return _Deferring(value)
-        return value
+    def iterable(value: Any) -> Any:
+        method = getattr(type(value), "__iter__", None)
+        return Hooks.route(method)(value) if is_users(method) else value
 
-
-class _Deferring:
-    """A left operand whose operators are looked up in the table, as its methods are."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __matmul__(self, other: Any) -> Any:
-        return Hooks.route(self.value.__matmul__)(other) if is_traced(other) else self.value @ other
-
-    def __mul__(self, other: Any) -> Any:
-        return Hooks.route(self.value.__mul__)(other) if is_traced(other) else self.value * other
+    @staticmethod
+    def binary(name: str, a: Any, b: Any) -> Any:
+        """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
+        if type(a) not in _ORDINARY or type(b) not in _ORDINARY:
+            plain = name.removeprefix("i")
+            attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
+            for mine, method, other in attempts:
+                bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
+                sparse = hasattr(type(mine), "tocsr") and method.endswith("mul") and method[0] != "i" and is_traced(other)
+                if sparse or is_users(getattr(bound, "__func__", None)):
+                    if (result := Hooks.route(bound)(other)) is not NotImplemented:
+                        return result
+                elif bound is not None and isinstance(mine, np.ndarray | np.generic | list | tuple | str):
+                    break  # these do not give way
+        return getattr(operator, f"__{name}__")(a, b)

@@ -23,6 +23,11 @@ HOOKS = "_gradfuse_"  # the free variable through which routed code reaches its 
 _WRITING_METHODS = frozenset({"append", "extend", "add", "update"})
 # These differ with what else was compiled alongside the function, as in a notebook's cell.
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN"})
+_OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.LShift: "lshift", ast.RShift: "rshift",
+}  # fmt: skip
 _Definition = ast.FunctionDef | ast.Lambda
 
 
@@ -211,17 +216,20 @@ class _Router(ast.NodeTransformer):
         if not isinstance(node.target, ast.Name):
             node.target = self.held(node.target, "updating")
             return [node]
-        name = node.target.id
-        refresh = ast.Assign([ast.Name(name, ast.Store())], _hook("current", node, ast.Name(name, ast.Load())))
-        return [ast.copy_location(refresh, node), node, *self._naming(node, [node.target])]
+        old = _hook("current", node, ast.copy_location(ast.Name(node.target.id, ast.Load()), node))
+        value = _hook("binary", node, ast.Constant("i" + _OPERATORS[type(node.op)]), old, node.value)
+        return [ast.copy_location(ast.Assign([node.target], value), node), *self._naming(node, [node.target])]
 
     def visit_For(self, node: ast.For) -> ast.AST:
-        self.generic_visit(node)
+        self.visit_comprehension(node)
         node.body[:0] = self._naming(node, [node.target])
         return node
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+    def visit_comprehension(self, node: Any) -> Any:
         self.generic_visit(node)
-        if isinstance(node.op, ast.MatMult | ast.Mult):  # a sparse matrix does not give way to its other operand
-            node.left = _hook("left", node.left, node.left)
+        node.iter = _hook("iterable", node.iter, node.iter)
         return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        operands = self.visit(node.left), self.visit(node.right)
+        return _hook("binary", node, ast.Constant(_OPERATORS[type(node.op)]), *operands)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import hooks, randomness, rewrite, table
 from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
@@ -36,26 +36,20 @@ def _package(function: Any) -> str:
     return str(getattr(function, "__module__", None) or type(function).__module__).partition(".")[0]
 
 
-def _is_users(function: Any) -> bool:
-    return isinstance(function, types.FunctionType) and not is_library(
-        function.__globals__.get("__name__") or "", function.__code__.co_filename
-    )
-
-
 def route(function: Any) -> Any:
     """What to call in place of `function`."""
     if id(function) in table.ENTRIES or isinstance(function, np.ufunc):
         return _library_call(function, table.key_of(function))
-    if _is_users(function):
+    if is_users(function):
         return routed_copy(function)
-    if isinstance(function, types.MethodType) and _is_users(function.__func__):
+    if isinstance(function, types.MethodType) and is_users(function.__func__):
         return types.MethodType(routed_copy(function.__func__), function.__self__)
     if isinstance(function, functools.partial):
         args, keywords = (hooks.use(hooks.attribute(function, name)) for name in ("args", "keywords"))
         return functools.partial(route(hooks.attribute(function, "func")), *args, **keywords)
-    if isinstance(function, type) and _is_users(function.__init__) and type(function).__call__ is type.__call__:  # type: ignore[misc]
+    if isinstance(function, type) and is_users(function.__init__) and type(function).__call__ is type.__call__:  # type: ignore[misc]
         return functools.partial(_construct, function)
-    if not isinstance(function, type) and _is_users(getattr(type(function), "__call__", None)):  # noqa: B004
+    if not isinstance(function, type) and is_users(getattr(type(function), "__call__", None)):  # noqa: B004
         return types.MethodType(routed_copy(type(function).__call__), function)
     if id(function) in _HIGHER_ORDER:
         return lambda first, *args, **kwargs: _watched_call(function)(route(first) if callable(first) else first, *args, **kwargs)
@@ -75,15 +69,14 @@ def _getattr(holder: Any, name: str, *default: Any) -> Any:
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
     if isinstance(instance, cls):
+        # A dataclass's `__init__` has no source, so it would call this one unrouted.
+        shadowed = is_users(getattr(cls, "__post_init__", None)) and hasattr(instance, "__dict__")
+        if shadowed:
+            vars(instance)["__post_init__"] = route(instance.__post_init__)
         routed_copy(cls.__init__)(instance, *args, **kwargs)
+        if shadowed:
+            del vars(instance)["__post_init__"]
     return instance
-
-
-def _note_arguments(*values: Any) -> None:
-    """Code that is not routed may read anything in the captured objects that it is given."""
-    for value in values:
-        if watch := hooks.watching(value):
-            watch.whole(value)
 
 
 def _watched_call(function: Any) -> Any:
@@ -91,9 +84,9 @@ def _watched_call(function: Any) -> Any:
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        _note_arguments(function, *args, *kwargs.values())
-        if _is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
-            _note_unrouted(wrapped)
+        hooks.note_arguments(function, *args, *kwargs.values())
+        if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
+            hooks.note_unrouted(wrapped)
         return function(*args, **kwargs)
 
     return call
@@ -103,7 +96,7 @@ def _library_call(function: Any, key: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
         if key is not isinstance and key is not len:
-            _note_arguments(*holder, *args, *kwargs.values())
+            hooks.note_arguments(*holder, *args, *kwargs.values())
         if id(key) in table.EAGER or is_traced((holder, args, tuple(kwargs.values()))):
             randomness.check(function, args, kwargs)
             return table.call(key, *holder, *args, **kwargs)
@@ -120,7 +113,7 @@ def routed_copy(function: Any) -> Any:
     if function in trace.memo:
         return trace.memo[function]
     found = rewrite.routed(code, function.__globals__)
-    if trace.watch is not None and _is_users(function):
+    if trace.watch is not None and is_users(function):
         trace.watch.root(function, "")
         for name in "__defaults__", "__kwdefaults__":
             if defaults := hooks.attribute(function, name):
@@ -128,7 +121,7 @@ def routed_copy(function: Any) -> Any:
         for name in sorted(found.unseen) if found else ():
             hooks.note_outer(function, name)
     if found is None:
-        _note_unrouted(function)
+        hooks.note_unrouted(function)
         result = _rebound(function)
     else:
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
@@ -138,26 +131,6 @@ def routed_copy(function: Any) -> Any:
     result.__kwdefaults__ = function.__kwdefaults__
     trace.memo[function] = result
     return result
-
-
-def _note_unrouted(function: Any) -> None:
-    """Watch all that a function could read, and that the functions and methods which it could call could read."""
-    watch = current().watch
-    stack, seen = [function], {function}
-    while watch is not None and stack:
-        function = stack.pop()
-        attributes = {name for code in rewrite.nested_code(function.__code__) for name in code.co_names}
-        for name in sorted(rewrite.outer_names(function.__code__)):
-            value = hooks.note_outer(function, name)
-            reached = [value]
-            if isinstance(value, types.ModuleType | type) and watch.knows(value):
-                reached += [hooks.attribute(value, a) for a in sorted(attributes) if a in vars(value)]
-            reached += [getattr(type(value), a, None) for a in sorted(attributes | {"__call__"})]
-            for item in reached:
-                _note_arguments(item)
-                if _is_users(item := getattr(item, "__func__", item)) and item not in seen:
-                    seen.add(item)
-                    stack.append(item)
 
 
 class _Routing:
@@ -210,7 +183,7 @@ def _rebind(value: Any) -> Any:
         return _RoutingIndex(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fc" and type(value) is np.ndarray:
         return current().lift(value)  # so that `data.dot(w)` and `table[index]` reach the table
-    routable = callable(value) and (_is_users(value) or id(value) in table.ENTRIES or _package(value) in _SCIENTIFIC)
+    routable = callable(value) and (is_users(value) or id(value) in table.ENTRIES or _package(value) in _SCIENTIFIC)
     return _Routing(value) if routable or randomness.is_generator(value) else value
 
 

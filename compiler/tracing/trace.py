@@ -38,6 +38,7 @@ class Trace:
         self.shadows = Shadows(self)
         self.origin: origin.Origin | None = None  # overrides the stack, while derivative rules run
         self.layout_matters = False
+        self.orders = 1  # how many times what is being traced may be differentiated
         self.seeded: list[Any] = []  # random generators that were given a seed inside the function
         self.cleanups: list[Callable[[], Any]] = []
         self.memo: dict[Any, Any] = {}
