@@ -93,7 +93,8 @@ class Sweep:
         wrap = self.trace.wrap
         g, sparse = self._named(node, self.cotangents.pop(node)), node in self.sparse
         if node.op is PART:
-            self.cotangents.setdefault(node.inputs[0], {})[node.params["index"]] = g
+            parts, index = self.cotangents.setdefault(node.inputs[0], {}), node.params["index"]
+            parts[index] = self.trace.add(ADD, (parts[index], g), {}) if index in parts else g
             self.sparse.update(node.inputs if sparse else ())
             return
         seeds = list(g.values()) if node.type.parts else [g]

@@ -66,6 +66,10 @@ def cse(graph: Graph) -> Graph:
 
 
 def dce(graph: Graph) -> Graph:
+    """Also leaves one node for each result of a node with several, as generated code has one name for it."""
+    seen: dict[Any, Node] = {}
+    if any(node.op is PART for node in graph.nodes):
+        graph = rewrite(graph, lambda _, n: seen.setdefault((n.inputs, n.params["index"]), n) if n.op is PART else None)
     live = {*graph.outputs, *graph.inputs}
     for node in reversed(graph.nodes):
         if node in live or node.op.pinned(node):

@@ -167,8 +167,8 @@ class Watch:
             members = frozenset(item)
             compare(lambda new: bool(new == members))
         elif isinstance(item, _CONTAINERS):
-            keys = list(item) if isinstance(item, dict) else list(range(len(item)))
-            compare(lambda new: list(new) == keys if isinstance(new, dict) else len(new) == len(keys))
+            keys = list(item.keys()) if isinstance(item, dict) else list(range(len(item)))
+            compare(lambda new: list(new.keys()) == keys if isinstance(new, dict) else len(new) == len(keys))
             return [self.step(item, (k,), operator.itemgetter(k), f"[{k!r}]", item[k]) for k in keys]
         elif deeper and not is_library("", _file_of(type(item))) or isinstance(item, types.SimpleNamespace):
             names = [*getattr(item, "__dict__", ()), *getattr(type(item), "__slots__", ())]
