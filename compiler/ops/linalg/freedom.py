@@ -1,0 +1,93 @@
+"""What a factorisation leaves open: the basis for a repeated value or for a null space, and complex phases.
+
+A function that does not depend on these choices gets its gradient. Where the chain rule cannot be relied on, the
+undetermined terms are left out with a warning.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
+
+
+def significant(x: Array, scale: Array) -> Array:
+    """Where x is more than the rounding error of a computation with the matrices in `scale`."""
+    return abs(x) > np.sqrt(np.finfo(x.dtype).eps) * abs(scale).max((-2, -1), keepdims=True, initial=0)
+
+
+def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array) -> Array:
+    """The pairs of values whose gap is not to divide `numerator`, since both are no more than rounding errors.
+
+    `mixing` is the gradient in the vectors, in their own basis. If it couples tied vectors whose values are used
+    too, as in v @ diag(f(w)) @ v.T, then the true gradient holds a slope of f that no cotangent carries.
+    """
+    size = values.shape[-1]
+    gaps, apart = abs(values[..., None, :] - values[..., None]), ~np.eye(size, dtype=bool)
+    tied = gaps <= 4 * size * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0)[..., None, None]
+    if (tied & apart).any():
+        rough = significant(numerator, mixing)
+        tied &= (gaps == 0) | ~rough
+        uneven = significant(d_values[..., None, :] - d_values[..., None], d_values[..., None])
+        coupled = significant(mixing, mixing) & d_values.any(-1)[..., None, None]
+        if (tied & apart & (rough | uneven | coupled)).any():
+            warnings.warn(
+                "the gradient may be incomplete: it passes through the vectors of a repeated eigenvalue or singular "
+                "value; use a function of the whole matrix, such as solve or expm, or separate the values",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+    return tied | ~apart
+
+
+def unless_arbitrary(g: Array, dependence: Array) -> Array:
+    """A copy of g, with a warning if the function's dependence on an arbitrary choice of vectors is not 0."""
+    if significant(dependence, g).any():
+        warnings.warn(
+            "the gradient may be incomplete: the function depends on vectors that a factorisation picks arbitrarily, "
+            "such as a basis of a null space or a complex phase",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return g.copy()
+
+
+def over_gaps(numerator: Array, mixing: Array, values: Array, d_values: Array | None) -> Array:
+    """numerator[i, j] / (values[j] - values[i]), and 0 on the diagonal and at ties."""
+    tied = TIED_PAIRS(values, np.zeros_like(values) if d_values is None else d_values, numerator, mixing)
+    return np.where(tied, 0, numerator / np.where(tied, 1, values[..., None, :] - values[..., None]))
+
+
+def phase_slopes(vectors: Array, g: Array) -> Array:
+    """The function's slope in the phase of each column."""
+    return (conjugate(vectors) * g).imag.sum(-2, keepdims=True)
+
+
+def with_real_entries(g: Array, vectors: Array, anchors: Array, slopes: Array) -> Array:
+    """The gradient in vectors whose phases are such that their entries at `anchors` stay real."""
+    usable = anchors & (np.abs(vectors) > np.finfo(g.dtype).eps ** 0.5)
+    return g - 1j * np.where(usable, slopes / np.where(usable, vectors.real, 1), 0)
+
+
+def row_mask(x: Array, row: int) -> Array:
+    return (np.arange(x.shape[-2], like=x) == (row if row >= 0 else x.shape[-2] + row))[:, None]
+
+
+def leading_columns(q: Array, g: Array | None, count: int) -> tuple[Array, Array | None]:
+    """The first columns of a unitary matrix and their gradient, which takes in that of the space that is left."""
+    if q.shape[-1] == count:
+        return q, g
+    first, rest = q[..., :count], q[..., count:]
+    if g is None:
+        return first, None
+    mixing = adjoint(rest) @ g[..., count:]
+    g = UNLESS_ARBITRARY(g, mixing - adjoint(mixing))
+    return first, g[..., :count] - rest @ (adjoint(g[..., count:]) @ first)
+
+
+TIED_PAIRS = Kernel(tied_pairs, lambda *types: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
+UNLESS_ARBITRARY = Kernel(unless_arbitrary, like_first, lambda i, g, *_: None if i else g, core=(2, 2))
