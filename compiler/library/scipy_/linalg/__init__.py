@@ -4,6 +4,6 @@
 result, as it does in np.linalg.
 """
 
-from gradfuse.compiler.library.scipy_.linalg import solvers
+from gradfuse.compiler.library.scipy_.linalg import decompositions, functions, solvers, structured
 
-__all__ = ["solvers"]
+__all__ = ["decompositions", "functions", "solvers", "structured"]

@@ -1,0 +1,86 @@
+"""A constant sparse matrix, in any format, with a traced dense array. The matrix is never made dense."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+from gradfuse.compiler import sizes
+from gradfuse.compiler.errors import GradfuseError, ShapeError
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.linalg.sparse import SPARSE_PRODUCT, SPARSE_SOLVE
+from gradfuse.compiler.tracing.define import cast, implements
+
+_FORMATS = "bsr", "coo", "csc", "csr", "dia", "dok", "lil"
+_CLASSES = [getattr(scipy.sparse, f"{format}_{kind}") for format in _FORMATS for kind in ("array", "matrix")]
+
+
+def _methods(name: str) -> list[Any]:
+    return list(dict.fromkeys(getattr(cls, name) for cls in _CLASSES))
+
+
+def _refused(what: str) -> GradfuseError:
+    return GradfuseError(
+        f"{what} cannot be traced", "Multiply a constant sparse matrix by a dense vector or matrix with @."
+    )
+
+
+def _arrays(matrix: Any, dtype: Any) -> tuple[Any, Any, Any]:
+    rows = matrix.tocsr()
+    return rows.data.astype(dtype, copy=False), rows.indices, rows.indptr.astype(rows.indices.dtype, copy=False)
+
+
+def _product(matrix: Any, x: Array, transposed: bool) -> Array:
+    """matrix @ x, or matrix.T @ x."""
+    if matrix.ndim > 2 or x.ndim not in (1, 2):
+        raise _refused(f"a product of a sparse array of shape {matrix.shape} and an array of shape {x.shape}")
+    if matrix.ndim == 1:
+        return _product(matrix.reshape(1, -1), x, False)[0]
+    shape = int(matrix.shape[0]), int(matrix.shape[1])
+    if not sizes.agree(shape[not transposed], x.shape[0]):
+        raise ShapeError(f"a sparse matrix of shape {shape} does not line up with an axis of length {x.shape[0]}")
+    x = cast(x, np.result_type(matrix.dtype, x.dtype))
+    result = SPARSE_PRODUCT(*_arrays(matrix, x.dtype), x if x.ndim == 2 else x[:, None], shape=shape, transposed=transposed)
+    return result if x.ndim == 2 else result[:, 0]
+
+
+@implements(*_methods("__matmul__"), *_methods("dot"))
+def matmul(self: Any, other: Array) -> Array:
+    return _product(self, other, False)
+
+
+@implements(*_methods("__rmatmul__"))
+def reflected_matmul(self: Any, other: Array) -> Array:
+    return _product(self, other.T, True).T
+
+
+def _require_matrix_class(matrix: Any, other: Array) -> None:
+    if not isinstance(matrix, scipy.sparse.spmatrix) or not other.ndim:
+        raise _refused("a product that makes a sparse array of traced values")
+
+
+@implements(*_methods("__mul__"))
+def multiply(self: Any, other: Array) -> Array:
+    _require_matrix_class(self, other)
+    return matmul(self, other)
+
+
+@implements(*_methods("__rmul__"))
+def reflected_multiply(self: Any, other: Array) -> Array:
+    _require_matrix_class(self, other)
+    return reflected_matmul(self, other)
+
+
+@implements(scipy.sparse.linalg.spsolve)
+def spsolve(A: Any, b: Array, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
+    """The options choose only how the same solution is found."""
+    if not scipy.sparse.issparse(A):
+        raise GradfuseError("spsolve can be traced only with a constant sparse matrix", "Use np.linalg.solve.")
+    if b.ndim not in (1, 2) or A.shape != (A.shape[0],) * 2 or not sizes.agree(A.shape[0], b.shape[0]):
+        raise ShapeError(f"a system of shape {A.shape} cannot have a right-hand side of shape {b.shape}")
+    b = cast(b, np.result_type(np.promote_types(A.dtype, np.float32), b.dtype))
+    x = SPARSE_SOLVE(*_arrays(A, b.dtype), b if b.ndim == 2 else b[:, None], transposed=False)
+    return x[:, 0] if sizes.is_static(x.shape[1:]) and x.shape[1] == 1 else x
