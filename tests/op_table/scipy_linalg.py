@@ -34,7 +34,9 @@ def banded(a):
 
 def eigenproblems(a):
     b = a @ a.conj().T + np.eye(3, dtype=a.dtype)
-    return sl.eigh(a), sl.eigh(a, b, lower=False), sl.eigh(a, subset_by_index=[1, 2]), sl.eigvalsh(a, b, type=2)
+    pairs = sl.eigh(a), sl.eigh(a, subset_by_index=[1, 2]), sl.eigh(a, b, subset_by_index=[0, 0], type=3)
+    unsigned = [(w, v * v[:1].conj()) for w, v in pairs]  # rounding errors decide these drivers' signs
+    return unsigned, sl.eigh(a, driver="evd"), sl.eigh(a, b, lower=False), sl.eigvalsh(a, b, type=2)
 
 
 def equations(a):
@@ -57,7 +59,7 @@ CASES = [
     Case(
         "orthogonal",
         lambda a, b: (
-            (sl.svd(a, full_matrices=False), sl.svdvals(a), sl.qr(a, mode="economic", pivoting=True)),
+            (sl.svd(a, False, lapack_driver="gesvd"), sl.svdvals(a), sl.qr(a, mode="economic", pivoting=True)),
             (sl.qr(a, mode="r"), sl.pinv(a, return_rank=True), sl.pinvh(a[:2], lower=False), sl.lstsq(a, b)),
             (sl.norm(b), sl.norm(a, 1), sl.norm(a, axis=0)),
         ),

@@ -17,7 +17,6 @@ from gradfuse.compiler.ops.linalg.general import DETERMINANT, INVERSE, INVERSE_O
 from gradfuse.compiler.ops.linalg.orthogonal import PSEUDO_INVERSE, QR, SVD
 from gradfuse.compiler.ops.linalg.spectral import EIG, EIGH
 from gradfuse.compiler.ops.linalg.triangular import CHOLESKY
-from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import (
     Operand,
     as_size,
@@ -249,4 +248,4 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     if not (sizes.agree(x1.shape[axis], 3) and sizes.agree(x2.shape[axis], 3)):
         raise ShapeError(f"np.linalg.cross takes vectors of length 3, not shapes {x1.shape} and {x2.shape}")
-    return table.call(np.cross, x1, x2, axis=axis)
+    return np.cross(x1, x2, axis=axis)

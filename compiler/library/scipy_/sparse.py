@@ -43,7 +43,9 @@ def _product(matrix: Any, x: Array, transposed: bool) -> Array:
     if not sizes.agree(shape[not transposed], x.shape[0]):
         raise ShapeError(f"a sparse matrix of shape {shape} does not line up with an axis of length {x.shape[0]}")
     x = cast(x, np.result_type(matrix.dtype, x.dtype))
-    result = SPARSE_PRODUCT(*_arrays(matrix, x.dtype), x if x.ndim == 2 else x[:, None], shape=shape, transposed=transposed)
+    result = SPARSE_PRODUCT(
+        *_arrays(matrix, x.dtype), x if x.ndim == 2 else x[:, None], shape=shape, transposed=transposed
+    )
     return result if x.ndim == 2 else result[:, 0]
 
 

@@ -43,7 +43,8 @@ def conjugating(rule: Callable[..., Array]) -> Callable[..., Array]:
 def identity(x: Array) -> Array:
     """A mask of the diagonal of square matrices like `x`."""
     size = x.shape[-1]
-    return np.eye(size, dtype=bool) if isinstance(size, int) else np.eye(size, dtype=bool, like=x)
+    steps = np.arange(size) if isinstance(size, int) else np.arange(size, like=x)
+    return steps[:, None] == steps
 
 
 def diagonal(x: Array) -> Array:

@@ -30,7 +30,9 @@ def row_order(swaps: Array, rows: int, inverse: bool) -> Array:
     return result.argsort() if inverse else result
 
 
-def solve_banded(bands: Array, b: Array, below: int, above: int, definite: bool = False, cotangent: bool = False) -> Array:
+def solve_banded(
+    bands: Array, b: Array, below: int, above: int, definite: bool = False, cotangent: bool = False
+) -> Array:
     import scipy.linalg
 
     def solve(bands: Array, b: Array) -> Array:
@@ -80,7 +82,8 @@ def _lu_vjp(i: int, g: tuple[Array, None], out: tuple[Array, Array], a: Array) -
     def through_upper(x: Array) -> Array:
         return SOLVE_TRIANGULAR(corner, x.mT, lower=False, cotangent=True).mT
 
-    by_lower, by_upper = lower.mT @ np.tril(d_packed[..., :k], -1), np.triu(d_packed[..., :k, :]) @ upper.mT
+    by_lower = lower[..., :k, :].mT @ np.tril(d_packed[..., :k, :k], -1)
+    by_upper = np.triu(d_packed[..., :k, :k]) @ upper[..., :k].mT
     # What is beyond the square corner comes from a solve with one of its triangles.
     if m != k:
         by_upper = by_upper - lower[..., k:, :].mT @ d_packed[..., k:, :]
@@ -94,9 +97,7 @@ def _lu_vjp(i: int, g: tuple[Array, None], out: tuple[Array, Array], a: Array) -
     return permuted(result, out[1], inverse=True)
 
 
-def _banded_vjp(
-    i: int, g: Array, x: Array, bands: Array, b: Array, *, below: int, above: int, **flags: bool
-) -> Array:
+def _banded_vjp(i: int, g: Array, x: Array, bands: Array, b: Array, *, below: int, above: int, **flags: bool) -> Array:
     d_b = SOLVE_BANDED(transposed_bands(bands, below, above), g, below=above, above=below, cotangent=True)
     if i:
         return d_b

@@ -20,7 +20,7 @@ def significant(x: Array, scale: Array) -> Array:
     return abs(x) > np.sqrt(np.finfo(x.dtype).eps) * abs(scale).max((-2, -1), keepdims=True, initial=0)
 
 
-def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array) -> Array:
+def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, used: bool) -> Array:
     """The pairs of values whose gap is not to divide `numerator`, since both are no more than rounding errors.
 
     `mixing` is the gradient in the vectors, in their own basis. If it couples tied vectors whose values are used
@@ -31,9 +31,8 @@ def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array) 
     tied = gaps <= 4 * size * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0)[..., None, None]
     if (tied & apart).any():
         rough = significant(numerator, mixing)
-        tied &= (gaps == 0) | ~rough
         uneven = significant(d_values[..., None, :] - d_values[..., None], d_values[..., None])
-        coupled = significant(mixing, mixing) & d_values.any(-1)[..., None, None]
+        coupled = significant(mixing, mixing) & used
         if (tied & apart & (rough | uneven | coupled)).any():
             warnings.warn(
                 "the gradient may be incomplete: it passes through the vectors of a repeated eigenvalue or singular "
@@ -41,6 +40,7 @@ def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array) 
                 RuntimeWarning,
                 stacklevel=2,
             )
+        tied &= (gaps == 0) | ~rough  # a graded matrix can have real gaps this small
     return tied | ~apart
 
 
@@ -58,7 +58,8 @@ def unless_arbitrary(g: Array, dependence: Array) -> Array:
 
 def over_gaps(numerator: Array, mixing: Array, values: Array, d_values: Array | None) -> Array:
     """numerator[i, j] / (values[j] - values[i]), and 0 on the diagonal and at ties."""
-    tied = TIED_PAIRS(values, np.zeros_like(values) if d_values is None else d_values, numerator, mixing)
+    used = d_values is not None
+    tied = TIED_PAIRS(values, d_values if used else np.zeros_like(values), numerator, mixing, used=used)
     return np.where(tied, 0, numerator / np.where(tied, 1, values[..., None, :] - values[..., None]))
 
 
@@ -89,5 +90,5 @@ def leading_columns(q: Array, g: Array | None, count: int) -> tuple[Array, Array
     return first, g[..., :count] - rest @ (adjoint(g[..., count:]) @ first)
 
 
-TIED_PAIRS = Kernel(tied_pairs, lambda *types: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
+TIED_PAIRS = Kernel(tied_pairs, lambda *types, used: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
 UNLESS_ARBITRARY = Kernel(unless_arbitrary, like_first, lambda i, g, *_: None if i else g, core=(2, 2))

@@ -52,15 +52,21 @@ def _by_blocks(function: Callable[[Array], Array], g: Array, a: Array) -> Array:
     return function(np.concatenate(rows, -2))[..., :size, size:] / scale
 
 
+def _log_vjp(i: int, g: Array, out: Array, a: Array) -> Array:
+    """As 2 * log(sqrt(a)): in the blocks, rounding would split a negative eigenvalue across the branch cut."""
+    root = MATRIX_ROOT(a)
+    return SOLVE_SYLVESTER(root.mT, root.mT, 2 * _by_blocks(MATRIX_LOG, g, root))
+
+
 def _sylvester_vjp(i: int, g: Array, x: Array, a: Array, b: Array, q: Array) -> Array:
     d_q = SOLVE_SYLVESTER(a.mT, b.mT, g)
     return d_q if i == 2 else -(x.mT @ d_q if i else d_q @ x.mT)
 
 
 MATRIX_EXP: Kernel = Kernel(matrix_exp, like_first, lambda i, g, out, a: _by_blocks(MATRIX_EXP, g, a), core=(2,))
-MATRIX_LOG: Kernel = Kernel(matrix_log, like_first, lambda i, g, out, a: _by_blocks(MATRIX_LOG, g, a), core=(2,))
+MATRIX_LOG: Kernel = Kernel(matrix_log, like_first, _log_vjp, core=(2,))
 MATRIX_ROOT = Kernel(matrix_root, like_first, lambda i, g, out, a: SOLVE_SYLVESTER(out.mT, out.mT, g), core=(2,))
-SOLVE_SYLVESTER = Kernel(solve_sylvester, like_last, _sylvester_vjp, core=(2, 2, 2))
+SOLVE_SYLVESTER: Kernel = Kernel(solve_sylvester, like_last, _sylvester_vjp, core=(2, 2, 2))
 BALANCING_SCALE = Kernel(
     balancing_scale, lambda g, a: Type((*a.shape[:-2], 1, 1), real_dtype(a.dtype)), None, core=(2, 2)
 )

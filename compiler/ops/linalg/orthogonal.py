@@ -27,7 +27,17 @@ def pseudo_inverse(a: Array, u: Array, s: Array, vh: Array, kept: Array) -> Arra
     return vh.conj().mT @ (np.divide(1, s, out=np.zeros_like(s), where=kept)[..., None] * u.conj().mT)
 
 
-def _svd_type(a: Type, *, full_matrices: bool) -> Type:
+def scipy_svd(a: Array, full_matrices: bool, driver: str) -> tuple[Array, ...]:
+    """The vectors' signs depend on the driver and on the precision that it works in."""
+    import scipy.linalg
+
+    if not a.size:
+        return np.linalg.svd(a, full_matrices)
+    results = [scipy.linalg.svd(x, full_matrices, lapack_driver=driver) for x in a.reshape(-1, *a.shape[-2:])]
+    return tuple(np.reshape(parts, a.shape[:-2] + parts[0].shape) for parts in zip(*results))
+
+
+def _svd_type(a: Type, *, full_matrices: bool, **params: Any) -> Type:
     *batch, m, n = a.shape
     k = sizes.smaller(m, n)
     u, vh = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
@@ -45,7 +55,7 @@ def _with_phases(u: Array, d_u: Array, v: Array, d_v: Array) -> Array:
 
 
 @conjugating
-def _svd_vjp(i: int, g: tuple[Array, ...], out: tuple[Array, ...], a: Array, *, full_matrices: bool) -> Array:
+def _svd_vjp(i: int, g: tuple[Array, ...], out: tuple[Array, ...], a: Array, **params: Any) -> Array:
     s, d_s = out[1], g[1]
     u, d_u = leading_columns(out[0], g[0], s.shape[-1])
     v, d_v = leading_columns(adjoint(out[2]), None if g[2] is None else adjoint(g[2]), s.shape[-1])
@@ -60,13 +70,14 @@ def _svd_vjp(i: int, g: tuple[Array, ...], out: tuple[Array, ...], a: Array, *, 
     scale = np.abs(left) + np.abs(right)
     middle = 0.5 * over_gaps(both - adjoint(both), scale, s, d_s)
     middle = middle + np.where(sums == 0, 0, 0.5 * (opposed - adjoint(opposed)) / nonzero_or_one(sums))
+    if d_s is not None:  # a used value of 0 has scaled its vectors' gradients away
+        middle = UNLESS_ARBITRARY(middle, np.where(s == 0, d_s, 0)[..., None])
     result = u @ (middle if d_s is None else middle + diagonal_matrix(d_s))
 
     def outside(x: Array, d_x: Array, inside: Array) -> Array:
         """The part of a gradient that leads out of the space of the vectors."""
         zero, rest = s[..., None, :] == 0, d_x - x @ inside
-        lost = np.where(zero, np.abs(rest) if d_s is None else np.abs(rest) + np.abs(d_s)[..., None, :], 0)
-        return UNLESS_ARBITRARY(np.where(zero, 0, rest / nonzero_or_one(s)[..., None, :]), lost)
+        return UNLESS_ARBITRARY(np.where(zero, 0, rest / nonzero_or_one(s)[..., None, :]), np.where(zero, rest, 0))
 
     result = (result if u.shape[-2] == s.shape[-1] else result + outside(u, d_u, left)) @ adjoint(v)
     return result if v.shape[-2] == s.shape[-1] else result + u @ adjoint(outside(v, d_v, right))
@@ -119,5 +130,6 @@ def _qr_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, 
 
 
 SVD = Kernel(np.linalg.svd, _svd_type, _svd_vjp, core=(2,))
+SCIPY_SVD = Kernel(scipy_svd, _svd_type, _svd_vjp, core=(2,))
 PSEUDO_INVERSE = Kernel(pseudo_inverse, _pinv_type, _pinv_vjp, core=(2, 2, 1, 2, 1))
 QR = Kernel(np.linalg.qr, _qr_type, _qr_vjp, core=(2,))

@@ -56,7 +56,9 @@ def sparse_solve(data: Array, indices: Array, starts: Array, b: Array, transpose
     return by_columns(solve, b, b.shape[-2])
 
 
-def _product_type(data: Type, indices: Type, starts: Type, x: Type, *, shape: tuple[int, int], transposed: bool) -> Type:
+def _product_type(
+    data: Type, indices: Type, starts: Type, x: Type, *, shape: tuple[int, int], transposed: bool
+) -> Type:
     return Type((*x.shape[:-2], shape[transposed], x.shape[-1]), x.dtype)
 
 

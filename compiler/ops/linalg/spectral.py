@@ -38,6 +38,16 @@ def complex_eig(a: Array) -> tuple[Array, Array]:
     return values.astype(dtype, copy=False), vectors.astype(dtype, copy=False)
 
 
+def scipy_eig(a: Array) -> tuple[Array, Array]:
+    import scipy.linalg
+
+    dtype = np.result_type(a, 1j)
+    values, vectors = np.empty(a.shape[:-1], dtype), np.empty(a.shape, dtype)
+    for index in np.ndindex(a.shape[:-2]):
+        values[index], vectors[index] = scipy.linalg.eig(a[index])
+    return values, vectors
+
+
 def largest_real_entries(vectors: Array) -> Array:
     """A mask of the entry in each column that LAPACK made real."""
     if not vectors.size:
@@ -83,4 +93,5 @@ def _eig_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array)
 EIGH = Kernel(np.linalg.eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True)
 SCIPY_EIGH = Kernel(scipy_eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True)
 EIG = Kernel(complex_eig, _eig_type, _eig_vjp, core=(2,))
+SCIPY_EIG = Kernel(scipy_eig, _eig_type, _eig_vjp, core=(2,))
 LARGEST_REAL_ENTRIES = Kernel(largest_real_entries, lambda v: Type(v.shape, np.dtype(bool)), None, core=(2,))

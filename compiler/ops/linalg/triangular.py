@@ -102,4 +102,4 @@ CHOLESKY = Kernel(
     core=(2,),
     discards=True,
 )
-CHOLESKY_GRADIENT = Kernel(cholesky_gradient, like_first, conjugating(_gradient_vjp), core=(2, 2), discards=True)
+CHOLESKY_GRADIENT: Kernel = Kernel(cholesky_gradient, like_first, conjugating(_gradient_vjp), core=(2, 2), discards=True)

@@ -17,7 +17,8 @@ from gradfuse.compiler.library.scipy_.linalg.solvers import cholesky, floats, so
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, hermitian
-from gradfuse.compiler.ops.linalg.spectral import EIG, SCIPY_EIGH
+from gradfuse.compiler.ops.linalg.orthogonal import SCIPY_SVD
+from gradfuse.compiler.ops.linalg.spectral import SCIPY_EIG, SCIPY_EIGH
 from gradfuse.compiler.tracing.define import asarray, cast, fresh, implements
 from gradfuse.compiler.tracing.trace import current
 
@@ -48,7 +49,10 @@ def eigh(
     subset_by_index: Any = None,
     driver: str | None = None,
 ) -> Any:
-    if type not in (1, 2, 3) or driver not in (None, *(("ev", "evd", "evr", "evx") if b is None else ("gv", "gvd", "gvx"))):
+    if type not in (1, 2, 3) or driver not in (
+        None,
+        *(("ev", "evd", "evr", "evx") if b is None else ("gv", "gvd", "gvx")),
+    ):
         raise unhandled("scipy.linalg.eigh", f"type={type} and driver={driver!r}")
     if b is None:
         w, v = SCIPY_EIGH(square(*floats(a)), UPLO="L" if lower else "U", driver=driver or "evr")
@@ -78,7 +82,7 @@ def eigvalsh(a: Array, b: Array | None = None, **options: Any) -> Array:
 def eigvals(a: Array, b: None = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     if b is not None:
         raise unhandled("scipy.linalg.eigvals", "a second matrix")
-    return EIG(square(*floats(a)))[0]
+    return SCIPY_EIG(square(*floats(a)))[0]
 
 
 @implements(scipy.linalg.eig)
@@ -93,7 +97,7 @@ def eig(
 ) -> Any:
     if b is not None or left:
         raise unhandled("scipy.linalg.eig", "a second matrix or left eigenvectors")
-    w, v = EIG(square(*floats(a)))
+    w, v = SCIPY_EIG(square(*floats(a)))
     if not right:
         return w
     return w, v.real if a.dtype.kind != "c" and np.all(w.imag == 0) else v
@@ -108,10 +112,10 @@ def svd(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
-    if lapack_driver != "gesdd" and (compute_uv or lapack_driver != "gesvd"):  # its vectors have other signs
+    if lapack_driver not in ("gesdd", "gesvd"):
         raise unhandled("scipy.linalg.svd", f"lapack_driver={lapack_driver!r}")
-    result = linalg.svd(*floats(a), full_matrices, compute_uv)
-    return tuple(result) if compute_uv else result
+    result = SCIPY_SVD(matrices(*floats(a)), full_matrices=bool(full_matrices and compute_uv), driver=lapack_driver)
+    return result if compute_uv else result[1]
 
 
 @implements(scipy.linalg.svdvals)
