@@ -60,3 +60,21 @@ def test_spsolve(shape):
     assert_allclose(gf.compile(lambda b: spsolve(A, b), b, argnums=None)(b), spsolve(A, b), strict=True)
     inverse = np.linalg.inv(square)
     assert_allclose(gf.compile(lambda b: np.sum(spsolve(A, b) ** 2), b).grad(b), 2 * inverse.T @ inverse @ b)
+
+
+@pytest.mark.parametrize("make", [sp.csr_array, sp.coo_matrix, sp.lil_array, sp.dok_array])
+def test_captured_matrix_is_followed(make):
+    A = make(DENSE)
+    gradient = gf.grad(lambda x: np.sum(A @ x))
+    gradient(np.ones(3))
+    if A.format == "coo":
+        A.data[0] = 7
+    else:
+        A[0, 0] = 7
+    assert_allclose(gradient(np.ones(3)), A.toarray().sum(0))
+
+
+def test_matrix_as_an_argument():
+    gradient = gf.grad(lambda x, A: np.sum(A @ x))
+    for scale in 1, 2:
+        assert_allclose(gradient(np.ones(3), sp.csr_array(scale * DENSE)), scale * DENSE.sum(0))

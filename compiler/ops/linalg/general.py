@@ -102,5 +102,7 @@ SLOGDET = Kernel(
     core=(2,),
 )
 # The determinant is passed only to save work: the slope in `a` is the whole slope.
-COFACTORS: Kernel = Kernel(cofactors, like_first, lambda i, g, out, a, det: None if i else COFACTOR_SLOPE(a, g), core=(2, 0))
+COFACTORS: Kernel = Kernel(
+    cofactors, like_first, lambda i, g, out, a, det: None if i else COFACTOR_SLOPE(a, g), core=(2, 0)
+)
 COFACTOR_SLOPE: Kernel = Kernel(cofactor_slope, like_first, _slope_vjp, core=(2, 2))

@@ -102,4 +102,6 @@ CHOLESKY = Kernel(
     core=(2,),
     discards=True,
 )
-CHOLESKY_GRADIENT: Kernel = Kernel(cholesky_gradient, like_first, conjugating(_gradient_vjp), core=(2, 2), discards=True)
+CHOLESKY_GRADIENT: Kernel = Kernel(
+    cholesky_gradient, like_first, conjugating(_gradient_vjp), core=(2, 2), discards=True
+)
