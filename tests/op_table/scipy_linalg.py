@@ -39,6 +39,11 @@ def eigenproblems(a):
     return unsigned, sl.eigh(a, driver="evd"), sl.eigh(a, b, lower=False), sl.eigvalsh(a, b, type=2)
 
 
+def general_eigenproblems(a):
+    w, v = sl.eig(a)
+    return w, v * v, sl.eigvals(a + a.T)  # SciPy's own signs differ between single and double precision
+
+
 def equations(a):
     stable = a / 4
     return (
@@ -55,7 +60,7 @@ CASES = [
     *both_kinds("lu", eliminated, 2, 4, 3, tolerance=5),
     *both_kinds("banded", banded, 4, 5),
     *both_kinds("eigh", eigenproblems, 3, 3, tolerance=5),
-    Case("eig", lambda a: (sl.eig(a), sl.eigvals(a + a.T)), real(3, 3), tolerance=5),
+    Case("eig", general_eigenproblems, real(3, 3), tolerance=5),
     Case(
         "orthogonal",
         lambda a, b: (
