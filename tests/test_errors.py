@@ -3,6 +3,7 @@ import struct
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.optimize
 import scipy.stats
 from helpers import X, close
@@ -144,3 +145,13 @@ def test_a_call_without_a_rule_is_fine_where_no_gradient_flows():
         return np.sum(x * scipy.optimize.nnls(np.eye(3), data)[0])
 
     close(gf.compile(fn, X, X).grad(X, -X), np.maximum(-X, 0))
+
+
+def test_a_call_that_writes_to_its_argument_is_not_emitted_as_it_stands():
+    def fn(x, data):
+        smooth = np.zeros(3)
+        scipy.ndimage.median_filter(data, 2, None, smooth)
+        return np.sum(x * smooth)
+
+    with pytest.raises(gf.GradfuseError, match="write"):
+        gf.compile(fn, X, X)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 import types
 import warnings
@@ -103,8 +104,12 @@ def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     """Emit a call unchanged. It is an error only if a gradient turns out to flow through it."""
     if import_path(function) is None:
         raise _unsupported(function)
+    named = kwargs
+    with contextlib.suppress(TypeError, ValueError):
+        named = inspect.signature(function).bind(*args, **kwargs).arguments
     if any(
-        key.startswith("overwrite") and value or key == "out" and value is not None for key, value in kwargs.items()
+        (key.startswith("overwrite") and value) or (key in ("out", "output") and isinstance(value, np.ndarray | Tracer))
+        for key, value in named.items()
     ):
         raise _unsupported(function, " and write to an argument")
     return _emit(function, args, kwargs, users=False)

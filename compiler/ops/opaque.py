@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import context, sizes, syntax
+from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Node, Op, Type
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.syntax import Writer
@@ -42,11 +43,19 @@ class Call:
 
     def __call__(self, *inputs: Any) -> Any:
         """The function's result. It gets copies, since nothing says that it leaves its arguments alone."""
+        copies = [x.copy() for x in inputs]
         args, kwargs = self.filled(
-            lambda item: inputs[item.index].copy() if isinstance(item, Slot) else item, lambda kind, items: kind(items)
+            lambda item: copies[item.index] if isinstance(item, Slot) else item, lambda kind, items: kind(items)
         )
         with context.untraced():
-            return self.function(*args, **kwargs)
+            result = self.function(*args, **kwargs)
+        # What the user's call-back does to its copies is its own affair; a library's caller may count on it.
+        if not self.users and any(copy.tobytes() != x.tobytes() for copy, x in zip(copies, inputs)):
+            raise GradfuseError(
+                f"{self} writes to one of its arguments, which cannot be traced",
+                "Use its result in place of an output argument, or wrap the call in gf.custom_vjp.",
+            )
+        return result
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", "function")

@@ -94,6 +94,8 @@ def _watched_call(function: Any) -> Any:
 
 def _library_call(function: Any, key: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
+        if "like" in kwargs and is_traced(kwargs["like"]):  # it asks for a NumPy array, which is what that stands for
+            del kwargs["like"]
         holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
         if key is not isinstance and key is not len:
             hooks.note_arguments(*holder, *args, *kwargs.values())

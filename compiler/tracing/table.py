@@ -54,5 +54,7 @@ def key_of(function: Any) -> Any:
     holder = getattr(function, "__self__", None)
     if holder is not None and not isinstance(holder, types.ModuleType | type):
         return getattr(function, "__func__", None) or getattr(type(holder), function.__name__, function)
+    if isinstance(function, types.MethodType) and lookup(function.__func__) is not None:  # a class method
+        return function.__func__
     unbound = getattr(type(function), "__call__", None)  # noqa: B004
     return unbound if isinstance(unbound, types.FunctionType) else function

@@ -124,6 +124,7 @@ CASES = [
         "vectorize",
         lambda x, w: (
             BEND(x),
+            np.frompyfunc(bend, 2, 1)(x, w).astype(x.dtype),
             BEND(x[0], scale=x[:, :1]),
             np.vectorize(lambda t: (w[0] * t, t), otypes=[float, float])([1.0, 2.0]),
             np.vectorize(lambda t, c: t * c[1], excluded={1})(x[0], w),

@@ -79,6 +79,7 @@ CASES = [
             np.polyfit(x, y, 2),
             np.polyfit(np.arange(6), np.c_[y, x], 1, w=w, cov=True),
             chebyshev.chebfit(x, y, 2, w=w),
+            np.polynomial.Legendre.fit(x, y, 2)(0.3),
         ),
         between(-1, 1, 6),
         real(6),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import gc
 import operator
 import re
 from collections.abc import Callable
@@ -173,3 +174,13 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         dtypes = self.otypes or [asarray(r).dtype for r in (rows[0] if self.signature else call(indices[0]))]
         results = [_gathered(column, shape, dtype) for column, dtype in zip(zip(*rows), dtypes, strict=True)]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def from_python(ufunc: np.ufunc, inputs: Any) -> Any:
+    """A call of what `np.frompyfunc` made. The results are numeric arrays, where NumPy's hold objects."""
+    function = _routed(next(filter(callable, gc.get_referents(ufunc))))  # no attribute exposes it
+    arrays = np.broadcast_arrays(*map(asarray, inputs))
+    rows = [function(*[python_number(a[index]) for a in arrays]) for index in _each(arrays[0].shape)]
+    columns = [[row[i] for row in rows] for i in range(ufunc.nout)] if ufunc.nout > 1 else [rows]
+    results = tuple(asarray(column).reshape(arrays[0].shape) for column in columns)
+    return results if ufunc.nout > 1 else results[0]

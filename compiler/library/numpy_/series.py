@@ -127,3 +127,4 @@ for _prefix, (_module, _class) in _FAMILIES.items():
     _family(_prefix, importlib.import_module(f"numpy.polynomial.{_module}"), getattr(np.polynomial, _class))
 table.register(np.polynomial.Polynomial.__call__, lambda self, arg: _traced(self)(arg))
 as_written(np.polynomial.polynomial.polyvalfromroots, polyutils.mapdomain, polyutils.mapparms)
+as_written(np.polynomial.Polynomial.fit.__func__)  # type: ignore[attr-defined]

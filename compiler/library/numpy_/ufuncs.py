@@ -10,7 +10,7 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError, unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.foreign import as_it_stands, import_path
-from gradfuse.compiler.library.numpy_ import indexing, reductions
+from gradfuse.compiler.library.numpy_ import indexing, mapping, reductions
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import IMAG, REAL, WHERE, for_ufunc
 from gradfuse.compiler.tracing import table
@@ -71,6 +71,8 @@ def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
 def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **kwargs: Any) -> Any:
     if (handler := table.lookup(ufunc)) is not None:
         result = handler(*inputs, **kwargs)
+    elif ufunc.types == [f"{'O' * ufunc.nin}->{'O' * ufunc.nout}"] and not kwargs:
+        result = mapping.from_python(ufunc, inputs)
     elif import_path(ufunc) is None and not for_ufunc(ufunc).rules or ufunc.signature or ufunc.nout > 1:
         result = as_it_stands(ufunc, *inputs, **kwargs)
     elif extra := sorted(set(kwargs) - {"dtype", "casting"}):
