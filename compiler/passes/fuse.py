@@ -14,6 +14,7 @@ from gradfuse.compiler.ops.loops import BLOCKS
 
 LARGE_BYTES = 1 << 20  # arrays that no longer fit in a core's own cache
 BLOCK_BYTES = 1 << 18
+_BLAS_BYTES = BLOCK_BYTES // 16  # the largest matrix that each block may be multiplied by
 _SHORTEST_RUN = 256  # elements, where the axis that is cut is the innermost
 
 
@@ -30,7 +31,8 @@ class _Region:
         self.end = start
         labels = seed.op.axes(seed)
         assert labels is not None
-        self._join(seed, labels.result[axis])
+        if not self._join(seed, labels.result[axis]):
+            return
         for position in range(start + 1, len(nodes)):
             if not self._place(nodes[position]):
                 break
@@ -50,7 +52,8 @@ class _Region:
             if len(found) == 1 and (label := found.pop()) is not None and self._join(node, label):
                 return True
         if late or inside:
-            self.after[node] = None
+            if not large:
+                self.after[node] = None
             return not large
         self.before.append(node)
         return True
@@ -61,7 +64,7 @@ class _Region:
         cuts = [axes.index(label) if label in axes else None for axes in labels.inputs]
         axis = labels.result.index(label) if label in labels.result else None
         whole = [x for x, cut in zip((*node.inputs, node), (*cuts, axis)) if cut is None]
-        if node.op is CONTRACT and _is_matrix_product(node) and any(x.type.nbytes > BLOCK_BYTES // 16 for x in whole):
+        if node.op is CONTRACT and _is_matrix_product(node) and any(x.type.nbytes > _BLAS_BYTES for x in whole):
             return False  # BLAS does better with the whole of it
         if any(x.type.nbytes > BLOCK_BYTES for x in whole):
             return False
@@ -81,7 +84,7 @@ class _Region:
         """Bytes that stay in cache, less those that must be copied out."""
         kept = sum(node.type.nbytes for node in self.axis if not node.op.view)
         copied = sum(node.type.nbytes for node in self.leaving(users, outputs))
-        return kept - 3 * copied if 2 * self.step() <= sizes.typical(self.size) else 0
+        return kept - 3 * copied if self.axis and 2 * self.step() <= sizes.typical(self.size) else 0
 
     def fused(self, leaving: list[Node], name: str) -> tuple[Node, dict[Node, Node]]:
         """The region as one node, and the node that takes the place of each value that leaves it."""
@@ -137,7 +140,9 @@ def fuse(graph: Graph) -> Graph:
     while position < len(nodes):
         node = nodes[position]
         axes = [axis for axis, size in enumerate(node.shape) if size != 1] if _starts_region(node) else []
-        best = max((_Region(nodes, position, axis) for axis in axes), key=lambda r: r.gain(users, outputs), default=None)
+        best = max(
+            (_Region(nodes, position, axis) for axis in axes), key=lambda r: r.gain(users, outputs), default=None
+        )
         if best is None or best.gain(users, outputs) <= 0:
             order.append(node)
             position += 1

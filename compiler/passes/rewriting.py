@@ -41,7 +41,7 @@ def verify(graph: Graph) -> None:
         assert node not in seen, f"{node} appears twice"
         assert all(source in seen for source in node.inputs), f"{node} comes before an input"
         assert node.op is not INPUT or node in graph.inputs, f"{node} is not an input of the graph"
-        inferred = node.op.infer(*[source.type for source in node.inputs], **node.params)
+        inferred = node.type if node.op is INPUT else node.op.infer(*[x.type for x in node.inputs], **node.params)
         for a, b in zip((inferred, *inferred.parts), (node.type, *node.type.parts), strict=True):
             same = a.dtype == b.dtype and a.ndim == b.ndim and all(map(sizes.agree, a.shape, b.shape))
             assert same, f"{node} should be {inferred}"
