@@ -134,7 +134,7 @@ class Broadcast(Op):
         return g
 
     def render(self, writer: Writer, node: Node, x: str) -> str:
-        return syntax.call("np.broadcast_to", x, writer.literal(node.shape))
+        return syntax.call("np.broadcast_to", x, writer.literal(node.shape)) if node.ndim else x
 
     def render_owned(self, writer: Writer, node: Node, x: str) -> str:
         """The result as a new array, where one is needed anyway."""

@@ -12,7 +12,7 @@ from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops.contract import CONTRACT, canonical
-from gradfuse.compiler.tracing.define import as_axes, asarray, cast, implements, promote
+from gradfuse.compiler.tracing.define import as_axes, asarray, cast, fresh, implements, promote
 
 Term = tuple[Array, list[Hashable]]  # an operand and a label for each of its axes
 
@@ -161,4 +161,9 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, casting: An
     if not arrow:
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     batch = len({label for _, term in terms for label in term if isinstance(label, int)})
-    return contract(terms, labels(output, batch + len(output.replace("...", ""))))
+    kept = labels(output, batch + len(output.replace("...", "")))
+    result = contract(terms, kept)
+    if len(terms) > 1 or not {*terms[0][1]} <= {*kept}:  # not a view, and NumPy's iterator picks the layout
+        result = fresh(result)
+        result._view.cell.order = None
+    return result

@@ -25,6 +25,7 @@ from gradfuse.compiler.tracing.define import (
     inherit_layout,
     operand,
     promote,
+    result_type,
     writable,
 )
 from gradfuse.compiler.tracing.trace import current
@@ -134,9 +135,21 @@ def where(condition: Array, x: Operand | None = None, y: Operand | None = None) 
     return WHERE(cast(condition, bool), *promote(x, y))
 
 
+def _python_int(bound: Operand, default: int) -> int:
+    value = value_of(bound.node) if bound is not None and bound.weak and bound.dtype.kind == "i" else None
+    return default if value is None else int(value)
+
+
 @implements(np.clip)
 def clip(a: Array, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None) -> Array:
     low, high = a_min if min is None else min, a_max if max is None else max
+    if a.dtype.kind in "iu":  # NumPy drops a Python bound that the dtype cannot pass
+        limits = np.iinfo(a.dtype)
+        low = None if _python_int(low, limits.max) < limits.min else low
+        high = None if _python_int(high, limits.min) > limits.max else high
+    if low is None and high is None:
+        return a.copy()
+    a = cast(a, result_type(a, *(bound for bound in (low, high) if bound is not None)))  # all three promote at once
     a = a if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 
