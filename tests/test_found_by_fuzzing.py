@@ -1,0 +1,50 @@
+"""The smallest form of each failure that random programs have found."""
+
+import numpy as np
+import pytest
+from test_random_programs import SMALL_THRESHOLDS
+
+import gradfuse as gf
+
+
+@pytest.fixture
+def small_thresholds(monkeypatch):
+    for module, name, value in SMALL_THRESHOLDS:
+        monkeypatch.setattr(module, name, value)
+
+
+def check(fn, *args):
+    """The compiled function agrees with NumPy's value and the eager gradient, fused and in halves."""
+    with np.errstate(all="ignore"):
+        expected, gradient = fn(*map(np.copy, args)), gf.eager.value_and_grad(fn)(*args)[1]
+        f = gf.compile(fn, *args)
+        value, saved = f.forward(*args)
+        for actual in (f(*args), f.grad(*args)), (value, f.backward(saved, np.ones_like(value))):
+            np.testing.assert_allclose(actual[0], expected, rtol=1e-12, strict=True)
+            np.testing.assert_allclose(actual[1], gradient, rtol=1e-12, strict=True)
+
+
+def test_region_cannot_start_on_an_axis_that_a_large_operand_lacks(small_thresholds):
+    check(lambda x, y: np.sum((x * y[..., None] + x).sum(1) ** 2), np.arange(15.0).reshape(3, 5), np.ones((3, 3)))
+
+
+def test_clip_to_bounds_outside_the_integer_type():
+    check(lambda x, k: np.sum(x * np.clip(k, -1, 300)), np.ones(2), np.array([0, 255], np.uint8))
+
+
+def test_filled_scalar_is_not_returned_as_a_read_only_array():
+    assert type(gf.compile(np.zeros_like, 1.0, optimize=False)(1.0)) is np.float64
+
+
+def test_layout_of_einsum_is_not_guessed():
+    def fn(x, y):
+        z = np.einsum("bc,dab->acd", x, y)
+        z.reshape(-1)[::2] = 0  # a view or a copy, depending on the layout
+        return z.sum()
+
+    with pytest.raises(gf.GradfuseError, match="may or may not share memory"):
+        gf.compile(fn, np.ones((2, 7), order="F"), np.ones((7, 2, 2), order="F"))
+
+
+def test_clip_promotes_its_three_operands_at_once():
+    check(lambda x, flags: np.clip(flags, -1, x).sum(), np.full(2, 0.5, np.float32), np.array([False, True]))
