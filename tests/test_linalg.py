@@ -130,9 +130,89 @@ def test_smooth_functions_at_repeated_values(fn, basis):
     assert_gradient(fn, a, differences(fn, a), 1e-7)
 
 
-def through_vectors(a):
+def rebuilt(f, form=lambda v, x: (v * x[..., None, :]) @ v.conj().mT):
+    def fn(a):
+        w, v = la.eigh(a)
+        return form(v, f(w))
+
+    return fn
+
+
+def stretched(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return (u * s**3) @ vh
+
+
+def whitened(a):
     w, v = la.eigh(a)
-    return ((v * np.exp(w)) @ v.T)[0, 1]
+    return np.sum(((v / np.sqrt(w)).T @ normal(3)) ** 2)
+
+
+def from_two_calls(a):
+    w, v = la.eigvalsh(a), la.eigh(a)[1]
+    return (v * w**2) @ v.T
+
+
+@pytest.mark.parametrize(
+    "fn, same",
+    [
+        (rebuilt(np.exp), sl.expm),
+        (rebuilt(np.log, lambda v, x: v @ np.diag(x) @ v.T), lambda a: sl.logm(a).real),
+        (rebuilt(np.square, lambda v, x: np.einsum("ik,k,jk->ij", v, x, v)), lambda a: a @ a),
+        (rebuilt(np.reciprocal, lambda v, x: v @ (x * (v.T @ normal(3)))), lambda a: la.solve(a, normal(3))),
+        (whitened, lambda a: normal(3) @ la.solve(a, normal(3))),
+        (from_two_calls, lambda a: a @ a),
+        (stretched, lambda a: a @ a.T @ a),
+    ],
+)
+def test_matrix_function_at_and_near_ties(fn, same):
+    def loss(fn):
+        return lambda a: np.sum(np.sin(0.1 * fn(a + a.T) + normal(3, 3)))
+
+    q = la.qr(normal(3, 3)).Q
+    runs = gf.eager.value_and_grad(loss(fn)), gf.compile(loss(fn), np.eye(3)).value_and_grad
+    for gap, a in (0, np.eye(3)), *[(x, q * [1, 1 + x, 2] @ q.T) for x in (0, *10.0 ** np.arange(-15, -3))]:
+        error = 1e-12 + 10 * min(gap, 1e-15 / (gap or 1))  # of the limit, or of the quotient
+        expected = gf.eager.value_and_grad(loss(same))(a / 2)[1]
+        for run in runs:
+            assert_allclose(run(a / 2)[1], expected, rtol=0, atol=error)
+
+
+def test_ties_in_complex_stacked_and_tall_matrices():
+    def loss(fn):
+        def of(x):
+            a = x[0] + 1j * x[1]
+            return np.sum(np.abs(fn(a + a.conj().mT) + normal(2, 3, 3) * (1 + 2j)) ** 2)
+
+        return of
+
+    x = np.array([[np.eye(3), normal(3, 3)], [np.zeros((3, 3)), definite(3, 3)]])
+    assert_gradient(loss(rebuilt(np.square)), x, gf.eager.value_and_grad(loss(lambda a: a @ a))(x)[1], 1e-9)
+    for a in np.eye(3, 2), np.eye(2, 3):
+        assert_gradient(reassembled, a, np.ones_like(a))
+    assert_gradient(lambda a: rebuilt(np.log)(a)[1, 0], np.eye(2), [[0, 0], [1, 0]])
+    assert_gradient(lambda a: rebuilt(np.exp)(a)[1, 0], np.diag([1e-13, 2e-13]), [[0, 0], [1, 0]])
+
+
+def test_hessian_of_a_function_of_repeated_eigenvalues():
+    slope, h = gf.eager.value_and_grad(lambda a: np.sum(la.eigvalsh(a + a.T) ** 2)), normal(3, 3)
+    assert_gradient(lambda a: np.sum(slope(a)[1] * h), np.eye(3), 4 * (h + h.T))
+
+
+def chained(a, count=2):
+    for _ in range(count):
+        a = rebuilt(np.log1p)(a)
+    return a[1, 0]
+
+
+def test_chain_of_decompositions():
+    a = definite(3, 3)
+    assert_gradient(lambda a: chained(a, 30), a, differences(lambda a: chained(a, 30), a), 1e-8)
+
+
+def through_eig(a):
+    w, v = la.eig(a)
+    return ((v * np.log(w)) @ la.inv(v))[0, 1].real
 
 
 def reassembled(a):
@@ -143,8 +223,12 @@ def reassembled(a):
 @pytest.mark.parametrize(
     "fn, a",
     [
-        (through_vectors, np.eye(2)),
-        (reassembled, np.eye(3, 2)),
+        (chained, np.zeros((2, 2))),
+        (through_eig, np.eye(2)),
+        (lambda a: rebuilt(lambda w: np.log(w) * [1, 2])(a)[1, 0], np.eye(2)),
+        (lambda a: la.eigh(a)[1][1, 0], np.eye(2)),
+        (lambda a: np.sum(gf.eager.value_and_grad(lambda a: rebuilt(np.log)(a)[1, 0])(a)[1]), np.eye(2)),
+        (lambda a: stretched(a)[0, 1] + reassembled(a * [[0, 1], [0, 0]]), np.eye(2)),
         (reassembled, np.eye(3, 2) * [1, 0]),
         (reassembled, np.zeros((2, 2))),
         (lambda a: la.svd(a).U[0, -1], normal(4, 2)),

@@ -1,4 +1,4 @@
-"""What a factorisation leaves open: the basis for a repeated value or for a null space, and complex phases.
+"""What a factorisation leaves open: the basis for a null space, and complex phases.
 
 A function that does not depend on these choices gets its gradient. Where the chain rule cannot be relied on, the
 undetermined terms are left out with a warning.
@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
 
@@ -18,30 +18,6 @@ from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
 def significant(x: Array, scale: Array) -> Array:
     """Where x is more than the rounding error of a computation with the matrices in `scale`."""
     return abs(x) > np.sqrt(np.finfo(x.dtype).eps) * abs(scale).max((-2, -1), keepdims=True, initial=0)
-
-
-def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, used: bool) -> Array:
-    """The pairs of values whose gap is not to divide `numerator`, since both are no more than rounding errors.
-
-    `mixing` is the gradient in the vectors, in their own basis. If it couples tied vectors whose values are used
-    too, as in v @ diag(f(w)) @ v.T, then the true gradient holds a slope of f that no cotangent carries.
-    """
-    size = values.shape[-1]
-    gaps, apart = abs(values[..., None, :] - values[..., None]), ~np.eye(size, dtype=bool)
-    tied = gaps <= 4 * size * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0)[..., None, None]
-    if (tied & apart).any():
-        rough = significant(numerator, mixing)
-        uneven = significant(d_values[..., None, :] - d_values[..., None], d_values[..., None])
-        coupled = significant(mixing, mixing) & used
-        if (tied & apart & (rough | uneven | coupled)).any():
-            warnings.warn(
-                "the gradient may be incomplete: it passes through the vectors of a repeated eigenvalue or singular "
-                "value; use a function of the whole matrix, such as solve or expm, or separate the values",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        tied &= (gaps == 0) | ~rough  # a graded matrix can have real gaps this small
-    return tied | ~apart
 
 
 def unless_arbitrary(g: Array, dependence: Array) -> Array:
@@ -54,13 +30,6 @@ def unless_arbitrary(g: Array, dependence: Array) -> Array:
             stacklevel=2,
         )
     return g.copy()
-
-
-def over_gaps(numerator: Array, mixing: Array, values: Array, d_values: Array | None) -> Array:
-    """numerator[i, j] / (values[j] - values[i]), and 0 on the diagonal and at ties."""
-    used = d_values is not None
-    tied = TIED_PAIRS(values, d_values if used else np.zeros_like(values), numerator, mixing, used=used)
-    return np.where(tied, 0, numerator / np.where(tied, 1, values[..., None, :] - values[..., None]))
 
 
 def phase_slopes(vectors: Array, g: Array) -> Array:
@@ -90,5 +59,4 @@ def leading_columns(q: Array, g: Array | None, count: int) -> tuple[Array, Array
     return first, g[..., :count] - rest @ (adjoint(g[..., count:]) @ first)
 
 
-TIED_PAIRS = Kernel(tied_pairs, lambda *types, used: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
 UNLESS_ARBITRARY = Kernel(unless_arbitrary, like_first, lambda i, g, *_: None if i else g, core=(2, 2))

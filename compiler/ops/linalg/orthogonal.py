@@ -14,11 +14,11 @@ from gradfuse.compiler.ops.linalg.common import adjoint, conjugating, diagonal_m
 from gradfuse.compiler.ops.linalg.freedom import (
     UNLESS_ARBITRARY,
     leading_columns,
-    over_gaps,
     phase_slopes,
     row_mask,
     with_real_entries,
 )
+from gradfuse.compiler.ops.linalg.ties import over_gaps
 from gradfuse.compiler.ops.linalg.triangular import SOLVE_TRIANGULAR
 
 
@@ -68,7 +68,7 @@ def _svd_vjp(i: int, g: tuple[Array, ...], out: tuple[Array, ...], a: Array, **p
     both, opposed, sums = left + right, left - right, s[..., None, :] + s[..., None]
     # Rotating u with v is singular at equal values, and rotating them against each other only at zeros.
     scale = np.abs(left) + np.abs(right)
-    middle = 0.5 * over_gaps(both - adjoint(both), scale, s, d_s)
+    middle = 0.5 * over_gaps(both, scale, s, d_s, sides=(d_u, d_v))
     middle = middle + np.where(sums == 0, 0, 0.5 * (opposed - adjoint(opposed)) / nonzero_or_one(sums))
     if d_s is not None:  # a used value of 0 has scaled its vectors' gradients away
         middle = UNLESS_ARBITRARY(middle, np.where(s == 0, d_s, 0)[..., None])

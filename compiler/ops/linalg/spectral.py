@@ -10,15 +10,15 @@ from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import (
     adjoint,
-    conjugate,
     conjugating,
     diagonal,
     diagonal_matrix,
     half_triangle,
     real_dtype,
 )
-from gradfuse.compiler.ops.linalg.freedom import over_gaps, phase_slopes, row_mask, with_real_entries
+from gradfuse.compiler.ops.linalg.freedom import phase_slopes, row_mask, with_real_entries
 from gradfuse.compiler.ops.linalg.general import SOLVE_COTANGENT
+from gradfuse.compiler.ops.linalg.ties import over_complex_gaps, over_gaps
 
 
 def scipy_eigh(a: Array, UPLO: str, driver: str) -> tuple[Array, Array]:
@@ -69,7 +69,7 @@ def _eigh_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array
         if a.dtype.kind == "c":  # the reduction to a real tridiagonal matrix leaves this row alone
             d_v = with_real_entries(d_v, v, row_mask(v, 0 if UPLO == "L" else -1), phase_slopes(v, d_v))
         mixing = adjoint(v) @ d_v
-        middle = over_gaps(mixing - adjoint(mixing), mixing, w, d_w)
+        middle = over_gaps(mixing, mixing, w, d_w)
         left = v @ (middle if d_w is None else middle + diagonal_matrix(2 * d_w))
     return half_triangle(left @ adjoint(v), lower=UPLO == "L")
 
@@ -86,7 +86,7 @@ def _eig_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array)
         return SOLVE_COTANGENT(adjoint(v), d_w[..., None] * adjoint(v))
     mixing = adjoint(v) @ with_real_entries(d_v, v, LARGEST_REAL_ENTRIES(v), phase_slopes(v, d_v))
     numerator = mixing - (adjoint(v) @ v) * diagonal(mixing).real[..., None, :]  # each vector keeps length 1
-    middle = over_gaps(numerator, mixing, conjugate(w), d_w)
+    middle = over_complex_gaps(numerator, mixing, w, d_w)
     return SOLVE_COTANGENT(adjoint(v), (middle if d_w is None else middle + diagonal_matrix(d_w)) @ adjoint(v))
 
 
