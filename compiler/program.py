@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import library, origin, trees  # noqa: F401  (library fills the table)
+from gradfuse.compiler import library, origin, tables, trees  # noqa: F401  (library fills the table)
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, Node, Type
+from gradfuse.compiler.library.columns import Column
 from gradfuse.compiler.tracing import hooks, routing
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -45,6 +46,7 @@ class Program:
     hidden: int = 0
     layouts: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by path, if the result depends on them
     ordered: set[str] = field(default_factory=set)  # paths of the dicts that the function iterated over
+    columns: dict[str, tables.Reliance] = field(default_factory=dict)  # the Series among the arguments, by path
 
     @property
     def differentiated(self) -> list[Argument]:
@@ -105,7 +107,7 @@ def checked_argnums(argnums: Any, count: int) -> ArgNums:
 def leaf_type(leaf: Any, path: str) -> Type:
     if isinstance(leaf, np.ma.MaskedArray | np.matrix):
         raise BadTypeError(f"{path} is a {type(leaf).__name__}", "Pass a plain array: np.asarray, or .filled().")
-    array = leaf if isinstance(leaf, Spec | Tracer) else np.asarray(leaf)
+    array = leaf if isinstance(leaf, Spec | Tracer | Column) else np.asarray(leaf)
     if array.dtype.kind not in "biufc" or array.dtype.char in "egG" or not array.dtype.isnative:
         raise BadTypeError(
             f"{path} has dtype {array.dtype}, which is not supported",
@@ -145,6 +147,13 @@ def traced_leaf(trace: Trace, node: Node, example: Any) -> Tracer:
     return array
 
 
+def labelled_like(array: Tracer, example: Any, path: str = "") -> Any:
+    """The array as a column, if the example is one."""
+    if not tables.is_labelled(example):
+        return array
+    return Column(array, example.labels if isinstance(example, Column) else tables.Labels(example.index, path))
+
+
 def call_routed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return routing.route(fn)(*args, **kwargs)
 
@@ -158,6 +167,11 @@ def with_float_value(result: Any, has_aux: bool) -> Any:
 
 def result_leaves(trace: Trace, result: Any, has_aux: bool) -> tuple[list[Node], Tree]:
     leaves, tree = trees.flatten(with_float_value(result, has_aux))
+    for path, part in tree.walk("the result"):
+        if isinstance(part.cls, tables.Frozen):
+            raise BadTypeError(
+                f"{path} is a table, or an array of something other than numbers", "Return numeric arrays."
+            )
     return [trace.lift(hooks.use(leaf)).node for leaf in leaves], tree
 
 
@@ -208,6 +222,7 @@ def trace_program(
     hidden: list[Node] = []
     layouts: dict[str, tuple[int, ...]] = {}
     spies: dict[str, Any] = {}
+    labels: dict[str, tables.Labels] = {}
 
     def hidden_input(value: Any, label: str) -> Tracer:
         hidden.append(trace.input(leaf_type(value, label), np.asarray(value)[()], label))
@@ -226,9 +241,11 @@ def trace_program(
         if tree.kind == "leaf":
             nodes[0].name = name
         arguments.append(Argument(name, tree, nodes))
-        traced.append(_with_spies(tree.build(iter(arrays), example=value), name, spies))
+        seen = list(map(labelled_like, arrays, leaves, tree.paths(name)))
+        labels |= {path: x.labels for path, x in zip(tree.paths(name), seen) if isinstance(x, Column)}
+        traced.append(_with_spies(tree.build(iter(seen), example=value), name, spies))
         for path, part in tree.walk(name):
-            if watch is not None and part.kind == "static":
+            if watch is not None and isinstance(part.cls, trees.Static):
                 watch.root(part.cls.value, path)
     if watch is not None:
         watch.make_input = hidden_input
@@ -252,7 +269,8 @@ def trace_program(
     graph = Graph.reaching([*inputs, *hidden], outputs, trace.pinned)
     ordered = {path for path, spy in spies.items() if getattr(spy, "iterated", True) and len(spy) > 1}
     layouts = layouts if trace.layout_matters else {}
-    return Program(name_of(fn), arguments, argnums, has_aux, graph, tree, place, len(hidden), layouts, ordered)
+    columns = {path: found.reliance() for path, found in labels.items()}
+    return Program(name_of(fn), arguments, argnums, has_aux, graph, tree, place, len(hidden), layouts, ordered, columns)
 
 
 def _plain_dicts(tree: Tree) -> Tree:

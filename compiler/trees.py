@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler import context, syntax
+from gradfuse.compiler import context, syntax, tables
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.sizes import Shape, Size
 
@@ -41,6 +41,8 @@ def spec(shape: int | str | Iterable[int | str], dtype: Any = "float64") -> Spec
 
 def is_leaf(value: Any) -> bool:
     """Whether a value is a run-time input, rather than a container or a part of the signature."""
+    if tables.is_frozen(value):
+        return False
     if isinstance(value, np.ndarray | float | complex | np.number | np.bool_ | Spec | context.Symbolic):
         return True
     return hasattr(type(value), "to_numpy") and hasattr(type(value), "__array__")  # a pandas column, say
@@ -106,6 +108,8 @@ class Tree(NamedTuple):
         if self.kind == "leaf":
             return next(leaves)
         if self.kind == "static":
+            if statics and isinstance(self.cls, tables.Frozen):
+                return self.cls.value.copy()  # the function may write to it
             return self.cls.value if statics else None
         found = entries(example)
         examples = dict(zip(found[1], found[2])) if found else {}
@@ -138,7 +142,7 @@ def flatten(value: Any) -> tuple[list[Any], Tree]:
             return LEAF
         found = entries(item)
         if found is None:
-            return Tree("static", Static(item))
+            return Tree("static", tables.Frozen(item) if tables.is_frozen(item) else Static(item))
         if depth > MAX_DEPTH:
             raise GradfuseError(
                 f"a value nests more than {MAX_DEPTH} containers deep, or contains itself",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler import program, trees
+from gradfuse.compiler import program, tables, trees
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Type
 from gradfuse.runtime import taping
@@ -77,6 +77,10 @@ class Report:
 def _double(x: Any) -> Any:
     array = np.asarray(x)
     return array.astype(np.result_type(array, np.float64)) if array.dtype.kind in "fc" else array.copy()
+
+
+def _labelled_like(x: Any, example: Any) -> Any:
+    return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
 
 
 def _norm(x: Any) -> float:
@@ -159,14 +163,14 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
     eager = taping.value_and_grad(lambda *given: projected(program.call_routed(plain, given, {})), options.argnums)
     ours, theirs = trees.flatten(gradient)[0], trees.flatten(eager(*args)[1])[0]
     floor = tolerances.eager * _norm([_norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
-    exact = list(trees.map_leaves(lambda x: x if type(x) is float else _double(x)[()], args))
+    exact = list(trees.map_leaves(lambda x: x if type(x) is float else _labelled_like(_double(x), x), args))
     names, rows = program.argument_names(plain, len(args)), list[Row]()
     for position in program.positions(program.checked_argnums(options.argnums, len(args))):
         leaves, nesting = trees.flatten(exact[position])
         for i, path in enumerate(nesting.paths(names[position])):
 
             def at(x: Any, position: int = position, nesting: Any = nesting, leaves: Any = leaves, i: int = i) -> float:
-                moved = nesting.build(iter([*leaves[:i], x[()], *leaves[i + 1 :]]), example=exact[position])
+                moved = nesting.build(iter([*leaves[:i], _labelled_like(x, leaves[i]), *leaves[i + 1 :]]), example=exact[position])
                 given = (*exact[:position], moved, *exact[position + 1 :])
                 try:
                     return float(projected(plain(*trees.map_leaves(taping.private_copy, given))))

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from gradfuse.compiler import context, program, trees
+from gradfuse.compiler import context, program, tables, trees
 from gradfuse.compiler.codegen.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ops.basic import PathError
@@ -61,7 +61,8 @@ class Gradient:
         leaves, tree = trees.flatten(given)
         if any(isinstance(leaf, trees.Spec | context.Symbolic) for leaf in leaves):
             raise BadTypeError("a gradient needs arrays, not a gf.spec or a Tensor", "Pass the data, or use gf.compile.")
-        key = tree, tuple(kwargs), tuple(program.leaf_type(leaf, "an argument") for leaf in leaves)
+        columns = tuple(map(tables.is_labelled, leaves))
+        key = tree, tuple(kwargs), tuple(program.leaf_type(leaf, "an argument") for leaf in leaves), columns
         with self._lock:
             variants = self._variants[key] = self._variants.pop(key, [])
             if len(self._variants) > _MOST_SIGNATURES:

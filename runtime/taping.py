@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import adjoint, context, program, trees
+from gradfuse.compiler import adjoint, context, program, tables, trees
 from gradfuse.compiler.codegen.interface import describe
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ops.basic import IDENTITY
@@ -42,7 +42,9 @@ def _value_and_grad(
         program.require_floats(name, tree, list(map(program.leaf_type, leaves, tree.paths(name))), place)
         # New nodes, so that what the function captures is constant even if it is this very array.
         nodes = [trace.add(IDENTITY, (trace.lift(hooks.use(leaf)).node,), {}) for leaf in leaves]
-        arrays = [program.traced_leaf(trace, node, leaf) for node, leaf in zip(nodes, leaves)]
+        arrays = [
+            program.labelled_like(program.traced_leaf(trace, node, leaf), leaf) for node, leaf in zip(nodes, leaves)
+        ]
         given[position] = tree.build(iter(arrays), example=args[position])
         sources += nodes
         shapes.append((tree, args[position]))
@@ -67,6 +69,8 @@ def _value_and_grad(
 
 def private_copy(leaf: Any) -> Any:
     """For a function that may write to its arguments."""
+    if tables.is_labelled(leaf):
+        return leaf.copy()
     return leaf.copy("K") if type(leaf) is np.ndarray else leaf
 
 

@@ -17,6 +17,8 @@ class ArgumentError(TypeError, ValueError):
 def array(value: Any, name: str, shape: Any, dtype: Any, sizes: Any = None) -> Any:
     if type(value) is np.ndarray and value.shape == shape and value.dtype == dtype and shape:
         return value
+    if hasattr(value, "iloc"):
+        raise PathError(f"{name} was compiled as an array, and pandas computes differently; pass {name}.to_numpy()")
     if isinstance(value, np.ma.MaskedArray) or not (hasattr(value, "__array__") or isinstance(value, float | complex)):
         wanted = "an array" if shape else "a scalar"
         raise ArgumentError(f"{name} must be {wanted} of {np.dtype(dtype)}, not {type(value).__name__}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax, trees
+from gradfuse.compiler import sizes, syntax, tables, trees
 from gradfuse.compiler.codegen import checks
 from gradfuse.compiler.codegen.expressions import Scope
 from gradfuse.compiler.ir import Node, Type
@@ -100,7 +100,9 @@ class Unpacker:
                 self.lines.append(f"{name} = {checked}")
             return
         if tree.kind == "static":
-            if statics:
+            if statics and isinstance(tree.cls, tables.Frozen):
+                self.lines.append(syntax.call(scope.function(tables.frozen), variable, label, f'"{tree.cls.digest}"'))
+            elif statics:
                 expected = static_source(scope, tree.cls.value)
                 self.lines.append(syntax.call(scope.function(checks.static), variable, label, expected))
             return
@@ -118,7 +120,10 @@ class Unpacker:
         scope.names.release(items)
 
 
-def check_array(scope: Scope, variable: str, path: str, node: Node) -> str:
+def check_array(scope: Scope, columns: dict[str, tables.Reliance], variable: str, path: str, node: Node) -> str:
+    if path in columns:
+        wanted = [static_source(scope, item) for item in (path, *columns[path])]
+        variable = syntax.call(scope.function(tables.column), variable, *wanted, "_indexes")
     shape = syntax.tuple_of([syntax.string(n.name or "") if isinstance(n, sizes.Size) else str(n) for n in node.shape])
     dtype = scope.prelude.dtype(node.dtype)
     named = [] if sizes.is_static(node.shape) else ["_sizes"]

@@ -86,11 +86,11 @@ class _Writer:
 
     def arguments(self) -> Function:
         scope, parameters, variables = self._scope()
-        unpacker = Unpacker(scope, functools.partial(interface.check_array, scope), self.program.ordered)
+        unpacker = Unpacker(scope, functools.partial(interface.check_array, scope, self.program.columns), self.program.ordered)
         leaves = zip(self.leaves, variables)
         for argument, parameter in zip(self.program.arguments, parameters):
             unpacker.unpack(parameter, argument.name, argument.tree, leaves)
-        lines = ["_sizes = {}"] * bool(self.named) + unpacker.lines
+        lines = ["_sizes = {}"] * bool(self.named) + ["_indexes = {}"] * bool(self.program.columns) + unpacker.lines
         paths = [path for argument in self.program.arguments for path in argument.tree.paths(argument.name)]
         for path, variable in zip(paths, variables):
             if path in self.program.layouts:

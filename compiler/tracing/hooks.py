@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import context
+from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.tables import is_frame, is_labelled
 from gradfuse.compiler.tracing import rewrite, table
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.define import is_traced
@@ -128,6 +130,9 @@ class Attributes:
 
     def __setattr__(self, name: str, value: Any) -> None:
         holder = object.__getattribute__(self, "holder")
+        if is_frame(holder) and is_traced(value) and hasattr(holder, name):
+            Items(holder)[name] = value
+            return
         old = getattr(holder, "__dict__", {}).get(name, _MISSING)
         if isinstance(holder, np.ndarray) and is_traced(value):
             holder = current().shadows.promote(holder)
@@ -187,6 +192,8 @@ class Items:
             holder = current().shadows.promote(holder.base).flat
         if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
             table.call(operator.setitem, holder, key, value)
+        elif is_frame(holder) and is_traced(value):
+            table.call_plain(table.NEW_COLUMN, holder, key, value)
         elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
             old = holder.get(key, _MISSING) if isinstance(holder, dict) else holder[key]
             _store(
@@ -285,6 +292,13 @@ class Hooks:
         """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
         if type(a) not in _ORDINARY or type(b) not in _ORDINARY:
             plain = name.removeprefix("i")
+            if is_labelled(a) and is_traced(b) and not is_traced(a):
+                if plain == "matmul":
+                    return table.call(table.OPERATOR, np.matmul, a, b)
+                if plain != name:
+                    raise GradfuseError(
+                        "a pandas object cannot be updated in place with a traced value", "Write a = a + b for a += b."
+                    )
             attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
             for mine, method, other in attempts:
                 bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None

@@ -15,6 +15,8 @@ Handler: TypeAlias = Callable[..., Any]
 FALLBACK = object()  # its handler takes (function, args, kwargs) for any function that has none
 OPERATOR = object()  # its handler takes (ufunc, *operands) for Python's operators
 ROUTE = object()  # its handler takes any callable, and returns what routed code calls in its place
+LABELLED = object()  # its handler takes (function, args, kwargs) for any call that involves pandas
+NEW_COLUMN = object()  # its handler takes (frame, key, value) for `frame[key] = traced`
 
 EAGER: set[int] = set()  # functions whose handler runs even if no argument is seen to be traced, such as `sum`
 ENTRIES: dict[int, tuple[Any, Handler]] = {}
@@ -41,6 +43,14 @@ def lookup(function: Any) -> Handler | None:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The traced form of `function(*args, **kwargs)`."""
+    if "pandas" in sys.modules and function is not ROUTE:
+        theirs = str(getattr(function, "__module__", "")).startswith("pandas")
+        if theirs or any(hasattr(type(value), "iloc") for value in (*args, *kwargs.values())):
+            return ENTRIES[id(LABELLED)][1](function, args, kwargs)
+    return call_plain(function, *args, **kwargs)
+
+
+def call_plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     handler = lookup(function)
     return ENTRIES[id(FALLBACK)][1](function, args, kwargs) if handler is None else handler(*args, **kwargs)
 

@@ -132,6 +132,8 @@ class Trace:
             return value
         if isinstance(value, sizes.Size):
             return self.size_value(value)
+        if isinstance(value, context.Symbolic):  # a column
+            return self.lift(cast(Any, value).values)
         if isinstance(value, np.ndarray) and (shadow := self.shadows.find(value)) is not None:
             return shadow
         array: Tracer = self.wrap(self.constant(value), weak=type(value) in (int, float, complex))

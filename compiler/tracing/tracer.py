@@ -94,8 +94,6 @@ class Tracer(context.Symbolic):
     def __getattr__(self, name: str) -> Any:
         member = None if name.startswith("_") else getattr(np.ndarray, name, None)
         if member is None:
-            if name in ("values", "to_numpy"):  # the argument may be a pandas column
-                return self if name == "values" else lambda dtype=None, copy=False: self.astype(dtype or self.dtype)
             raise AttributeError(f"a traced array has no attribute {name!r}")
         if not callable(member):
             return table.call(member, self)
