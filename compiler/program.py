@@ -118,6 +118,13 @@ def leaf_type(leaf: Any, path: str) -> Type:
 
 def require_floats(name: str, tree: Tree, types: Sequence[Type], place: origin.Origin) -> None:
     """Refuse to differentiate an argument that holds an integer array, or no float."""
+    for path, part in tree.walk(name):
+        if isinstance(part.cls, tables.Frozen):
+            raise BadTypeError(
+                f"{path} is a table or holds something other than numbers, and differentiating that is not supported",
+                "Pass its numeric columns as arrays, or choose another argument with argnums.",
+                place,
+            )
     for path, type in zip(tree.paths(name), types):
         if not type.inexact:
             raise BadTypeError(

@@ -61,9 +61,9 @@ def digest(value: Any) -> str:
             elif hasattr(kind, "names"):
                 stack += list(item.names)
             stack += [getattr(item.dtype, "categories", None), getattr(item.dtype, "ordered", None)]
-        elif item is None or isinstance(item, str | bytes | int | float | complex | np.generic):
-            found.update(repr(item).encode())
-        elif kind.__module__.partition(".")[0] in ("pandas", "datetime", "decimal", "fractions"):
+        elif isinstance(item, str | bytes | int | float | complex | np.generic | None) or (
+            kind.__module__.partition(".")[0] in ("pandas", "datetime", "decimal", "fractions")
+        ):
             found.update(repr(item).encode())
         else:
             raise PathError(f"a table or array holds a {kind.__name__}, whose contents cannot be compared")

@@ -155,5 +155,10 @@ def flatten(value: Any) -> tuple[list[Any], Tree]:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    def mapped(leaf: Any) -> Any:
+        result: Any = function(leaf)
+        column = tables.is_labelled(leaf) and hasattr(type(leaf), "like")  # a traced column stays one
+        return leaf.like(result) if column and hasattr(type(result), "scalar") else result
+
     leaves, tree = flatten(value)
-    return tree.build(map(function, leaves), example=value)
+    return tree.build(map(mapped, leaves), example=value)

@@ -154,7 +154,11 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
     outputs, tree = trees.flatten(compiled.value(*args)[0] if options.has_aux else compiled.value(*args))
     scalar, rng = not compiled._variants[0].no_gradient, np.random.default_rng(0)
     weights = [np.float64(1) if scalar else rng.standard_normal(np.shape(output)) for output in outputs]
-    gradient = compiled.value_and_grad(*args)[1] if scalar else compiled.backward(compiled.forward(*args)[1], tree.build(iter(weights)))
+    gradient = (
+        compiled.value_and_grad(*args)[1]
+        if scalar
+        else compiled.backward(compiled.forward(*args)[1], tree.build(iter(weights)))
+    )
 
     def projected(result: Any) -> Any:
         parts = trees.flatten(program.with_float_value(result[0] if options.has_aux else result, False))[0]
@@ -170,7 +174,9 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
         for i, path in enumerate(nesting.paths(names[position])):
 
             def at(x: Any, position: int = position, nesting: Any = nesting, leaves: Any = leaves, i: int = i) -> float:
-                moved = nesting.build(iter([*leaves[:i], _labelled_like(x, leaves[i]), *leaves[i + 1 :]]), example=exact[position])
+                moved = nesting.build(
+                    iter([*leaves[:i], _labelled_like(x, leaves[i]), *leaves[i + 1 :]]), example=exact[position]
+                )
                 given = (*exact[:position], moved, *exact[position + 1 :])
                 try:
                     return float(projected(plain(*trees.map_leaves(taping.private_copy, given))))

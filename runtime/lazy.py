@@ -60,7 +60,9 @@ class Gradient:
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: tuple[Any, ...]) -> Any:
         leaves, tree = trees.flatten(given)
         if any(isinstance(leaf, trees.Spec | context.Symbolic) for leaf in leaves):
-            raise BadTypeError("a gradient needs arrays, not a gf.spec or a Tensor", "Pass the data, or use gf.compile.")
+            raise BadTypeError(
+                "a gradient needs arrays, not a gf.spec or a Tensor", "Pass the data, or use gf.compile."
+            )
         columns = tuple(map(tables.is_labelled, leaves))
         key = tree, tuple(kwargs), tuple(program.leaf_type(leaf, "an argument") for leaf in leaves), columns
         with self._lock:
@@ -143,4 +145,6 @@ def _maker(name: str, with_value: bool, doc: str) -> Callable[..., Any]:
 
 _HOW = "It compiles on first call, once per signature, and follows captured values. Usable as a decorator."
 grad = _maker("grad", False, f"The gradient of `fn`, or `(gradient, aux)` with `has_aux`.\n\n{_HOW}")
-value_and_grad = _maker("value_and_grad", True, f"`(value, gradient)` of `fn`, or `((value, aux), gradient)`.\n\n{_HOW}")
+value_and_grad = _maker(
+    "value_and_grad", True, f"`(value, gradient)` of `fn`, or `((value, aux), gradient)`.\n\n{_HOW}"
+)

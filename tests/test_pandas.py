@@ -23,6 +23,7 @@ USES = {
     "labels": lambda c: c[3] + 2 * c.loc[0] + 3 * c.iloc[2] + c[1:].sum() + c.loc[4:0].sum() + c[[2, 3]].iloc[0],
     "masks": lambda c: (c[c > 0] * c[c > 0]).mean() + sum(v for v in c.dropna().iloc[:2].fillna(0)) / len(c),
     "polynomials": lambda c: np.polynomial.polynomial.polyval(c, W).std() + np.polyval(W, c.fillna(0)).std(),
+    "stopped": lambda c: c.sum() + np.floor(gf.stop_gradient(c).std() * 100),
     "arrays": lambda c: np.nansum(np.stack([c, c.to_numpy()])) + np.dot(c.fillna(0), W) + np.where(c > 0, c, 0).std(),
 }
 
@@ -37,6 +38,11 @@ def test_a_column_follows_pandas(name):
     use = USES[name]
     assert gf.check(lambda w, s: use(s * w), W, S).ok
     assert gf.check(lambda w: use(w * S), W).ok
+
+
+def test_a_frame_has_no_gradient():
+    with pytest.raises(gf.GradfuseError, match="is a table"):
+        gf.grad(lambda p: p["w"] @ p["frame"].x)({"w": W, "frame": FRAME})
 
 
 def test_a_series_can_be_differentiated():

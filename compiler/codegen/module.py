@@ -86,7 +86,8 @@ class _Writer:
 
     def arguments(self) -> Function:
         scope, parameters, variables = self._scope()
-        unpacker = Unpacker(scope, functools.partial(interface.check_array, scope, self.program.columns), self.program.ordered)
+        check = functools.partial(interface.check_array, scope, self.program.columns)
+        unpacker = Unpacker(scope, check, self.program.ordered)
         leaves = zip(self.leaves, variables)
         for argument, parameter in zip(self.program.arguments, parameters):
             unpacker.unpack(parameter, argument.name, argument.tree, leaves)

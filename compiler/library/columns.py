@@ -135,6 +135,7 @@ class Column(context.Symbolic):
     def _recorder(self) -> Any:
         return self.array_._recorder()
 
+    node = property(lambda self: self.array_.node)
     shape = property(lambda self: self.array_.shape)
     size = property(lambda self: self.array_.size)
     dtype = property(lambda self: self.array_.dtype)
@@ -151,7 +152,8 @@ class Column(context.Symbolic):
     def _at(self, key: Any) -> Any:
         if is_labelled(key) or isinstance(key, tuple) or key is None:
             raise refusal(f"indexing a column by position with a {type(key).__name__}")
-        key = fresh(asarray(key)) if isinstance(key, list | np.ndarray) or getattr(key, "ndim", 0) else key
+        if isinstance(key, list | range) or hasattr(key, "__len__") and np.ndim(key):
+            key = fresh(asarray(key))
         found = self.array_[key]
         if found.ndim > 1:
             raise refusal("indexing a column with a matrix")
@@ -191,7 +193,7 @@ class Column(context.Symbolic):
         return len(self.array_)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.array_.tolist())
+        yield from self.array_.tolist()
 
     def __contains__(self, label: Any) -> bool:
         return label in self.index

@@ -92,9 +92,9 @@ def _pandas_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         for key, value in kwargs.items():
             hooks.Items(frame)[key] = value
         return frame
-    if args and is_labelled(args[0]) and not is_frame(args[0]):
-        if name in ("isna", "notna") or not (name.startswith("__set") or isinstance(args[0], Column)):
-            return getattr(as_column(args[0]), name)(*args[1:], **kwargs)
+    method = "." in getattr(function, "__qualname__", "") and not name.startswith("__set")
+    if args and is_labelled(args[0]) and not is_frame(args[0]) and (method or name in ("isna", "notna")):
+        return getattr(as_column(args[0]), name)(*args[1:], **kwargs)
     raise refusal(f"pandas' {name} with a traced value")
 
 
@@ -197,7 +197,8 @@ def _guarded(cls: type) -> type:
 
 
 def _assign(frame: Any, key: Any, value: Any) -> None:
-    trace, cls = current(), type(frame)
+    trace = current()
+    cls: Any = type(frame)
     if (_guarded, id(frame)) not in trace.memo:
         if hooks.watching(frame):
             raise GradfuseError("a traced column cannot be stored in a captured DataFrame", "Work on a .copy() of it.")

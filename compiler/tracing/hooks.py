@@ -26,7 +26,8 @@ _MISSING = object()
 _ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
 _IMPLICIT = frozenset(
-    f"__{name}__" for name in "iter next len contains bool float int index array getattr enter neg abs lt le gt ge".split()
+    f"__{name}__"
+    for name in "iter next len contains bool float int index array getattr enter neg abs lt le gt ge".split()
 )
 _PLAIN_CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 
@@ -302,7 +303,9 @@ class Hooks:
             attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
             for mine, method, other in attempts:
                 bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
-                sparse = hasattr(type(mine), "tocsr") and method.endswith("mul") and method[0] != "i" and is_traced(other)
+                sparse = (
+                    hasattr(type(mine), "tocsr") and method.endswith("mul") and method[0] != "i" and is_traced(other)
+                )
                 if sparse or is_users(getattr(bound, "__func__", None)):
                     if (result := Hooks.route(bound)(other)) is not NotImplemented:
                         return result
