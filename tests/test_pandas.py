@@ -40,6 +40,15 @@ def test_a_column_follows_pandas(name):
     assert gf.check(lambda w: use(w * S), W).ok
 
 
+def test_an_array_updated_with_a_series_becomes_one():
+    def fn(w, s):
+        total = np.zeros(5)
+        total += s * w
+        return total.std()
+
+    assert gf.check(fn, W, S).ok
+
+
 def test_a_frame_has_no_gradient():
     with pytest.raises(gf.GradfuseError, match="is a table"):
         gf.grad(lambda p: p["w"] @ p["frame"].x)({"w": W, "frame": FRAME})
@@ -111,6 +120,9 @@ def test_traced_columns_in_a_frame():
         frames = [frame]
         frame["x"] = frame.x * w
         frame["y"] = w[0]
+        frame["n"] += 1
+        frame["n"] *= w
+        frame["y"] -= w
         return (frame.x * frame["y"] + frame.n).std() + then(frames)
 
     assert gf.check(fn, W, FRAME).ok

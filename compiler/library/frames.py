@@ -49,9 +49,8 @@ def _product(a: Any, b: Any) -> Any:
 def _elementwise(key: Any, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any]) -> Any:
     if ufunc is np.matmul and not kwargs:
         return _product(*inputs)
-    if set(kwargs) == {"out"} and not any(map(is_labelled, (*inputs[:1], *_as_tuple(kwargs["out"])))):
-        return table.call(key, ufunc, *[asarray(x) if is_labelled(x) else x for x in inputs], **kwargs)
-    if ufunc.signature or set(kwargs) - {"dtype"} or len(inputs) > ufunc.nin:
+    written = any(map(is_labelled, _as_tuple(kwargs.get("out"))))
+    if ufunc.signature or written or set(kwargs) - {"dtype", "out"} or len(inputs) > ufunc.nin:
         raise refusal(f"this call of {ufunc.__name__} on a pandas object")
     inputs = [as_column(x) if is_labelled(x) else x for x in inputs]
     first = next(x for x in inputs if isinstance(x, Column))

@@ -207,6 +207,21 @@ class Items:
         del self.holder[key]
 
 
+class _UpdatedColumn:
+    """`frame[key]` in `frame[key] += x`. The result is assigned back, so it need not be computed in place."""
+
+    def __init__(self, column: Any) -> None:
+        self.column = column
+
+
+def _update_column(name: str) -> Any:
+    return lambda self, other: getattr(operator, f"__{'' if is_traced(other) else 'i'}{name}__")(self.column, other)
+
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor":
+    setattr(_UpdatedColumn, f"__i{_name}__", _update_column(_name))
+
+
 class Updating:
     """The target of `obj.name += x`, `obj[key] += x` or `obj.append(x)`.
 
@@ -229,6 +244,8 @@ class Updating:
 
     def __getitem__(self, key: Any) -> Any:
         holder = object.__getattribute__(self, "holder")
+        if is_frame(holder):
+            return _UpdatedColumn(use(holder)[key])
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
             return Items(holder)[key] if is_traced((holder, key)) else holder[key]
         if watch := watching(holder):
