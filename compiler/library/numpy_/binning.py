@@ -10,8 +10,8 @@ import numpy as np
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
-from gradfuse.compiler.library.numpy_._require import require
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.tracing.define import as_shape, asarray, cast, full, implements, inexact, is_traced, operand

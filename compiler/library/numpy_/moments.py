@@ -9,7 +9,7 @@ import numpy as np
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.numpy_._require import require
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import COMPLEX
 from gradfuse.compiler.tracing.define import as_axes, asarray, cast, full, implements, result_type

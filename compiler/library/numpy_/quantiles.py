@@ -11,7 +11,7 @@ import numpy as np
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.numpy_._require import require
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.numpy_.moments import aligned_weights
 from gradfuse.compiler.ops.order import ARGSORT, EVEN_TIES
 from gradfuse.compiler.ops.reduce import kept_shape

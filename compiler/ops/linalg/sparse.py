@@ -1,4 +1,4 @@
-"""Products and solves with a constant sparse matrix, which is given as the three arrays of the CSR format."""
+"""Products and solves with a sparse matrix: a constant one in the CSR format, or traced values with their places."""
 
 from __future__ import annotations
 
@@ -56,6 +56,16 @@ def sparse_solve(data: Array, indices: Array, starts: Array, b: Array, transpose
     return by_columns(solve, b, b.shape[-2])
 
 
+def triplet_solve(values: Array, rows: Array, columns: Array, b: Array, transposed: bool) -> Array:
+    import scipy.sparse
+
+    x = np.empty(b.shape, b.dtype)
+    for i in np.ndindex(b.shape[:-2]):
+        a = scipy.sparse.csr_array((values[i], (rows[i], columns[i])), (b.shape[-2],) * 2)
+        x[i] = sparse_solve(a.data, a.indices, a.indptr, b[i], transposed)
+    return x
+
+
 def _product_type(
     data: Type, indices: Type, starts: Type, x: Type, *, shape: tuple[int, int], transposed: bool
 ) -> Type:
@@ -70,5 +80,16 @@ def _solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed: bool) -
     return SPARSE_SOLVE(*inputs[:3], g, transposed=not transposed)
 
 
+def _triplet_solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed: bool) -> Array:
+    pulled = TRIPLET_SOLVE(*inputs[:3], g, transposed=not transposed)
+    if i == 3:
+        return pulled
+    rows, columns = (inputs[2], inputs[1]) if transposed else inputs[1:3]
+    return -np.sum(
+        np.take_along_axis(pulled, rows[..., None], -2) * np.take_along_axis(out, columns[..., None], -2), -1
+    )
+
+
 SPARSE_PRODUCT = Kernel(sparse_product, _product_type, _product_vjp, core=(1, 1, 1, 2), discards=True)
 SPARSE_SOLVE = Kernel(sparse_solve, like_last, _solve_vjp, core=(1, 1, 1, 2))
+TRIPLET_SOLVE = Kernel(triplet_solve, like_last, _triplet_solve_vjp, core=(1, 1, 1, 2))

@@ -10,7 +10,7 @@ from scipy import interpolate
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.scipy_._require import require
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.interpolate.piecewise import Piecewise, column, from_bspline
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.tridiagonal import SOLVE_TRIDIAGONAL

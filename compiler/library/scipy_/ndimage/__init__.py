@@ -1,5 +1,5 @@
 """`scipy.ndimage`."""
 
-from gradfuse.compiler.library.scipy_.ndimage import filters, resampling
+from gradfuse.compiler.library.scipy_.ndimage import filters, geometry, resampling
 
-__all__ = ["filters", "resampling"]
+__all__ = ["filters", "geometry", "resampling"]

@@ -61,7 +61,7 @@ def _taps(at: Array, n: int, order: int, mode: str) -> tuple[Array, Array]:
     return cast(np.where(np.isfinite(cell), cell, 0), np.intp) + offsets, np.stack(_basis(at - cell, order))
 
 
-def _sample(x: Array, coordinates: list[Array], order: int, mode: str, cval: Any, prefilter: bool) -> Array:
+def sample(x: Array, coordinates: list[Array], order: int, mode: str, cval: Any, prefilter: bool) -> Array:
     if order not in range(6) or mode not in PAD_MODES:
         raise unhandled("spline interpolation", f"order={order} and mode={mode!r}")
     if not sizes.is_static(x.shape) or not x.size:
@@ -94,7 +94,7 @@ def map_coordinates(
     at = asarray(coordinates, np.float64)
     if at.ndim < 2 or at.shape[0] != x.ndim:
         raise ShapeError(f"coordinates of shape {at.shape} do not fit an image of shape {x.shape}")
-    return _sample(x, list(at), order, mode, cval, prefilter)
+    return sample(x, list(at), order, mode, cval, prefilter)
 
 
 @image_function(ndimage.shift)
@@ -105,4 +105,4 @@ def shift(
         np.arange(n, like=x).reshape([-1 if a == axis else 1 for a in range(x.ndim)]) for axis, n in enumerate(x.shape)
     ]
     at = [steps - asarray(by, np.float64) for steps, by in zip(grid, for_each(shift, x.ndim))]
-    return _sample(x, at, order, mode, cval, prefilter)
+    return sample(x, at, order, mode, cval, prefilter)

@@ -11,7 +11,7 @@ from scipy import signal
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.scipy_._require import require
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_._sliding import slide
 from gradfuse.compiler.ops.filters import RECURSIVE_FILTER
 from gradfuse.compiler.ops.fourier import resize

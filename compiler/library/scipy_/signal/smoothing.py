@@ -10,7 +10,7 @@ from scipy import signal
 
 from gradfuse.compiler.errors import BadTypeError, unhandled
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.scipy_._require import require
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.ndimage.filters import convolve1d
 from gradfuse.compiler.ops.fourier import multiplicity
 from gradfuse.compiler.tracing.define import Operand, as_axis, as_size, cast, concrete, implements, inexact

@@ -10,8 +10,9 @@ from scipy import special
 
 from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
-from gradfuse.compiler.library.scipy_.special.rules import define, refuse_if
+from gradfuse.compiler.library.scipy_.special.rules import define
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.gamma import POLYGAMMA
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, concrete, implements, inexact
@@ -113,7 +114,7 @@ def multigammaln(a: Array, d: Any) -> Array:
     d = concrete(d, "the dimension of multigammaln")
     if np.ndim(d) or d != math.floor(d):
         raise unhandled("scipy.special.multigammaln", "a dimension that is not an integer")
-    refuse_if(a <= (d - 1) / 2, "multigammaln needs a > (d - 1) / 2")
+    require(~(a <= (d - 1) / 2), "multigammaln needs a > (d - 1) / 2")
     a = inexact(a)
     terms = special.gammaln(a[..., None] - (np.arange(d) / 2).astype(a.dtype))
     return np.float64(d * (d - 1) / 4 * math.log(math.pi)) + terms.sum(-1)

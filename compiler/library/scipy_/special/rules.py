@@ -12,7 +12,6 @@ from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.tracing.define import cast, implements
-from gradfuse.compiler.tracing.trace import current
 
 
 def no_rule(function: Any, argument: str) -> Callable[..., Array]:
@@ -52,11 +51,6 @@ def define_several(ufunc: Any, slopes: Callable[..., tuple[Array, ...]]) -> None
     @implements(ufunc)
     def traced(x: Array) -> Any:
         return op(cast(x, ufunc(np.ones(1, x.dtype))[0].dtype))
-
-
-def refuse_if(wrong: Array, cause: str) -> None:
-    """Stop a call with a ValueError, as SciPy does, if any element is true."""
-    current().guard(wrong.any().node, False, cause)
 
 
 def polynomial(x: Array, coefficients: list[float]) -> Array:

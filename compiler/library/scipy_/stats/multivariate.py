@@ -14,7 +14,7 @@ from scipy import linalg, special, stats
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.scipy_.special.rules import refuse_if
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held, unsupported
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, full, inexact, is_traced
@@ -40,7 +40,7 @@ def _whitened(name: str, x: Any, centre: Any, matrix: Any, allow_singular: bool)
         raise ShapeError(f"a centre of shape {centre.shape} does not fit a matrix of shape {matrix.shape}")
     deviations = x - centre
     if matrix.ndim < 2:
-        refuse_if(~(matrix > 0), f"{name} needs positive variances")
+        require(matrix > 0, f"{name} needs positive variances")
         return (deviations**2 / matrix).sum(-1), np.log(np.broadcast_to(matrix, (dim,))).sum() / 2, dim
     factor = np.linalg.cholesky(matrix)
     columns = deviations.reshape(-1, dim).T
@@ -56,7 +56,7 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
 def _t(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False) -> Array:
     distance, log_scale, dim = _whitened("multivariate_t", x, loc, shape, allow_singular)
     df, half = asarray(1 if df is None else df, float), asarray(dim) / 2
-    refuse_if(~(df > 0), "multivariate_t needs df > 0")
+    require(df > 0, "multivariate_t needs df > 0")
     constant = special.gammaln(df / 2 + half) - special.gammaln(df / 2) - half * np.log(math.pi * df)
     heavy = constant - (df / 2 + half) * np.log1p(distance / df)
     return np.squeeze(np.where(np.isinf(df), -0.5 * distance - half * math.log(2 * math.pi), heavy) - log_scale)
@@ -70,7 +70,7 @@ def _dirichlet(x: Any, alpha: Any) -> Array:
         x = np.concatenate([x, 1 - x.sum(0, keepdims=True)])
     x = x.T
     wrong = (alpha <= 0) | (x < 0) | (x > 1) | ((x == 0) & (alpha < 1)) | (abs(x.sum(-1, keepdims=True) - 1) > 1e-9)
-    refuse_if(wrong, "dirichlet needs alpha > 0, and x on the simplex")
+    require(~wrong, "dirichlet needs alpha > 0, and x on the simplex")
     constant = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
     return np.squeeze(special.xlogy(alpha - 1, x).sum(-1) + constant)
 

@@ -1,4 +1,4 @@
-"""NumPy's checks on the values of arguments."""
+"""The checks that NumPy and SciPy make on the values of arguments."""
 
 from __future__ import annotations
 

@@ -13,8 +13,8 @@ from scipy.spatial import distance
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
-from gradfuse.compiler.library.scipy_._require import require
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.distances import ABOVE_DIAGONAL, FROM_ABOVE_DIAGONAL, SQUARED_DISTANCES
 from gradfuse.compiler.ops.elementwise import NORM_ROOT, nonzero_or_one

@@ -1,4 +1,4 @@
-"""A constant sparse matrix, in any format, with a traced dense array. The matrix is never made dense."""
+"""A constant sparse matrix, in any format, with traced values; and solving. The matrix is never made dense."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import scipy.sparse.linalg
 from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.ops.linalg.sparse import SPARSE_PRODUCT, SPARSE_SOLVE
-from gradfuse.compiler.tracing.define import cast, implements
+from gradfuse.compiler.library.scipy_.sparse.triplets import Triplets, is_sparse
+from gradfuse.compiler.ops.linalg.sparse import SPARSE_PRODUCT, SPARSE_SOLVE, TRIPLET_SOLVE
+from gradfuse.compiler.tracing.define import asarray, cast, implements, operand
 
 _FORMATS = "bsr", "coo", "csc", "csr", "dia", "dok", "lil"
 _CLASSES = [getattr(scipy.sparse, f"{format}_{kind}") for format in _FORMATS for kind in ("array", "matrix")]
@@ -50,39 +51,47 @@ def _product(matrix: Any, x: Array, transposed: bool) -> Array:
 
 
 @implements(*_methods("__matmul__"), *_methods("dot"))
-def matmul(self: Any, other: Array) -> Array:
-    return _product(self, other, False)
+def matmul(self: Any, other: Any) -> Any:
+    return Triplets.of(self) @ other if is_sparse(other) else _product(self, asarray(other), False)
 
 
 @implements(*_methods("__rmatmul__"))
-def reflected_matmul(self: Any, other: Array) -> Array:
-    return _product(self, other.T, True).T
+def reflected_matmul(self: Any, other: Any) -> Any:
+    return other @ Triplets.of(self) if is_sparse(other) else _product(self, asarray(other).T, True).T
 
 
-def _require_matrix_class(matrix: Any, other: Array) -> None:
-    if not isinstance(matrix, scipy.sparse.spmatrix) or not other.ndim:
-        raise _refused("a product that makes a sparse array of traced values")
+def _require_matrix_class(matrix: Any) -> None:
+    if not isinstance(matrix, scipy.sparse.spmatrix):
+        raise _refused("an elementwise product that makes a sparse array of traced values")
 
 
 @implements(*_methods("__mul__"))
-def multiply(self: Any, other: Array) -> Array:
-    _require_matrix_class(self, other)
+def multiply(self: Any, other: Any) -> Any:
+    if is_sparse(other) or not operand(other).ndim:
+        return Triplets.of(self) * other
+    _require_matrix_class(self)
     return matmul(self, other)
 
 
 @implements(*_methods("__rmul__"))
-def reflected_multiply(self: Any, other: Array) -> Array:
-    _require_matrix_class(self, other)
+def reflected_multiply(self: Any, other: Any) -> Any:
+    if is_sparse(other) or not operand(other).ndim:
+        return Triplets.of(self).__rmul__(other)
+    _require_matrix_class(self)
     return reflected_matmul(self, other)
 
 
 @implements(scipy.sparse.linalg.spsolve)
 def spsolve(A: Any, b: Array, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
     """The options choose only how the same solution is found."""
-    if not scipy.sparse.issparse(A):
-        raise GradfuseError("spsolve can be traced only with a constant sparse matrix", "Use np.linalg.solve.")
+    if not is_sparse(A):
+        raise GradfuseError("spsolve can be traced only with a sparse matrix", "Use np.linalg.solve.")
     if b.ndim not in (1, 2) or A.shape != (A.shape[0],) * 2 or not sizes.agree(A.shape[0], b.shape[0]):
         raise ShapeError(f"a system of shape {A.shape} cannot have a right-hand side of shape {b.shape}")
     b = cast(b, np.result_type(np.promote_types(A.dtype, np.float32), b.dtype))
-    x = SPARSE_SOLVE(*_arrays(A, b.dtype), b if b.ndim == 2 else b[:, None], transposed=False)
+    columns = b if b.ndim == 2 else b[:, None]
+    if isinstance(A, Triplets):
+        x = TRIPLET_SOLVE(cast(A._values, b.dtype), A._rows, A._columns, columns, transposed=False)
+    else:
+        x = SPARSE_SOLVE(*_arrays(A, b.dtype), columns, transposed=False)
     return x[:, 0] if sizes.is_static(x.shape[1:]) and x.shape[1] == 1 else x

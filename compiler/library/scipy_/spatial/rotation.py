@@ -1,0 +1,211 @@
+"""`Rotation`, as unit quaternions with the scalar last. Like SciPy's, they are always float64."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy
+from scipy.spatial.transform import Rotation
+
+from gradfuse.compiler.errors import BadTypeError, ShapeError
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library._require import require
+from gradfuse.compiler.library.scipy_._stand_in import StandIn
+from gradfuse.compiler.ops.basic import STOP_GRADIENT
+from gradfuse.compiler.ops.elementwise import NORM_ROOT
+from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing.define import asarray, implements
+
+_SMALL = 1e-6  # below this squared angle, three terms of a series are exact
+_ORTHOGONALISES = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
+
+
+def _checked(value: Any, *last: int) -> Array:
+    hooks.note_arguments(value)
+    x = asarray(value, np.float64)
+    if x.shape[-len(last) :] != last:
+        raise ShapeError(f"a rotation needs an array whose shape ends in {last} here, not {x.shape}")
+    return x
+
+
+def _squared(v: Array) -> Array:
+    return np.sum(v * v, -1, keepdims=True)
+
+
+def _unit(q: Array) -> Array:
+    return q / np.sqrt(_squared(q))
+
+
+def _compose(p: Array, q: Array) -> Array:
+    u, a, v, b = p[..., :3], p[..., 3:], q[..., :3], q[..., 3:]
+    return np.concatenate([a * v + b * u + np.cross(u, v), a * b - np.sum(u * v, -1, keepdims=True)], -1)
+
+
+def _matrix(rows: list[list[Array]]) -> Array:
+    return np.stack([np.stack(row, -1) for row in rows], -2)
+
+
+class TracedRotation(StandIn):
+    __slots__ = ("_quat",)
+    _noun, _advice = "a Rotation", "Work with its as_matrix(), as_quat() or as_rotvec()."
+
+    def __init__(self, quat: Array) -> None:
+        self._quat = quat
+
+    def _is(self, cls: type) -> bool:
+        return issubclass(Rotation, cls)
+
+    single = property(lambda self: self._quat.ndim == 1)
+    shape = property(lambda self: self._quat.shape[:-1])
+
+    def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Array:
+        q = self._quat
+        if canonical:  # the first of w, x, y and z that is not 0 is positive
+            q = np.where(np.sum(np.sign(q) * np.array([4, 2, 1, 8]), -1, keepdims=True) < 0, -q, q)
+        return np.roll(q, 1, -1) if scalar_first else q.copy()
+
+    def as_matrix(self) -> Array:
+        x, y, z, w = np.moveaxis(self._quat, -1, 0)
+        return _matrix(
+            [
+                [x * x - y * y - z * z + w * w, 2 * (x * y - z * w), 2 * (x * z + y * w)],
+                [2 * (x * y + z * w), y * y - x * x - z * z + w * w, 2 * (y * z - x * w)],
+                [2 * (x * z - y * w), 2 * (y * z + x * w), z * z - x * x - y * y + w * w],
+            ]
+        )
+
+    def as_rotvec(self, degrees: bool = False) -> Array:
+        q = self.as_quat(canonical=True)
+        v, square = q[..., :3], _squared(q[..., :3])
+        sine = np.sqrt(np.where(square < _SMALL, 1, square))
+        series = 1 + square * (1 / 6 + square * (3 / 40))
+        rotvec = 2 * v * np.where(square < _SMALL, series, np.arctan2(sine, q[..., 3:]) / sine)
+        return np.rad2deg(rotvec) if degrees else rotvec
+
+    def magnitude(self) -> Array:
+        return 2 * np.arctan2(NORM_ROOT(np.sum(self._quat[..., :3] ** 2, -1)), abs(self._quat[..., 3]))
+
+    def apply(self, vectors: Any, inverse: bool = False) -> Array:
+        matrix, points = (self.inv() if inverse else self).as_matrix(), _checked(vectors, 3)
+        return points @ matrix.T if self.single else (matrix @ points[..., None])[..., 0].copy()
+
+    def inv(self) -> TracedRotation:
+        return TracedRotation(self._quat * np.array([-1.0, -1.0, -1.0, 1.0]))
+
+    def __mul__(self, other: Any) -> TracedRotation:
+        return TracedRotation(_unit(_compose(self._quat, _traced(other)._quat)))
+
+    def __rmul__(self, other: Any) -> TracedRotation:
+        return _traced(other) * self
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
+
+    def __len__(self) -> int:
+        if self.single:
+            raise BadTypeError("a single rotation has no length and no items")
+        return len(self._quat)
+
+    def __getitem__(self, index: Any) -> TracedRotation:
+        return TracedRotation(self._quat[np.arange(len(self), like=self._quat)[index]])
+
+    def __iter__(self) -> Iterator[TracedRotation]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def _traced(rotation: Any) -> TracedRotation:
+    if isinstance(rotation, TracedRotation):
+        return rotation
+    if not isinstance(rotation, Rotation):
+        raise BadTypeError("a rotation can be composed only with a rotation", "Use .apply() to rotate vectors.")
+    hooks.note_arguments(rotation)
+    return TracedRotation(asarray(rotation.as_quat()))
+
+
+def _constructor(body: Callable[..., Array]) -> None:
+    """Register a function that gives quaternions. Before SciPy 1.17 these are class methods."""
+    theirs = getattr(Rotation, body.__name__)
+    skipped = int(hasattr(theirs, "__func__"))
+    table.register(getattr(theirs, "__func__", theirs), lambda *a, **k: TracedRotation(body(*a[skipped:], **k)))
+
+
+@_constructor
+def from_quat(quat: Any, *, scalar_first: bool = False) -> Array:
+    q = _checked(quat, 4)
+    require(_squared(q) != 0, "a quaternion of length 0 is not a rotation")
+    return _unit(np.roll(q, -1, -1) if scalar_first else q)
+
+
+@_constructor
+def from_rotvec(rotvec: Any, degrees: bool = False) -> Array:
+    v = np.deg2rad(_checked(rotvec, 3)) if degrees else _checked(rotvec, 3)
+    square = _squared(v)
+    small = square < _SMALL
+    angle = np.sqrt(np.where(small, 1, square))
+    scale = np.where(small, 0.5 + square * (square / 3840 - 1 / 48), np.sin(angle / 2) / angle)
+    return np.concatenate([scale * v, np.where(small, 1 + square * (square / 384 - 1 / 8), np.cos(angle / 2))], -1)
+
+
+@_constructor
+def from_euler(seq: str, angles: Any, degrees: bool = False) -> Array:
+    angles = asarray(angles, np.float64)
+    # SciPy checks the arguments, and says what a vector of angles about one axis means: that varies with its version.
+    shape = Rotation.from_euler(seq, np.zeros(tuple(map(operator.index, angles.shape)))).as_quat().shape[:-1]
+    half = (np.deg2rad(angles) if degrees else angles).reshape(*shape, len(seq), 1) / 2
+    units = np.eye(4)
+    turns = np.sin(half) * units[["xyz".index(axis) for axis in seq.lower()]] + np.cos(half) * units[3]
+    steps = list(np.moveaxis(turns, -2, 0))
+    return functools.reduce(_compose, steps if seq.isupper() else steps[::-1])
+
+
+def _nearest_orthogonal(matrix: Array) -> Array:
+    """By the scaled Newton iteration: an SVD has no derivative where singular values are equal, as they are here."""
+    x = matrix
+    for _ in range(9):
+        other = np.linalg.inv(x).mT
+        scale = (np.sum(other**2, (-2, -1), keepdims=True) / np.sum(x**2, (-2, -1), keepdims=True)) ** 0.25
+        x = (scale * x + other / scale) / 2
+    # SciPy leaves a matrix alone that is nearly orthogonal, but any step away from it is projected back.
+    close = np.all(np.isclose(matrix @ matrix.mT, np.eye(3), atol=1e-12), (-2, -1), keepdims=True)
+    return x + STOP_GRADIENT(np.where(close, matrix - x, 0))
+
+
+@_constructor
+def from_matrix(matrix: Any, *, assume_valid: bool = False) -> Array:
+    m = _checked(matrix, 3, 3)
+    if _ORTHOGONALISES and not assume_valid:
+        require(~(np.linalg.det(m) <= 0), "the determinant of a rotation matrix must be positive")
+        m = _nearest_orthogonal(m)
+    (a, b, c), (d, e, f), (g, h, i) = np.moveaxis(m, (-2, -1), (0, 1))
+    # Each row is a multiple of the quaternion. The one with the largest diagonal element cancels least.
+    rows = _matrix(
+        [
+            [1 + a - e - i, b + d, c + g, h - f],
+            [b + d, 1 - a + e - i, f + h, c - g],
+            [c + g, f + h, 1 - a - e + i, d - b],
+            [h - f, c - g, d - b, 1 + a + e + i],
+        ]
+    )
+    best = np.argmax(np.stack([a, e, i, a + e + i], -1), -1)
+    return _unit(np.take_along_axis(rows, best[..., None, None], -2)[..., 0, :])
+
+
+@_constructor
+def concatenate(rotations: Any) -> Array:
+    if isinstance(rotations, TracedRotation):
+        return rotations._quat
+    return np.concatenate([np.atleast_2d(_traced(rotation)._quat) for rotation in rotations])
+
+
+@implements(Rotation.apply)
+def apply(self: Any, vectors: Array, inverse: bool = False) -> Array:
+    return _traced(self).apply(vectors, inverse)
+
+
+@implements(Rotation.__getitem__)
+def getitem(self: Any, indexer: Any) -> TracedRotation:
+    return _traced(self)[indexer]
