@@ -149,8 +149,9 @@ def whitened(a):
 
 
 def from_two_calls(a):
-    w, v = la.eigvalsh(a), la.eigh(a)[1]
-    return (v * w**2) @ v.T
+    squares = la.eigvalsh(0.5 * (a + a.T)) ** 2
+    v = la.eigh(0.5 * (a + a.T))[1]
+    return (v * squares) @ v.T
 
 
 @pytest.mark.parametrize(
@@ -199,6 +200,30 @@ def test_hessian_of_a_function_of_repeated_eigenvalues():
     assert_gradient(lambda a: np.sum(slope(a)[1] * h), np.eye(3), 4 * (h + h.T))
 
 
+def test_saved_module_looks_for_the_limit_only_at_a_tie(tmp_path):
+    gf.compile(lambda a: rebuilt(np.log)(a)[1, 0], definite(2, 2)).save(tmp_path / "model.py")
+    script = (
+        "import sys; sys.modules['gradfuse'] = None\n"
+        "import numpy as np, model\n"
+        "np.testing.assert_allclose(model.grad(np.eye(2)), [[0, 0], [1, 0]], atol=1e-14)\n"
+        "del model._tie_correction\n"
+        "model.grad(np.diag([1.0, 2.0]))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_tie_before_a_custom_rule():
+    square = gf.custom_vjp(lambda x: x * x)
+    square.defvjp(lambda x: (x * x, x), lambda x, g: (2 * x * g,))
+
+    def fn(a):
+        return np.log(square(rebuilt(np.exp)(a)).sum())
+
+    assert_gradient(fn, definite(2, 2), differences(fn, definite(2, 2)), 1e-5)
+    with pytest.warns(RuntimeWarning, match="may be incomplete"):
+        assert np.isfinite(gf.compile(fn, np.eye(2)).grad(np.eye(2))).all()
+
+
 def chained(a, count=2):
     for _ in range(count):
         a = rebuilt(np.log1p)(a)
@@ -224,6 +249,7 @@ def reassembled(a):
     "fn, a",
     [
         (chained, np.zeros((2, 2))),
+        (lambda a: ((v := la.eigh(a)[1]) * np.diag(v.T @ a @ v) @ v.T)[1, 0], np.eye(2)),
         (through_eig, np.eye(2)),
         (lambda a: rebuilt(lambda w: np.log(w) * [1, 2])(a)[1, 0], np.eye(2)),
         (lambda a: la.eigh(a)[1][1, 0], np.eye(2)),

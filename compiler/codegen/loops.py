@@ -1,10 +1,11 @@
-"""The ops that hold a sub-graph, as `for` loops."""
+"""The ops that hold a sub-graph, as `for` loops and `if` statements."""
 
 from __future__ import annotations
 
 from gradfuse.compiler import syntax
 from gradfuse.compiler.codegen.statements import COMPOUND, Body
 from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ops.conditional import WHEN
 from gradfuse.compiler.ops.loops import BLOCKS
 
 
@@ -52,4 +53,21 @@ def _blocks(outer: Body, node: Node) -> int:
     return body.peak_bytes
 
 
+def _when(outer: Body, node: Node) -> int:
+    graph: Graph = node.params["body"]
+    read, part = outer.expressions.read, outer.parts(node)[0]
+    condition, *inputs = [read(source, weak=outer.expressions.is_python_float(source)) for source in node.inputs]
+    outer.delete_dead()
+    name = outer.bind(part)
+    zeros = syntax.call("np.zeros", outer.scope.literal(part.shape), syntax.dtype_name(part.dtype))
+    outer.emit(f"{name} = {zeros}", part.type)
+    body = Body(outer.scope, graph, inputs)
+    body.sinks[graph.outputs[0]] = f"{name}[...] = ".__add__
+    body.write().close()
+    quiet = ['with np.errstate(all="ignore"):', *indented(body.lines)]
+    outer.lines += [f"if {condition}:", *indented(quiet)]
+    return body.peak_bytes
+
+
 COMPOUND[BLOCKS] = _blocks
+COMPOUND[WHEN] = _when

@@ -13,10 +13,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.conditional import when
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
 from gradfuse.compiler.ops.linalg.freedom import significant
-from gradfuse.compiler.ops.linalg.tangents import dependence, tangents
+from gradfuse.compiler.ops.linalg.tangents import dependence, reads_matrix, tangents
 
 # Derivatives through these are themselves in doubt at a tie, or need not be linear in the cotangent.
 _BARRIERS = frozenset(
@@ -34,10 +35,11 @@ def warn_of_tie() -> None:
     )
 
 
-def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, doubt: bool) -> Array:
+def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, doubt: bool, rebuilt: bool) -> Array:
     """The pairs of values whose gap is not to divide `numerator`, since both are no more than rounding errors.
 
-    `mixing` is the gradient in the vectors, in their own basis. `doubt` says that the quotient's limit is unknown.
+    `mixing` is the gradient in the vectors, in their own basis. `doubt` says that the quotient's limit is unknown,
+    and `rebuilt` that the function could have computed the values again, as in v.T @ a @ v.
     """
     size = values.shape[-1]
     gaps, apart = abs(values[..., None, :] - values[..., None]), ~np.eye(size, dtype=bool)
@@ -45,7 +47,7 @@ def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, 
     if (tied & apart).any():
         rough = significant(numerator, mixing)
         uneven = significant(d_values[..., None, :] - d_values[..., None], d_values[..., None])
-        if (tied & apart & (rough | uneven | doubt)).any():
+        if (tied & apart & (rough | uneven | doubt | (significant(mixing, mixing) & rebuilt))).any():
             warn_of_tie()
         tied &= (gaps == 0) | ~rough  # a graded matrix can have real gaps this small
     return tied | ~apart
@@ -55,9 +57,12 @@ def tie_directions(values: Array, singular: bool) -> tuple[Array, Array]:
     """Two ways to move each cluster of sorted values: apart, and together. A singular value of 0 moves too."""
     reach = np.finfo(values.dtype).eps ** (1 / 3) * abs(values).max(-1, keepdims=True, initial=1)
     labels = np.cumsum(~(abs(np.diff(values, prepend=values[..., :1])) <= reach), -1)
-    below, above = (labels[..., None, :] < labels[..., None]), (labels[..., None, :] > labels[..., None])
-    first, last = below.sum(-1), values.shape[-1] - 1 - above.sum(-1)
-    apart = np.arange(values.shape[-1]) - (first + last) / 2
+    size = values.shape[-1]
+    if (labels[..., -1:] == size - 1).all():  # all are far apart, as on most calls
+        return np.zeros_like(values), ((values == 0) & singular).astype(values.dtype)
+    below, above = labels[..., None, :] < labels[..., None], labels[..., None, :] > labels[..., None]
+    first, last = below.sum(-1), size - 1 - above.sum(-1)
+    apart = np.arange(size) - (first + last) / 2
     return apart.astype(values.dtype), ((first < last) | ((values == 0) & singular)).astype(values.dtype)
 
 
@@ -94,16 +99,19 @@ def unless_scaled_away(g: Array, values: Array, slopes: Array) -> Array:
     return g.copy()
 
 
-def _quotient(numerator: Array, mixing: Array, values: Array, d_values: Array, doubt: bool) -> tuple[Array, Array]:
+def _quotient(
+    numerator: Array, mixing: Array, values: Array, d_values: Array, doubt: bool, rebuilt: bool = False
+) -> tuple[Array, Array]:
     d_values = np.zeros_like(values) if d_values is None else d_values
-    tied = TIED_PAIRS(values, d_values, numerator, mixing, doubt=doubt)
+    tied = TIED_PAIRS(values, d_values, numerator, mixing, doubt=doubt, rebuilt=rebuilt)
     return np.where(tied, 0, numerator / np.where(tied, 1, values[..., None, :] - values[..., None])), tied
 
 
 def over_complex_gaps(numerator: Array, mixing: Array, values: Array, d_values: Array | None) -> Array:
     """numerator[i, j] / conj(values[j] - values[i]), and 0 on the diagonal and at ties."""
     path = dependence(values, [numerator], _BARRIERS)
-    return _quotient(numerator, mixing, conjugate(values), d_values, doubt=path is None or bool(path.nodes))[0]
+    doubt = path is None or bool(path.nodes)
+    return _quotient(numerator, mixing, conjugate(values), d_values, doubt, reads_matrix(values, numerator))[0]
 
 
 def over_gaps(mixing: Array, scale: Array, values: Array, d_values: Array | None, sides: Sequence[Array] = ()) -> Array:
@@ -112,24 +120,33 @@ def over_gaps(mixing: Array, scale: Array, values: Array, d_values: Array | None
     `values` is a result of the decomposition itself. `sides` are the gradients in the singular vectors, for an SVD.
     """
     numerator, trace = mixing - adjoint(mixing), values._recorder()
-    directions = TIE_DIRECTIONS(values, singular=bool(sides))
-    if trace.eager and not trace.example(directions[1].node).any():
+    apart, together = TIE_DIRECTIONS(values, singular=bool(sides))
+    needed = together.any()
+    if trace.eager and not trace.example(needed.node):
         return _quotient(numerator, scale, values, None, doubt=False)[0]
     path = dependence(values, [mixing, *sides], _BARRIERS)
     if path is not None and not path.nodes:
-        return _quotient(numerator, scale, values, d_values, doubt=False)[0]
-    slopes = None if path is None else tangents(path, directions)
-    quotient, tied = _quotient(numerator, scale, values, None, doubt=slopes is None)
-    if slopes is None:
-        return UNLESS_SCALED_AWAY(quotient, values, np.ones_like(scale)) if sides else quotient
-    (spread, *_), (shifted, *grown) = slopes
-    quotient = quotient + TIE_CORRECTION(quotient, tied, scale, spread, shifted, values, directions[0])
-    for slope in grown:
-        quotient = UNLESS_SCALED_AWAY(quotient, values, slope)
-    return quotient
+        return _quotient(numerator, scale, values, d_values, doubt=False, rebuilt=reads_matrix(values, mixing))[0]
+    if path is not None:
+        quotient, tied = _quotient(numerator, scale, values, None, doubt=False)
+
+        def correct() -> Array | None:
+            slopes = tangents(path, (apart, together))
+            if slopes is None:
+                return None
+            (spread, *_), (shifted, *grown) = slopes
+            result = TIE_CORRECTION(quotient, tied, scale, spread, shifted, values, apart)
+            for slope in grown:
+                result = UNLESS_SCALED_AWAY(result, values, slope)
+            return result
+
+        if (correction := when(needed, correct)) is not None:
+            return quotient + correction
+    quotient = _quotient(numerator, scale, values, None, doubt=True)[0]
+    return UNLESS_SCALED_AWAY(quotient, values, np.ones_like(scale)) if sides else quotient
 
 
-TIED_PAIRS = Kernel(tied_pairs, lambda *types, doubt: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
+TIED_PAIRS = Kernel(tied_pairs, lambda *types, **params: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
 TIE_DIRECTIONS = Kernel(tie_directions, lambda values, singular: Type.several([values, values]), None, core=(1,))
 TIE_CORRECTION = Kernel(tie_correction, like_first, None, core=(2, 2, 2, 2, 2, 1, 1))
 UNLESS_SCALED_AWAY = Kernel(unless_scaled_away, like_first, lambda i, g, *_: None if i else g, core=(2, 1, 2))
