@@ -48,7 +48,9 @@ def _inline_or_call_back(function: Any, args: Sequence[Any], named: Any = None, 
     guards = len(trace.pinned)
     try:
         with trace.routing():
-            copies = trees.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, Tracer) and not leaf.weak else leaf, args)
+            copies = trees.map_leaves(
+                lambda leaf: leaf.copy() if isinstance(leaf, Tracer) and not leaf.weak else leaf, args
+            )
             result = trees.map_leaves(hooks.latest, program.call_routed(function, copies, {}))
         decided = Graph.reaching((), trace.pinned[guards:]).nodes if unknown else ()
         if set(unknown).isdisjoint(decided):
@@ -97,7 +99,11 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_traced(trees.flatten((args, kwargs))[0]):
-            return self._fun(*args, **kwargs) if context.ACTIVE.get() is None else program.call_routed(self._fun, args, kwargs)
+            return (
+                self._fun(*args, **kwargs)
+                if context.ACTIVE.get() is None
+                else program.call_routed(self._fun, args, kwargs)
+            )
         if self._rules is None:
             raise GradfuseError(f"{program.name_of(self._fun)} has no derivative yet", "Call its defvjp(fwd, bwd).")
         if kwargs or getattr(self._fun, "__defaults__", None):
@@ -109,14 +115,16 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         return self._traced(current(), args)
 
     def _traced(self, trace: Trace, args: tuple[Any, ...]) -> Any:
-        if _IN_RULE.get().count(self) >= trace.orders:  # its rules call it, and each order of derivative needs one level
+        if (
+            _IN_RULE.get().count(self) >= trace.orders
+        ):  # its rules call it, and each order of derivative needs one level
             return _inline_or_call_back(self._fun, args, named=self)
         sources, _ = _nodes([arg for i, arg in enumerate(args) if i not in self._nondiff])
         start = trace.constant(0)
 
         def marked(leaf: Any) -> Any:
             array = trace.lift(leaf)
-            return trace.wrap(IDENTITY(array).node, array.weak)
+            return program.labelled_like(trace.wrap(IDENTITY(array).node, array.weak), leaf)
 
         given = [arg if i in self._nondiff else trees.map_leaves(marked, arg) for i, arg in enumerate(args)]
         entries = set(_nodes([arg for i, arg in enumerate(given) if i not in self._nondiff])[0])
@@ -127,7 +135,9 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         def backward(cotangents: Sequence[Array], unknown: Sequence[Node] = ()) -> list[Array]:
             return self._backward(given, residuals, tree.build(iter(cotangents), statics=False), unknown)
 
-        rule, further = (lambda cotangents, _: backward(cotangents), []) if trace.eager else _recorded(trace, outputs, backward)
+        rule, further = (
+            (lambda cotangents, _: backward(cotangents), []) if trace.eager else _recorded(trace, outputs, backward)
+        )
         types_ = [node.type for node in outputs]
 
         def complete(cotangents: Sequence[Array], values: Any) -> list[Array]:
@@ -135,7 +145,8 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
             return [*rule(filled, values), *[_Uncovered(program.name_of(self._fun))] * len(captured)]
 
         params = {"results": len(outputs), "arguments": len(sources) + len(captured), "rule": complete}
-        return tree.build(iter(trace.wrap(trace.add(CUSTOM, (*outputs, *sources, *captured, *further), params))))
+        arrays = trace.wrap(trace.add(CUSTOM, (*outputs, *sources, *captured, *further), params))
+        return tree.build(map(program.labelled_like, arrays, trees.flatten(result)[0]))
 
     def _forward(self, args: Sequence[Any]) -> Any:
         assert self._rules is not None
@@ -145,7 +156,9 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         finally:
             _IN_RULE.reset(token)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise BadTypeError("fwd must return a pair", "Return (result, residuals).", program.place_of(self._rules[0]))
+            raise BadTypeError(
+                "fwd must return a pair", "Return (result, residuals).", program.place_of(self._rules[0])
+            )
         return pair
 
     def _backward(self, args: Sequence[Any], residuals: Any, cotangent: Any, unknown: Sequence[Node]) -> list[Array]:
@@ -153,7 +166,9 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         bwd, trace = self._rules[1], current()
         token, outer, trace.origin = _IN_RULE.set((*_IN_RULE.get(), self)), trace.origin, None
         try:
-            found = _inline_or_call_back(bwd, [*(args[i] for i in self._nondiff), residuals, cotangent], unknown=unknown)
+            found = _inline_or_call_back(
+                bwd, [*(args[i] for i in self._nondiff), residuals, cotangent], unknown=unknown
+            )
         finally:
             _IN_RULE.reset(token)
             trace.origin = outer
@@ -185,7 +200,9 @@ def _matched(argument: Any, cotangent: Any, place: origin.Origin) -> list[Array]
     if tree.kind == "leaf":
         g = asarray(cotangent)
         if g.ndim != argument.ndim or not all(map(sizes.agree, g.shape, argument.shape)):
-            raise ShapeError(f"bwd gave a cotangent of shape {g.shape} for an argument of shape {argument.shape}", "", place)
+            raise ShapeError(
+                f"bwd gave a cotangent of shape {g.shape} for an argument of shape {argument.shape}", "", place
+            )
         return [cast(g, argument.dtype) if argument.node.type.inexact else None]
     mine, theirs = trees.entries(argument), trees.entries(cotangent)
     if mine is None or theirs is None or set(mine[1]) != set(theirs[1]):

@@ -94,6 +94,8 @@ def printable(text: str) -> str:
 
 
 class Writer(Protocol):
+    matmul: Callable[..., Any] | None  # a kernel to call for large products, if NumPy's BLAS is to be left idle
+
     def literal(self, value: Any) -> str:
         """Source for a parameter: numbers, sizes, strings, dtypes, None, and tuples of these."""
 

@@ -97,7 +97,7 @@ def test_check_takes_other_results_and_options():
 def test_check_finds_one_wrong_element(size):
     wrong = gf.custom_vjp(np.sin)
     wrong.defvjp(lambda x: (np.sin(x), x), lambda x, g: (g * np.cos(x) * (1 + 0.05 * (np.arange(size) == 1)),))
-    with pytest.raises(AssertionError, match=r'p\[1\].*FAILED'):
+    with pytest.raises(AssertionError, match=r"p\[1\].*FAILED"):
         gf.testing.assert_gradients(lambda p: np.sum(p[0] + wrong(p[1])), [1.0, np.linspace(0, 1, size)])
 
 

@@ -104,7 +104,9 @@ def lists_of_values(x):
 
 @idiom
 def captured_data_on_the_left(x):
-    return DATA.dot(x).sum() + DATA[0, np.argmax(x)] * x[0] + np.sum(DATA[:, x > 0] ** 2) + [1.0, 2, 3][x.argmin()] * x[1]
+    return (
+        DATA.dot(x).sum() + DATA[0, np.argmax(x)] * x[0] + np.sum(DATA[:, x > 0] ** 2) + [1.0, 2, 3][x.argmin()] * x[1]
+    )
 
 
 @idiom

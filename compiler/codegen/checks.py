@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import cmath
+import math
 from typing import Any
 
 import numpy as np
@@ -80,4 +80,7 @@ def cotangent(value: Any, name: str, shape: Any, dtype: Any) -> Any:
 
 
 def finite(*arrays: Any) -> bool:
-    return all(cmath.isfinite(np.vdot(a, a)) for a in arrays)
+    total = 0.0
+    for a in arrays:
+        total += abs(np.vdot(a, a).item())
+    return math.isfinite(total)

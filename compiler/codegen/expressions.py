@@ -8,21 +8,35 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import sizes, syntax
-from gradfuse.compiler.codegen import scalars
+from gradfuse.compiler.codegen import blas, scalars
 from gradfuse.compiler.codegen.buffers import Plan
 from gradfuse.compiler.codegen.names import Names
 from gradfuse.compiler.codegen.prelude import Prelude
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import Graph, Node, Type
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, SIZE
-from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
+from gradfuse.compiler.ops.elementwise import (
+    ADD,
+    CAST,
+    DIVIDE,
+    MAXIMUM,
+    MINIMUM,
+    MULTIPLY,
+    SQUARE,
+    SUBTRACT,
+    Elementwise,
+)
 from gradfuse.compiler.ops.shape import BROADCAST, STACK
+
+_LARGE_BYTES = 1 << 16
 
 
 class Scope:
     """The names of one generated function, and the `Writer` that ops render themselves with."""
 
-    def __init__(self, prelude: Prelude, floats: bool = False) -> None:
-        self.prelude, self.floats, self.names = prelude, floats, Names()
+    def __init__(self, prelude: Prelude, graph: Graph | None = None) -> None:
+        self.prelude, self.names = prelude, Names()
+        self.floats = graph is not None and scalars.worthwhile(graph)
+        self.matmul: Callable[..., Any] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None
         self.sizes: dict[str, str] = {}
         self.sizes_read: set[str] = set()
 
@@ -82,10 +96,19 @@ class Expressions:
             return [self.read(source) for source in node.inputs]
         if node.op is CAST:
             return [self.read(node.inputs[0], weak=node.inputs[0].op is SIZE and node.dtype.kind == "f")]
+        if node.op in (MAXIMUM, MINIMUM) and node.type.nbytes >= _LARGE_BYTES and sizes.is_static(node.shape[-1:]):
+            return [self._as_row(source, node) for source in node.inputs]
         firm = {x.dtype for x in node.inputs if x.ndim or not (x.op in (CONSTANT, SIZE) or self.is_python_float(x))}
         if self.scope.floats and node.op.symbol[:1] in ("<", ">") and [u.op for u in self.plan.users[node]] == [GUARD]:
             firm.add(np.dtype(np.float64))  # a Python bool will do
         return [self.read(source, weak=source.dtype in firm) for source in node.inputs]
+
+    def _as_row(self, source: Node, node: Node) -> str:
+        """np.maximum has vector code for two arrays, and none for an array and a scalar."""
+        if source.ndim or node.ndim < 2:
+            return self.read(source, weak=not source.ndim)
+        row = Node(BROADCAST, (source,), {}, Type(node.shape[-1:], node.dtype), node.origin)
+        return BROADCAST.render_owned(self.scope, row, self.read(source, weak=True))
 
     def compute(self, node: Node) -> str:
         """The expression that makes a node's value from its inputs."""

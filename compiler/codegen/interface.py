@@ -111,7 +111,9 @@ class Unpacker:
         else:
             keys = syntax.tuple_of([_key_source(scope, key) for key in tree.keys])
             options = {"ordered": "True"} if path in self.ordered else {}
-            check, *kind = (checks.mapping,) if tree.kind == "dict" else (checks.record, syntax.string(tree.cls.__name__))
+            check, *kind = (
+                (checks.mapping,) if tree.kind == "dict" else (checks.record, syntax.string(tree.cls.__name__))
+            )
             text = syntax.call(scope.function(check), variable, label, *kind, keys, **options)
         items = scope.names.take("items")
         self.lines.append(f"{items} = {text}")

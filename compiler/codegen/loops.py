@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-from gradfuse.compiler import syntax
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.codegen.buffers import LARGE_BYTES
 from gradfuse.compiler.codegen.statements import COMPOUND, Body
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.conditional import WHEN
+from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.loops import BLOCKS
+
+_LONG_RUN = 256  # elements
 
 
 def indented(lines: list[str]) -> list[str]:
     """Lines one level deeper, with their shape comments still in line where there is room."""
     return [f"    {line.replace('      # ', '  # ', 1)}" if line else line for line in lines]
+
+
+@contextlib.contextmanager
+def unbuffered() -> Iterator[None]:
+    """NumPy copies broadcast operands into its buffers to get longer runs, which only slows runs that are long."""
+    with np.errstate():
+        np.setbufsize(_LONG_RUN)
+        yield
+
+
+def _has_long_runs(graph: Graph) -> bool:
+    steps = [node for node in graph.nodes if isinstance(node.op, Elementwise) and node.type.nbytes >= LARGE_BYTES]
+    broadcasting = [node for node in steps if any(x.ndim and x.shape != node.shape for x in node.inputs)]
+    return bool(broadcasting) and all(sizes.typical(node.shape[-1]) >= _LONG_RUN for node in broadcasting)
 
 
 def _blocks(outer: Body, node: Node) -> int:
@@ -47,7 +70,8 @@ def _blocks(outer: Body, node: Node) -> int:
     head = [f"{rows} = slice({start}, {start} + {step})"]
     if params["block"] in scope.sizes_read:
         head.append(f"{length} = min({step}, {size} - {start})")
-    outer.lines += [f"for {start} in range(0, {size}, {step}):", *indented([*head, *body.lines])]
+    lines = [f"for {start} in range(0, {size}, {step}):", *indented([*head, *body.lines])]
+    outer.lines += [f"with {scope.function(unbuffered)}():", *indented(lines)] if _has_long_runs(graph) else lines
     scope.names.release(start)
     scope.names.release(rows)
     return body.peak_bytes

@@ -72,7 +72,7 @@ class _Writer:
 
     def _scope(self, graph: Graph | None = None) -> tuple[Scope, list[str], list[str]]:
         """A function's scope, its parameters, and the variables of the graph's inputs."""
-        scope = Scope(self.prelude, graph is not None and scalars.worthwhile(graph))
+        scope = Scope(self.prelude, graph)
         parameters = [scope.names.take(argument.name) for argument in self.program.arguments]
         for name in self.named:
             scope.size(name)
@@ -80,7 +80,14 @@ class _Writer:
         for argument, parameter in zip(self.program.arguments, parameters):
             names = zip(argument.leaves, interface.leaf_name(argument.name, argument.tree))
             leaf = argument.tree.kind == "leaf"
-            variables += [parameter] if leaf else [scope.names.take(node.name if node.name and name[-1].isdigit() and "_" in name else name) for node, name in names]
+            variables += (
+                [parameter]
+                if leaf
+                else [
+                    scope.names.take(node.name if node.name and name[-1].isdigit() and "_" in name else name)
+                    for node, name in names
+                ]
+            )
         hidden = [scope.names.take(node.name) for node in self.hidden]
         return scope, parameters + hidden, variables + hidden
 
@@ -173,7 +180,7 @@ class _Writer:
         lines += ["", *wrapped("_saved = ", saved), f"return {pack(scope, self.program.result, iter(results))}, _saved"]
         forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, _protects(first))
 
-        scope = Scope(self.prelude, scalars.worthwhile(second))
+        scope = Scope(self.prelude, second)
         parameters = [scope.names.take("saved"), scope.names.take("cotangent")]
         kept = len(first.outputs) - self.result_count
         examples = [

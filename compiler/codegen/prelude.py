@@ -22,7 +22,7 @@ from gradfuse.compiler.ops.basic import Data
 _INLINE_ELEMENTS = 16  # larger constants go in the .npz
 
 
-def _is_kernel(value: Any) -> bool:
+def is_kernel(value: Any) -> bool:
     return isinstance(inspect.unwrap(value), types.FunctionType) and str(value.__module__).startswith("gradfuse.")
 
 
@@ -54,7 +54,7 @@ def kernel_source(kernel: Any) -> tuple[str, tuple[Any, ...]]:
                 edits.append((start - len(" -> " if isinstance(node, ast.FunctionDef) else ": "), end, ""))
         if isinstance(node, ast.Name) and node.id in scope and node.id not in local:
             value = scope[node.id]
-            if callable(value) and _is_kernel(value):
+            if callable(value) and is_kernel(value):
                 edits.append((*span(node), kernel_name(value)))
             elif isinstance(value, int | float):
                 edits.append((*span(node), syntax.operand(syntax.number(value))))
@@ -88,7 +88,7 @@ class Prelude:
 
     def function(self, function: Callable[..., Any]) -> str:
         if function not in self._named:
-            if _is_kernel(function):
+            if is_kernel(function):
                 self._named[function] = kernel_name(function)
                 self._copy(function)
             elif (path := import_path(function)) is None:
@@ -119,7 +119,7 @@ class Prelude:
         for value in uses:
             if isinstance(value, types.ModuleType) and value is not np:
                 self.imports.add(value.__name__)
-            elif callable(value) and _is_kernel(value):
+            elif callable(value) and is_kernel(value):
                 self.function(value)
 
     def define(self, stem: str, key: Any, text: Callable[[], str]) -> str:

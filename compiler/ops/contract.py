@@ -15,6 +15,8 @@ from gradfuse.compiler.syntax import Writer
 
 LETTERS = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
 _LONG_DOT = 48  # below this, einsum's loop beats one BLAS call for each row
+_FEW = 1024  # products, for which einsum's start-up costs more than that
+_THREADED = 10_000  # products, from which BLAS wakes its threads
 
 
 def canonical(left: Any, right: Any, result: Any) -> str:
@@ -78,11 +80,13 @@ class Contract(Op):
         rows, columns = ("".join(c for c in result if c not in other) for other in (right, left))
         real = node.dtype.kind == "f"
         depth = Type(tuple(size[label] for label in inner), node.dtype).elements
+        work = Type(tuple(size.values()), node.dtype).elements
+        elsewhere = writer.matmul if work >= _THREADED and not batch and sizes.is_static(size.values()) else None
 
-        if real and not result and left == right and len(left) > 1:
-            return syntax.call("np.vdot", a, b)
-        if not inner or node.dtype.kind not in "fc" or (batch and not (rows and columns)):
-            last = left[-1:] == right[-1:] == inner and real and depth >= _LONG_DOT
+        if real and not result and left == right and not elsewhere:
+            return syntax.call("np.vdot", a, b) if len(left) > 1 else syntax.method(a, "dot", b)
+        if not inner or node.dtype.kind not in "fc" or (batch and not (rows and columns)) or (elsewhere and not result):
+            last = left[-1:] == right[-1:] == inner and real and (depth >= _LONG_DOT or work < _FEW) and not elsewhere
             if last and left == right == result + inner:
                 return syntax.call("np.vecdot", a, b)
             if not (last and (rows or columns)):
@@ -108,8 +112,9 @@ class Contract(Op):
         if rows and not batch and len(inner) > 1 and left == inner + rows:  # merge first: that needs no copy
             x = render_transpose(arranged(a, left, [inner, rows]), (1, 0))
         y = arranged(b, right, matrix(inner, columns))
+        text = syntax.call(writer.function(elsewhere), x, y) if elsewhere else syntax.binary(x, "@", y)
         order = batch + rows + columns
-        product = render_reshape(writer, syntax.binary(x, "@", y), shape(matrix(rows, columns)), shape(list(order)))
+        product = render_reshape(writer, text, shape(matrix(rows, columns)), shape(list(order)))
         return render_transpose(product, tuple(map(order.index, result)))
 
 

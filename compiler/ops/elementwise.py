@@ -96,25 +96,26 @@ def for_ufunc(ufunc: np.ufunc) -> Elementwise:
 
 def absorbing_multiply(a: Array, b: Array, both: bool = False) -> Array:
     """a * b, but exactly 0 where a is 0, even if b is inf or NaN. With `both`, also where b is 0."""
-    product = a * b
-    total = np.vdot(product, product)
-    if total == total:
-        return product
-    return np.where((a == 0) | (both & (b == 0)), 0, product)[()]
+    product = np.asarray(a * b)
+    if np.isnan(np.vdot(product, product)):
+        np.copyto(product, 0, where=(a == 0) | (b == 0) if both else a == 0)
+    return product[()]
 
 
 def absorbing_divide(a: Array, b: Array) -> Array:
     """a / b, but exactly 0 where a is 0, even if b is 0 or NaN."""
-    quotient = np.divide(a, b)
-    total = np.vdot(quotient, quotient)
-    return quotient if total == total else np.where(a == 0, 0, quotient)[()]
+    quotient = np.asarray(np.divide(a, b))
+    if np.isnan(np.vdot(quotient, quotient)):
+        np.copyto(quotient, 0, where=a == 0)
+    return quotient[()]
 
 
 def share(a: Array, b: Array) -> Array:
     """The slope of maximum(a, b) in a: 1 where a is larger, and a half at a tie."""
-    slope = np.greater(a, b).astype(np.result_type(a, b))
-    tied = a == b
-    return slope + tied * slope.dtype.type(0.5) if np.count_nonzero(tied) else slope
+    slope = np.asarray(a > b, np.result_type(a, b))
+    if np.count_nonzero(tied := a == b):
+        np.copyto(slope, 0.5, where=tied)
+    return slope[()]
 
 
 def real_part(z: Array) -> Array:

@@ -30,6 +30,7 @@ from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, fill_valu
 from gradfuse.compiler.passes.builder import Builder, rule
 
 _LARGEST_POWER = 16  # that is written as products
+_LARGE = 1 << 16  # elements
 
 
 def _is(node: Node, number: float) -> bool:
@@ -56,6 +57,8 @@ def _add(b: Builder, node: Node) -> Node | None:
             return b.spread(x, node.shape)
         if y.op is NEGATIVE and node.dtype.kind == "f":
             return b.make(SUBTRACT, x, y.inputs[0])
+        if y.dtype.kind == "f" and not y.ndim and (value_of(y) or 0) < 0:
+            return b.make(SUBTRACT, x, b.make(NEGATIVE, y))
     return None
 
 
@@ -150,6 +153,16 @@ def _sum(b: Builder, node: Node) -> Node | None:
         source = x.inputs[0]
         pairs = zip(*([axis for axis, size in enumerate(part.shape) if size != 1] for part in (x, source)))
         return b.reshape(b.make(SUM, source, axes=tuple(old for new, old in pairs if new in long)), node.shape)
+    if (
+        b.final
+        and long
+        and long[-1] - long[0] >= len(axes)
+        and x.type.elements >= _LARGE
+        and x.op not in (BROADCAST, MULTIPLY, NEGATIVE)
+    ):
+        # Axes that lie apart make NumPy's runs short, so the outermost goes first, on its own.
+        first = b.make(SUM, x, axes=long[:1])
+        return b.make(SUM, first, axes=tuple(axis - (axis > long[0]) for axis in axes if axis != long[0]))
     if x.op is BROADCAST and node.dtype.kind in "fc" and node.origin.backward:
         source = b.reshape(x.inputs[0], (1,) * (x.ndim - x.inputs[0].ndim) + x.inputs[0].shape)
         copies = sizes.count(x.shape[axis] for axis in axes if source.shape[axis] == 1)

@@ -27,13 +27,19 @@ def _space(node: Node) -> sizes.Shape | None:
     if node.op is CONTRACT:
         left, right, result = terms(node.params["spec"])
         if set(left) & set(right) & set(result):  # a matrix product has no shared axis left, and BLAS takes any order
-            return node.inputs[0].shape if set(right) <= set(left) else node.inputs[1].shape if set(left) <= set(right) else None
+            return (
+                node.inputs[0].shape
+                if set(right) <= set(left)
+                else node.inputs[1].shape
+                if set(left) <= set(right)
+                else None
+            )
     return None
 
 
 def _order(shape: sizes.Shape) -> tuple[int, ...] | None:
     lengths = list(map(sizes.typical, shape))
-    if len(shape) < 2 or not 1 < lengths[-1] <= _SHORT or sizes.count(lengths) < _LARGE:
+    if len(shape) < 2 or not sizes.is_static(shape) or not 1 < lengths[-1] <= _SHORT or sizes.count(lengths) < _LARGE:
         return None
     longest = max(reversed(range(len(shape))), key=lengths.__getitem__)
     if lengths[longest] < _LONGER * lengths[-1]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import value_of
-from gradfuse.compiler.ops.contract import CONTRACT, canonical
+from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SQUARE, SUBTRACT
 from gradfuse.compiler.ops.reduce import SUM, kept_shape
 from gradfuse.compiler.ops.shape import without_ones
@@ -61,7 +61,8 @@ class _Regrouper:
 
     def _can_defer(self, node: Node) -> bool:
         return node not in self.outputs and all(
-            user in self.takes_scalar and not (user.op is DIVIDE and user.inputs[1] is node) for user in self.users[node]
+            user in self.takes_scalar and not (user.op is DIVIDE and user.inputs[1] is node)
+            for user in self.users[node]
         )
 
     def _worthwhile(self, node: Node) -> bool:
@@ -151,8 +152,16 @@ class _Regrouper:
         if node.op is not SUM:
             return self.b.simplified(node) if node is not old else None
         x, axes = node.inputs[0], node.params["axes"]
-        if x.op not in (MULTIPLY, SQUARE) or x.dtype.kind != "f" or old.inputs[0] in self.outputs:
+        if x.op not in (MULTIPLY, SQUARE, CONTRACT) or x.dtype.kind != "f" or old.inputs[0] in self.outputs:
             return None
+        if x.op is CONTRACT:
+            left, right, result = terms(x.params["spec"])
+            if len(self.users[old.inputs[0]]) > 1 or not all(
+                result[axis] in left and result[axis] in right for axis in axes
+            ):
+                return None
+            kept = [label for axis, label in enumerate(result) if axis not in axes]
+            return self.b.make(CONTRACT, *x.inputs, spec=canonical(left, right, kept))
         a, b = x.inputs[0], x.inputs[-1]
         if len(self.users[old.inputs[0]]) > 1 or not set(axes) <= _support(a, x.ndim) & _support(b, x.ndim):
             return None
@@ -174,7 +183,9 @@ class _Regrouper:
             (first, a), (second, b) = (self._split_scalars(part, node) for part in parts)
             if (a.shape, b.shape) != tuple(source.shape for source in node.inputs):
                 return None
-            return self._finish(old, self._times(self._times(first, second, node), Product(1.0, (node.on((a, b)),)), node))
+            return self._finish(
+                old, self._times(self._times(first, second, node), Product(1.0, (node.on((a, b)),)), node)
+            )
         divisor = node.inputs[1]
         if divisor.type.elements < node.type.elements:
             self.risky.add(old)

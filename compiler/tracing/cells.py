@@ -87,7 +87,9 @@ class View:
     def write(self, value: Node) -> None:
         """Replace what this view shows by a node of the same type."""
         if not self.writable:
-            raise ShapeError("the array that is written to is read-only", "Write to a .copy() of it, or to a Tensor's .data.")
+            raise ShapeError(
+                "the array that is written to is read-only", "Write to a .copy() of it, or to a Tensor's .data."
+            )
         cell, view, add = self.cell, self, self.cell.trace.add
         while (parent := view.parent) is not None:
             if view.op is SLICE:

@@ -321,7 +321,10 @@ class Hooks:
             for mine, method, other in attempts:
                 bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
                 sparse = (
-                    hasattr(type(mine), "tocsr") and method.endswith("mul") and method[0] != "i" and is_traced(other)
+                    hasattr(type(mine), "tocsr")
+                    and method.endswith(("mul", "truediv"))
+                    and method[0] != "i"
+                    and is_traced(other)
                 )
                 if sparse or is_users(getattr(bound, "__func__", None)):
                     if (result := Hooks.route(bound)(other)) is not NotImplemented:

@@ -5,7 +5,6 @@ NumPy's protocols alone miss `np.zeros` then fill, `np.array([a, b])`, `data.dot
 """
 
 from __future__ import annotations
-
 import __future__
 
 import ast

@@ -52,7 +52,9 @@ def route(function: Any) -> Any:
     if not isinstance(function, type) and is_users(getattr(type(function), "__call__", None)):  # noqa: B004
         return types.MethodType(routed_copy(type(function).__call__), function)
     if id(function) in _HIGHER_ORDER:
-        return lambda first, *args, **kwargs: _watched_call(function)(route(first) if callable(first) else first, *args, **kwargs)
+        return lambda first, *args, **kwargs: _watched_call(function)(
+            route(first) if callable(first) else first, *args, **kwargs
+        )
     if function is getattr:
         return _getattr
     if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random"):

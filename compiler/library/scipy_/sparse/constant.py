@@ -73,6 +73,11 @@ def multiply(self: Any, other: Any) -> Any:
     return matmul(self, other)
 
 
+@implements(*_methods("__truediv__"))
+def divide(self: Any, other: Array) -> Any:
+    return Triplets.of(self) / other
+
+
 @implements(*_methods("__rmul__"))
 def reflected_multiply(self: Any, other: Any) -> Any:
     if is_sparse(other) or not operand(other).ndim:
