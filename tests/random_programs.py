@@ -25,6 +25,7 @@ VIEWS = """
     {a}{v}; {a}{v}; {a}{v}; {a}.T; {a}.transpose({order}); {a}.reshape({reshape}); {a}.ravel(); {a}.reshape(-1); {a}
     np.swapaxes({a}, 0, -1); np.flip({a}, {axis}); np.squeeze({a}); np.expand_dims({a}, {axis}); np.asarray({a})
     {a}.ravel('F'); {a}.reshape({reshape}, order='F'); np.moveaxis({a}, {axis}, 0); np.ascontiguousarray({a})
+    np.array_split({a}, 2, {axis})[1]; np.atleast_2d({a}); {a}.ravel('K'); {a}.astype({a}.dtype, copy=False); {a}.real
 """
 COPIES = """
     {a}.copy(); {a}.flatten(); {a}{i}; {a}{i}; {a}[{m}]; np.take({a}, {picks}, axis={axis}); np.array({a})
@@ -43,6 +44,7 @@ TIES = """
     np.maximum({a}, {b}) if apart({a}, {b}); np.minimum({a}, {s}) if apart({a}, {s}); np.sign({a}) if apart({a}, 0)
     np.clip({a}, -1, {b}) if apart({a}, -1) and apart({a}, {b}) and apart({b}, -1)
     {a}.max({axes}) if distinct({a}); np.min({a}, {axes}) if distinct({a}); np.argmax({a}) if distinct({a})
+    {a} // 2 if apart({a} / 2, np.rint({a} / 2)); {a} % 2 if apart({a} / 2, np.rint({a} / 2)); np.any({m}, {axes})
 """
 SUMS = """
     {a}.sum({axes}); np.sum({a} * {b}, {axes}); ({a} * {b} * {c}).sum({axes}); np.mean({a}, {axes}); {a} @ {b}
@@ -62,10 +64,13 @@ WRITES = """
     {t}[{t} > {s}] = 1 if apart({t}, {s}); {t}[{m}] *= {s}; {t}.T[...] = {b} if copied({t}.T, {b})
     np.add({b}, {c}, out={t}); np.multiply({t}, {b}, out={t}); np.negative({b}, out={t}{v})
     np.subtract({b}, {c}, out={t}, where={m}); {t}.reshape(-1)[::2] *= {s}; {t}.ravel()[-1:] += {b}
+    {t}.fill({s}) if storable({t}, {s}); np.copyto({t}, {b}, where={t} > 0) if separate({t}, {b}) and apart({t}, 0)
+    {t}[0], {t}[-1] = {t}[-1], {t}[0]; {t}{v}[-1] -= {b}; {t} **= 2; {t}.flat[::2] = {s} if storable({t}, {s})
 """
 SUMMING_WRITES = """
     np.add.at({t}, {picks}, {b}) if separate({t}, {b}) and fits({t}[{picks}], {b})
     np.sum({b}, axis=0, out={t}) if fits({t}, {b}[0])
+    np.subtract.at({t}, {picks}, 1) if {t}.dtype != bool; np.matmul({b}, {c}, out={t}) if fits({t}, {b} @ {c})
     for i in range({k}): {t} = {t} * 0.5 + {b}; for i in range(len({t})): {t}[i] = {b} * i if storable({t}, {b})
     for i in range(1, len({t})): {t}[i] += {t}[i - 1] * {s}; for row in {b}: {t} = {t} - row
     for i in range(len({t})): {t}[i] = {t}[i] - {b}[i] if storable({t}, {b})
@@ -188,7 +193,8 @@ class Run:
         return target.dtype.kind == "f" or np.asarray(value).dtype.kind != "f"
 
     def separate(self, target, value):
-        return self.storable(target, value) and not np.may_share_memory(target, value)
+        """Empty values are left out, since NumPy does not check their shapes."""
+        return np.size(value) and self.storable(target, value) and not np.may_share_memory(target, value)
 
     def copied(self, target, value):
         """NumPy copies a source that overlaps its target, except between two strides along one axis."""
@@ -328,7 +334,7 @@ def generate(seed):
         nonlocal run
         drawn = _Fields(rng, run.values, lengths, family)
         drawn.update(fields)
-        if not drawn.dims and any(part in form for part in ("axis}", "{m}", "{v}", "{t}[", "{t}.T", "out=")):
+        if not drawn.dims and any(part in form for part in ("axis}", "{m}", "{v}", "{t}[", "{t}.", "out=")):
             return False  # gradfuse takes a 0-d array for a scalar, and refuses to write to one or to name its axis
         line, before = Line(*form.format_map(drawn).split(" if ")), dict(run.values)
         try:

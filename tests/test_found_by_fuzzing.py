@@ -48,3 +48,13 @@ def test_layout_of_einsum_is_not_guessed():
 
 def test_clip_promotes_its_three_operands_at_once():
     check(lambda x, flags: np.clip(flags, -1, x).sum(), np.full(2, 0.5, np.float32), np.array([False, True]))
+
+
+def test_reshape_that_is_a_view_for_some_named_sizes_only():
+    def fn(x):
+        flat = x.T.reshape(-1)  # a view if n is 1
+        flat *= 2
+        return x.sum()
+
+    with pytest.raises(gf.GradfuseError, match="may or may not share memory"):
+        gf.compile(fn, gf.spec(("n", 2)))

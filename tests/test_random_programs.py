@@ -38,8 +38,8 @@ SMALL_THRESHOLDS = [
     (statements, "_DELETED_BYTES", 16),
 ]
 ARGNUMS = (0, 1)
-# By design: a write whose effect depends on an unknown layout, and shapes that fit only for this count of a mask.
-REFUSED = re.compile(r"may or may not share memory|shape.*count")
+# By design: what depends on an unknown layout, shapes that fit only for this count of a mask, and a -1 that wraps.
+REFUSED = re.compile(r"may or may not share memory|order='K'|shape.*count|-1 out of bounds for uint8")
 
 
 def compile_verified(fn, args, optimize):

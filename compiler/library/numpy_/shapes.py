@@ -62,7 +62,8 @@ def _reshaped(a: Array, shape: sizes.Shape, contiguous: bool = False) -> Array:
     result = RESHAPE(a, shape=shape)
     result._view.cell.link(a._view.cell)
     result._view.cell.assumed = a._view.cell.assumed
-    result._view.cell.order = None if strides is None else ()
+    # A reshape that copies for most sizes is a view for some, such as 1.
+    result._view.cell.order = None if strides is None or not sizes.is_static(a.shape) else ()
     return result
 
 
