@@ -58,3 +58,11 @@ def test_reshape_that_is_a_view_for_some_named_sizes_only():
 
     with pytest.raises(gf.GradfuseError, match="may or may not share memory"):
         gf.compile(fn, gf.spec(("n", 2)))
+
+
+def test_masked_ufunc_keeps_the_rest_of_a_wider_target():
+    def fn(x, k):
+        np.add(k, k, out=x, where=np.array([True, False]))
+        return x.sum()
+
+    check(fn, np.array([0.5, -1.5]), np.array([1, 2], np.uint8))

@@ -84,7 +84,9 @@ def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **k
     results = []
     for target, value in zip(targets, result if ufunc.nout > 1 else (result,)):
         if where is not True:
-            value = np.where(asarray(where), value, 0 if target is None else cast(writable(target), value.dtype))
+            kept = np.zeros((), value.dtype) if target is None else writable(target)
+            if np.can_cast(value.dtype, kept.dtype, kwargs.get("casting", "same_kind")):  # else `assign` refuses it
+                value = np.where(asarray(where), cast(value, kept.dtype), kept)
         results.append(value if target is None else assign(target, value, kwargs.get("casting", "same_kind")))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
