@@ -2,40 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradfuse.compiler import origin
-from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ir import Array, Graph, Node, Op
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, ADD, DIVIDE, MULTIPLY
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SCATTER
+from gradfuse.compiler.ops.loops import SCAN
+from gradfuse.compiler.ops.moving import PUT_AT
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, fill_value
 from gradfuse.compiler.tracing.define import asarray, cast, full
 from gradfuse.compiler.tracing.trace import Trace
 
 # Where one of the first overflows and one of the second then gives a finite result, the chain rule meets 0 * inf.
-_OVERFLOWING = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "power", "gamma"})
+_OVERFLOWING = frozenset({"exp", "exp2", "exp10", "expm1", "sinh", "cosh", "power", "gamma"})
 _SATURATING = frozenset({"divide", "reciprocal", "power", "exp", "expm1", "tanh", "arctan", "expit", "erf", "erfc"})
+
+
+# Rules for the ops that hold a sub-graph: (sweep, node, cotangents by result, active nodes, nodes that may overflow).
+COMPOUND: dict[Op, Callable[[Sweep, Node, dict[int, Node], set[Node], set[Node]], None]] = {}
 
 
 def active_nodes(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     """The nodes that a change in the sources reaches by way of derivatives."""
     active = set(sources)
+    results: dict[Node, list[bool]] = {}
     for node in nodes:
         if any(source in active and node.op.differentiable(node, i) for i, source in enumerate(node.inputs)):
-            active.add(node)
+            if node.op is SCAN:
+                inside, body = active_in_loop(node, active), node.params["body"]
+                firsts = [x in inside for x in body.inputs[: node.params["carries"]]]
+                results[node] = firsts + [x in inside for x in body.outputs[len(firsts) :]]
+            if node.op is not PART or node.inputs[0] not in results or results[node.inputs[0]][node.params["index"]]:
+                active.add(node)
     return active
 
 
-def _may_overflow(nodes: Iterable[Node]) -> set[Node]:
-    found: set[Node] = set()
+def active_in_loop(node: Node, active: set[Node]) -> set[Node]:
+    body: Graph = node.params["body"]
+    sources = {inside for inside, outer in zip(body.inputs, node.inputs) if outer in active}
+    while True:
+        inside = active_nodes(body.nodes, sources)
+        carries = zip(body.inputs[: node.params["carries"]], body.outputs)
+        if not (more := {carry for carry, after in carries if after in inside} - sources):
+            return inside
+        sources |= more
+
+
+def may_overflow(nodes: Iterable[Node], tainted: Iterable[Node] = ()) -> set[Node]:
+    found = set(tainted)
     for node in nodes:
         squares = node.op.name == "power" and fill_value(node.inputs[1]) in (2, 3, 4, 0.5, -1)
-        if (node.op.name in _OVERFLOWING and not squares) or not found.isdisjoint(node.inputs):
+        inside = node.op is SCAN and may_overflow(node.params["body"].nodes)
+        if (node.op.name.rpartition("_")[2] in _OVERFLOWING and not squares) or inside or not found.isdisjoint(node.inputs):
             found.add(node)
     return found
 
@@ -44,7 +68,7 @@ def _saturates(node: Node, i: int) -> bool:
     if node.op.name == "power" and i == 0:
         exponent = fill_value(node.inputs[1])
         return exponent is None or bool(exponent.real < 0)
-    return node.op.name in _SATURATING and (i == 1 or node.op is not DIVIDE)
+    return node.op.name.rpartition("_")[2] in _SATURATING and (i == 1 or node.op not in (DIVIDE, ABSORBING_DIVIDE))
 
 
 def unbroadcast(g: Array, like: Node) -> Array:
@@ -63,18 +87,18 @@ def unbroadcast(g: Array, like: Node) -> Array:
 class Sweep:
     """One reverse sweep. A cotangent is *sparse* if it may hold exact zeros that stand for discarded values."""
 
-    def __init__(self, trace: Trace, marked: bool) -> None:
-        self.trace, self.marked = trace, marked
+    def __init__(self, trace: Trace, marked: bool, tainted: Iterable[Node] = ()) -> None:
+        self.trace, self.marked, self.tainted = trace, marked, tainted
         self.cotangents: dict[Node, Any] = {}  # for a node with several results, a dict by result
         self.sparse: set[Node] = set()
 
     def run(self, graph: Graph, sources: Sequence[Node]) -> list[Node | None]:
-        active, overflowing = active_nodes(graph.nodes, sources), _may_overflow(graph.nodes)
+        active, overflowing = active_nodes(graph.nodes, sources), may_overflow(graph.nodes, self.tainted)
         outer, ends = self.trace.origin, set(sources)
         try:
             for node in reversed(graph.nodes):
                 if node in self.cotangents and node in active and node not in ends:
-                    self.trace.origin = node.origin._replace(backward=self.marked)
+                    self.trace.origin = node.origin._replace(backward=self.marked, region=0)
                     self._pull(node, active, overflowing)
         except Exception as error:
             if hasattr(error, "origin") and self.trace.origin is not None:
@@ -97,6 +121,9 @@ class Sweep:
             parts[index] = self.trace.add(ADD, (parts[index], g), {}) if index in parts else g
             self.sparse.update(node.inputs if sparse else ())
             return
+        if node.op in COMPOUND:
+            COMPOUND[node.op](self, node, g, active, overflowing)
+            return
         seeds = list(g.values()) if node.type.parts else [g]
         cotangent = tuple(wrap(g[i]) if i in g else None for i in range(len(node.type.parts))) or wrap(g)
         arguments = cotangent, wrap(node), *map(wrap, node.inputs)
@@ -118,7 +145,7 @@ class Sweep:
             return
         # A slice's cotangent goes straight into the total, so an update of one element costs one element.
         for update, base in (part, total), (total, part):
-            if update.op in (PUT_SLICE, SCATTER) and update.params["add"] and fill_value(update.inputs[0]) == 0:
+            if update.op in (PUT_SLICE, PUT_AT, SCATTER) and update.params["add"] and fill_value(update.inputs[0]) == 0:
                 self.cotangents[node] = self.trace.add(update.op, (base, *update.inputs[1:]), update.params)
                 return
         self.cotangents[node] = self.trace.add(ADD, (total, part), {})
@@ -180,7 +207,11 @@ def differentiate(graph: Graph, sources: Sequence[Node], seeded: dict[int, Node 
         found = sweep.run(graph, sources)
         trace.origin = origin.NOWHERE._replace(backward=True)
         gradients = [g or full(source.shape, 0, source.dtype).node for g, source in zip(found, sources)]
-    forward = set(graph.nodes)
-    backward = [node for node in Graph.reaching([*forward, *given], gradients).nodes if node not in forward]
-    whole = Graph((*graph.inputs, *given), [*graph.nodes, *backward], (*graph.outputs, *gradients))
-    return whole, [g is not None for g in found]
+    return extended(graph, given, gradients), [g is not None for g in found]
+
+
+def extended(graph: Graph, inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:
+    """`graph` with further inputs and outputs, and after its own nodes those that they need."""
+    old = set(graph.nodes)
+    new = [node for node in Graph.reaching([*old, *inputs], outputs).nodes if node not in old]
+    return Graph((*graph.inputs, *inputs), [*graph.nodes, *new], (*graph.outputs, *outputs))

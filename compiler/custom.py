@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -59,21 +59,6 @@ def _inline_or_call_back(function: Any, args: Sequence[Any], named: Any = None, 
         pass
     trace.forget_guards(guards)
     return call_back(named or function, *args)
-
-
-def _since(start: Node, outputs: Iterable[Node], ends: Container[Node] = ()) -> tuple[list[Node], list[Node]]:
-    """The nodes from `start` on that the outputs need, in order, and the older ones that those read."""
-    new: set[Node] = set()
-    older: set[Node] = set()
-    stack = list(outputs)
-    while stack:
-        node = stack.pop()
-        if node.serial < start.serial:
-            older.add(node)
-        elif node not in new:
-            new.add(node)
-            stack.extend(() if node in ends else node.inputs)
-    return sorted(new, key=lambda node: node.serial), sorted(older, key=lambda node: node.serial)
 
 
 class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the same name)
@@ -130,7 +115,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         entries = set(_nodes([arg for i, arg in enumerate(given) if i not in self._nondiff])[0])
         result, residuals = self._forward(given)
         outputs, tree = _nodes(result)
-        captured = [node for node in _since(start, outputs, entries)[1] if node.type.inexact]
+        captured = [node for node in Graph.since(start, outputs, entries)[1] if node.type.inexact]
 
         def backward(cotangents: Sequence[Array], unknown: Sequence[Node] = ()) -> list[Array]:
             return self._backward(given, residuals, tree.build(iter(cotangents), statics=False), unknown)
@@ -216,7 +201,7 @@ def _recorded(trace: Trace, outputs: list[Node], backward: Any) -> tuple[Any, li
     start = trace.constant(0)
     slots = [trace.input(n.type, np.ones(n.shape, n.dtype)[()] if sizes.is_static(n.shape) else None) for n in outputs]
     results = [None if g is None else g.node for g in backward(list(map(trace.wrap, slots)), slots)]
-    steps, further = _since(start, filter(None, results))
+    steps, further = Graph.since(start, filter(None, results))
 
     def replay(cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
         now = current()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,10 @@ def evaluate(targets: Iterable[Node], values: MutableMapping[Node, Any], known: 
         values[node] = step(node, [values[source] for source in node.inputs], known)
 
 
-def run(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+def run(graph: Graph, arguments: Sequence[Any], named: Mapping[str, int] | None = None) -> list[Any]:
     """A graph's outputs. Each value is dropped after its last use."""
     values = dict(zip(graph.inputs, arguments, strict=True))
-    known: dict[str, int] = {}
+    known = dict(named or {})
     for node, value in values.items():
         bind_sizes(node.type, value, known)
     last = {source: node for node in graph.nodes for source in node.inputs}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -14,6 +14,8 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.origin import NOWHERE, Origin
 from gradfuse.compiler.sizes import Shape
 from gradfuse.compiler.syntax import Writer
+
+CALL_SECONDS, BYTES_PER_SECOND, FLOPS_PER_SECOND = 5e-7, 3e10, 3e11  # FLOPS is for one byte: divide by the item size
 
 Array: TypeAlias = Any  # a NumPy array or scalar, or a traced one
 Labels: TypeAlias = "tuple[int | None, ...]"
@@ -70,6 +72,11 @@ class Axes(NamedTuple):
 _serials = itertools.count()
 
 
+def now() -> int:
+    """A serial number that is later than every node's so far."""
+    return next(_serials)
+
+
 class Node:
     """One application of a primitive. Only `name`, the user's variable for it, is set after it is made."""
 
@@ -111,6 +118,7 @@ class Op:
 
     view = False  # the result may share memory with the first input
     updates = False  # rendered as statements that change a copy of the first input: see `render_update`
+    slowness = 1.0  # its time, relative to that of moving its inputs and result
     discards = False  # its cotangents have exact zeros that stand for values that it dropped
 
     def __init__(self, name: str) -> None:
@@ -160,6 +168,17 @@ class Op:
         """Whether the node must run, in its place, though nothing reads it."""
         return False
 
+    def cost(self, node: Node) -> float:
+        """Rough seconds on one core. Only ratios matter: they decide what is worth computing twice."""
+        if not node.inputs:
+            return 0.0
+        moved = 0 if self.view else sum(x.type.nbytes for x in (node, *node.inputs))
+        return CALL_SECONDS + self.slowness * moved / BYTES_PER_SECOND
+
+    def scratch(self, node: Node) -> int:
+        """Bytes that its NumPy form needs for a moment, beyond its inputs and result."""
+        return 0
+
     def describe(self, **params: Any) -> str:
         return self.name
 
@@ -200,6 +219,21 @@ class Graph:
                 stack.extend(node.inputs)
         return Graph(inputs, sorted(seen, key=lambda node: node.serial), outputs)
 
+    @staticmethod
+    def since(start: Node, outputs: Iterable[Node], ends: Container[Node] = ()) -> tuple[list[Node], list[Node]]:
+        """The nodes made from `start` on that the outputs need, in order, and the older ones that those read."""
+        new: set[Node] = set()
+        older: set[Node] = set()
+        stack = list(outputs)
+        while stack:
+            node = stack.pop()
+            if node.serial < start.serial:
+                older.add(node)
+            elif node not in new:
+                new.add(node)
+                stack.extend(() if node in ends else node.inputs)
+        return sorted(new, key=lambda node: node.serial), sorted(older, key=lambda node: node.serial)
+
     def users(self) -> dict[Node, list[Node]]:
         """Each node's readers in order, once for each time that they read it."""
         found: dict[Node, list[Node]] = {node: [] for node in self.nodes}
@@ -218,7 +252,7 @@ class Graph:
             bodies = [value for value in node.params.values() if isinstance(value, Graph)]
             words = [labels[source] for source in node.inputs]
             words += [f"{key}={value}" for key, value in node.params.items() if not isinstance(value, Graph)]
-            place = ("backward of " if node.origin.backward else "") + node.origin.label if node.origin.file else ""
+            place = node.origin.role + node.origin.label if node.origin.file else ""
             note = ", ".join(filter(None, (node.name, place)))
             text = f"  {labels[node]}: {node.type} = {node.op.name}({', '.join(words)})"
             lines.append(f"{text}  # {note}" if note else text)

@@ -14,12 +14,18 @@ _STDLIB = os.path.dirname(os.__file__) + os.sep
 
 
 class Origin(NamedTuple):
-    """A source line. `backward` marks the statements that differentiate it."""
+    """A source line. `backward` marks the statements that differentiate it, and `recomputed` those that repeat it."""
 
     file: str
     line: int
     text: str
     backward: bool = False
+    recomputed: bool = False
+    region: int = 0  # which call of a `gf.checkpoint` function it is in, if any
+
+    @property
+    def role(self) -> str:
+        return "recomputed: " if self.recomputed else "backward of " if self.backward else ""
 
     @property
     def label(self) -> str:

@@ -15,10 +15,11 @@ from gradfuse.compiler import library, origin, tables, trees  # noqa: F401  (lib
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, Node, Type
 from gradfuse.compiler.library.columns import Column
+from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.tracing import hooks, routing
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.cells import order_of
-from gradfuse.compiler.tracing.trace import Trace
+from gradfuse.compiler.tracing.trace import MAX_NODES, LoopMarks, Trace
 from gradfuse.compiler.tracing.tracer import Tracer
 from gradfuse.compiler.trees import Spec, Tree
 
@@ -47,6 +48,7 @@ class Program:
     layouts: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by path, if the result depends on them
     ordered: set[str] = field(default_factory=set)  # paths of the dicts that the function iterated over
     columns: dict[str, tables.Reliance] = field(default_factory=dict)  # the Series among the arguments, by path
+    loops: list[LoopMarks] = field(default_factory=list)
 
     @property
     def differentiated(self) -> list[Argument]:
@@ -218,12 +220,14 @@ def trace_program(
     argnums: Any,
     has_aux: bool,
     watch: Watch | None = None,
+    max_nodes: int = MAX_NODES,
 ) -> Program:
     """Keyword arguments become further positional ones of the program, in the order given."""
     if not callable(fn):
         raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Pass the function first.")
     argnums, place = checked_argnums(argnums, len(args)), place_of(fn)
     trace = Trace(watch=watch)
+    trace.room = trace.max_nodes = max_nodes
     arguments: list[Argument] = []
     traced: list[Any] = []
     hidden: list[Node] = []
@@ -274,10 +278,12 @@ def trace_program(
         raise BadTypeError(f"{name_of(fn)} returns None", "Return the value to differentiate.", place)
     inputs = [node for argument in arguments for node in argument.leaves]
     graph = Graph.reaching([*inputs, *hidden], outputs, trace.pinned)
+    if sum(node.op is INPUT for node in graph.nodes) > len(graph.inputs):
+        raise GradfuseError("a value from inside a gf.scan step is used outside it", "Return it from the step.", place)
     ordered = {path for path, spy in spies.items() if getattr(spy, "iterated", True) and len(spy) > 1}
     layouts = layouts if trace.layout_matters else {}
     columns = {path: found.reliance() for path, found in labels.items()}
-    return Program(name_of(fn), arguments, argnums, has_aux, graph, tree, place, len(hidden), layouts, ordered, columns)
+    return Program(name_of(fn), arguments, argnums, has_aux, graph, tree, place, len(hidden), layouts, ordered, columns, trace.loops)
 
 
 def _plain_dicts(tree: Tree) -> Tree:

@@ -10,6 +10,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +22,8 @@ from gradfuse.compiler.origin import in_library
 Dim: TypeAlias = "int | Size"
 Shape: TypeAlias = "tuple[Any, ...]"  # of Dim
 
-TYPICAL = 1024  # what cost estimates take a name to be
+TYPICAL = 1024  # what estimates of time and memory take a name to be, unless it has a bound
+BOUNDS: ContextVar[dict[str, int] | None] = ContextVar("gradfuse_bounds", default=None)
 COMPUTED = "\0"  # starts the names of sizes that depend on values, apart from any name that a user can give
 _PROBES = 720720, 2 * 720720 * 17  # large and divisible by anything that a reshape is likely to ask for
 
@@ -58,13 +60,18 @@ def _floor_divide(a: Any, b: Any) -> Any:
 class Size(context.Symbolic):
     """A symbolic size. It acts as an int wherever its value is not needed while tracing."""
 
-    __slots__ = ("_key", "names", "typical")
+    __slots__ = ("_key", "_typical", "names")
     __array_priority__ = 50
 
-    def __init__(self, key: Any, typical: int = TYPICAL) -> None:
+    def __init__(self, key: Any, typical: int = 0) -> None:
         self._key = key  # a name, or a SymPy expression that is more than a name
         self.names: tuple[str, ...] = (key,) if isinstance(key, str) else tuple(sorted(map(str, key.free_symbols)))
-        self.typical = typical if isinstance(key, str) else self.at(dict.fromkeys(self.names, TYPICAL))
+        self._typical = typical
+
+    @property
+    def typical(self) -> int:
+        bounds = BOUNDS.get() or {}
+        return self._typical or _value_at(self, tuple([max(bounds.get(name, TYPICAL), 2) for name in self.names]))
 
     @property
     def name(self) -> str | None:
@@ -140,6 +147,11 @@ class Size(context.Symbolic):
     __rpow__ = _as_number(operator.pow, True)
     __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
+
+
+@functools.lru_cache(maxsize=4096)
+def _value_at(size: Size, values: tuple[int, ...]) -> int:
+    return size.at(dict(zip(size.names, values)))
 
 
 def _asked_by_user() -> bool:

@@ -133,11 +133,12 @@ class Tree(NamedTuple):
 LEAF = Tree("leaf")
 
 
-def flatten(value: Any) -> tuple[list[Any], Tree]:
+def flatten(value: Any, numbers: bool = False) -> tuple[list[Any], Tree]:
+    """With `numbers`, Python ints and bools are leaves too."""
     leaves: list[Any] = []
 
     def visit(item: Any, depth: int) -> Tree:
-        if is_leaf(item):
+        if is_leaf(item) or (numbers and isinstance(item, int)):
             leaves.append(item)
             return LEAF
         found = entries(item)

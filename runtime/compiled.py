@@ -12,8 +12,10 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing.captured import Read, Watch
+from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime import modules, taping
-from gradfuse.runtime.variant import MAX_PATHS, Options, Stats, Variant, warn_eager
+from gradfuse.runtime.stats import Stats
+from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
 
 class StalePathError(GradfuseError, PathError):
@@ -124,7 +126,7 @@ class Compiled:
                 return run(variant)
             except (PathError, first.module.ArgumentError):
                 continue
-        if self._fn is None:
+        if self._fn is None or options.memory_budget is not None:  # tracing takes memory that the budget does not cover
             raise error
         fn = self._traceable(str(error))
         with self._lock:
@@ -159,11 +161,15 @@ def compile(
     backend: str = "numpy",
     memory_budget: int | str | None = None,
     optimize: bool = True,
+    max_sizes: dict[str, int] | None = None,
+    max_nodes: int = MAX_NODES,
 ) -> Compiled:
     """Compile `fn` and its gradient for arguments like these, with a snapshot of the values that it captures.
 
     `argnums` picks the arguments to differentiate; None compiles the value alone. With `has_aux`, `fn` returns
-    `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes.
+    `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes. `memory_budget`, in bytes or
+    as text such as "64MiB", bounds what a gradient call allocates beyond its results; with it, `max_sizes` must
+    bound each named size. A trace of more than `max_nodes` operations is refused.
     """
-    options = Options(argnums, has_aux, backend, memory_budget, optimize)
+    options = Options(argnums, has_aux, backend, memory_budget, optimize, max_sizes, max_nodes)
     return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch(snapshot=True)))

@@ -15,6 +15,7 @@ from gradfuse.compiler.codegen.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing.captured import Read, Watch
+from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime import taping
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
@@ -80,6 +81,8 @@ class Gradient:
                     return result
                 else:
                     paths += 1
+            if paths and self._options.memory_budget is not None and isinstance(hidden := variants[-1].watch.replay(), list):  # type: ignore[union-attr]
+                return variants[-1].module.value_and_grad(*given, *hidden)  # it raises: tracing would break the budget
             if paths < MAX_PATHS:
                 self._note_restart(None if paths else changed)
                 variant, hidden = self._compile(args, kwargs)
@@ -134,8 +137,9 @@ def _maker(name: str, with_value: bool, doc: str) -> Callable[..., Any]:
         backend: str = "numpy",
         memory_budget: int | str | None = None,
         optimize: bool = True,
+        max_nodes: int = MAX_NODES,
     ) -> Any:
-        options = Options(argnums, has_aux, backend, memory_budget, optimize)
+        options = Options(argnums, has_aux, backend, memory_budget, optimize, max_nodes=max_nodes)
         wrap = functools.partial(Gradient, options=options, with_value=with_value)
         return wrap if fn is None else wrap(fn)
 

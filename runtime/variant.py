@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import numbers
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradfuse.compiler import pipeline
+from gradfuse.compiler import pipeline, sizes
+from gradfuse.compiler.budget import parse_bytes
 from gradfuse.compiler.codegen import module as codegen
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.program import trace_program
+from gradfuse.compiler.loops import binds
+from gradfuse.compiler.program import Program, trace_program
 from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime import modules
+from gradfuse.runtime.stats import summarise
 
 MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
 
@@ -34,25 +41,50 @@ class Options:
     backend: str = "numpy"
     memory_budget: int | str | None = None
     optimize: bool = True
+    max_sizes: Mapping[str, int] | None = None
+    max_nodes: int = MAX_NODES
 
     def __post_init__(self) -> None:
         if self.backend != "numpy":
             raise GradfuseError(f"there is no backend {self.backend!r}", 'Use backend="numpy".')
         if self.memory_budget is not None:
-            raise GradfuseError("this version cannot place checkpoints", "Leave memory_budget out.")
+            parse_bytes(self.memory_budget)
+        if not isinstance(self.max_sizes or {}, Mapping):
+            raise BadTypeError(f"max_sizes must be a dict, not {self.max_sizes!r}", 'Write max_sizes={"n": 4096}.')
+        for name, value in [("max_nodes", self.max_nodes), *(self.max_sizes or {}).items()]:
+            if not isinstance(value, numbers.Integral) or value < 1:
+                raise BadTypeError(f"{name} must be given a positive whole number, not {value!r}")
 
 
-@dataclass(frozen=True)
-class Stats:
-    """What compiling did."""
+@contextlib.contextmanager
+def _compiling(bounds: dict[str, int]) -> Iterator[None]:
+    # Graphs have no cycles, and the collector would only walk the growing one again and again.
+    token, collecting = sizes.BOUNDS.set(bounds), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        sizes.BOUNDS.reset(token)
+        if collecting:
+            gc.enable()
 
-    peak_bytes: int  # the most that one call holds at once, its results included; a named size counts as 1,024
-    disconnected: list[str]  # the parameters that the result does not depend on
-    nodes: dict[str, int]  # the size of the graph after each pass
 
-    def __str__(self) -> str:
-        lines = [f"peak bytes    {self.peak_bytes:,}", f"disconnected  {', '.join(self.disconnected) or 'none'}"]
-        return "\n".join([*lines, "nodes", *(f"  {name:18}{count:>8,}" for name, count in self.nodes.items())])
+def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) -> None:
+    named = sizes.names_in(tuple(node.shape for node in program.graph.inputs))
+    if unknown := sorted(set(options.max_sizes or ()) - named):
+        raise GradfuseError(f"max_sizes has {unknown[0]!r}, which no gf.spec names", "Check the name.", program.place)
+    if options.memory_budget is None:
+        return
+    if missing := sorted(named - bounds.keys()):
+        raise GradfuseError(
+            f"a memory budget needs an upper bound for the size {' and for '.join(missing)}",
+            f'Pass max_sizes={{"{missing[0]}": 4096}}, say, or --max-size {missing[0]}=4096.',
+            program.place,
+        )
+    for node in program.graph.nodes:
+        if node.op.pinned(node) and binds(node) - bounds.keys():
+            cause = "a memory budget cannot be met where the size of a result has no upper bound"
+            raise GradfuseError(cause, "Compute this outside the function, and pass it in.", node.origin)
 
 
 class Variant:
@@ -65,18 +97,23 @@ class Variant:
         watch: Watch,
         observe: pipeline.Observer | None = None,
     ) -> None:
-        program = trace_program(fn, args, kwargs, options.argnums, options.has_aux, watch)
         nodes: dict[str, int] = {}
+        bounds = {name: int(bound) for name, bound in (options.max_sizes or {}).items()}
 
         def count(name: str, graph: Graph) -> None:
             nodes[name] = len(graph)
             if observe is not None:
                 observe(name, graph)
 
-        graphs = pipeline.lower(program, options.optimize, count)
-        self.text = codegen.generate(program, graphs)
-        self.graph = graphs.value if graphs.value_and_grad is None else graphs.value_and_grad
-        self.stats = Stats(self.text.peak_bytes, graphs.disconnected, nodes)
+        with _compiling(bounds):
+            program = trace_program(fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes)
+            _require_bounds(program, options, bounds)
+            budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
+            graphs = pipeline.lower(program, options.optimize, budget, count)
+            self.text = codegen.generate(program, graphs, bounds)
+            self.graph = graphs.value if graphs.value_and_grad is None else graphs.value_and_grad
+            main = graphs.halves[1] if graphs.halves and graphs.budgeted and not graphs.value_and_grad else self.graph
+            self.stats = summarise(main, graphs.value, self.text.peak_bytes, graphs.disconnected, nodes)
         self.watch: Watch | None = watch
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)

@@ -10,6 +10,7 @@ from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
+from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL, TRANSPOSE, without_ones
 
 LARGE_BYTES = 1 << 14  # from here on, an array is worth a statement of its own, so that the next can overwrite it
@@ -34,6 +35,7 @@ class Plan:
         self.root: dict[Node, Node] = {}
         self.whole: set[Node] = set()  # values that show each element of their root exactly once
         self.overwrites: dict[Node, Node] = {}
+        self._needed: dict[Node, int] = {}  # each root's last reader
         self._find_roots()
 
     def _small_views_of_updated_arrays(self) -> set[Node]:
@@ -48,10 +50,11 @@ class Plan:
         return {
             node
             for node in self.graph.nodes
-            if node.op is SLICE
+            if node.op in (SLICE, SLICE_AT)
             and node.ndim
             and reach[node] > updated.get(node.inputs[0], FOREVER)
-            and node.inputs[0].op not in (INPUT, CONSTANT, BROADCAST)
+            and self.owns(node.inputs[0])
+            and node.inputs[0].op is not BROADCAST
             and node.type.nbytes * _SMALL_PART <= node.inputs[0].type.nbytes
         }
 
@@ -77,7 +80,7 @@ class Plan:
             if weight[node] >= _LONGEST_EXPRESSION or node in self.copied or op.pinned(node):
                 continue
             user = users[0]
-            read_twice = user.op is ROLL or (user.op is SQUARE and not user.ndim) or "body" in user.params
+            read_twice = user.op is ROLL or (user.op is SLICE_AT and node is not user.inputs[0]) or (user.op is SQUARE and not user.ndim) or "body" in user.params
             small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin
             if not read_twice and not node.name and (small or (op.view and node.ndim)):
                 inline.add(node)
@@ -98,7 +101,7 @@ class Plan:
         return root in self._owned or (root.op is not INPUT and root.op is not CONSTANT)
 
     def _find_roots(self) -> None:
-        root, needed = self.root, {}
+        root, needed = self.root, self._needed
         arrays = [node for node in self.graph.nodes if node.type.shape]
         for node in arrays:
             source = node.inputs[0] if node.op.view and node.op is not PART and node not in self.copied else None
@@ -109,7 +112,7 @@ class Plan:
                 self.whole.update([node] if node.op is not BROADCAST else [])
             else:
                 root[node] = root[source]
-                self.whole.update([node] if source in self.whole and node.op not in (SLICE, BROADCAST) else [])
+                self.whole.update([node] if source in self.whole and node.op not in (SLICE, SLICE_AT, BROADCAST) else [])
             needed[root[node]] = max(needed.get(root[node], 0), self.end[node])
         for node in arrays:
             if node not in self.inline:
@@ -117,6 +120,20 @@ class Plan:
                     if source in self.whole and self.owns(root[source]) and needed[root[source]] == self.position[node]:
                         self.overwrites[node] = source
                         break
+
+    def can_take(self, node: Node, source: Node) -> bool:
+        """Whether a loop may overwrite one of its inputs."""
+        root = self.root.get(source)
+        if root is None or source not in self.whole or not self.owns(root):
+            return False
+        return self._needed[root] == self.position[node] and sum(self.root.get(x) is root for x in node.inputs) == 1
+
+    def overwritten(self, root: Node) -> bool:
+        """Whether anything writes to an input's memory."""
+        if any(self.root[source] is root for source in self.overwrites.values()):
+            return True
+        loops = (node for node in self.graph.nodes if "carries" in node.params)
+        return any(self.root.get(x) is root and self.can_take(node, x) for node in loops for x in node.inputs)
 
     def _candidates(self, node: Node) -> list[Node]:
         if node.op.updates:

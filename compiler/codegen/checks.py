@@ -33,6 +33,11 @@ def array(value: Any, name: str, shape: Any, dtype: Any, sizes: Any = None) -> A
     return value[()]
 
 
+def bounded(name: str, sizes: Any, bound: int) -> None:
+    if sizes[name][0] > bound:
+        raise ArgumentError(f"the size {name} is {sizes[name][0]} in {sizes[name][1]}, but max_sizes allows {bound}")
+
+
 def sequence(value: Any, name: str, kind: type, length: int) -> Any:
     if not isinstance(value, kind) or hasattr(value, "_fields") or len(value) != length:  # type: ignore[arg-type]
         found = type(value).__name__ + (f" of {len(value)}" if isinstance(value, tuple | list) else "")

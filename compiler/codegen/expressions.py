@@ -33,8 +33,9 @@ _LARGE_BYTES = 1 << 16
 class Scope:
     """The names of one generated function, and the `Writer` that ops render themselves with."""
 
-    def __init__(self, prelude: Prelude, graph: Graph | None = None) -> None:
+    def __init__(self, prelude: Prelude, graph: Graph | None = None, frugal: bool = False) -> None:
         self.prelude, self.names = prelude, Names()
+        self.frugal = frugal  # under a budget, every array is freed as soon as it is dead
         self.floats = graph is not None and scalars.worthwhile(graph)
         self.matmul: Callable[..., Any] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None
         self.sizes: dict[str, str] = {}

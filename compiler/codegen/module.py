@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jinja2
 
 from gradfuse.compiler import sizes, syntax
-from gradfuse.compiler.codegen import checks, interface, loops, scalars  # noqa: F401  (loops registers its writers)
+from gradfuse.compiler.codegen import checks, interface, loops, scalars
 from gradfuse.compiler.codegen.expressions import Scope
 from gradfuse.compiler.codegen.interface import Unpacker, pack, wrapped
 from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.loops import binds
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, WHERE
 from gradfuse.compiler.pipeline import Graphs
@@ -62,17 +62,19 @@ def _protects(graph: Graph) -> bool:
 
 
 class _Writer:
-    def __init__(self, program: Program, graphs: Graphs) -> None:
+    def __init__(self, program: Program, graphs: Graphs, bounds: dict[str, int]) -> None:
         self.program, self.graphs, self.prelude = program, graphs, Prelude()
         self.leaves = [node for argument in program.arguments for node in argument.leaves]
         self.hidden = list(program.graph.inputs[len(self.leaves) :])
         self.named = sorted(sizes.names_in(tuple(node.shape for node in self.leaves)))
+        self.bounds = {name: bound for name, bound in bounds.items() if name in self.named}
         self.result_count = len(program.graph.outputs)
         self.peak_bytes = 0
+        self._last: Body
 
     def _scope(self, graph: Graph | None = None) -> tuple[Scope, list[str], list[str]]:
         """A function's scope, its parameters, and the variables of the graph's inputs."""
-        scope = Scope(self.prelude, graph)
+        scope = Scope(self.prelude, graph, self.graphs.budgeted)
         parameters = [scope.names.take(argument.name) for argument in self.program.arguments]
         for name in self.named:
             scope.size(name)
@@ -107,6 +109,8 @@ class _Writer:
         hidden = [
             name if node.ndim else f"np.float64({name})" for node, name in zip(self.hidden, variables[len(paths) :])
         ]
+        for name, bound in sorted(self.bounds.items()):
+            lines.append(syntax.call(scope.function(checks.bounded), syntax.string(name), "_sizes", str(bound)))
         found = [f"_sizes[{syntax.string(name)}][0]" for name in self.named]
         lines += wrapped("return ", variables[: len(paths)] + hidden + found)
         return Function("_arguments", parameters, "Check the arguments, and take them apart.", lines)
@@ -116,7 +120,7 @@ class _Writer:
         head += [f"{name} = float({name})" for name in floats]
         body = Body(scope, graph, variables).write()
         results = body.results()
-        self.peak_bytes = body.peak_bytes
+        self.peak_bytes, self._last = body.peak_beyond_results(), body
         return [*head, *[""] * bool(body.lines), *body.lines], results
 
     def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
@@ -155,34 +159,48 @@ class _Writer:
     def value_and_grad(self, graph: Graph) -> Function:
         scope, parameters, lines, results = self._entry(graph, gradients=True)
         gradients = results[self.result_count :]
+        value = pack(scope, self.program.result, iter(results))
         lines.append("")
         if suspects := [results[position] for position in sorted(self.graphs.doubtful)]:
             lines += [
                 "# If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.",
                 f"if not {syntax.call(scope.function(checks.finite), *suspects)}:",
-                f"    _result, _saved = {syntax.call('forward', *parameters)}",
-                "    return _result, backward(_saved, 1.0)",
+                *loops.indented(self._second_attempt(scope, parameters, graph, value)),
             ]
-        value = pack(scope, self.program.result, iter(results))
         lines.append(f"return {value}, {self._gradient(scope, gradients, self._examples(parameters))}")
         quiet = bool(suspects) or _protects(graph)
         return Function("value_and_grad", parameters, "The result and its gradient, in one pass.", lines, quiet)
 
+    def _second_attempt(self, scope: Scope, parameters: list[str], graph: Graph, value: str) -> list[str]:
+        if not self.graphs.budgeted:
+            return [f"_result, _saved = {syntax.call('forward', *parameters)}", "return _result, backward(_saved, 1.0)"]
+        variables, kept = self._last.variables, {*graph.inputs, *graph.outputs[: self.result_count]}
+        gradients = dict.fromkeys(variables[node] for node in graph.outputs if node not in kept and node in variables)
+        saved = self._saved(scope, parameters, [variables[node] for node in graph.inputs])
+        return [*wrapped("del ", list(gradients)), *wrapped("_saved = ", saved), f"return {value}, backward(_saved, 1.0)"]
+
+    def _saved(self, scope: Scope, parameters: list[str], values: list[str]) -> list[str]:
+        """What `backward` is given: values, sizes, and the containers whose classes the gradient takes."""
+        examples = zip(self._examples(parameters), self.program.differentiated)
+        needed = (name for name, argument in examples if interface.needs_example(argument.tree))
+        skeletons = [syntax.call(scope.function(interface.skeleton), name) for name in needed]
+        return values + [scope.size(name) for name in self._saved_sizes()] + skeletons
+
+    def _saved_sizes(self) -> list[str]:
+        assert self.graphs.halves is not None
+        first, second = self.graphs.halves
+        found = {name for node in first.nodes if node.op.pinned(node) for name in binds(node)}
+        return self.named + sorted(set() if self.graphs.budgeted else found & _size_names(second))
+
     def halves(self, first: Graph, second: Graph) -> list[Function]:
         scope, parameters, lines, results = self._entry(first)
         needed = [interface.needs_example(argument.tree) for argument in self.program.differentiated]
-        skeletons = [
-            syntax.call(scope.function(interface.skeleton), name)
-            for name in itertools.compress(self._examples(parameters), needed)
-        ]
-        size_names = list(scope.sizes.keys() & _size_names(second))
-        saved = results[self.result_count :] + [scope.size(name) for name in sorted(size_names)] + skeletons
+        saved = self._saved(scope, parameters, results[self.result_count :])
         lines += ["", *wrapped("_saved = ", saved), f"return {pack(scope, self.program.result, iter(results))}, _saved"]
         forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, _protects(first))
 
-        scope = Scope(self.prelude, second)
+        scope = Scope(self.prelude, second, self.graphs.budgeted)
         parameters = [scope.names.take("saved"), scope.names.take("cotangent")]
-        kept = len(first.outputs) - self.result_count
         examples = [
             scope.names.take(argument.name) if need else "_"
             for argument, need in zip(self.program.differentiated, needed)
@@ -192,7 +210,7 @@ class _Writer:
             scope.names.take(original.get(node) or node.name or "t") for node in first.outputs[self.result_count :]
         ]
         targets = (
-            variables + [scope.size(name) for name in sorted(size_names)] + [name for name in examples if name != "_"]
+            variables + [scope.size(name) for name in self._saved_sizes()] + [name for name in examples if name != "_"]
         )
         outputs = self.program.graph.outputs[: len(self.program.value.paths())]
         seeds = [scope.names.take(f"d_{node.name or 'result'}") if node.type.inexact else "" for node in outputs]
@@ -204,7 +222,6 @@ class _Writer:
 
         unpacker = Unpacker(scope, check, set())
         unpacker.unpack(parameters[1], "cotangent", self.program.value, zip(outputs, seeds), statics=False)
-        assert kept == len(variables)
         self._name_gradients(second.outputs, self._scope()[2])
         head = wrapped("", targets, " = saved") + unpacker.lines
         lines, results = self._body(scope, second, variables + list(filter(None, seeds)), head)
@@ -217,7 +234,8 @@ class _Writer:
 
 
 def _size_names(graph: Graph) -> set[str]:
-    return {name for node in graph.nodes for name in sizes.names_in((node.shape, *node.params.values()))}
+    found = {name for node in graph.nodes for name in sizes.names_in((node.shape, *node.params.values()))}
+    return found.union(*(_size_names(node.params["body"]) for node in graph.nodes if "body" in node.params))
 
 
 def why_no_gradient(program: Program) -> str:
@@ -244,8 +262,8 @@ def _docstring_text(text: str) -> str:
     return syntax.printable(text).replace("\\", "\\\\").replace('"', '\\"')
 
 
-def generate(program: Program, graphs: Graphs) -> Module:
-    writer = _Writer(program, graphs)
+def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module:
+    writer = _Writer(program, graphs, bounds)
     why = why_no_gradient(program)
     if graphs.value_and_grad is None:
         functions = [writer.value(), writer.refusal("value_and_grad", why), writer.refusal("grad", why)]
@@ -262,8 +280,9 @@ def generate(program: Program, graphs: Graphs) -> Module:
         functions += [writer.refusal("forward", why), writer.refusal("backward", why)]
     else:
         functions += writer.halves(*graphs.halves)
+        peak_bytes = writer.peak_bytes if graphs.value_and_grad is None else peak_bytes
     functions.append(writer.arguments())
-    prelude = writer.prelude
+    prelude, allocated = writer.prelude, peak_bytes + sum(node.type.nbytes for node in (graphs.value_and_grad or graphs.value).outputs)
     if prelude.stored:
         prelude.imports.add("os")
     standard, others = prelude.import_lines()
@@ -278,7 +297,7 @@ def generate(program: Program, graphs: Graphs) -> Module:
             other_imports=others,
             stored=bool(prelude.stored),
             definitions=prelude.definitions,
-            reserve=min(2 * peak_bytes, _MALLOC_LEARNS) if peak_bytes > _MALLOC_KEEPS else 0,
+            reserve=min(2 * allocated, _MALLOC_LEARNS) if allocated > _MALLOC_KEEPS else 0,
             functions=functions,
             kernels=[prelude.kernels[name] for name in sorted(prelude.kernels)],
         )

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from gradfuse.compiler import syntax
+from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import DIVIDE, SQUARE, Elementwise
@@ -26,9 +26,12 @@ def is_float(node: Node) -> bool:
 
 
 def worthwhile(graph: Graph) -> bool:
-    bodies = [node.params["body"] for node in graph.nodes if "body" in node.params]
-    scalar = sum(isinstance(node.op, Elementwise) and is_float(node) for node in graph.nodes)
-    return scalar >= _WORTHWHILE or any(map(worthwhile, bodies))
+    def operations(part: Graph) -> int:
+        loops = (node for node in part.nodes if "length" in node.params and "body" in node.params)
+        inside = sum(sizes.typical(node.params["length"]) * operations(node.params["body"]) for node in loops)
+        return inside + sum(isinstance(node.op, Elementwise) and is_float(node) for node in part.nodes)
+
+    return operations(graph) >= _WORTHWHILE
 
 
 def divide(a: float, b: float) -> float:

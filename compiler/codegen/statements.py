@@ -11,13 +11,15 @@ from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.codegen.buffers import FOREVER, LARGE_BYTES, Plan
 from gradfuse.compiler.codegen.expressions import Expressions, Scope
 from gradfuse.compiler.ir import Graph, Node, Op
+from gradfuse.compiler.loops import binds
 from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
-from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.origin import Origin
+from gradfuse.compiler.passes.storage import Storage
 
 _COMMENT_COLUMN = 52
 _LONGEST_QUOTE = 160
 _DELETED_BYTES = 4 * LARGE_BYTES  # smaller arrays go when their name is next used
+_ARRAY_BYTES, _CALL_BYTES = 160, 8192  # Python's own, for each array and for a call
 
 # How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
 COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
@@ -32,14 +34,22 @@ class Body:
         self.variables = self.expressions.variables
         self.variables.update(zip(graph.inputs, inputs))
         self.sinks: dict[Node, Callable[[str], str]] = {}  # outputs that are stored as soon as they are computed
+        self.targets: dict[Node, str] = {}  # values that go straight into a loop's carry
+        self.fixed: set[str] = set()  # the carries' variables, which are not this body's to free
+        self.destinations: dict[Node, str] = {}  # where loops write results that someone else has allocated
+        self.tapes: dict[Node, tuple[Node, ...]] = {}  # results of loops that are held as one list of tuples
+        self.borrowed: list[str] = []  # variables of the loop being written that belong to no node
         self.lines: list[str] = []
         self.peak_bytes = self._bytes = 0
+        self._storage = Storage(graph)
         self._origin: Origin | None = None
         self._dying: dict[int, list[Node]] = defaultdict(list)
         self._holds: dict[str, Node] = {}  # variable -> the buffer that it keeps alive
         self._holders: Counter[Node] = Counter()
-        self._buffer: dict[Node, Node] = {}  # root -> the node that first allocated its memory
+        self._buffer: dict[Node, Node | None] = {}  # value -> the node that first allocated its memory
+        self._size: dict[Node, int] = {}
         self._dead: dict[str, None] = {}  # variables to delete before the next allocation
+        self._worth_deleting = 0 if scope.frugal else _DELETED_BYTES
         self._wanted: dict[Node, str] = {}
         for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
             name = self._wanted[node] = node.name or self._wanted.get(node, "t")
@@ -56,6 +66,8 @@ class Body:
     def results(self) -> list[str]:
         """The outputs, each sharing memory with nothing else."""
         claimed, texts = set(), []
+        if self.scope.frugal:
+            self.delete_dead()
         for node in self.graph.outputs:
             root = self.plan.root.get(node)
             if root is None or (self.plan.owns(root) and node in self.plan.whole and root not in claimed):
@@ -80,26 +92,36 @@ class Body:
     def emit(self, code: str, note: object = "") -> None:
         self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
 
-    def _announce(self, origin: Origin) -> None:
-        if origin != self._origin and origin.file:
+    def announce(self, origin: Origin) -> None:
+        if origin[:5] != (self._origin or ())[:5] and origin.file:
             self._origin = origin
             text = origin.text if len(origin.text) <= _LONGEST_QUOTE else origin.text[:_LONGEST_QUOTE] + " ..."
-            comment = f"# {'backward of ' if origin.backward else ''}{origin.label}  {text}"
-            self.lines += [""] * bool(self.lines) + [syntax.printable(comment).rstrip()]
+            self.lines += [""] * bool(self.lines) + [syntax.printable(f"# {origin.role}{origin.label}  {text}").rstrip()]
+
+    def peak_beyond_results(self) -> int:
+        return max(self.peak_bytes - sum(node.type.nbytes for node in self.graph.outputs), 0) + _CALL_BYTES
 
     def release(self, position: int) -> None:
         """Free the names of the values that the statement at `position` is the last to read."""
         for node in self._dying.pop(position, ()):
             name = self.variables[node]
-            self.scope.names.release(name)
-            if name in self._holds and self._holds[name].type.nbytes >= _DELETED_BYTES:
-                self._dead[name] = None
+            if name not in self.fixed:
+                self.scope.names.release(name)
+                if name in self._holds and self._size[self._holds[name]] >= self._worth_deleting:
+                    self._dead[name] = None
+
+    def let_go(self, node: Node, position: int) -> None:
+        """Delete now the variable of a value that a loop has taken over."""
+        name = self.variables.get(node)
+        if self.scope.frugal and name in self._holds and node in self._dying[position] and name not in self.fixed:
+            self.emit(f"del {name}")
+            self._drop(name)
 
     def _drop(self, name: str) -> None:
         buffer = self._holds.pop(name, None)
         if buffer is not None:
             self._holders[buffer] -= 1
-            self._bytes -= 0 if self._holders[buffer] else buffer.type.nbytes
+            self._bytes -= _ARRAY_BYTES + (0 if self._holders[buffer] else self._size[buffer])
 
     def delete_dead(self) -> None:
         if self._dead:
@@ -108,31 +130,47 @@ class Body:
                 self._drop(name)
             self._dead.clear()
 
-    def bind(self, node: Node, name: str = "") -> str:
-        """Give a node a variable, and account for its memory."""
-        name = self.variables[node] = name or self.scope.names.take(self._wanted[node])
+    def _buffer_of(self, node: Node) -> Node | None:
+        while node not in self._buffer and node not in self.plan.copied and node not in self._storage.bytes:
+            if not node.op.view or not node.ndim:
+                return None
+            node = node.inputs[0]
+        return self._buffer.get(node, node)
+
+    def bind(self, node: Node, name: str = "", shares: Node | None = None, size: int | None = None) -> str:
+        """Give a node a variable, and account for its memory: that of `shares`, or new memory of `size`."""
+        name = self.variables[node] = name or self.targets.get(node) or self.scope.names.take(self._wanted[node])
         self._dead.pop(name, None)
         if self.plan.end[node] != FOREVER:
             self._dying[self.plan.end[node]].append(node)
-        root = self.plan.root.get(node)
-        buffer = None
-        if root is not None and root.op is not INPUT and self.plan.owns(root) and root.op is not BROADCAST:
-            source = self.plan.overwrites.get(root)
-            shared = None if source is None else self.plan.root[source]
-            buffer = self._buffer.setdefault(root, root if shared is None else self._buffer.get(shared, shared))
-            self._bytes += 0 if self._holders[buffer] else buffer.type.nbytes
+        buffer = self._buffer[node] = self._buffer_of(shares or self.plan.overwrites.get(node) or node)
+        if buffer is not None:
+            self._size.setdefault(buffer, buffer.type.nbytes if size is None else size)
+            self._bytes += _ARRAY_BYTES + (0 if self._holders[buffer] else self._size[buffer])
             self._holders[buffer] += 1
-            self.peak_bytes = max(self.peak_bytes, self._bytes)
+        self.peak_bytes = max(self.peak_bytes, self._bytes + self._scratch(node))
         self._drop(name)
         if buffer is not None:
             self._holds[name] = buffer
         return name
 
+    def _scratch(self, node: Node) -> int:
+        """What a statement allocates for a moment: its op's needs, and the values that are written into it."""
+        total, stack = 0, [node.inputs[0] if node.op is PART else node]
+        while stack:
+            part = stack.pop()
+            total += self._storage.scratch(part) if part.op not in COMPOUND else 0
+            inline = [source for source in part.inputs if source in self.plan.inline and source.inputs]
+            total += sum(self._storage.bytes.get(x, 0) for x in inline if x not in self.plan.implicit and not self._holders[x])
+            stack += inline
+        return total
+
     def parts(self, node: Node) -> dict[int, Node]:
         return {user.params["index"]: user for user in self.plan.users[node]}
 
     def _statement(self, node: Node, position: int) -> None:
-        if node.type.nbytes >= _DELETED_BYTES and not node.op.view and node not in self.plan.overwrites:
+        allocates = node not in self.plan.overwrites and (not node.op.view or node in self._storage.bytes)
+        if self.scope.frugal or (allocates and node.type.nbytes >= _DELETED_BYTES):
             self.delete_dead()
         if node.op in COMPOUND:
             extra = COMPOUND[node.op](self, node)
@@ -143,10 +181,10 @@ class Body:
             self._guard(node)
             self.release(position)
         elif node.op.updates or node in self.plan.overwrites:
-            self._announce(node.origin)
+            self.announce(node.origin)
             self._overwrite(node, position)
         else:
-            self._announce(node.origin)
+            self.announce(node.origin)
             text = self.expressions.compute(node)
             self.release(position)
             if node in self.sinks and not self.plan.users[node]:
@@ -168,13 +206,15 @@ class Body:
         if node.op.pinned(node):
             for name, type in zip(names, node.type.parts or [node.type]):
                 for axis, size in enumerate(type.shape):
-                    if isinstance(size, sizes.Size) and size.name and size.name not in self.scope.sizes:
+                    if isinstance(size, sizes.Size) and size.name in binds(node):
                         self.emit(f"{self.scope.size(size.name)} = {name}.shape[{axis}]")
 
     def _overwrite(self, node: Node, position: int) -> None:
         expressions, source = self.expressions, self.plan.overwrites.get(node)
         dying = self._dying.get(position, [])
-        if source is not None and source in dying and self._wanted[node] in (self._wanted[source], "t"):
+        if source is not None and self.variables.get(source) in self.fixed:
+            target = self.bind(node, self.variables[source])
+        elif source is not None and source in dying and node not in self.targets and self._wanted[node] in (self._wanted[source], "t"):
             dying.remove(source)
             target = self.bind(node, self.variables[source])
         else:
@@ -202,7 +242,7 @@ class Body:
         self.release(position)
 
     def _guard(self, node: Node) -> None:
-        self._announce(node.origin)
+        self.announce(node.origin)
         source, expected = node.inputs[0], node.params["expected"]
         value = self.expressions.read(source, weak=True)
         if source.ndim:

@@ -167,8 +167,10 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         return next((s for s in candidates if [s.at(known) for _, known in trials] == seen), None)
 
     expected = tuple((tuple(size_of(i, a) for a in range(p.ndim)), p.dtype.name) for i, p in enumerate(parts[0]))
+    grows = users or function.__name__ in ("arange", "bincount")  # the others pick among their inputs' elements
+    bound = None if grows else sum(node.type.elements for node in nodes)
     types_ = [
-        Type(tuple(sizes.Size(trace.new_size()) if size is None else size for size in shape), np.dtype(dtype))
+        Type(tuple(sizes.Size(trace.new_size(bound)) if size is None else size for size in shape), np.dtype(dtype))
         for shape, dtype in expected
     ]
     message = f"{origin.caller().label}: {call} gave a result of another shape or dtype than when it was compiled"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import FLOPS_PER_SECOND, Array, Axes, Node, Op, Type
 from gradfuse.compiler.ops.shape import render_reshape, render_transpose
 from gradfuse.compiler.syntax import Writer
 
 LETTERS = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
 _LONG_DOT = 48  # below this, einsum's loop beats one BLAS call for each row
+_PIECES = 16
 _FEW = 1024  # products, for which einsum's start-up costs more than that
 _THREADED = 10_000  # products, from which BLAS wakes its threads
 
@@ -40,11 +42,22 @@ def absorbing_einsum(spec: str, a: Array, b: Array, both: bool = False) -> Array
         return product(x.astype(np.float32), y.astype(np.float32)) > 0
 
     result = product(a, b)
-    if not np.isnan(np.vdot(result, result)):
+    if not np.isnan(np.vdot(*[result.ravel("K")] * 2)):
         return result[()]
-    good_a, good_b = np.isfinite(a), np.isfinite(b)
-    spoiled = meet(a != 0, ~good_b) | meet(~good_a, (b != 0) | (not both))
-    return np.where(spoiled, result, product(np.where(good_a, a, 0), np.where(good_b, b, 0)))[()]
+    # In pieces along the longest axis, so that the masks and copies take little memory.
+    terms = spec.replace("->", ",").split(",")
+    lengths = dict(zip(terms[0] + terms[1], np.shape(a) + np.shape(b)))
+    longest = max(lengths, key=lengths.__getitem__, default="")
+    step = -(-lengths.get(longest, 1) // _PIECES)
+    result[...] = 0
+    for start in range(0, lengths.get(longest, 1), step):
+        cuts = [(*(slice(start, start + step) if c == longest else slice(None) for c in term), ...) for term in terms]
+        x, y = np.asarray(a)[cuts[0]], np.asarray(b)[cuts[1]]
+        good_x, good_y = np.isfinite(x), np.isfinite(y)
+        spoiled = meet(x != 0, ~good_y) | meet(~good_x, (y != 0) | (not both))
+        piece = product(np.where(good_x, x, 0), np.where(good_y, y, 0))
+        result[cuts[2]] += np.where(spoiled, product(x, y), piece) if spoiled.any() else piece
+    return result[()]
 
 
 class Contract(Op):
@@ -66,6 +79,13 @@ class Contract(Op):
         if i == 0:
             return CONTRACT(g, b, spec=canonical(result, right, left))
         return CONTRACT(a, g, spec=canonical(left, result, right))
+
+    def _lengths(self, node: Node) -> dict[str, int]:
+        left, right, _ = terms(node.params["spec"])
+        return dict(zip(left + right, map(sizes.typical, node.inputs[0].shape + node.inputs[1].shape)))
+
+    def cost(self, node: Node) -> float:
+        return super().cost(node) + 2 * math.prod(self._lengths(node).values()) * node.dtype.itemsize / FLOPS_PER_SECOND
 
     def axes(self, node: Node) -> Axes:
         left, right, result = (tuple(map(ord, term)) for term in terms(node.params["spec"]))
@@ -120,6 +140,12 @@ class Contract(Op):
 
 class AbsorbingContract(Contract):
     discards = True
+
+    def scratch(self, node: Node) -> int:
+        lengths = self._lengths(node)
+        longest = max(lengths, key=lengths.__getitem__, default="")
+        parts = zip((*node.inputs, node), terms(node.params["spec"]), (2, 2, 4))
+        return sum(copies * x.type.nbytes // (_PIECES // 2 if longest in term else 1) for x, term, copies in parts)
 
     def evaluate(self, a: Any, b: Any, *, spec: str, both: bool = False) -> Any:
         return absorbing_einsum(spec, a, b, both)

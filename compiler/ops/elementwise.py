@@ -15,6 +15,8 @@ from gradfuse.compiler.syntax import Writer
 
 Rule: TypeAlias = "Callable[..., Array] | None"  # (g, out, *inputs) -> cotangent; None where the slope is 0
 
+_CHEAP = frozenset("absolute absorbing_divide absorbing_multiply cast maximum minimum share sign square where".split())
+
 
 def broadcast_labels(shape: sizes.Shape, result: sizes.Shape) -> tuple[int | None, ...]:
     """For each axis of an operand, the result's axis, or None where the operand is stretched."""
@@ -38,6 +40,7 @@ class Elementwise(Op):
         self.function, self.rules, self.symbol, self.discards = function, rules, symbol, discards
         self.is_ufunc = isinstance(function, np.ufunc)
         self._dtype = functools.cache(dtype or self._loop_dtype)
+        self.slowness = 1.0 if (symbol and symbol != "**") or self.name in _CHEAP else 6.0
         if self.is_ufunc:
             BY_UFUNC.setdefault(function, self)
 
@@ -66,6 +69,11 @@ class Elementwise(Op):
             return syntax.unary(self.symbol, inputs[0])
         keywords = {key: writer.literal(value) for key, value in node.params.items()}
         return syntax.call(writer.function(self.function), *inputs, **keywords)
+
+    def scratch(self, node: Node) -> int:
+        if self.is_ufunc or self.name in ("cast", "where"):
+            return 0
+        return 3 * node.type.elements if self.name in _CHEAP else 8 * node.type.nbytes  # masks, or a formula's terms
 
     def axes(self, node: Node) -> Axes:
         return Axes(tuple(broadcast_labels(x.shape, node.shape) for x in node.inputs), tuple(range(node.ndim)))

@@ -19,6 +19,8 @@ class Kernel(Op):
     the function works on; it maps over the leading axes, which all inputs share.
     """
 
+    slowness = 16.0
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -44,6 +46,9 @@ class Kernel(Op):
 
     def differentiable(self, node: Node, i: int) -> bool:
         return self._vjp is not None and node.type.inexact
+
+    def scratch(self, node: Node) -> int:
+        return 2 * sum(x.type.nbytes for x in (node, *node.inputs))  # a guess that leaves room for work arrays
 
     def render(self, writer: Writer, node: Node, *inputs: str) -> str:
         keywords = {key: writer.literal(value) for key, value in node.params.items()}

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import interpret
-from gradfuse.compiler.ir import Graph, Op, Type
+from gradfuse.compiler import interpret, sizes
+from gradfuse.compiler.ir import Graph, Node, Op, Type
+
+STEPS = sizes.Size(f"{sizes.COMPUTED}steps", typical=1)  # the length of a segment of a loop, which is never 0
 
 
 class Blocks(Op):
@@ -33,5 +35,62 @@ class Blocks(Op):
             sum(parts) if axis is None else np.concatenate(parts, axis) for parts, axis in zip(zip(*pieces), join)
         )
 
+    def cost(self, node: Node) -> float:
+        body: Graph = node.params["body"]
+        return sizes.typical(node.params["size"]) / node.params["step"] * sum(step.op.cost(step) for step in body.nodes)
+
+
+class Scan(Op):
+    """A loop. Its inputs are the first `carries` values, then `sequences` arrays that give a row to each step, then
+    values that every step reads. `body` takes the same, and gives the next carries and then a row of each further result.
+
+    `named` holds the named sizes that the body mentions.
+    """
+
+    def infer(self, *inputs: Type, body: Graph, carries: int, length: Any, **rest: Any) -> Type:
+        stacked = (Type((length, *row.shape), row.dtype) for row in body.outputs[carries:])
+        return Type.several([*(carry.type for carry in body.inputs[:carries]), *stacked])
+
+    def evaluate(
+        self, *inputs: Any, body: Graph, carries: int, sequences: int, length: int, reverse: bool, named: Any, **rest: Any
+    ) -> Any:
+        state, known = list(inputs[:carries]), dict(named)
+        stacked = [np.empty((length, *sizes.substitute(row.shape, known)), row.dtype) for row in body.outputs[carries:]]
+        for i in reversed(range(length)) if reverse else range(length):
+            rows = [sequence[i] for sequence in inputs[carries : carries + sequences]]
+            results = interpret.run(body, [*state, *rows, *inputs[carries + sequences :]], known)
+            state = results[:carries]
+            for array, row in zip(stacked, results[carries:]):
+                array[i] = row
+        return (*state, *stacked)
+
+    def pinned(self, node: Node) -> bool:
+        return bool(node.params["guarded"])
+
+    def cost(self, node: Node) -> float:
+        body: Graph = node.params["body"]
+        return sizes.typical(node.params["length"]) * sum(step.op.cost(step) for step in body.nodes)
+
+
+class Segments(Op):
+    """A loop under a memory budget, run a segment of steps at a time: `body` is the loop over the size `steps`.
+
+    Forward, the last result is the checkpoints: the carries at the start of each segment. In reverse they are the
+    first input, `advance` moves one of them on, and `body` takes one, redoes its segment and differentiates it.
+    There is room for `slots` checkpoints, and for what the backward pass needs of `ratio` steps in the place of each.
+    """
+
+    def infer(self, *inputs: Type, results: Type, **rest: Any) -> Type:
+        return results
+
+    def pinned(self, node: Node) -> bool:
+        return any(step.op.pinned(step) for step in node.params["body"].nodes)
+
+    def cost(self, node: Node) -> float:
+        return float(node.params["seconds"])
+
 
 BLOCKS = Blocks("blocks")
+SCAN = Scan("scan")
+SEGMENTS = Segments("segments")
+REVOLVE = Segments("revolve")

@@ -12,6 +12,7 @@ from gradfuse.compiler import context, sizes, syntax
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Node, Op, Type
 from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.syntax import Writer
 
 
@@ -87,6 +88,8 @@ class Opaque(Op):
 
     def evaluate(self, *inputs: Any, call: Call, expected: Any, message: str) -> Any:
         return expect(arrays_in(call(*inputs)) if call.users else call(*inputs), expected, message)
+
+    scratch = Kernel.scratch
 
     def pinned(self, node: Node) -> bool:
         return any(None in shape for shape, _ in node.params["expected"])

@@ -58,6 +58,8 @@ def cse(graph: Graph) -> Graph:
         if node.op is INPUT:
             return None
         inputs: Any = frozenset(node.inputs) if node.op is ADD or node.op is MULTIPLY else node.inputs
+        if node.origin.recomputed:  # it is there on purpose
+            return None
         if node.op is GUARD:
             return seen.setdefault((GUARD, inputs, node.params["expected"]), node)
         return seen.setdefault((node.op, inputs, *sorted(node.params.items())), node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.indexing import SLICE
+from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.passes.cleanup import dce
 
 
@@ -16,7 +17,7 @@ def split(graph: Graph, inputs: int, results: int) -> tuple[Graph, Graph]:
 
     def is_saved(node: Node) -> bool:
         """Constants and views are free to make again, and then one copy serves all the views of an array."""
-        free = node.op in (CONSTANT, SIZE) or (node.op.view and node.op is not PART and node.op is not SLICE)
+        free = node.op in (CONSTANT, SIZE) or (node.op.view and node.op not in (PART, SLICE, SLICE_AT))
         return node in computed and not free
 
     needed = set(graph.outputs[results:])

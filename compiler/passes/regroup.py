@@ -15,9 +15,11 @@ from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SQUARE, SUBTRACT
+from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.ops.reduce import SUM, kept_shape
 from gradfuse.compiler.ops.shape import without_ones
 from gradfuse.compiler.passes.builder import Builder
+from gradfuse.compiler.passes.cleanup import cse, dce
 from gradfuse.compiler.passes.relax import downstream
 from gradfuse.compiler.passes.rewriting import rewrite
 
@@ -149,6 +151,11 @@ class _Regrouper:
     def visit_exactly(self, old: Node, node: Node) -> Node | None:
         """`sum(a * b)`, grouped as it was written."""
         self.b.origin = node.origin
+        if node.op is SCAN:
+            inner: set[int] | None = {-1} if self.tested and node.origin.backward else None
+            body = dce(cse(regroup(node.params["body"], inner)))
+            self.risky.update([old] if inner and len(inner) > 1 else [])
+            return Node(SCAN, node.inputs, node.params | {"body": body}, node.type, node.origin)
         if node.op is not SUM:
             return self.b.simplified(node) if node is not old else None
         x, axes = node.inputs[0], node.params["axes"]

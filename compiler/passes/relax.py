@@ -9,6 +9,8 @@ from __future__ import annotations
 from gradfuse.compiler.ir import Graph, Node, Op
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, DIVIDE, MULTIPLY
+from gradfuse.compiler.ops.loops import SCAN
+from gradfuse.compiler.passes.loops import in_bodies
 from gradfuse.compiler.passes.rewriting import rewrite
 
 _PLAIN: dict[Op, Op] = {ABSORBING_MULTIPLY: MULTIPLY, ABSORBING_DIVIDE: DIVIDE, ABSORBING_CONTRACT: CONTRACT}
@@ -23,13 +25,21 @@ def downstream(graph: Graph, changed: set[Node]) -> set[int]:
     return {position for position, node in enumerate(graph.outputs) if node in reached}
 
 
+def _absorbs(node: Node) -> bool:
+    if node.op is SCAN:
+        return any(map(_absorbs, node.params["body"].nodes))
+    return node.op in _PLAIN and node.origin.backward
+
+
+def _plain(_: Node, node: Node) -> Node | None:
+    if node.op is SCAN or not _absorbs(node):
+        return None
+    params = {key: value for key, value in node.params.items() if key != "both"}
+    return Node(_PLAIN[node.op], node.inputs, params, node.type, node.origin)
+
+
 def relax(graph: Graph, doubtful: set[int]) -> Graph:
     """Adds the outputs that now need the test to `doubtful`."""
-    changed = {node for node in graph.nodes if node.op in _PLAIN and node.origin.backward}
+    changed = set(filter(_absorbs, graph.nodes))
     doubtful |= downstream(graph, changed)
-
-    def plain(old: Node, node: Node) -> Node | None:
-        params = {key: value for key, value in node.params.items() if key != "both"}
-        return Node(_PLAIN[node.op], node.inputs, params, node.type, node.origin) if old in changed else None
-
-    return rewrite(graph, plain) if changed else graph
+    return in_bodies(lambda part: rewrite(part, _plain))(graph) if changed else graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from gradfuse.compiler import sizes
@@ -9,6 +10,7 @@ from gradfuse.compiler.ir import Node
 from gradfuse.compiler.ops.basic import GUARD, value_of
 from gradfuse.compiler.ops.elementwise import ADD
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, sliced_shape
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, placed
 from gradfuse.compiler.ops.shape import (
     BROADCAST,
     CONCATENATE,
@@ -23,6 +25,7 @@ from gradfuse.compiler.ops.shape import (
 from gradfuse.compiler.passes.builder import Builder, rule
 
 _LOOK_BACK = 16  # writes that a read looks past
+_FEWEST_ROWS = 4  # that are worth a slice of their own
 
 
 def _only_moves_ones(node: Node) -> bool:
@@ -188,3 +191,75 @@ def _put_slice(b: Builder, node: Node) -> Node | None:
 def _guard(b: Builder, node: Node) -> Node | None:
     source = node.inputs[0]
     return source if source.params.get("data") == node.params["expected"] else None
+
+
+@rule(SLICE_AT, PUT_AT)
+def _known_positions(b: Builder, node: Node) -> Node | None:
+    arrays, positions = node.inputs[: 1 + node.op.updates], node.inputs[1 + node.op.updates :]
+    values = [value_of(position) for position in positions]
+    moving = [position for position, value in zip(positions, values) if value is None]
+    if moving and len(moving) == len(positions):
+        return None
+    index = placed(node.params["index"], values)
+    if not moving and (picked := _ranges(arrays[0].shape, index)) is not None:
+        index = tuple(map(_as_item, picked, arrays[0].shape))
+    op = node.op if moving else PUT_SLICE if node.op.updates else SLICE
+    return b.make(op, *arrays, *moving, **node.params | {"index": index})
+
+
+def _same_place(a: Node, b: Node) -> bool:
+    same = a.inputs[1 + a.op.updates :] == b.inputs[1 + b.op.updates :]
+    return same and bool(a.params["index"] == b.params["index"])
+
+
+@rule(SLICE_AT)
+def _slice_at(b: Builder, node: Node) -> Node | None:
+    x = node.inputs[0]
+    return b.spread(x.inputs[1], node.shape) if x.op is PUT_AT and not x.params["add"] and _same_place(x, node) else None
+
+
+@rule(PUT_AT)
+def _put_at(b: Builder, node: Node) -> Node | None:
+    x, value, *positions = node.inputs
+    if value.op is BROADCAST:
+        return b.make(PUT_AT, x, value.inputs[0], *positions, **node.params)
+    if x.op is PUT_AT and not node.params["add"] and _same_place(x, node):
+        return b.make(PUT_AT, x.inputs[0], value, *positions, **node.params)
+    return None
+
+
+def _row(node: Node) -> tuple[Node, int, Index] | None:
+    """The array, position and further index of a value that is taken from one row."""
+    if node.op is SLICE and type(node.params["index"][0]) is int and isinstance(node.inputs[0].shape[0], int):
+        return node.inputs[0], node.params["index"][0], node.params["index"][1:]
+    return None
+
+
+@rule(STACK, CONCATENATE)
+def _rows_of_one_array(b: Builder, node: Node) -> Node | None:
+    """Consecutive rows that are put together again, as after a loop that appends to a list, are one slice."""
+    axis = node.params.get("axis", 0)
+    items = [x.inputs[0] if node.op is CONCATENATE and _only_moves_ones(x) else x for x in node.inputs]
+    if node.op is CONCATENATE and any(x.shape[axis] != 1 for x in node.inputs):
+        return None
+    runs: list[list[Any]] = []  # each [first item's row, rows in all, step], or [None, the items]
+    for item in items:
+        row, last = _row(item), runs[-1] if runs else [None]
+        if row and last[0] and (row[0], row[2]) == (last[0][0], last[0][2]):
+            step = row[1] - last[0][1] if len(last[1]) == 1 else last[2]
+            if step in (1, -1) and row[1] == last[0][1] + step * len(last[1]):
+                last[1].append(item)
+                last[2] = step
+                continue
+        runs.append([row, [item], 0])
+    if max(len(run[1]) for run in runs) < _FEWEST_ROWS:
+        return None
+    row_shape, pieces = node.shape[:axis] + node.shape[axis + 1 :], []
+    for is_long, group in itertools.groupby(runs, key=lambda run: len(run[1]) >= _FEWEST_ROWS):
+        if not is_long:
+            pieces.append(b.make(STACK, *[b.reshape(item, row_shape) for run in group for item in run[1]]))
+        for (array, start, rest), members, step in group if is_long else ():
+            span = Span.of(range(start, start + step * len(members), step), array.shape[0])
+            pieces.append(b.reshape(b.make(SLICE, array, index=(span, *rest)), (len(members), *row_shape)))
+    order = (*range(1, axis + 1), 0, *range(axis + 1, node.ndim))
+    return b.make(TRANSPOSE, b.make(CONCATENATE, *pieces, axis=0), axes=order)

@@ -27,10 +27,10 @@ class Cell:
     NumPy's layout is followed too, because it decides whether a reshape that merges axes is a view or a copy.
     """
 
-    __slots__ = ("__weakref__", "assumed", "doubt", "links", "node", "order", "trace", "writer")
+    __slots__ = ("__weakref__", "assumed", "born", "doubt", "links", "node", "order", "trace", "writer")
 
     def __init__(self, trace: Trace, node: Node) -> None:
-        self.trace, self.node = trace, node
+        self.trace, self.node, self.born = trace, node, trace.step_start
         self.order: tuple[int, ...] | None = ()  # axes from outermost to innermost; () is C order, None unknown
         self.assumed = False  # the order follows from that of an example argument
         self.links: weakref.WeakSet[Cell] | None = None  # cells that another layout would make share this memory
@@ -90,6 +90,8 @@ class View:
             raise ShapeError(
                 "the array that is written to is read-only", "Write to a .copy() of it, or to a Tensor's .data."
             )
+        if self.cell.born != self.cell.trace.step_start:
+            raise GradfuseError("the step of a gf.scan writes to an array from outside it", "Put that in the carry.")
         cell, view, add = self.cell, self, self.cell.trace.add
         while (parent := view.parent) is not None:
             if view.op is SLICE:

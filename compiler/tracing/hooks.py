@@ -306,6 +306,11 @@ class Hooks:
         return Hooks.route(method)(value) if is_users(method) else value
 
     @staticmethod
+    def loop(value: Any) -> Any:
+        items, trace = Hooks.iterable(value), current()
+        return items if trace.eager else trace.marking(iter(items))
+
+    @staticmethod
     def binary(name: str, a: Any, b: Any) -> Any:
         """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
         if type(a) not in _ORDINARY or type(b) not in _ORDINARY:

@@ -226,7 +226,7 @@ class _Router(ast.NodeTransformer):
 
     def visit_comprehension(self, node: Any) -> Any:
         self.generic_visit(node)
-        node.iter = _hook("iterable", node.iter, node.iter)
+        node.iter = _hook("loop", node.iter, node.iter)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:

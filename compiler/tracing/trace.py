@@ -6,13 +6,13 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gradfuse.compiler import context, interpret, origin, sizes
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Graph, Node, Op, Type
+from gradfuse.compiler.ir import Graph, Node, Op, Type, now
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, IDENTITY, INPUT, PART, SIZE, Data
 from gradfuse.compiler.ops.elementwise import for_ufunc
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
@@ -22,6 +22,15 @@ from gradfuse.compiler.tracing.shadows import Shadows
 from gradfuse.compiler.tracing.tracer import Tracer
 
 _LARGEST_PROBE = 10**9
+
+MAX_NODES = 1_500_000
+
+
+class LoopMarks(NamedTuple):
+    """Where a `for` loop is, and the serial numbers at which each iteration starts and the last one ends."""
+
+    origin: origin.Origin
+    times: list[int]
 
 
 class Trace:
@@ -38,6 +47,10 @@ class Trace:
         self.shadows = Shadows(self)
         self.origin: origin.Origin | None = None  # overrides the stack, while derivative rules run
         self.layout_matters = False
+        self.loops: list[LoopMarks] = []
+        self.room = self.max_nodes = MAX_NODES
+        self.step_start = 0  # the serial number at which the innermost `gf.scan` step began
+        self._region, self._regions = 0, itertools.count(1)
         self.orders = 1  # how many times what is being traced may be differentiated
         self.seeded: list[Any] = []  # random generators that were given a seed inside the function
         self.cleanups: list[Callable[[], Any]] = []
@@ -64,6 +77,33 @@ class Trace:
         with contextlib.nullcontext() if context.ACTIVE.get() is self else self.active():
             yield
 
+    @contextlib.contextmanager
+    def checkpointed(self) -> Iterator[None]:
+        outer, self._region = self._region, self._region or next(self._regions)
+        try:
+            yield
+        finally:
+            self._region = outer
+
+    @contextlib.contextmanager
+    def in_step(self) -> Iterator[None]:
+        outer, self.step_start = self.step_start, now()
+        try:
+            yield
+        finally:
+            self.step_start = outer
+
+    def marking(self, items: Iterator[Any]) -> Iterator[Any]:
+        """A loop's items, with a note of where its iterations start."""
+        marks = LoopMarks(origin.caller(), [now()])
+        try:
+            for item in items:
+                yield item
+                marks.times.append(now())
+        finally:
+            if marks.times[-1] - marks.times[0] >= len(marks.times):  # else it traced nothing
+                self.loops.append(marks)
+
     def checked(self) -> Trace:
         if current() is not self:
             raise GradfuseError(
@@ -74,7 +114,14 @@ class Trace:
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any]) -> Node:
         type = op.infer(*[node.type for node in inputs], **params)
-        node = Node(op, inputs, params, type, self.origin or origin.caller())
+        place = self.origin or origin.caller()
+        node = Node(op, inputs, params, type, place._replace(region=self._region) if self._region else place)
+        self.room -= 1
+        if self.room < 0 and not self.eager and not self.implied:
+            raise GradfuseError(
+                f"the trace has passed {self.max_nodes:,} operations",
+                "If this loop is meant to run so long, write it with gf.scan, or raise max_nodes.",
+            )
         if self.eager:
             self.values[node] = interpret.step(node, [self.values[source] for source in inputs], self.sizes)
         elif op.pinned(node):
@@ -144,10 +191,12 @@ class Trace:
     def size_value(self, size: Any) -> Tracer:
         return cast(Tracer, self.wrap(self.add(SIZE, (), {"size": size}), weak=True))
 
-    def new_size(self) -> str:
+    def new_size(self, bound: int | None = None) -> str:
         """A name for a size that depends on values."""
-        number = next(self._computed_sizes)
-        return f"{sizes.COMPUTED}count{number or ''}"
+        name = f"{sizes.COMPUTED}count{next(self._computed_sizes) or ''}"
+        if bound is not None and (bounds := sizes.BOUNDS.get()) is not None:
+            bounds[name] = bound
+        return name
 
     def require_equal(self, a: Any, b: Any) -> bool:
         if not self.implied and frozenset((a, b)) not in self.memo:
@@ -219,8 +268,9 @@ class Trace:
         """A decision such as `n > 0`, which comes out the same for all but empty arrays."""
         if self.varies_with(node) != {"size"}:
             raise GradfuseError(
-                "Python needs a value here that depends on an argument, but a gf.spec has no values",
-                "Use np.where in place of the decision, or compile with example arrays.",
+                "Python needs a value here, but "
+                + ("the step of a gf.scan is traced once for all" if self.step_start else "a gf.spec has no values"),
+                "Use np.where in place of the decision, or use a plain loop and example arrays.",
             )
         graph = Graph.reaching((), [node])
         names = sorted({name for n in graph.nodes for name in sizes.names_in(tuple(n.params.values()))})

@@ -6,6 +6,7 @@ The names here, and those of `gradfuse.eager` and `gradfuse.testing`, are the pu
 from gradfuse import eager, testing
 from gradfuse.compiler.custom import custom_vjp, stop_gradient
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.scan import checkpoint, scan
 from gradfuse.compiler.trees import spec
 from gradfuse.runtime.checking import check
 from gradfuse.runtime.compiled import compile
@@ -15,11 +16,13 @@ from gradfuse.runtime.modules import load
 __all__ = [
     "GradfuseError",
     "check",
+    "checkpoint",
     "compile",
     "custom_vjp",
     "eager",
     "grad",
     "load",
+    "scan",
     "spec",
     "stop_gradient",
     "testing",

@@ -14,6 +14,7 @@ import gradfuse as gf
 from gradfuse import _arguments
 from gradfuse.compiler import origin
 from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime.variant import Options, Variant
 
 
@@ -25,6 +26,13 @@ def _argnums(text: str) -> Any:
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not 0, 0,1 or none") from None
     return numbers if "," in text or not numbers else numbers[0]
+
+
+def _bound(text: str) -> tuple[str, int]:
+    name, _, number = text.partition("=")
+    if not number.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not like n=4096")
+    return name.strip(), int(number)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,6 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("--argnums", type=_argnums, default=0, help="what to differentiate: 0 (default), 0,1 or none")
     shared.add_argument("--has-aux", action="store_true", help="the function returns (value, aux)")
     shared.add_argument("--no-optimize", dest="optimize", action="store_false", help="skip the passes")
+    shared.add_argument("--memory-budget", metavar="SIZE", help="the most that a gradient call may allocate: 64MiB, say")
+    shared.add_argument("--max-size", type=_bound, action="append", default=[], metavar="n=4096", help="bound a named size")
+    shared.add_argument("--max-nodes", type=int, default=MAX_NODES, help="refuse a longer trace (default: %(default)s)")
 
     parser = argparse.ArgumentParser(prog="gradfuse", description="Compile a NumPy function and its gradient.")
     parser.add_argument("--version", action="version", version=f"gradfuse {importlib.metadata.version('gradfuse')}")
@@ -93,7 +104,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _arguments.example_arguments(given.example) if given.example else tuple(map(_arguments.parse, given.arg))
         if not args:
             raise gf.GradfuseError("no arguments were given", "Add --arg for each, or --example.", origin.NOWHERE)
-        options = {name: getattr(given, name) for name in ("argnums", "has_aux", "optimize")}
+        options = {name: getattr(given, name) for name in ("argnums", "has_aux", "optimize", "memory_budget", "max_nodes")}
+        options["max_sizes"] = dict(given.max_size)
         return int(given.run(given, fn, args, options))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -47,7 +47,7 @@ def flatnonzero(a: Array) -> Array:
     if trace.eager or trace.is_constant(node):
         return asarray(np.flatnonzero(trace.example(node)))
     if (NONZERO, node) not in trace.memo:  # one mask, one length
-        trace.memo[NONZERO, node] = NONZERO(a, name=trace.new_size()).node
+        trace.memo[NONZERO, node] = NONZERO(a, name=trace.new_size(node.type.elements)).node
     return trace.wrap(trace.memo[NONZERO, node])
 
 

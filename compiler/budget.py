@@ -1,0 +1,93 @@
+"""Fitting a graph into a memory budget, judged by what its generated code would hold."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gradfuse.compiler.codegen import scans  # noqa: F401  (it registers its writers)
+from gradfuse.compiler.codegen.expressions import Scope
+from gradfuse.compiler.codegen.prelude import Prelude
+from gradfuse.compiler.codegen.statements import Body
+from gradfuse.compiler.errors import BadTypeError
+from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.passes.checkpoints import Chain, Solution
+from gradfuse.compiler.passes.revolve import find_pairs, revolve
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_FEWEST_SLOTS = 2
+_HEADROOM = 1.25  # the table's estimates run high, so it is filled somewhat past the budget
+
+
+def parse_bytes(size: Any) -> int:
+    """A number of bytes, or text such as "64MiB" (powers of 1,024) or "1.5 GB" (of 1,000)."""
+    text = "" if isinstance(size, bool) else str(size).strip().replace("_", "")
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text, re.IGNORECASE)
+    if found is None:
+        raise BadTypeError(f"memory_budget={size!r} is not a size", 'Give a number of bytes, or text such as "64MiB".')
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[(found[2] or "").lower()])
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most that the graph's code holds at once, less its results."""
+    scope = Scope(Prelude(), graph, frugal=True)
+    body = Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write()
+    body.results()
+    return body.peak_beyond_results()
+
+
+class Fitter:
+    """`quick` is the fastest form of a graph, and `lean` one without the optimisations that trade memory for time."""
+
+    def __init__(self, quick: Graph, lean: Graph) -> None:
+        self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
+        self.results = sum(node.type.nbytes for node in lean.outputs)
+        self.peak = functools.cache(peak_bytes)
+
+    @functools.cached_property
+    def _revolved(self) -> Graph:
+        return revolve(self.lean, dict.fromkeys(self.pairs, _FEWEST_SLOTS)) if self.pairs else self.lean
+
+    @functools.cached_property
+    def _chain(self) -> Chain:
+        return Chain(self._revolved)
+
+    def _with_more_slots(self, spare: int) -> Graph:
+        """Longer loops get more of the spare memory, by the square root of their length."""
+        total = sum(pair.length**0.5 * pair.state_bytes for pair in self.pairs)
+        return revolve(self.lean, {pair: _FEWEST_SLOTS + int(spare * pair.length**0.5 / total) for pair in self.pairs})
+
+    def _quickest(self, solution: Solution, budget: int) -> Iterator[Graph]:
+        levels, graph = solution.levels(), functools.cache(solution.graph)
+        # Memory falls with the level, if not strictly. The lowest levels are costly to build, so start from the top.
+        step, low = 1, len(levels) - 1
+        while low > 0 and self.peak(graph(levels[low])) > budget:
+            low, step = max(low - step, 0), 2 * step
+        high = min(low + step // 2, len(levels))
+        low = bisect.bisect_right(levels, budget, max(low, 0), high, key=lambda level: self.peak(graph(level))) if high > low else low + 1
+        yield from map(graph, levels[max(low - 1, 0) : low])
+
+    def _candidates(self, budget: int) -> Iterator[Graph]:
+        yield from (self.quick, self.lean)
+        if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
+            yield from (self._with_more_slots(spare), self._revolved)
+        yield from self._quickest(self._chain.solve(_HEADROOM * (budget + self.results)), budget)
+        yield self.smallest
+
+    @functools.cached_property
+    def smallest(self) -> Graph:
+        """The form that takes least memory. It does not depend on the budget, so a budget of its size is met."""
+        best = min(self.quick, self.lean, self._revolved, key=self.peak)
+        most = 2.0 * (self.peak(best) + self.results)
+        for _ in range(2):  # the second table is finer
+            solution = self._chain.solve(most)
+            if levels := solution.levels():
+                most = 2 * levels[0] * solution.unit
+                best = min(best, solution.graph(levels[0]), key=self.peak)
+        return best
+
+    def fit(self, budget: int) -> Graph | None:
+        return next((graph for graph in self._candidates(budget) if self.peak(graph) <= budget), None)

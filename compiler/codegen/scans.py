@@ -1,0 +1,250 @@
+"""Loop nodes as `for` loops, and loops under a memory budget as `while` loops over their segments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.codegen.buffers import Plan
+from gradfuse.compiler.codegen.loops import indented
+from gradfuse.compiler.codegen.statements import COMPOUND, Body
+from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.loops import Loop
+from gradfuse.compiler.ops.basic import INPUT, value_of
+from gradfuse.compiler.ops.loops import REVOLVE, SCAN, SEGMENTS, STEPS
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
+from gradfuse.compiler.ops.shape import BROADCAST
+from gradfuse.compiler.passes.loops import progression
+from gradfuse.compiler.passes.revolve import held_bytes, next_stop
+
+
+def _read(body: Body, node: Node) -> str:
+    return body.expressions.read(node, weak=body.expressions.is_python_float(node))
+
+
+def _tape(outer: Body, node: Node) -> list[Node]:
+    """The results that only one other loop reads, a row at a time. A Python list holds them with no copying."""
+    by_reader: dict[Node, list[Node]] = {}
+    for index, part in sorted(outer.parts(node).items()):
+        readers = outer.plan.users[part]
+        if index >= node.params["carries"] and len(readers) == 1 and readers[0].op is SCAN:
+            if part not in outer.plan.outputs and part in Loop.of(readers[0]).sequences.values():
+                by_reader.setdefault(readers[0], []).append(part)
+    return max(by_reader.values(), key=len, default=[])
+
+
+def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
+    """A variable with a carry's first value, which is the loop's to overwrite if `private`."""
+    taken = outer.plan.can_take(node, first)
+    copy = first.ndim and not taken and (private or first.op is BROADCAST)
+    text = outer.expressions.owned(first) if copy else _read(outer, first)
+    if part is None:
+        variable = outer.scope.names.take(name or "t")
+        outer.borrowed.append(variable)
+    else:
+        part.name = part.name or name
+        variable = outer.bind(part, shares=first if taken else None)
+    outer.emit(f"{variable} = {text}", first.type if first.ndim else "")
+    if taken:
+        outer.let_go(first, outer.plan.position[node])
+    return variable
+
+
+def _allocate(outer: Body, part: Node) -> str:
+    place = outer.destinations.get(part)
+    name = outer.bind(part, size=0 if place else None)
+    empty = syntax.call("np.empty", outer.scope.literal(part.shape), syntax.dtype_name(part.dtype))
+    outer.emit(f"{name} = {place or empty}", part.type)
+    return name
+
+
+def _range(picked: range) -> str:
+    return f"range({picked.start}, {picked.stop}{f', {picked.step}' * (picked.step != 1)})"
+
+
+def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
+    """A loop's `for` line, the variable of each of its sequences, and that of its index."""
+    scope, users = outer.scope, loop.body.users()
+    names = {row: scope.names.take(row.name or ("row" if row.ndim else "item")) for row in loop.sequences}
+    pairs: list[tuple[str, str]] = []
+    taped = {array: names[row] for row, array in loop.sequences.items() if array in outer.tapes}
+    for parts in dict.fromkeys(outer.tapes[array] for array in taped):
+        items = [taped[part] for part in parts]
+        tape = outer.variables[parts[0]]
+        pairs.append((items[0] if len(items) == 1 else syntax.tuple_of(items), f"reversed({tape})" if loop.reverse else tape))
+    for row, array in loop.sequences.items():
+        picked = progression(value_of(array))
+        if picked is not None and all(user.op in (SLICE_AT, PUT_AT) and user.inputs[user.op.updates] is not row for user in users[row]):
+            pairs.append((names[row], _range(picked[::-1] if loop.reverse else picked)))
+        elif array not in taped:
+            text = outer.expressions.read(array)
+            text = syntax.subscript(text, "::-1") if loop.reverse else text
+            if outer.expressions.is_python_float(row):
+                text = syntax.call("map", "float", text) if scope.frugal else syntax.method(text, "tolist")
+            pairs.append((names[row], text))
+    index = scope.names.take("i") if indexed else ""
+    if indexed or not pairs:
+        steps = syntax.call("range", scope.literal(loop.length))
+        pairs.insert(0, (index or "_", f"reversed({steps})" if loop.reverse else steps))
+    targets, iterables = zip(*pairs)
+    return f"for {', '.join(targets)} in {iterables[0] if len(pairs) == 1 else syntax.call('zip', *iterables)}:", names, index
+
+
+def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
+    """The carries whose next value has memory that nothing else has."""
+    plan = Plan(loop.body)
+    roots = [plan.root.get(node) for node in (*loop.next.values(), *listed)]
+    return {
+        carry
+        for (carry, after), root in zip(loop.next.items(), roots)
+        if root is not None and plan.owns(root) and after in plan.whole and roots.count(root) == 1
+    }
+
+
+def _scan(outer: Body, node: Node) -> int:
+    scope, loop, parts, tape = outer.scope, Loop.of(node), outer.parts(node), _tape(outer, node)
+    graph, count = loop.body, len(loop.carries)
+    listed = [graph.outputs[part.params["index"]] for part in tape]
+    fresh = _fresh_carries(loop, listed)
+    body = Body(scope, graph, [], frozenset(fresh))
+    kept_roots = {body.plan.root.get(row) for row in listed}
+    may_be_empty = loop.length != STEPS and (isinstance(loop.length, sizes.Size) or loop.length == 0)
+    outer.delete_dead()
+    outer.announce(node.origin)
+
+    for index, (carry, first) in enumerate(loop.carries.items()):
+        # A value on the tape must not be one that the code after this loop overwrites.
+        exposed = carry in kept_roots and first.ndim and outer.plan.owns(outer.plan.root[first])
+        private = bool(body.plan.overwritten(carry) or exposed or may_be_empty)
+        body.variables[carry] = _start(outer, node, first, parts.get(index), carry.name, private)
+    stacked = {i: _allocate(outer, part) for i, part in sorted(parts.items()) if i >= count and part not in tape}
+    if tape:
+        name = scope.names.take("tape")
+        outer.bind(tape[0], name, size=sizes.typical(loop.length) * held_bytes(listed))
+        outer.emit(f"{name} = []")
+        outer.tapes |= dict.fromkeys(tape, tuple(tape))
+    header, rows, index_name = _header(outer, loop, indexed=bool(stacked))
+    body.variables |= rows | {inside: _read(outer, value) for inside, value in loop.invariants.items()}
+    body.fixed = {body.variables[carry] for carry in loop.carries}
+    for carry, after in loop.next.items():
+        if not body.plan.overwritten(carry) and body.plan.end.get(carry, 0) <= body.plan.position[after] and after.inputs:
+            body.targets.setdefault(after, body.variables[carry])
+    body.write()
+
+    for i, array in stacked.items():
+        body.emit(f"{array}[{index_name}] = {_read(body, graph.outputs[i])}")
+    if tape:
+        shared = [row.ndim and row not in loop.carries and (row not in body.plan.whole or body.plan.root[row].op is INPUT) for row in listed]
+        items = [body.expressions.owned(row) if copy else _read(body, row) for row, copy in zip(listed, shared)]
+        if len(items) == 1:
+            body.emit(f"{outer.variables[tape[0]]}.append({items[0]})")
+        else:
+            body.emit(f"{outer.variables[tape[0]]}.append({syntax.tuple_of(items)})")
+    moves = [(body.variables[carry], _read(body, after)) for carry, after in loop.next.items()]
+    if moves := [(name, value) for name, value in moves if name != value]:
+        body.emit(" = ".join(", ".join(side) for side in zip(*moves)))
+    body.close()
+    outer.lines += [header, *indented(body.lines or ["pass"])]
+    if tape and loop.reverse:
+        outer.emit(f"{outer.variables[tape[0]]}.reverse()")
+    for index, carry in enumerate(loop.carries):
+        if index in parts and carry.ndim and carry not in fresh:
+            outer.emit(f"{body.variables[carry]} = {body.variables[carry]}.copy()")
+    held = [name for row, name in rows.items() if row.ndim and scope.frugal]
+    held += [name for name in outer.borrowed if scope.frugal]
+    if held:
+        outer.emit(" = ".join([*held, "None"]))
+    for name in filter(None, (*rows.values(), index_name, *outer.borrowed)):
+        scope.names.release(name)
+    outer.borrowed.clear()
+    unused = sum(carry.type.nbytes for index, carry in enumerate(loop.carries) if index not in parts)
+    again = sum(carry.type.nbytes for i, carry in enumerate(loop.carries) if i in parts and carry not in fresh)
+    return max(body.peak_bytes, again) + unused
+
+
+class _Segmented:
+    """What the forward and the reverse loop over segments have in common."""
+
+    def __init__(self, outer: Body, node: Node, firsts: tuple[Node, ...], rows: range) -> None:
+        self.outer, self.scope, self.params, parts = outer, outer.scope, node.params, outer.parts(node)
+        outer.delete_dead()
+        outer.announce(node.origin)
+        names = [inside.name for inside in node.params["body"].outputs]
+        self.state = [_start(outer, node, first, parts.get(i), names[i], True) for i, first in enumerate(firsts)]
+        self.stacked = {i: _allocate(outer, parts[i]) for i in rows if i in parts}
+        self.start, self.stop = (outer.scope.names.take(name) for name in ("start", "stop"))
+        self.steps, self.length = self.scope.size(STEPS.names[0]), self.scope.literal(node.params["length"])
+        fed = zip(node.inputs[len(node.inputs) - len(node.params["cut"]) :], node.params["cut"])
+        self.fed = [self._cut(_read(outer, x)) if cut else _read(outer, x) for x, cut in fed]
+        self.unused = sum(first.type.nbytes for i, first in enumerate(firsts) if i not in parts)
+        self.peak_bytes = 0
+
+    def _cut(self, array: str) -> str:
+        return syntax.subscript(array, f"{self.start}:{self.stop}")
+
+    def next_stop(self, end: str, checkpoints: str) -> list[str]:
+        free = f"{self.params['slots']} - len({checkpoints})"
+        stop = syntax.call(self.scope.function(next_stop), self.start, end, free, repr(self.params["ratio"]))
+        return [f"{self.stop} = {stop}", f"{self.steps} = {self.stop} - {self.start}"]
+
+    def run(self, graph: Graph, inputs: list[str], state: list[str], owned: Any = ()) -> list[str]:
+        """One segment, which leaves its carries in `state`."""
+        body = Body(self.scope, graph, inputs, frozenset(owned))
+        if graph is self.params["body"]:
+            body.destinations = {graph.outputs[i]: self._cut(name) for i, name in self.stacked.items()}
+        body.write()
+        if state:
+            body.emit(f"{', '.join(state)} = {', '.join(_read(body, node) for node in graph.outputs[: len(state)])}")
+        body.close()
+        self.peak_bytes = max(self.peak_bytes, body.peak_bytes)
+        return body.lines
+
+    def finish(self, names: list[str]) -> int:
+        if borrowed := [*self.outer.borrowed, *names]:
+            self.outer.emit(" = ".join([*borrowed, "None"]))
+        for name in (self.start, self.stop, *borrowed):
+            self.scope.names.release(name)
+        self.outer.borrowed.clear()
+        return self.peak_bytes + self.unused
+
+
+def _segments(outer: Body, node: Node) -> int:
+    count, last = node.params["carries"], len(node.type.parts) - 1
+    loop = _Segmented(outer, node, node.inputs[:count], range(count, last))
+    checkpoints = outer.bind(outer.parts(node)[last])
+    outer.lines += [f"# Only the carries are kept, at up to {node.params['slots']} steps.", f"{checkpoints}, {loop.start} = [], 0"]
+    lines = [
+        f"{checkpoints}.append({syntax.tuple_of([loop.start, *loop.state])})",
+        *loop.next_stop(loop.length, checkpoints),
+        *loop.run(node.params["body"], loop.state + loop.fed, loop.state),
+        f"{loop.start} = {loop.stop}",
+    ]
+    outer.lines += [f"while {loop.start} < {loop.length}:", *indented(lines)]
+    return loop.finish([])
+
+
+def _revolve(outer: Body, node: Node) -> int:
+    count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
+    loop = _Segmented(outer, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
+    checkpoints, end = _read(outer, node.inputs[0]), outer.scope.names.take("end")
+    held = [outer.scope.names.take(carry.name or "t") for carry in advance.inputs[: len(advance.outputs)]]
+    split = len(advance.inputs) - len(held)
+    onward = [
+        *loop.run(advance, held + loop.fed[:split], held),
+        f"{checkpoints}.append({syntax.tuple_of([loop.stop, *held])})",
+    ]
+    owned = graph.inputs[len(held) : len(held) + count]
+    back = [f"{checkpoints}.pop()", *loop.run(graph, held + loop.state + loop.fed[split:], loop.state, owned), f"{end} = {loop.start}"]
+    lines = [
+        f"{', '.join([loop.start, *held])}{',' * (not held)} = {checkpoints}[-1]",
+        *loop.next_stop(end, checkpoints),
+        f"if {loop.stop} < {end}:  # too long to keep whole: go on to a new checkpoint",
+        *indented(onward),
+        "else:",
+        *indented(back),
+    ]
+    outer.lines += [f"{end} = {loop.length}", f"while {end}:", *indented(lines)]
+    return loop.finish([end, *held])
+
+
+COMPOUND.update({SCAN: _scan, SEGMENTS: _segments, REVOLVE: _revolve})
