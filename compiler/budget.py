@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gradfuse.compiler.codegen import scans  # noqa: F401  (it registers its writers)
@@ -40,10 +40,14 @@ def peak_bytes(graph: Graph) -> int:
 
 
 class Fitter:
-    """`quick` is the fastest form of a graph, and `lean` one without the optimisations that trade memory for time."""
+    """`quick` is the fastest form of a graph, and `lean` one without the optimisations that trade memory for time.
 
-    def __init__(self, quick: Graph, lean: Graph) -> None:
+    Neither is fused yet: a fused region is one node, which could not be cut into stages.
+    """
+
+    def __init__(self, quick: Graph, lean: Graph, fuse: Callable[[Graph], Graph]) -> None:
         self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
+        self._fuse = functools.cache(fuse)
         self.results = sum(node.type.nbytes for node in lean.outputs)
         self.peak = functools.cache(peak_bytes)
 
@@ -70,6 +74,10 @@ class Fitter:
         low = bisect.bisect_right(levels, budget, max(low, 0), high, key=lambda level: self.peak(graph(level))) if high > low else low + 1
         yield from map(graph, levels[max(low - 1, 0) : low])
 
+    def _forms(self, graphs: Iterable[Graph]) -> Iterator[Graph]:
+        for graph in graphs:
+            yield from (self._fuse(graph), graph)
+
     def _candidates(self, budget: int) -> Iterator[Graph]:
         yield from (self.quick, self.lean)
         if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
@@ -80,14 +88,14 @@ class Fitter:
     @functools.cached_property
     def smallest(self) -> Graph:
         """The form that takes least memory. It does not depend on the budget, so a budget of its size is met."""
-        best = min(self.quick, self.lean, self._revolved, key=self.peak)
+        best = min(self._forms([self.quick, self.lean, self._revolved]), key=self.peak)
         most = 2.0 * (self.peak(best) + self.results)
         for _ in range(2):  # the second table is finer
             solution = self._chain.solve(most)
             if levels := solution.levels():
                 most = 2 * levels[0] * solution.unit
-                best = min(best, solution.graph(levels[0]), key=self.peak)
+                best = min(best, *self._forms([solution.graph(levels[0])]), key=self.peak)
         return best
 
     def fit(self, budget: int) -> Graph | None:
-        return next((graph for graph in self._candidates(budget) if self.peak(graph) <= budget), None)
+        return next((graph for graph in self._forms(self._candidates(budget)) if self.peak(graph) <= budget), None)

@@ -72,7 +72,6 @@ def for_speed(doubtful: set[int] | None = None) -> dict[str, Pass]:
         "regroup": _tidy(partial(regroup, doubtful=doubtful)),
         "layout": in_bodies(_tidy(layout)),
         "regions": recompute_regions,
-        "fuse": in_bodies(fuse),
     }
 
 
@@ -133,7 +132,12 @@ def lower(program: Program, optimize: bool, budget: int | None, observe: Observe
     if optimize:
         observe("roll", traced)
     graphs = _graphs(program, traced, optimize, True, budget is not None, observe)
+    fused: Pass = in_bodies(fuse) if optimize else lambda graph: graph
     if budget is None:
+        graphs.value, graphs.value_and_grad = fused(graphs.value), graphs.value_and_grad and fused(graphs.value_and_grad)
+        graphs.halves = graphs.halves and (fused(graphs.halves[0]), fused(graphs.halves[1]))
+        if optimize:
+            observe("fuse", graphs.value_and_grad or graphs.value)
         return graphs
 
     lean = _graphs(program, traced, optimize, False, True, lambda *_: None) if has_loops(traced) else graphs
@@ -141,7 +145,7 @@ def lower(program: Program, optimize: bool, budget: int | None, observe: Observe
     forms = [(graphs.halves[1], lean.halves[1]) if graphs.halves and lean.halves else (graphs.value, lean.value)]
     if graphs.value_and_grad is not None and lean.value_and_grad is not None:
         forms.append((graphs.value_and_grad, lean.value_and_grad))
-    fitters = [Fitter(*pair) for pair in forms]
+    fitters = [Fitter(quick, slim, fused) for quick, slim in forms]
     fitted = [graph for fitter in fitters if (graph := fitter.fit(budget)) is not None]
     if len(fitted) < len(fitters):
         smallest = max(fitter.peak(fitter.smallest) for fitter in fitters)
@@ -150,8 +154,8 @@ def lower(program: Program, optimize: bool, budget: int | None, observe: Observe
             "Raise the budget, or work on smaller batches.",
             program.place,
         )
-    graphs.value = lean.value if graphs.halves else fitted[0]
-    graphs.halves = lean.halves and (lean.halves[0], fitted[0])
+    graphs.value = fused(lean.value) if graphs.halves else fitted[0]
+    graphs.halves = lean.halves and (fused(lean.halves[0]), fitted[0])
     graphs.value_and_grad = graphs.value_and_grad and fitted[-1]
     observe("checkpoints", fitted[-1])
     return graphs

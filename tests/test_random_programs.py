@@ -16,7 +16,7 @@ from random_programs import LARGEST, Rejected, Run, generate
 
 import gradfuse as gf
 from gradfuse.compiler.codegen import buffers, statements
-from gradfuse.compiler.passes import fuse, layout, regroup
+from gradfuse.compiler.passes import fuse, layout, regroup, roll
 from gradfuse.compiler.passes.rewriting import verify
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.runtime.compiled import Compiled
@@ -27,6 +27,7 @@ SEED = int(os.environ.get("GRADFUSE_FUZZ_SEED", "0"))
 
 # With these, arrays of a few elements get the treatment that is meant for large ones.
 SMALL_THRESHOLDS = [
+    (roll, "FEWEST_STEPS", 2),
     (fuse, "LARGE_BYTES", 32),
     (fuse, "BLOCK_BYTES", 64),
     (fuse, "_BLAS_BYTES", 64),

@@ -36,6 +36,8 @@ def _tape(outer: Body, node: Node) -> list[Node]:
 def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
     """A variable with a carry's first value, which is the loop's to overwrite if `private`."""
     taken = outer.plan.can_take(node, first)
+    if part is not None and (taken or not first.ndim) and node.inputs.count(first) == 1 and (variable := outer.hand_over(first, node)):
+        return outer.bind(part, variable, shares=first)
     copy = first.ndim and not taken and (private or first.op is BROADCAST)
     text = outer.expressions.owned(first) if copy else _read(outer, first)
     if part is None:
@@ -45,8 +47,6 @@ def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, p
         part.name = part.name or name
         variable = outer.bind(part, shares=first if taken else None)
     outer.emit(f"{variable} = {text}", first.type if first.ndim else "")
-    if taken:
-        outer.let_go(first, outer.plan.position[node])
     return variable
 
 
@@ -65,7 +65,7 @@ def _range(picked: range) -> str:
 def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
     """A loop's `for` line, the variable of each of its sequences, and that of its index."""
     scope, users = outer.scope, loop.body.users()
-    names = {row: scope.names.take(row.name or ("row" if row.ndim else "item")) for row in loop.sequences}
+    names = {row: scope.names.take(row.name or ("kept" if array in outer.tapes else "item")) for row, array in loop.sequences.items()}
     pairs: list[tuple[str, str]] = []
     taped = {array: names[row] for row, array in loop.sequences.items() if array in outer.tapes}
     for parts in dict.fromkeys(outer.tapes[array] for array in taped):

@@ -110,12 +110,13 @@ class Body:
                 if name in self._holds and self._size[self._holds[name]] >= self._worth_deleting:
                     self._dead[name] = None
 
-    def let_go(self, node: Node, position: int) -> None:
-        """Delete now the variable of a value that a loop has taken over."""
-        name = self.variables.get(node)
-        if self.scope.frugal and name in self._holds and node in self._dying[position] and name not in self.fixed:
-            self.emit(f"del {name}")
-            self._drop(name)
+    def hand_over(self, value: Node, reader: Node) -> str:
+        """The variable of a value that nothing reads after `reader`, for that to keep; "" if there is none."""
+        dying = self._dying[self.plan.position[reader]]
+        if value not in dying or self.variables[value] in self.fixed:
+            return ""
+        dying.remove(value)
+        return self.variables[value]
 
     def _drop(self, name: str) -> None:
         buffer = self._holds.pop(name, None)

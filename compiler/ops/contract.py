@@ -104,7 +104,7 @@ class Contract(Op):
         elsewhere = writer.matmul if work >= _THREADED and not batch and sizes.is_static(size.values()) else None
 
         if real and not result and left == right and not elsewhere:
-            return syntax.call("np.vdot", a, b) if len(left) > 1 else syntax.method(a, "dot", b)
+            return syntax.call("np.vdot", a, b) if len(left) != 1 else syntax.method(a, "dot", b)
         if not inner or node.dtype.kind not in "fc" or (batch and not (rows and columns)) or (elsewhere and not result):
             last = left[-1:] == right[-1:] == inner and real and (depth >= _LONG_DOT or work < _FEW) and not elsewhere
             if last and left == right == result + inner:

@@ -8,7 +8,7 @@ from typing import Any
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node, Type
 from gradfuse.compiler.ops.basic import INPUT, PART
-from gradfuse.compiler.ops.contract import CONTRACT, terms
+from gradfuse.compiler.ops.contract import Contract, terms
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.loops import BLOCKS
 
@@ -64,7 +64,7 @@ class _Region:
         cuts = [axes.index(label) if label in axes else None for axes in labels.inputs]
         axis = labels.result.index(label) if label in labels.result else None
         whole = [x for x, cut in zip((*node.inputs, node), (*cuts, axis)) if cut is None]
-        if node.op is CONTRACT and _is_matrix_product(node) and any(x.type.nbytes > _BLAS_BYTES for x in whole):
+        if isinstance(node.op, Contract) and _is_matrix_product(node) and any(x.type.nbytes > _BLAS_BYTES for x in whole):
             return False  # BLAS does better with the whole of it
         if any(x.type.nbytes > BLOCK_BYTES for x in whole):
             return False

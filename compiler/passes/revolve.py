@@ -177,7 +177,8 @@ def revolve(graph: Graph, slots: dict[Pair, int]) -> Graph:
     def replaced(old: Node, node: Node) -> Node | None:
         if old.op is PART and (pair := by_forward.get(old.inputs[0])) is not None:
             _, new, kept = loops[pair]
-            return None if old.params["index"] in pair.tape else part(new, kept.index(old.params["index"]))
+            index = old.params["index"]
+            return part(new, len(kept) if index in pair.tape else kept.index(index))  # checkpoints replace the tape
         if old in by_forward:
             return forward(by_forward[old], node)
         return backward(by_backward[old], old, node) if old in by_backward else None
