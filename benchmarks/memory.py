@@ -51,8 +51,9 @@ def compare(name, fn, args, versions, rounds):
         peak, extra = measured_peak(f, *args), (times[label] - times["no budget"]) / times["forward"]
         gap = max(np.abs(g - r).max() / np.abs(r).max() for g, r in zip(leaves(f.grad(*args)), reference))
         print(
-            f"  {label:18} peak {peak / MIB:8.2f} MiB  stats {f.stats.peak_bytes / MIB:8.2f} MiB  {1e3 * times[label]:6.0f} ms"
-            f"  {extra:+.2f} forward passes (estimate {f.stats.recompute_cost:.2f})  gradient differs by {gap:.0e}"
+            f"  {label:18} peak {peak / MIB:8.2f} MiB  stats {f.stats.peak_bytes / MIB:8.2f} MiB"
+            f"  {1e3 * times[label]:6.0f} ms  {extra:+.2f} forward passes (estimate {f.stats.recompute_cost:.2f})"
+            f"  gradient differs by {gap:.0e}"
         )
         points[label] = peak / MIB, 1e3 * times[label]
     return points
@@ -65,7 +66,9 @@ def deep_model(name, fractions, rounds):
     full = measured_peak(versions["no budget"], *args)
     for fraction in fractions:
         try:
-            versions[f"{int(fraction * full) / MIB:.2f} MiB, {fraction:.0%}"] = gf.compile(loss, *args, memory_budget=int(fraction * full))
+            versions[f"{int(fraction * full) / MIB:.2f} MiB, {fraction:.0%}"] = gf.compile(
+                loss, *args, memory_budget=int(fraction * full)
+            )
         except gf.GradfuseError as error:
             print(f"{name} at {fraction:.0%}: {error.cause}")
     versions["square root"] = gf.compile(loss_of(layer, round(math.sqrt(len(args[0]))), gf.checkpoint), *args)

@@ -5,9 +5,12 @@ Each is `build(...) -> (layer, params, x)`: the loss is the mean square of `x` a
 
 import numpy as np
 
+_RNG = np.random.default_rng(0)
 
-def _normal(*shape, rng=np.random.default_rng(0)):  # noqa: B008
-    return (rng.standard_normal(shape) / np.sqrt(shape[0] if len(shape) == 2 else 1)).astype(np.float32)
+
+def _normal(*shape):
+    """Weights if there are two axes, else data."""
+    return (_RNG.standard_normal(shape) / np.sqrt(shape[0] if len(shape) == 2 else 1)).astype(np.float32)
 
 
 def _norm(x):
@@ -43,7 +46,11 @@ def transformer(depth=12, batch=8, tokens=128, width=64, heads=4):
         return x + 0.5 * u * (1 + np.tanh(0.7978845608 * (u + 0.044715 * u * u * u))) @ p["down"]
 
     shapes = dict.fromkeys("qkvo", (width, width)) | {"up": (width, 4 * width), "down": (4 * width, width)}
-    return layer, [{name: _normal(*shape) for name, shape in shapes.items()} for _ in range(depth)], _normal(batch, tokens, width)
+    return (
+        layer,
+        [{name: _normal(*shape) for name, shape in shapes.items()} for _ in range(depth)],
+        _normal(batch, tokens, width),
+    )
 
 
 def loss_of(layer, group=0, checkpoint=None):

@@ -59,7 +59,11 @@ def may_overflow(nodes: Iterable[Node], tainted: Iterable[Node] = ()) -> set[Nod
     for node in nodes:
         squares = node.op.name == "power" and fill_value(node.inputs[1]) in (2, 3, 4, 0.5, -1)
         inside = node.op is SCAN and may_overflow(node.params["body"].nodes)
-        if (node.op.name.rpartition("_")[2] in _OVERFLOWING and not squares) or inside or not found.isdisjoint(node.inputs):
+        if (
+            (node.op.name.rpartition("_")[2] in _OVERFLOWING and not squares)
+            or inside
+            or not found.isdisjoint(node.inputs)
+        ):
             found.add(node)
     return found
 

@@ -71,7 +71,11 @@ class Fitter:
         while low > 0 and self.peak(graph(levels[low])) > budget:
             low, step = max(low - step, 0), 2 * step
         high = min(low + step // 2, len(levels))
-        low = bisect.bisect_right(levels, budget, max(low, 0), high, key=lambda level: self.peak(graph(level))) if high > low else low + 1
+        low = (
+            bisect.bisect_right(levels, budget, max(low, 0), high, key=lambda level: self.peak(graph(level)))
+            if high > low
+            else low + 1
+        )
         yield from map(graph, levels[max(low - 1, 0) : low])
 
     def _forms(self, graphs: Iterable[Graph]) -> Iterator[Graph]:

@@ -73,7 +73,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args)` gives `(result, residuals)`; `bwd(*nondiff, residuals, cotangent)` a cotangent per other argument."""
+        """`fwd(*args)` gives `(result, residuals)`, and `bwd(*nondiff, residuals, cotangent)` the cotangents."""
         self._rules = fwd, bwd
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -32,7 +32,9 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
         inner = Sweep(trace, sweep.marked, tainted)
         for inside, total in totals.items():
             inner.add(inside, total, False)
-        for output, cotangent in [(loop.next[c], g) for c, g in moving.items()] + [(body.outputs[i], g) for i, g in rows.items()]:
+        for output, cotangent in [(loop.next[c], g) for c, g in moving.items()] + [
+            (body.outputs[i], g) for i, g in rows.items()
+        ]:
             inner.add(output, cotangent, sparse)
         found = dict(zip(sources, inner.run(body, sources)))
         more = [carry for carry in carries if found.get(carry) is not None and carry not in moving]
@@ -66,7 +68,9 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
         if value in loop.invariants:
             back.invariants[inside] = loop.invariants[value]
         else:
-            back.sequences[inside] = loop.sequences.get(value) or part(again, len(body.outputs) + taped.index(value), value.name)
+            back.sequences[inside] = loop.sequences.get(value) or part(
+                again, len(body.outputs) + taped.index(value), value.name
+            )
     back.sequences |= {seed: given[i] for i, seed in rows.items()}
     back.body = second
     result = back.node()

@@ -134,7 +134,10 @@ def lower(program: Program, optimize: bool, budget: int | None, observe: Observe
     graphs = _graphs(program, traced, optimize, True, budget is not None, observe)
     fused: Pass = in_bodies(fuse) if optimize else lambda graph: graph
     if budget is None:
-        graphs.value, graphs.value_and_grad = fused(graphs.value), graphs.value_and_grad and fused(graphs.value_and_grad)
+        graphs.value, graphs.value_and_grad = (
+            fused(graphs.value),
+            graphs.value_and_grad and fused(graphs.value_and_grad),
+        )
         graphs.halves = graphs.halves and (fused(graphs.halves[0]), fused(graphs.halves[1]))
         if optimize:
             observe("fuse", graphs.value_and_grad or graphs.value)

@@ -283,7 +283,20 @@ def trace_program(
     ordered = {path for path, spy in spies.items() if getattr(spy, "iterated", True) and len(spy) > 1}
     layouts = layouts if trace.layout_matters else {}
     columns = {path: found.reliance() for path, found in labels.items()}
-    return Program(name_of(fn), arguments, argnums, has_aux, graph, tree, place, len(hidden), layouts, ordered, columns, trace.loops)
+    return Program(
+        name_of(fn),
+        arguments,
+        argnums,
+        has_aux,
+        graph,
+        tree,
+        place,
+        len(hidden),
+        layouts,
+        ordered,
+        columns,
+        trace.loops,
+    )
 
 
 def _plain_dicts(tree: Tree) -> Tree:
@@ -293,7 +306,7 @@ def _plain_dicts(tree: Tree) -> Tree:
 
 
 @functools.cache
-def _also(kind: type[Exception]) -> type[GradfuseError]:
+def _also(kind: Any) -> type[GradfuseError]:
     """A GradfuseError that `except kind` catches too."""
     base = next(cls for cls in kind.__mro__ if cls.__module__ in ("builtins", "numpy.linalg"))
     if base is Exception or issubclass(base, OSError | UnicodeError | SyntaxError | ImportError | ExceptionGroup):
@@ -314,7 +327,7 @@ def blaming(place: origin.Origin) -> Iterator[None]:
         if isinstance(error.__cause__, GradfuseError):  # NumPy wraps what `__float__` raises
             raise error.__cause__ from None
         found = origin.of_exception(error)
-        raise _also(type(error))(
+        raise _also(type(error))(  # type: ignore[arg-type]
             f"{type(error).__name__}: {error}",
             "Check that the function runs on these arguments in plain NumPy. If it does, this line cannot be traced: "
             "rewrite it, or wrap it in gf.custom_vjp.",

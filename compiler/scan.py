@@ -45,7 +45,9 @@ def _step(f: Callable[..., Any], carry: Any, x: Any, tree: trees.Tree) -> tuple[
         raise BadTypeError("a scan's step must return a pair", "Return (carry, y); y may be None.", program.place_of(f))
     leaves, found = _numbers(result[0])
     if found != tree:
-        raise BadTypeError("a scan's step changes how its carry is nested", "Return it as it came.", program.place_of(f))
+        raise BadTypeError(
+            "a scan's step changes how its carry is nested", "Return it as it came.", program.place_of(f)
+        )
     ys, y_tree = _numbers(result[1])
     return list(map(hooks.latest, leaves)), list(map(hooks.latest, ys)), y_tree
 
@@ -83,7 +85,7 @@ def _private(leaf: Any) -> Any:
     return leaf.copy() if getattr(leaf, "ndim", 0) else leaf
 
 
-def _python_loop(f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length: int) -> tuple[Any, Any]:
+def _python_loop(f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length: Any) -> tuple[Any, Any]:
     leaves, tree = _numbers(init)
     steps = []
     for i in range(max(length, 1)):  # with no steps, one on zeros shows the form of y
@@ -138,7 +140,9 @@ def _close(trace: Trace, loop: Loop, outputs: list[Node], start: Node, guards: i
 
     def inside(node: Node) -> Node:
         if node not in new and node not in outside:
-            outside[node] = Node(CONSTANT, (), node.params, node.type, node.origin) if node.op is CONSTANT else loop.invariant(node)
+            outside[node] = (
+                Node(CONSTANT, (), node.params, node.type, node.origin) if node.op is CONSTANT else loop.invariant(node)
+            )
             loop.steps += [outside[node]] * (outside[node].op is not INPUT)
         return new.get(node) or outside[node]
 

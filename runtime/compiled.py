@@ -167,9 +167,9 @@ def compile(
     """Compile `fn` and its gradient for arguments like these, with a snapshot of the values that it captures.
 
     `argnums` picks the arguments to differentiate; None compiles the value alone. With `has_aux`, `fn` returns
-    `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes. `memory_budget`, in bytes or
-    as text such as "64MiB", bounds what a gradient call allocates beyond its results; with it, `max_sizes` must
-    bound each named size. A trace of more than `max_nodes` operations is refused.
+    `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes. `memory_budget`, in
+    bytes or as text such as "64MiB", bounds what a gradient call allocates beyond its results; with it, `max_sizes`
+    must bound each named size. A trace of more than `max_nodes` operations is refused.
     """
     options = Options(argnums, has_aux, backend, memory_budget, optimize, max_sizes, max_nodes)
     return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch(snapshot=True)))

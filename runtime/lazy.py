@@ -20,7 +20,7 @@ from gradfuse.runtime import taping
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
 _MOST_SIGNATURES = 256
-_MISS = object()
+_MISS: Any = object()
 
 
 class Gradient:
@@ -70,7 +70,7 @@ class Gradient:
             variants = self._variants[key] = self._variants.pop(key, [])
             if len(self._variants) > _MOST_SIGNATURES:
                 del self._variants[next(iter(self._variants))]
-            paths, changed = 0, None
+            paths, changed, elsewhere = 0, None, None
             for variant in reversed(variants):
                 assert variant.watch is not None
                 if isinstance(hidden := variant.watch.replay(), Read):
@@ -80,9 +80,9 @@ class Gradient:
                     self._last = variant, len(args), list(kwargs)
                     return result
                 else:
-                    paths += 1
-            if paths and self._options.memory_budget is not None and isinstance(hidden := variants[-1].watch.replay(), list):  # type: ignore[union-attr]
-                return variants[-1].module.value_and_grad(*given, *hidden)  # it raises: tracing would break the budget
+                    paths, elsewhere = paths + 1, functools.partial(variant.module.value_and_grad, *given, *hidden)
+            if elsewhere is not None and self._options.memory_budget is not None:
+                return elsewhere()  # it raises: tracing another path would take memory that the budget does not cover
             if paths < MAX_PATHS:
                 self._note_restart(None if paths else changed)
                 variant, hidden = self._compile(args, kwargs)

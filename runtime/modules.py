@@ -58,7 +58,8 @@ def _read_constants(path: Path) -> dict[str, Any]:
 
 def _write_constants(path: Path, arrays: dict[str, Any]) -> None:
     with _replacing(path) as file:
-        np.savez(file, **arrays | {_MARK: FORMAT_VERSION})
+        members: dict[str, Any] = arrays | {_MARK: FORMAT_VERSION}
+        np.savez(file, **members)
 
 
 def save(module: Module, path: str | os.PathLike[str]) -> None:

@@ -1,3 +1,4 @@
+import decimal
 import random
 import struct
 
@@ -24,9 +25,7 @@ REFUSED = {
     "axis 1 is out of bounds": lambda x: x.sum(axis=1),
     "must be an integer": lambda x: x[x[0]],
     "more than one element": lambda x: x.sum() if x > 0 else 0.0,
-    "cannot see into": lambda x: (
-        complex.__mul__(1j, complex(*struct.unpack("d", bytes(np.float64.__call__(x[0]))))).real
-    ),
+    "cannot see into": lambda x: decimal.Decimal.from_float(x[0].__float__()),
     "cannot be traced with": lambda x: np.sum(x, nonsense=1),
     "cannot be stored in an array of int64": lambda x: np.add(x, 1, out=np.zeros(3, int)).sum(),
     "read-only": lambda x: np.broadcast_to(x, (2, 3)).__setitem__(0, 1.0),

@@ -80,7 +80,12 @@ class Plan:
             if weight[node] >= _LONGEST_EXPRESSION or node in self.copied or op.pinned(node):
                 continue
             user = users[0]
-            read_twice = user.op is ROLL or (user.op is SLICE_AT and node is not user.inputs[0]) or (user.op is SQUARE and not user.ndim) or "body" in user.params
+            read_twice = (
+                user.op is ROLL
+                or (user.op is SLICE_AT and node is not user.inputs[0])
+                or (user.op is SQUARE and not user.ndim)
+                or "body" in user.params
+            )
             small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin
             if not read_twice and not node.name and (small or (op.view and node.ndim)):
                 inline.add(node)
@@ -112,7 +117,7 @@ class Plan:
                 self.whole.update([node] if node.op is not BROADCAST else [])
             else:
                 root[node] = root[source]
-                self.whole.update([node] if source in self.whole and node.op not in (SLICE, SLICE_AT, BROADCAST) else [])
+                self.whole.update([node] if source in self.whole and node.op in (RESHAPE, TRANSPOSE) else [])
             needed[root[node]] = max(needed.get(root[node], 0), self.end[node])
         for node in arrays:
             if node not in self.inline:

@@ -177,7 +177,11 @@ class _Writer:
         variables, kept = self._last.variables, {*graph.inputs, *graph.outputs[: self.result_count]}
         gradients = dict.fromkeys(variables[node] for node in graph.outputs if node not in kept and node in variables)
         saved = self._saved(scope, parameters, [variables[node] for node in graph.inputs])
-        return [*wrapped("del ", list(gradients)), *wrapped("_saved = ", saved), f"return {value}, backward(_saved, 1.0)"]
+        return [
+            *wrapped("del ", list(gradients)),
+            *wrapped("_saved = ", saved),
+            f"return {value}, backward(_saved, 1.0)",
+        ]
 
     def _saved(self, scope: Scope, parameters: list[str], values: list[str]) -> list[str]:
         """What `backward` is given: values, sizes, and the containers whose classes the gradient takes."""
@@ -282,7 +286,10 @@ def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module
         functions += writer.halves(*graphs.halves)
         peak_bytes = writer.peak_bytes if graphs.value_and_grad is None else peak_bytes
     functions.append(writer.arguments())
-    prelude, allocated = writer.prelude, peak_bytes + sum(node.type.nbytes for node in (graphs.value_and_grad or graphs.value).outputs)
+    prelude, allocated = (
+        writer.prelude,
+        peak_bytes + sum(node.type.nbytes for node in (graphs.value_and_grad or graphs.value).outputs),
+    )
     if prelude.stored:
         prelude.imports.add("os")
     standard, others = prelude.import_lines()

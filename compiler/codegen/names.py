@@ -8,8 +8,11 @@ import unicodedata
 
 # What generated functions refer to. The module's other names start with an underscore, which no variable does.
 _RESERVED = frozenset(
-    "np math scipy functools contextlib importlib os collections dataclasses abs bool complex dict float int len list map zip max min range reversed "
-    "slice tuple type forward backward value_and_grad ArgumentError PathError".split()
+    (
+        "np math scipy functools contextlib importlib os collections dataclasses abs bool complex dict float "
+        "int len list map zip max min range reversed slice tuple type forward backward value_and_grad "
+        "ArgumentError PathError"
+    ).split()
 )
 _LONGEST = 40
 

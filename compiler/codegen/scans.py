@@ -27,16 +27,21 @@ def _tape(outer: Body, node: Node) -> list[Node]:
     by_reader: dict[Node, list[Node]] = {}
     for index, part in sorted(outer.parts(node).items()):
         readers = outer.plan.users[part]
-        if index >= node.params["carries"] and len(readers) == 1 and readers[0].op is SCAN:
-            if part not in outer.plan.outputs and part in Loop.of(readers[0]).sequences.values():
-                by_reader.setdefault(readers[0], []).append(part)
+        one_loop = len(readers) == 1 and readers[0].op is SCAN and part not in outer.plan.outputs
+        if index >= node.params["carries"] and one_loop and part in Loop.of(readers[0]).sequences.values():
+            by_reader.setdefault(readers[0], []).append(part)
     return max(by_reader.values(), key=len, default=[])
 
 
 def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
     """A variable with a carry's first value, which is the loop's to overwrite if `private`."""
     taken = outer.plan.can_take(node, first)
-    if part is not None and (taken or not first.ndim) and node.inputs.count(first) == 1 and (variable := outer.hand_over(first, node)):
+    if (
+        part is not None
+        and (taken or not first.ndim)
+        and node.inputs.count(first) == 1
+        and (variable := outer.hand_over(first, node))
+    ):
         return outer.bind(part, variable, shares=first)
     copy = first.ndim and not taken and (private or first.op is BROADCAST)
     text = outer.expressions.owned(first) if copy else _read(outer, first)
@@ -65,16 +70,23 @@ def _range(picked: range) -> str:
 def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
     """A loop's `for` line, the variable of each of its sequences, and that of its index."""
     scope, users = outer.scope, loop.body.users()
-    names = {row: scope.names.take(row.name or ("kept" if array in outer.tapes else "item")) for row, array in loop.sequences.items()}
+    names = {
+        row: scope.names.take(row.name or ("kept" if array in outer.tapes else "item"))
+        for row, array in loop.sequences.items()
+    }
     pairs: list[tuple[str, str]] = []
     taped = {array: names[row] for row, array in loop.sequences.items() if array in outer.tapes}
     for parts in dict.fromkeys(outer.tapes[array] for array in taped):
         items = [taped[part] for part in parts]
         tape = outer.variables[parts[0]]
-        pairs.append((items[0] if len(items) == 1 else syntax.tuple_of(items), f"reversed({tape})" if loop.reverse else tape))
+        pairs.append(
+            (items[0] if len(items) == 1 else syntax.tuple_of(items), f"reversed({tape})" if loop.reverse else tape)
+        )
     for row, array in loop.sequences.items():
         picked = progression(value_of(array))
-        if picked is not None and all(user.op in (SLICE_AT, PUT_AT) and user.inputs[user.op.updates] is not row for user in users[row]):
+        if picked is not None and all(
+            user.op in (SLICE_AT, PUT_AT) and user.inputs[user.op.updates] is not row for user in users[row]
+        ):
             pairs.append((names[row], _range(picked[::-1] if loop.reverse else picked)))
         elif array not in taped:
             text = outer.expressions.read(array)
@@ -87,7 +99,11 @@ def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str
         steps = syntax.call("range", scope.literal(loop.length))
         pairs.insert(0, (index or "_", f"reversed({steps})" if loop.reverse else steps))
     targets, iterables = zip(*pairs)
-    return f"for {', '.join(targets)} in {iterables[0] if len(pairs) == 1 else syntax.call('zip', *iterables)}:", names, index
+    return (
+        f"for {', '.join(targets)} in {iterables[0] if len(pairs) == 1 else syntax.call('zip', *iterables)}:",
+        names,
+        index,
+    )
 
 
 def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
@@ -106,7 +122,8 @@ def _scan(outer: Body, node: Node) -> int:
     graph, count = loop.body, len(loop.carries)
     listed = [graph.outputs[part.params["index"]] for part in tape]
     fresh = _fresh_carries(loop, listed)
-    body = Body(scope, graph, [], frozenset(fresh))
+    spent = {row for row, array in loop.sequences.items() if array in outer.spendable}
+    body = Body(scope, graph, [], frozenset(fresh | spent))
     kept_roots = {body.plan.root.get(row) for row in listed}
     may_be_empty = loop.length != STEPS and (isinstance(loop.length, sizes.Size) or loop.length == 0)
     outer.delete_dead()
@@ -123,18 +140,29 @@ def _scan(outer: Body, node: Node) -> int:
         outer.bind(tape[0], name, size=sizes.typical(loop.length) * held_bytes(listed))
         outer.emit(f"{name} = []")
         outer.tapes |= dict.fromkeys(tape, tuple(tape))
+        roots = [body.plan.root.get(row) for row in (*listed, *loop.next.values())]
+        for part, root in zip(tape, roots):
+            if root is not None and root.inputs and roots.count(root) == 1:
+                outer.spendable.add(part)
     header, rows, index_name = _header(outer, loop, indexed=bool(stacked))
     body.variables |= rows | {inside: _read(outer, value) for inside, value in loop.invariants.items()}
     body.fixed = {body.variables[carry] for carry in loop.carries}
     for carry, after in loop.next.items():
-        if not body.plan.overwritten(carry) and body.plan.end.get(carry, 0) <= body.plan.position[after] and after.inputs:
+        if (
+            not body.plan.overwritten(carry)
+            and body.plan.end.get(carry, 0) <= body.plan.position[after]
+            and after.inputs
+        ):
             body.targets.setdefault(after, body.variables[carry])
     body.write()
 
     for i, array in stacked.items():
         body.emit(f"{array}[{index_name}] = {_read(body, graph.outputs[i])}")
     if tape:
-        shared = [row.ndim and row not in loop.carries and (row not in body.plan.whole or body.plan.root[row].op is INPUT) for row in listed]
+        shared = [
+            row.ndim and row not in loop.carries and (row not in body.plan.whole or body.plan.root[row].op is INPUT)
+            for row in listed
+        ]
         items = [body.expressions.owned(row) if copy else _read(body, row) for row, copy in zip(listed, shared)]
         if len(items) == 1:
             body.emit(f"{outer.variables[tape[0]]}.append({items[0]})")
@@ -212,7 +240,10 @@ def _segments(outer: Body, node: Node) -> int:
     count, last = node.params["carries"], len(node.type.parts) - 1
     loop = _Segmented(outer, node, node.inputs[:count], range(count, last))
     checkpoints = outer.bind(outer.parts(node)[last])
-    outer.lines += [f"# Only the carries are kept, at up to {node.params['slots']} steps.", f"{checkpoints}, {loop.start} = [], 0"]
+    outer.lines += [
+        f"# Only the carries are kept, at up to {node.params['slots']} steps.",
+        f"{checkpoints}, {loop.start} = [], 0",
+    ]
     lines = [
         f"{checkpoints}.append({syntax.tuple_of([loop.start, *loop.state])})",
         *loop.next_stop(loop.length, checkpoints),
@@ -234,7 +265,11 @@ def _revolve(outer: Body, node: Node) -> int:
         f"{checkpoints}.append({syntax.tuple_of([loop.stop, *held])})",
     ]
     owned = graph.inputs[len(held) : len(held) + count]
-    back = [f"{checkpoints}.pop()", *loop.run(graph, held + loop.state + loop.fed[split:], loop.state, owned), f"{end} = {loop.start}"]
+    back = [
+        f"{checkpoints}.pop()",
+        *loop.run(graph, held + loop.state + loop.fed[split:], loop.state, owned),
+        f"{end} = {loop.start}",
+    ]
     lines = [
         f"{', '.join([loop.start, *held])}{',' * (not held)} = {checkpoints}[-1]",
         *loop.next_stop(end, checkpoints),

@@ -38,6 +38,7 @@ class Body:
         self.fixed: set[str] = set()  # the carries' variables, which are not this body's to free
         self.destinations: dict[Node, str] = {}  # where loops write results that someone else has allocated
         self.tapes: dict[Node, tuple[Node, ...]] = {}  # results of loops that are held as one list of tuples
+        self.spendable: set[Node] = set()  # those of them whose rows share memory with nothing else
         self.borrowed: list[str] = []  # variables of the loop being written that belong to no node
         self.lines: list[str] = []
         self.peak_bytes = self._bytes = 0
@@ -96,7 +97,9 @@ class Body:
         if origin[:5] != (self._origin or ())[:5] and origin.file:
             self._origin = origin
             text = origin.text if len(origin.text) <= _LONGEST_QUOTE else origin.text[:_LONGEST_QUOTE] + " ..."
-            self.lines += [""] * bool(self.lines) + [syntax.printable(f"# {origin.role}{origin.label}  {text}").rstrip()]
+            self.lines += [""] * bool(self.lines) + [
+                syntax.printable(f"# {origin.role}{origin.label}  {text}").rstrip()
+            ]
 
     def peak_beyond_results(self) -> int:
         return max(self.peak_bytes - sum(node.type.nbytes for node in self.graph.outputs), 0) + _CALL_BYTES
@@ -162,7 +165,9 @@ class Body:
             part = stack.pop()
             total += self._storage.scratch(part) if part.op not in COMPOUND else 0
             inline = [source for source in part.inputs if source in self.plan.inline and source.inputs]
-            total += sum(self._storage.bytes.get(x, 0) for x in inline if x not in self.plan.implicit and not self._holders[x])
+            total += sum(
+                self._storage.bytes.get(x, 0) for x in inline if x not in self.plan.implicit and not self._holders[x]
+            )
             stack += inline
         return total
 
@@ -215,7 +220,12 @@ class Body:
         dying = self._dying.get(position, [])
         if source is not None and self.variables.get(source) in self.fixed:
             target = self.bind(node, self.variables[source])
-        elif source is not None and source in dying and node not in self.targets and self._wanted[node] in (self._wanted[source], "t"):
+        elif (
+            source is not None
+            and source in dying
+            and node not in self.targets
+            and self._wanted[node] in (self._wanted[source], "t")
+        ):
             dying.remove(source)
             target = self.bind(node, self.variables[source])
         else:

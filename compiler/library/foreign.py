@@ -25,8 +25,10 @@ from gradfuse.compiler.tracing.tracer import Tracer
 
 # The length of these functions' results depends on values. Any other result's shape is guarded.
 _VARYING = frozenset(
-    "arange argwhere bincount intersect1d setdiff1d setxor1d trim_zeros union1d unique unique_all unique_counts "
-    "unique_inverse unique_values".split()
+    (
+        "arange argwhere bincount intersect1d setdiff1d setxor1d trim_zeros union1d unique unique_all "
+        "unique_counts unique_inverse unique_values"
+    ).split()
 )
 _PRIMES = 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47
 
@@ -143,7 +145,7 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     given, keywords = slotted(args), {key: slotted(value) for key, value in kwargs.items()}
     call = Call(function, given, keywords, repr((given, keywords)), users=users)
     if all(trace.has_example(node) and sizes.is_static(node.shape) for node in nodes):
-        trials = [([trace.example(node) for node in nodes], {})]
+        trials: list[tuple[list[Any], dict[str, int]]] = [([trace.example(node) for node in nodes], {})]
     else:
         trials = [_stand_ins(nodes, 0), _stand_ins(nodes, 1)]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -46,9 +46,9 @@ def tolist(a: Array) -> Any:
 table.register(float, lambda x: python_number(x, float))
 table.register(int, lambda x: x if isinstance(x, sizes.Size) else python_number(x, int))
 table.register(len, lambda x: x.shape[0] if isinstance(x, Tracer) and x.shape else len(x))
-for (
-    _name
-) in "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool_".split():
+for _name in (
+    "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool_"
+).split():
     table.register(getattr(np, _name), lambda x, dtype=_name: asarray(x).astype(dtype)[()])
 
 
@@ -63,7 +63,7 @@ def _complex(real: Array, imag: Array | None = None) -> Array:
 def _round(number: Operand, ndigits: int | None = None) -> Array:
     if ndigits is None:
         return python_number(np.rint(number), int)
-    return current().wrap(np.round(number, ndigits).node, number.weak)
+    return current().wrap(table.call(np.round, number, ndigits).node, number.weak)
 
 
 def plain_type(value: Any) -> Any:

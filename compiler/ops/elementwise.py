@@ -47,7 +47,7 @@ class Elementwise(Op):
     def _loop_dtype(self, *dtypes: np.dtype[Any]) -> Any:
         return self.function.resolve_dtypes((*dtypes, None))[-1] if self.is_ufunc else np.result_type(*dtypes)
 
-    def infer(self, *inputs: Type, **params: Any) -> Type:
+    def infer(self, *inputs: Any, **params: Any) -> Type:
         return Type(sizes.broadcast(*[x.shape for x in inputs]), self._dtype(*[x.dtype for x in inputs]))
 
     def evaluate(self, *inputs: Any, **params: Any) -> Any:
@@ -86,7 +86,8 @@ class Cast(Elementwise):
     def evaluate(self, x: Any, *, dtype: np.dtype[Any]) -> Any:
         return np.asarray(x).astype(dtype)[()]
 
-    def render(self, writer: Writer, node: Node, x: str) -> str:
+    def render(self, writer: Writer, node: Node, *inputs: str) -> str:
+        (x,) = inputs
         if node.ndim:
             return syntax.method(x, "astype", syntax.dtype_name(node.dtype))
         if node.dtype.kind in "iu":  # a constructor would refuse what a cast wraps round
@@ -238,7 +239,7 @@ ABSORBING_MULTIPLY = Elementwise(
     lambda g, out, a, b, both=False: absorb(a, g, True),
     discards=True,
 )
-ABSORBING_DIVIDE = Elementwise(
+ABSORBING_DIVIDE: Elementwise = Elementwise(
     absorbing_divide,
     lambda g, out, a, b: ABSORBING_DIVIDE(g, b),
     lambda g, out, a, b: -absorb(out, ABSORBING_DIVIDE(g, b), True),
@@ -252,7 +253,7 @@ REAL = Elementwise(real_part, _pass, dtype=_real_dtype, discards=True)
 IMAG = Elementwise(
     imaginary_part, lambda g, out, z: COMPLEX(np.zeros((), g.dtype), -g), dtype=_real_dtype, discards=True
 )
-COMPLEX = Elementwise(
+COMPLEX: Elementwise = Elementwise(
     complex_from, lambda g, *_: np.real(g), lambda g, *_: -np.imag(g), dtype=lambda a, b: np.result_type(a, b, 1j)
 )
 
@@ -285,6 +286,7 @@ Elementwise(
 Elementwise(
     np.hypot, lambda g, out, a, b: g * (a / nonzero_or_one(out)), lambda g, out, a, b: g * (b / nonzero_or_one(out))
 )
+_function: Any
 for _function, _exp in (np.logaddexp, np.exp), (np.logaddexp2, np.exp2):
     Elementwise(
         _function,

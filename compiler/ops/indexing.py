@@ -209,8 +209,10 @@ class Scatter(Op):
         return absorb(won.reshape(shape + (1,) * (x.ndim - axis - len(indices))), picked)
 
     def scratch(self, node: Node) -> int:
-        picked = Type(_gathered_shape(node.type, tuple(x.type for x in node.inputs[2:]), node.params["axis"]), node.dtype)
-        return (8 * picked.elements + picked.nbytes) * node.params["add"]  # `add_rows` spells out every position
+        picked = Type(
+            _gathered_shape(node.type, tuple(x.type for x in node.inputs[2:]), node.params["axis"]), node.dtype
+        )
+        return (8 * picked.elements + picked.nbytes) * bool(node.params["add"])  # `add_rows` spells out every position
 
     def render_update(self, writer: Writer, node: Node, target: str, *inputs: str) -> list[str]:
         value, *indices = inputs

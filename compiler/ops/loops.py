@@ -37,12 +37,16 @@ class Blocks(Op):
 
     def cost(self, node: Node) -> float:
         body: Graph = node.params["body"]
-        return sizes.typical(node.params["size"]) / node.params["step"] * sum(step.op.cost(step) for step in body.nodes)
+        return (
+            sizes.typical(node.params["size"])
+            / int(node.params["step"])
+            * sum(step.op.cost(step) for step in body.nodes)
+        )
 
 
 class Scan(Op):
     """A loop. Its inputs are the first `carries` values, then `sequences` arrays that give a row to each step, then
-    values that every step reads. `body` takes the same, and gives the next carries and then a row of each further result.
+    values that every step reads. `body` takes the same, and gives the next carries and a row of each further result.
 
     `named` holds the named sizes that the body mentions.
     """
@@ -52,7 +56,15 @@ class Scan(Op):
         return Type.several([*(carry.type for carry in body.inputs[:carries]), *stacked])
 
     def evaluate(
-        self, *inputs: Any, body: Graph, carries: int, sequences: int, length: int, reverse: bool, named: Any, **rest: Any
+        self,
+        *inputs: Any,
+        body: Graph,
+        carries: int,
+        sequences: int,
+        length: int,
+        reverse: bool,
+        named: Any,
+        **rest: Any,
     ) -> Any:
         state, known = list(inputs[:carries]), dict(named)
         stacked = [np.empty((length, *sizes.substitute(row.shape, known)), row.dtype) for row in body.outputs[carries:]]

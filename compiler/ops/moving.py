@@ -28,7 +28,9 @@ def placed(index: Index, positions: Sequence[Any]) -> Index:
     def item(at: Any) -> Any:
         if not isinstance(at, At) or (start := next(rest)) is None:
             return at
-        return int(start) if at.length is None else Span(int(start), int(start) + (at.length - 1) * at.step + 1, at.step)
+        return (
+            int(start) if at.length is None else Span(int(start), int(start) + (at.length - 1) * at.step + 1, at.step)
+        )
 
     return tuple(map(item, index))
 

@@ -39,7 +39,9 @@ class Chain:
         self.graph, self.storage = graph, Storage(graph)
         late: set[Node] = set()
         for node in graph.nodes:
-            if node.op is not INPUT and (node.origin.backward or node.origin.recomputed or not late.isdisjoint(node.inputs)):
+            if node.op is not INPUT and (
+                node.origin.backward or node.origin.recomputed or not late.isdisjoint(node.inputs)
+            ):
                 late.update([node] if node.inputs else [])
         self.free = [node for node in graph.nodes if not node.inputs]
         self.forward = [node for node in graph.nodes if node.inputs and node not in late]
@@ -49,7 +51,9 @@ class Chain:
         self.count = len(self.cuts) - 1
         self.stage = {node: int(np.searchsorted(self.cuts, i, "right")) - 1 for node, i in self.made.items()}
         # A backward node's slot is the latest stage that it, or anything after it, reads.
-        latest = (max((self.stage.get(source, 0) for source in node.inputs), default=0) for node in reversed(self.backward))
+        latest = (
+            max((self.stage.get(source, 0) for source in node.inputs), default=0) for node in reversed(self.backward)
+        )
         self.slots = list(itertools.accumulate(latest, max))[::-1]
         self._measure()
 
@@ -67,7 +71,9 @@ class Chain:
         options = [i for i in range(1, count) if size.get(self.forward[i], 1) and self.forward[i].op is not PART]
         options = [i for i in options if produced[i] and (self.forward[i] in size or self.forward[i].type.parts)]
         if len(options) >= MOST_STAGES:
-            windows = itertools.groupby(options, key=lambda i: int(produced[i] * (MOST_STAGES - 1) / (produced[-1] + 1)))
+            windows = itertools.groupby(
+                options, key=lambda i: int(produced[i] * (MOST_STAGES - 1) / (produced[-1] + 1))
+            )
             options = [min(window, key=lambda i: crossing[i]) for _, window in windows]
         return [0, *options, count]
 
@@ -93,14 +99,18 @@ class Chain:
             self.held[: made + 1, made + 1 : count + 1 if read else until + 1] += size[buffer]
             self.read[: made + 1, made + 1 :] += size[buffer] * bool(read)
         spans = [(self.made[b], last_forward.get(b, self.made[b]), size[b]) for b in self.forward if b in size]
-        extra = np.array([storage.scratch(node) - self._reused(node, i, last_forward) for i, node in enumerate(self.forward)])
+        extra = np.array(
+            [storage.scratch(node) - self._reused(node, i, last_forward) for i, node in enumerate(self.forward)]
+        )
         working = _live_bytes(len(self.forward), spans) + extra
         stages = list(itertools.pairwise(self.cuts))
         self.working = np.array([working[a:b].max(initial=0) for a, b in stages])
         self.seconds = np.cumsum([0, *(sum(n.op.cost(n) for n in self.forward[a:b]) for a, b in stages)])
 
         ends = last_backward | dict.fromkeys(outputs, len(self.backward))
-        spans = [(i, min(ends.get(n, i), len(self.backward) - 1), size[n]) for i, n in enumerate(self.backward) if n in size]
+        spans = [
+            (i, min(ends.get(n, i), len(self.backward) - 1), size[n]) for i, n in enumerate(self.backward) if n in size
+        ]
         alive = _live_bytes(len(self.backward), spans)
         self.waiting, self.slot_peak = np.zeros(count + 1), np.zeros(count)
         freed = carried = 0.0
@@ -158,7 +168,11 @@ class Solution:
         keep = seconds + shifted[cuts, LEVELS - self._levels(chain.held[a, cuts])]
         keep[fits < self._levels(chain._keep_peak(a, b))[:, None]] = np.inf
         cuts = cuts[:-1]
-        skip = seconds[:-1] + shifted[cuts, LEVELS - self._levels(chain.crossing[a, cuts])] + self.table[a, a + 1 : b, LEVELS:]
+        skip = (
+            seconds[:-1]
+            + shifted[cuts, LEVELS - self._levels(chain.crossing[a, cuts])]
+            + self.table[a, a + 1 : b, LEVELS:]
+        )
         skip[fits < self._levels(chain._run_peak(a, b)[:-1] + chain.waiting[b])[:, None]] = np.inf
         return keep, skip
 

@@ -64,7 +64,11 @@ class _Region:
         cuts = [axes.index(label) if label in axes else None for axes in labels.inputs]
         axis = labels.result.index(label) if label in labels.result else None
         whole = [x for x, cut in zip((*node.inputs, node), (*cuts, axis)) if cut is None]
-        if isinstance(node.op, Contract) and _is_matrix_product(node) and any(x.type.nbytes > _BLAS_BYTES for x in whole):
+        if (
+            isinstance(node.op, Contract)
+            and _is_matrix_product(node)
+            and any(x.type.nbytes > _BLAS_BYTES for x in whole)
+        ):
             return False  # BLAS does better with the whole of it
         if any(x.type.nbytes > BLOCK_BYTES for x in whole):
             return False

@@ -76,7 +76,9 @@ def _bring_in_constants(loop: Loop) -> None:
     for group in loop.sequences, loop.invariants:
         first: dict[Node, Node] = {}
         for inside, outer in group.items():
-            replaced[inside] = outer if group is loop.invariants and _is_constant(outer) else first.setdefault(outer, inside)
+            replaced[inside] = (
+                outer if group is loop.invariants and _is_constant(outer) else first.setdefault(outer, inside)
+            )
     for inside, outer in loop.carries.items():
         if loop.next[inside] is inside:
             replaced[inside] = loop.invariant(outer)
@@ -128,21 +130,28 @@ def _hoist(loop: Loop, batch: bool) -> None:
             if node.inputs[i] in loop.sequences and other is not None:
                 *labels, result = terms(node.params["spec"])
                 spec = canonical([_STEP, *labels[i]], labels[1 - i], [_STEP, *result])
-                return loop.sequence(CONTRACT.node(loop.sequences[node.inputs[i]], other, spec=spec, origin=node.origin), node.name)
+                return loop.sequence(
+                    CONTRACT.node(loop.sequences[node.inputs[i]], other, spec=spec, origin=node.origin), node.name
+                )
         return None
 
     _substituted(loop, hoisted)
 
 
-def _batch_totals(loop: Loop) -> dict[Node, Callable[[Node], Node]]:
+def _batch_totals(loop: Loop) -> dict[Node, Callable[..., Node]]:
     """`total += a.T @ g` in each step becomes one product after the loop. Returns how to make each such total."""
-    users, found = loop.body.users(), {}
+    users = loop.body.users()
+    found: dict[Node, Callable[..., Node]] = {}
     for carry, first in loop.carries.items():
         total = loop.next[carry]
         if total.op is not ADD or users[carry] != [total] or users[total] or loop.body.outputs.count(total) > 1:
             continue
         product = total.inputs[total.inputs[0] is carry]
-        if product.op not in (CONTRACT, ABSORBING_CONTRACT) or product.shape != carry.shape or carry in loop.body.outputs:
+        if (
+            product.op not in (CONTRACT, ABSORBING_CONTRACT)
+            or product.shape != carry.shape
+            or carry in loop.body.outputs
+        ):
             continue
         if not product.origin.backward or carry.ndim < 2 or any(x in loop.invariants for x in product.inputs):
             continue

@@ -146,7 +146,11 @@ def revolve(graph: Graph, slots: dict[Pair, int]) -> Graph:
 
     def backward(pair: Pair, old: Node, node: Node) -> Node:
         primal, stored, kept = loops[pair]
-        plain, taping, sweep = _only(primal, [], recomputed=True), _only(primal, pair.tape, recomputed=True), Loop.of(node)
+        plain, taping, sweep = (
+            _only(primal, [], recomputed=True),
+            _only(primal, pair.tape, recomputed=True),
+            Loop.of(node),
+        )
         advance, segment = _Segment(plain.carries), _Segment([*plain.carries, *sweep.carries])
         moved = advance.graph(advance.loop(plain, advance.state))
         redone = segment.loop(taping, segment.state[: len(plain.carries)])

@@ -30,7 +30,8 @@ Segment = Sequence[Node]
 
 def _moving(node: Node) -> tuple[Any, list[int]]:
     """A slice's index with its positions taken out, and those positions."""
-    index, positions = [], []
+    index: list[Any] = []
+    positions: list[int] = []
     for item, size in zip(node.params["index"], node.inputs[0].shape):
         if type(item) is int:
             index.append(At())
@@ -214,14 +215,18 @@ class _Roller:
                 inner[node] = constants([nodes[offset].params["data"] for nodes in steps], node.name)
                 continue
             if op is SLICE or op is PUT_SLICE:
-                inputs += [constants(list(places), "i") for places in zip(*[_moving(nodes[offset])[1] for nodes in steps])]
+                inputs += [
+                    constants(list(places), "i") for places in zip(*[_moving(nodes[offset])[1] for nodes in steps])
+                ]
                 op, params = SLICE_AT if op is SLICE else PUT_AT, params | {"index": _moving(node)[0]}
             inner[node] = Node(op, tuple(inputs), params, node.type, node.origin, node.name)
             loop.steps.append(inner[node])
         for offset, read in leaving.items():
             if read and offset not in stacked:
                 carried(offset, count - read[0])
-        loop.next = {carry: delayed[o, lag - 1] if lag > 1 else inner[template[o]] for (o, lag), carry in delayed.items()}
+        loop.next = {
+            carry: delayed[o, lag - 1] if lag > 1 else inner[template[o]] for (o, lag), carry in delayed.items()
+        }
         loop.rows = [inner[template[offset]] for offset in sorted(stacked)]
         node = outer(self._interned(loop.node()))
 
@@ -254,7 +259,11 @@ def roll(graph: Graph, loops: Sequence[LoopMarks]) -> Graph:
     """`loops` are in the order in which they ended, so inner ones come first."""
     levels: list[list[LoopMarks]] = []
     ended: list[tuple[int, int]] = []  # the start and level of loops that no later one has been found to contain
-    for marks in (marks for marks in loops if len(marks.times) > FEWEST_STEPS and marks.times[-1] - marks.times[0] > len(marks.times)):
+    for marks in (
+        marks
+        for marks in loops
+        if len(marks.times) > FEWEST_STEPS and marks.times[-1] - marks.times[0] > len(marks.times)
+    ):
         level = 0
         while ended and ended[-1][0] >= marks.times[0]:
             level = max(level, ended.pop()[1] + 1)

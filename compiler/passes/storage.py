@@ -47,8 +47,8 @@ class Storage:
             return tuple(strides[axis] for axis in node.params["axes"])
         if node.op is BROADCAST:
             return (0,) * (node.ndim - source.ndim) + tuple(s * (n != 1) for s, n in zip(strides, source.shape))
-        if "index" not in node.params:
-            return strides
+        if "index" not in node.params:  # sliding windows run along some of the axes a second time
+            return (*strides, *(strides[axis] for axis in node.params.get("axis", ())))
         kept = (s * item.step for s, item in zip(strides, node.params["index"]) if _keeps_axis(item))
         return tuple(kept)
 
@@ -84,7 +84,10 @@ class Storage:
         x, mine, other = node.inputs[i], labels[i], labels[1 - i]
         stride = {label: s for label, s, size in zip(mine, self._strides.get(x, ()), x.shape) if size != 1}
         length = dict(zip(mine, map(sizes.typical, x.shape)))
-        groups = [[c for c in order if c in stride] for order in ([c for c in labels[0] if c not in result], [c for c in result if c not in other])]
+        groups = [
+            [c for c in order if c in stride]
+            for order in ([c for c in labels[0] if c not in result], [c for c in result if c not in other])
+        ]
         merges = all(stride[a] == stride[b] * length[b] for group in groups for a, b in zip(group, group[1:]))
         unit = not all(groups) or any(stride[group[-1]] == 1 for group in groups)
         return 0 if merges and unit else x.type.nbytes

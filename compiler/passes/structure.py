@@ -215,7 +215,9 @@ def _same_place(a: Node, b: Node) -> bool:
 @rule(SLICE_AT)
 def _slice_at(b: Builder, node: Node) -> Node | None:
     x = node.inputs[0]
-    return b.spread(x.inputs[1], node.shape) if x.op is PUT_AT and not x.params["add"] and _same_place(x, node) else None
+    return (
+        b.spread(x.inputs[1], node.shape) if x.op is PUT_AT and not x.params["add"] and _same_place(x, node) else None
+    )
 
 
 @rule(PUT_AT)
@@ -244,7 +246,7 @@ def _rows_of_one_array(b: Builder, node: Node) -> Node | None:
         return None
     runs: list[list[Any]] = []  # each [first item's row, rows in all, step], or [None, the items]
     for item in items:
-        row, last = _row(item), runs[-1] if runs else [None]
+        row, last = _row(item), runs[-1] if runs else list[Any]([None])
         if row and last[0] and (row[0], row[2]) == (last[0][0], last[0][2]):
             step = row[1] - last[0][1] if len(last[1]) == 1 else last[2]
             if step in (1, -1) and row[1] == last[0][1] + step * len(last[1]):

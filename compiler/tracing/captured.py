@@ -166,7 +166,7 @@ class Watch:
         elif isinstance(item, set | frozenset):
             members = frozenset(item)
             compare(lambda new: bool(new == members))
-        elif isinstance(item, _CONTAINERS):
+        elif isinstance(item, list | tuple | dict | collections.deque):
             keys = list(item.keys()) if isinstance(item, dict) else list(range(len(item)))
             compare(lambda new: list(new.keys()) == keys if isinstance(new, dict) else len(new) == len(keys))
             return [self.step(item, (k,), operator.itemgetter(k), f"[{k!r}]", item[k]) for k in keys]

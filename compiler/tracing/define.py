@@ -125,7 +125,7 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def concrete(value: Any, what: str) -> Any:
-    """An argument that decides the graph's form, as plain NumPy. A traced integer is guarded; a traced float refused."""
+    """An argument that decides the graph's form, as plain NumPy. A traced integer is guarded, a float refused."""
     if not is_traced(value):
         return value
     array = asarray(value)

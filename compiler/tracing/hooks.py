@@ -52,7 +52,7 @@ def use(value: Any) -> Any:
     watch = watching(value)
     if watch is None:
         return value
-    if implicit := _implicit_methods(type(value)):
+    if implicit := _implicit_methods(type(value)):  # type: ignore[arg-type]
         watch.whole(value)
         for method in implicit:
             note_unrouted(method)
@@ -184,7 +184,7 @@ class Items:
         if isinstance(holder, np.ndarray) and is_traced(key):
             return table.call(operator.getitem, holder, key)
         if isinstance(holder, Tracer | np.ndarray | type) or not hasattr(type(holder), "__getitem__"):
-            return holder[key]  # type: ignore[index]
+            return holder[key]
         return table.call(table.ROUTE, holder.__getitem__)(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -107,7 +107,7 @@ class Trace:
     def checked(self) -> Trace:
         if current() is not self:
             raise GradfuseError(
-                "a traced value is used outside the call that made it: after it, on another thread, or in another trace",
+                "a traced value is used outside the call that made it: after it, or in another thread or trace",
                 "Return the value, with has_aux=True if it is not the loss, or pass it as an argument.",
             )
         return self

@@ -54,7 +54,7 @@ def _escape(what: str) -> GradfuseError:
 
 
 class Tracer(context.Symbolic):
-    """`scalar` marks an immutable NumPy or Python scalar; `weak` a Python one, which adopts the other operand's dtype."""
+    """`scalar` marks an immutable scalar, and `weak` a Python one, which adopts the other operand's dtype."""
 
     __slots__ = ("_view", "scalar", "weak")
     __array_priority__ = 100

@@ -7,8 +7,8 @@ I, J = np.array([2, 0, 2, -1]), np.array([[1], [0]])  # noqa: E741
 MASK = np.array([True, False, True])
 KEYS = [
     S[1], S[-1, 2, 0], S[1:], S[::-1, 1::2], S[:, -2:0:-1], S[..., 1], S[None, 1, ..., None], S[5:], S[...], S[()],
-    S[I], S[:, I], S[J, I], S[J, :, I], S[1, :, I], S[:, 1, I], S[I, None, I], S[..., J, I], S[I, ..., I], S[[0, 1]], S[[]],
-    S[MASK], S[MASK, :, 1], S[MASK, [0, 3]], S[np.arange(12).reshape(3, 4) % 5 < 2],
+    S[I], S[:, I], S[J, I], S[J, :, I], S[1, :, I], S[:, 1, I], S[I, None, I], S[..., J, I], S[I, ..., I],
+    S[[0, 1]], S[[]], S[MASK], S[MASK, :, 1], S[MASK, [0, 3]], S[np.arange(12).reshape(3, 4) % 5 < 2],
 ]  # fmt: skip
 
 

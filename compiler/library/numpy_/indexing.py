@@ -203,7 +203,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
     part, indices, axis, _ = select(a, key)
     if not indices:
         assign(part, ufunc(part, *b))
-    elif ufunc in (np.add, np.subtract):
+    elif ufunc in (np.add, np.subtract) and (a.dtype.kind in "fc" or operand(b[0]).dtype.kind not in "fc"):
         value = cast(operand(b[0]), a.dtype)
         assign(part, SCATTER(part, value if ufunc is np.add else -value, *indices, axis=axis, add=True))
     elif ufunc in (np.maximum, np.minimum):

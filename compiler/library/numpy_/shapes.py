@@ -281,7 +281,7 @@ table.register(np.fliplr, lambda m: flip(m, 1))
 def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return roll(a.reshape(-1), shift, 0).reshape(a.shape)
-    shifts = list(shift) if isinstance(shift, list | tuple) or getattr(shift, "ndim", 0) else [shift]
+    shifts = list(shift) if isinstance(shift, list | tuple) or getattr(shift, "ndim", 0) > 0 else [shift]
     axes = list(axis) if np.ndim(axis) else [axis]
     count = np.broadcast_shapes(len(shifts), len(axes))[0]
     for step, along in zip(shifts * (count // len(shifts)), axes * (count // len(axes))):
