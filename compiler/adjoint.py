@@ -132,7 +132,8 @@ class Sweep:
         cotangent = tuple(wrap(g[i]) if i in g else None for i in range(len(node.type.parts))) or wrap(g)
         arguments = cotangent, wrap(node), *map(wrap, node.inputs)
         together = node.op.vjps(*arguments, **node.params)
-        for i, source in enumerate(node.inputs):
+        # An update's cotangent is read before it is written, so that the write needs no copy.
+        for i, source in list(enumerate(node.inputs))[:: -1 if node.op.updates else 1]:
             if source in active and node.op.differentiable(node, i):
                 found = node.op.vjp(i, *arguments, **node.params) if together is None else together[i]
                 if found is not None:

@@ -7,6 +7,7 @@ import inspect
 import types
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -129,7 +130,8 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
             filled = [full(t.shape, 0, t.dtype) if g is None else g for g, t in zip(cotangents, types_)]
             return [*rule(filled, values), *[_Uncovered(program.name_of(self._fun))] * len(captured)]
 
-        params = {"results": len(outputs), "arguments": len(sources) + len(captured), "rule": complete}
+        whole = _Rule((self, rule), complete)
+        params = {"results": len(outputs), "arguments": len(sources) + len(captured), "rule": whole}
         arrays = trace.wrap(trace.add(CUSTOM, (*outputs, *sources, *captured, *further), params))
         return tree.build(map(program.labelled_like, arrays, trees.flatten(result)[0]))
 
@@ -196,6 +198,17 @@ def _matched(argument: Any, cotangent: Any, place: origin.Origin) -> list[Array]
     return [g for key, item in zip(mine[1], mine[2]) for g in _matched(item, by_key[key], place)]
 
 
+@dataclass(frozen=True)
+class _Rule:
+    """Equal to another that does the same, so that a loop's iterations can match."""
+
+    form: tuple[Any, ...] = field(repr=False)
+    replay: Callable[..., list[Array]] = field(compare=False, repr=False)
+
+    def __call__(self, cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+        return self.replay(cotangents, values)
+
+
 def _recorded(trace: Trace, outputs: list[Node], backward: Any) -> tuple[Any, list[Node]]:
     """Trace `bwd` now, while captured values are watched, as a rule that replays it; and the values that it reads."""
     start = trace.constant(0)
@@ -212,4 +225,6 @@ def _recorded(trace: Trace, outputs: list[Node], backward: Any) -> tuple[Any, li
                 new[node].name = node.name
         return [None if node is None else now.wrap(new[node]) for node in results]
 
-    return replay, further
+    local: dict[Node | None, int] = {node: i for i, node in enumerate(dict.fromkeys([*slots, *further, *steps]))}
+    form = [(n.op, n.type, *n.params.items(), *map(local.get, n.inputs)) for n in steps if n not in slots]
+    return _Rule((len(slots), len(further), tuple(form), *map(local.get, results)), replay), further

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradfuse.compiler import adjoint
 from gradfuse.compiler.adjoint import Sweep
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.loops import Loop, part
+from gradfuse.compiler.loops import Loop, own_sizes, part
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.passes import halves
@@ -50,11 +50,12 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     gradients = [found[inside] or zeros[inside] for inside in (*moving, *totals, *sliced)]
     seeds = (*moving.values(), *totals.values(), *rows.values())
     whole = adjoint.extended(body, seeds, gradients)
-    first, second = halves.split(
-        recompute_regions(dce(drop_marks(merge_loops(whole)))) if sweep.marked else dce(whole),
-        len(body.inputs),
-        len(body.outputs),
-    )
+    whole = recompute_regions(dce(drop_marks(merge_loops(whole)))) if sweep.marked else dce(whole)
+    if own_sizes(body):  # values whose size varies with the step cannot be stacked, so each step is done again
+        first = Graph(body.inputs, body.nodes, (*body.outputs, *body.inputs))
+        second = dce(Graph(whole.inputs, whole.nodes, whole.outputs[len(body.outputs) :]))
+    else:
+        first, second = halves.split(whole, len(body.inputs), len(body.outputs))
 
     saved = first.outputs[len(body.outputs) :]
     taped = [value for value in saved if value not in loop.sequences and value not in loop.invariants]
@@ -62,7 +63,9 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     again = loop.node(extends=node.serial)
     back = Loop(loop.length, place, not loop.reverse)
     for inside, seed in (moving | totals).items():
-        back.carries[seed] = given.get(carries.index(inside), zeros[inside]) if inside in moving else zeros[inside]
+        # A total goes on from what it has so far, so that an inner loop needs no array of its own.
+        start = given.get(carries.index(inside)) if inside in moving else sweep.cotangents.pop(outer[inside], None)
+        back.carries[seed] = start or zeros[inside]
         seed.name = f"d_{inside.name}" if inside.name else ""
     for value, inside in zip(saved, second.inputs):
         if value in loop.invariants:

@@ -71,8 +71,6 @@ class Loop:
     def node(self, **more: Any) -> Node:
         body = self.body
         mentioned = sizes.names_in(tuple((step.shape, *step.params.values()) for step in body.nodes))
-        pinned = [step for step in self.steps if step.op.pinned(step)]
-        own = {name for step in pinned for name in binds(step)} - sizes.names_in(tuple(x.shape for x in body.inputs))
         return SCAN.node(
             *self.carries.values(),
             *self.sequences.values(),
@@ -83,8 +81,8 @@ class Loop:
             sequences=len(self.sequences),
             length=self.length,
             reverse=self.reverse,
-            named=tuple((name, sizes.Size(name)) for name in sorted(mentioned - own)),
-            guarded=bool(pinned),
+            named=tuple((name, sizes.Size(name)) for name in sorted(mentioned - own_sizes(body))),
+            guarded=any(step.op.pinned(step) for step in self.steps),
             **more,
         )
 
@@ -94,6 +92,12 @@ def binds(node: Node) -> set[str]:
     known = sizes.names_in(tuple(part.shape for source in node.inputs for part in (source.type, *source.type.parts)))
     names = sizes.names_in(tuple(part.shape for part in (node.type, *node.type.parts)))
     return {name for name in names - known if name.startswith(sizes.COMPUTED)}
+
+
+def own_sizes(body: Graph) -> set[str]:
+    """The sizes that each step finds anew."""
+    bound = {name for step in body.nodes if step.op.pinned(step) for name in binds(step)}
+    return bound - sizes.names_in(tuple(x.shape for x in body.inputs))
 
 
 def part(node: Node, index: int, name: str = "") -> Node:

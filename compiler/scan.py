@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -64,14 +63,18 @@ def scan(
 
     The step is traced once, so compile time does not depend on the length. `unroll` is a hint, and is not used.
     """
-    rows, x_tree = trees.flatten(xs)
+    if not callable(f):
+        raise BadTypeError(f"a function is needed, not a {type(f).__name__}", "Write gf.scan(f, init, xs).")
+    if not isinstance(length, int | np.integer | sizes.Size | None):
+        raise BadTypeError(f"a scan cannot have length {length}", "Give an int, or the size of an axis.")
+    rows, x_tree = _numbers(xs)
     rows = [hooks.use(array) for array in rows]
     if not all(np.ndim(array) for array in rows):
         raise ShapeError("a scan's xs must be arrays with an axis to loop over", "Pass np.asarray(xs), not a list.")
     lengths = [np.shape(array)[0] for array in rows] + ([] if length is None else [length])
     if not lengths or not all(sizes.agree(lengths[0], other) for other in lengths):
         raise ShapeError(f"a scan needs one length, and was given {lengths or 'none'}", "Check xs and length.")
-    if not isinstance(lengths[0], sizes.Size) and operator.index(lengths[0]) < 0:
+    if not isinstance(lengths[0], sizes.Size) and lengths[0] < 0:
         raise ShapeError(f"a scan cannot have length {lengths[0]}", "Check length.")
     order = slice(None, None, -1 if reverse else 1)
     trace, rows = current(), [array[order] for array in rows]
@@ -91,7 +94,7 @@ def _python_loop(f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length:
     for i in range(max(length, 1)):  # with no steps, one on zeros shows the form of y
         x = (array[i] if length else np.zeros(array.shape[1:], array.dtype)[()] for array in rows)
         after, ys, y_tree = _step(f, tree.build(map(_private, leaves)), x_tree.build(map(_private, x)), tree)
-        leaves = after if length else leaves
+        leaves = after if length else list(map(_private, leaves))
         steps.append(ys)
     stacked = ((asarray if is_traced(column) else np.array)(column)[:length] for column in zip(*steps))
     return tree.build(iter(leaves)), y_tree.build(stacked)

@@ -10,6 +10,7 @@ from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
+from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL, TRANSPOSE, without_ones
 
@@ -17,6 +18,11 @@ LARGE_BYTES = 1 << 14  # from here on, an array is worth a statement of its own,
 FOREVER = sys.maxsize
 _LONGEST_EXPRESSION = 6  # operations
 _SMALL_PART = 4
+
+
+def _written(node: Node) -> tuple[Node, ...]:
+    """The inputs that a node would rather change in place than copy."""
+    return node.inputs[: node.params["carries"] if node.op is SCAN else node.op.updates]
 
 
 class Plan:
@@ -28,6 +34,11 @@ class Plan:
     def __init__(self, graph: Graph, owned: frozenset[Node] = frozenset()) -> None:
         self.graph, self.users, self.outputs, self._owned = graph, graph.users(), set(graph.outputs), owned
         self.position = {node: i for i, node in enumerate(graph.nodes)}
+        self._viewed: dict[Node, Node] = {}  # each view's array
+        for node in graph.nodes:
+            if node.op.view and node.ndim and node.op is not PART:
+                self._viewed[node] = self._viewed.get(node.inputs[0], node.inputs[0])
+        self._updated = {self._viewed.get(x, x): self.position[node] for node in graph.nodes for x in _written(node)}
         self.copied = self._small_views_of_updated_arrays()
         self.implicit = {node for node in graph.nodes if node.op is CAST and self._numpy_would_cast(node)}
         self.inline = self._choose_inline()
@@ -40,8 +51,7 @@ class Plan:
 
     def _small_views_of_updated_arrays(self) -> set[Node]:
         """A row that is read from an array being filled is copied, or each later write would copy the array."""
-        updated = {node.inputs[0]: self.position[node] for node in self.graph.nodes if node.op.updates}
-        if not updated:
+        if not self._updated:
             return set()
         reach: dict[Node, int] = {}
         for node in reversed(self.graph.nodes):
@@ -52,8 +62,8 @@ class Plan:
             for node in self.graph.nodes
             if node.op in (SLICE, SLICE_AT)
             and node.ndim
-            and reach[node] > updated.get(node.inputs[0], FOREVER)
-            and self.owns(node.inputs[0])
+            and reach[node] > self._updated.get(self._viewed[node], FOREVER)
+            and self.owns(self._viewed[node])
             and node.inputs[0].op is not BROADCAST
             and node.type.nbytes * _SMALL_PART <= node.inputs[0].type.nbytes
         }
@@ -89,6 +99,20 @@ class Plan:
             small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin
             if not read_twice and not node.name and (small or (op.view and node.ndim)):
                 inline.add(node)
+        return self._read_in_time(inline)
+
+    def _read_in_time(self, inline: set[Node]) -> set[Node]:
+        """Less the reads that would move past an update of their array, which would then have to copy it."""
+        runs_at: dict[Node, int] = {}
+        for node in reversed(self.graph.nodes) if self._updated else ():
+            runs_at[node] = self.position[node]
+            if node in inline and self.users[node]:
+                later = runs_at[self.users[node][0]]
+                writes = (self._updated.get(self._viewed.get(x, x), FOREVER) for x in node.inputs if x.ndim)
+                if not (node.op.view and node.ndim) and any(runs_at[node] < write < later for write in writes):
+                    inline.remove(node)
+                else:
+                    runs_at[node] = later
         return inline
 
     def _last_reads(self) -> dict[Node, int]:

@@ -10,7 +10,7 @@ from gradfuse.compiler.codegen.loops import indented
 from gradfuse.compiler.codegen.statements import COMPOUND, Body
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.loops import Loop
-from gradfuse.compiler.ops.basic import INPUT, value_of
+from gradfuse.compiler.ops.basic import INPUT, PART, value_of
 from gradfuse.compiler.ops.loops import REVOLVE, SCAN, SEGMENTS, STEPS
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST
@@ -64,12 +64,13 @@ def _allocate(outer: Body, part: Node) -> str:
 
 
 def _range(picked: range) -> str:
-    return f"range({picked.start}, {picked.stop}{f', {picked.step}' * (picked.step != 1)})"
+    bounds = picked.start, picked.stop, picked.step
+    return syntax.call("range", *map(str, bounds if picked.step != 1 else bounds[not picked.start : 2]))
 
 
 def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
     """A loop's `for` line, the variable of each of its sequences, and that of its index."""
-    scope, users = outer.scope, loop.body.users()
+    scope, users, outputs = outer.scope, loop.body.users(), loop.body.outputs
     names = {
         row: scope.names.take(row.name or ("kept" if array in outer.tapes else "item"))
         for row, array in loop.sequences.items()
@@ -82,20 +83,25 @@ def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str
         pairs.append(
             (items[0] if len(items) == 1 else syntax.tuple_of(items), f"reversed({tape})" if loop.reverse else tape)
         )
+    index = ""
     for row, array in loop.sequences.items():
         picked = progression(value_of(array))
-        if picked is not None and all(
-            user.op in (SLICE_AT, PUT_AT) and user.inputs[user.op.updates] is not row for user in users[row]
-        ):
+        is_position = row not in outputs and all(
+            user.op in (SLICE_AT, PUT_AT) and row not in user.inputs[: 1 + user.op.updates] for user in users[row]
+        )
+        if picked is not None and is_position:
             pairs.append((names[row], _range(picked[::-1] if loop.reverse else picked)))
+            index = names[row] if picked == range(len(picked)) else index
         elif array not in taped:
             text = outer.expressions.read(array)
             text = syntax.subscript(text, "::-1") if loop.reverse else text
             if outer.expressions.is_python_float(row):
                 text = syntax.call("map", "float", text) if scope.frugal else syntax.method(text, "tolist")
+            elif is_position and not row.ndim and not scope.frugal:
+                text = syntax.method(text, "tolist")
             pairs.append((names[row], text))
-    index = scope.names.take("i") if indexed else ""
-    if indexed or not pairs:
+    if (indexed and not index) or not pairs:
+        index = scope.names.take("i") if indexed else ""
         steps = syntax.call("range", scope.literal(loop.length))
         pairs.insert(0, (index or "_", f"reversed({steps})" if loop.reverse else steps))
     targets, iterables = zip(*pairs)
@@ -115,6 +121,15 @@ def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
         for (carry, after), root in zip(loop.next.items(), roots)
         if root is not None and plan.owns(root) and after in plan.whole and roots.count(root) == 1
     }
+
+
+def _can_rebind(plan: Plan, carry: Node, after: Node) -> bool:
+    """Whether a carry's next value can go straight into its variable."""
+    if not after.inputs or plan.overwritten(carry):
+        return False
+    maker = after.inputs[0] if after.op is PART else after
+    binds_first = maker.op in COMPOUND or maker.op.updates or maker in plan.overwrites  # and reads its inputs after
+    return plan.end.get(carry, 0) + binds_first <= plan.position[maker]
 
 
 def _scan(outer: Body, node: Node) -> int:
@@ -148,11 +163,7 @@ def _scan(outer: Body, node: Node) -> int:
     body.variables |= rows | {inside: _read(outer, value) for inside, value in loop.invariants.items()}
     body.fixed = {body.variables[carry] for carry in loop.carries}
     for carry, after in loop.next.items():
-        if (
-            not body.plan.overwritten(carry)
-            and body.plan.end.get(carry, 0) <= body.plan.position[after]
-            and after.inputs
-        ):
+        if _can_rebind(body.plan, carry, after):
             body.targets.setdefault(after, body.variables[carry])
     body.write()
 
@@ -182,7 +193,7 @@ def _scan(outer: Body, node: Node) -> int:
     held += [name for name in outer.borrowed if scope.frugal]
     if held:
         outer.emit(" = ".join([*held, "None"]))
-    for name in filter(None, (*rows.values(), index_name, *outer.borrowed)):
+    for name in filter(None, dict.fromkeys((*rows.values(), index_name, *outer.borrowed))):
         scope.names.release(name)
     outer.borrowed.clear()
     unused = sum(carry.type.nbytes for index, carry in enumerate(loop.carries) if index not in parts)

@@ -105,7 +105,7 @@ def _items(iterable: Iterable[Any]) -> list[Any]:
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(iterable, Tracer) and iterable.dtype.kind in "fcb":
         return start + iterable.sum(axis=0)
-    return sum(_items(iterable), start)
+    return sum(hooks.Hooks.loop(_items(iterable)), start)  # a loop like any other, which can be rolled
 
 
 @_over_items(math.prod)

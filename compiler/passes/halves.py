@@ -11,7 +11,11 @@ from gradfuse.compiler.passes.cleanup import dce
 
 def split(graph: Graph, inputs: int, results: int) -> tuple[Graph, Graph]:
     """The graph's further inputs are cotangents, and its further outputs gradients."""
-    first = dce(Graph(graph.inputs[:inputs], graph.nodes, graph.outputs[:results]))
+    later = set(graph.inputs[inputs:])  # even a pinned node must wait, if it reads a cotangent
+    for node in graph.nodes:
+        if not later.isdisjoint(node.inputs):
+            later.add(node)
+    first = dce(Graph(graph.inputs[:inputs], [n for n in graph.nodes if n not in later], graph.outputs[:results]))
     computed = set(first.nodes)
     computed |= {node for node in graph.nodes if node.op is PART and node.inputs[0] in computed}
 

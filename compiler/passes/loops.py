@@ -16,6 +16,7 @@ from gradfuse.compiler.ops.elementwise import ADD, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE, Span
 from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.ops.moving import SLICE_AT, At
+from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.builder import Builder
 from gradfuse.compiler.passes.cleanup import cse, dce
@@ -70,6 +71,11 @@ def _is_constant(node: Node) -> bool:
     return node.op is CONSTANT or (node.op is BROADCAST and node.inputs[0].op is CONSTANT)
 
 
+def _outside(loop: Loop, node: Node) -> Node | None:
+    """A value of the body as it is known before the loop, if it is."""
+    return node if _is_constant(node) else loop.invariants.get(node)
+
+
 def _bring_in_constants(loop: Loop) -> None:
     """Constants go inside, where they can fold, and a value that is passed twice is passed once."""
     replaced: dict[Node, Node] = {}
@@ -115,11 +121,8 @@ def _hoist(loop: Loop, batch: bool) -> None:
     """Compute before the loop what is the same in each step and, if `batch`, the matrix products of its rows."""
     guarded = any(step.op.pinned(step) for step in loop.steps)
 
-    def outside(node: Node) -> Node | None:
-        return node if _is_constant(node) else loop.invariants.get(node)
-
     def hoisted(node: Node) -> Node | None:
-        inputs = [outside(source) for source in node.inputs]
+        inputs = [_outside(loop, source) for source in node.inputs]
         cannot_raise = isinstance(node.op, Elementwise) or node.op.view
         if node.op.pinned(node) or node.type.parts or _is_constant(node) or (guarded and not cannot_raise):
             return None
@@ -170,6 +173,26 @@ def _batch_totals(loop: Loop) -> dict[Node, Callable[..., Node]]:
     return found
 
 
+def _known_results(loop: Loop) -> dict[Node | int, Node]:
+    """The carries, and the rows by number, that need no loop: those passed through, and plain sums of a sequence."""
+    known: dict[Node | int, Node] = {}
+    for carry, first in loop.carries.items():
+        after = loop.next[carry]
+        if _outside(loop, after) is first:
+            known[carry] = first
+        elif after.op is ADD and carry in after.inputs and carry.type.inexact:
+            row = after.inputs[after.inputs[0] is carry]
+            if row in loop.sequences and row.type == carry.type:
+                total = SUM.node(loop.sequences[row], axes=(0,), origin=after.origin)
+                known[carry] = ADD.node(first, total, origin=after.origin)
+    for i, row in enumerate(loop.rows):
+        if row in loop.sequences:
+            known[i] = loop.sequences[row]
+        elif (value := _outside(loop, row)) is not None:
+            known[i] = BROADCAST.node(value, shape=(loop.length, *row.shape), origin=loop.origin)
+    return known
+
+
 def prune(loop: Loop, carries: set[Node], rows: set[int]) -> list[int]:
     """Keep these carries and rows, and what they need. Returns the old numbers of the rows that are left."""
     live: set[Node] = set()
@@ -207,7 +230,9 @@ def tidy_loops(graph: Graph, final: bool, batch: bool) -> Graph:
         _hoist(loop, batch)
         _bring_in_constants(loop)
         loop.body = dce(loop.body)
-        count = len(loop.rows)
+        count, known = len(loop.rows), _known_results(loop)
+        done = {i: known[key] for i, key in enumerate([*carries, *range(count)]) if key in known}
+        used -= done.keys()
         totals = _batch_totals(loop) if batch else {}
         wanted = {carry for i, carry in enumerate(carries) if i in used and carry not in totals}
         rows = {i - len(carries) for i in used if i >= len(carries)}
@@ -217,7 +242,7 @@ def tidy_loops(graph: Graph, final: bool, batch: bool) -> Graph:
         def row(index: int) -> Node:
             return part(new, len(loop.carries) + kept.index(index))
 
-        results[old] = {len(carries) + i: row(i) for i in rows if i < count}
+        results[old] = done | {len(carries) + i: row(i) for i in rows if i < count}
         for i, carry in enumerate(carries):
             if i in used:
                 results[old][i] = totals[carry](row) if carry in totals else part(new, list(loop.carries).index(carry))

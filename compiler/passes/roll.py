@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.loops import Loop, part
-from gradfuse.compiler.ops.basic import CONSTANT, INPUT, Data
-from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Span
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, Data
+from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
+from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At
 from gradfuse.compiler.ops.shape import BROADCAST, STACK
 from gradfuse.compiler.origin import Origin
@@ -227,17 +228,29 @@ class _Roller:
         loop.next = {
             carry: delayed[o, lag - 1] if lag > 1 else inner[template[o]] for (o, lag), carry in delayed.items()
         }
-        loop.rows = [inner[template[offset]] for offset in sorted(stacked)]
+        origins = {offset: self._row_of(steps, offset) for offset in sorted(stacked)}
+        kept = list(dict.fromkeys(array for array, _ in origins.values()))
+        loop.rows = [inner[array] for array in kept]
         node = outer(self._interned(loop.node()))
 
         for index, (offset, lag) in enumerate(delayed):
             self.new[steps[count - lag][offset]] = outer(part(node, index, template[offset].name))
-        for index, offset in enumerate(sorted(stacked), len(delayed)):
-            rows = outer(part(node, index, template[offset].name))
+        results = {array: outer(part(node, index, array.name)) for index, array in enumerate(kept, len(delayed))}
+        for offset, (array, rest) in origins.items():
             for j in leaving[offset]:
-                index_ = (j, *[WHOLE] * template[offset].ndim)
-                self.new[steps[j][offset]] = outer(SLICE.node(rows, index=index_, origin=template[offset].origin))
+                row = SLICE.node(results[array], index=(j, *rest), origin=template[offset].origin)
+                self.new[steps[j][offset]] = outer(row)
         self.copied = end
+
+    def _row_of(self, steps: list[Segment], offset: int) -> tuple[Node, Index]:
+        """What to stack for a value that leaves the loop, and where it is in that: an inner loop's rows go as one."""
+        node = steps[0][offset]
+        if node.op is SLICE and (array := node.inputs[0]).op is PART and array.inputs[0].op is SCAN:
+            inside = self.position[array] >= self.position[steps[0][0]]
+            is_rows = array.params["index"] >= array.inputs[0].params["carries"]
+            if inside and is_rows and all(nodes[offset].params == node.params for nodes in steps):
+                return array, node.params["index"]
+        return node, (WHOLE,) * node.ndim
 
     def _can_stack(self, column: list[Node]) -> bool:
         """Stacking large arrays, such as each layer's weights, would cost a copy of them all on every call."""

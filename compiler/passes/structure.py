@@ -212,6 +212,22 @@ def _same_place(a: Node, b: Node) -> bool:
     return same and bool(a.params["index"] == b.params["index"])
 
 
+def _within(row: Node, index: Index) -> Index | None:
+    """One index for a part of a moving slice, if that takes each axis whole or at one position."""
+    if row.ndim != sum(isinstance(item, Span) and item == WHOLE for item in row.params["index"]):
+        return None
+    inner = iter(index)
+    return tuple(next(inner) if isinstance(item, Span) else item for item in row.params["index"])
+
+
+@rule(SLICE)
+def _slice_of_moving_slice(b: Builder, node: Node) -> Node | None:
+    """A row of an array that is being filled is not copied just to read a part of it."""
+    row = node.inputs[0]
+    index = _within(row, node.params["index"]) if row.op is SLICE_AT and sizes.is_static(row.shape) else None
+    return None if index is None else b.make(SLICE_AT, *row.inputs, index=index)
+
+
 @rule(SLICE_AT)
 def _slice_at(b: Builder, node: Node) -> Node | None:
     x = node.inputs[0]
@@ -227,41 +243,59 @@ def _put_at(b: Builder, node: Node) -> Node | None:
         return b.make(PUT_AT, x, value.inputs[0], *positions, **node.params)
     if x.op is PUT_AT and not node.params["add"] and _same_place(x, node):
         return b.make(PUT_AT, x.inputs[0], value, *positions, **node.params)
+    if value.op is ADD and not node.params["add"]:
+        old, more = value.inputs
+        if old.op is SLICE_AT and old.inputs[0] is x and _same_place(old, node):
+            return b.make(PUT_AT, x, more, *positions, index=node.params["index"], add=True)
+    if value.op is PUT_SLICE and not node.params["add"]:  # `a[i][j] = v`
+        row = value.inputs[0]
+        same = row.op is SLICE_AT and row.inputs[0] is x and _same_place(row, node)
+        if same and (index := _within(row, value.params["index"])) is not None:
+            return b.make(PUT_AT, x, value.inputs[1], *positions, index=index, add=value.params["add"])
     return None
 
 
-def _row(node: Node) -> tuple[Node, int, Index] | None:
-    """The array, position and further index of a value that is taken from one row."""
-    if node.op is SLICE and type(node.params["index"][0]) is int and isinstance(node.inputs[0].shape[0], int):
-        return node.inputs[0], node.params["index"][0], node.params["index"][1:]
-    return None
+def _stride(a: Node, b: Node) -> tuple[int, int] | None:
+    """The axis and the step, if two values are neighbouring rows of one array."""
+    if a.op is not SLICE or b.op is not SLICE or a.inputs != b.inputs:
+        return None
+    moved = [(axis, i, j) for axis, (i, j) in enumerate(zip(a.params["index"], b.params["index"])) if i != j]
+    if len(moved) != 1:
+        return None
+    axis, i, j = moved[0]
+    rows = type(i) is type(j) is type(a.inputs[0].shape[axis]) is int and abs(j - i) == 1
+    return (axis, j - i) if rows else None
+
+
+def _as_one_slice(b: Builder, rows: list[Node], axis: int, step: int) -> Node:
+    array, index = rows[0].inputs[0], rows[0].params["index"]
+    span = Span.of(range(index[axis], index[axis] + step * len(rows), step), array.shape[axis])
+    block = b.make(SLICE, array, index=(*index[:axis], span, *index[axis + 1 :]))
+    place = sum(isinstance(item, Span) for item in index[:axis])
+    return b.make(TRANSPOSE, block, axes=(place, *range(place), *range(place + 1, block.ndim)))
 
 
 @rule(STACK, CONCATENATE)
 def _rows_of_one_array(b: Builder, node: Node) -> Node | None:
     """Consecutive rows that are put together again, as after a loop that appends to a list, are one slice."""
-    axis = node.params.get("axis", 0)
-    items = [x.inputs[0] if node.op is CONCATENATE and _only_moves_ones(x) else x for x in node.inputs]
-    if node.op is CONCATENATE and any(x.shape[axis] != 1 for x in node.inputs):
+    row_shape = node.inputs[0].shape
+    if len(node.inputs) < _FEWEST_ROWS or any(x.shape != row_shape for x in node.inputs):
         return None
-    runs: list[list[Any]] = []  # each [first item's row, rows in all, step], or [None, the items]
-    for item in items:
-        row, last = _row(item), runs[-1] if runs else list[Any]([None])
-        if row and last[0] and (row[0], row[2]) == (last[0][0], last[0][2]):
-            step = row[1] - last[0][1] if len(last[1]) == 1 else last[2]
-            if step in (1, -1) and row[1] == last[0][1] + step * len(last[1]):
-                last[1].append(item)
-                last[2] = step
-                continue
-        runs.append([row, [item], 0])
-    if max(len(run[1]) for run in runs) < _FEWEST_ROWS:
+    runs: list[tuple[list[Node], Any]] = []  # rows, and the stride between them
+    for item in (x.inputs[0] if _only_moves_ones(x) else x for x in node.inputs):
+        if runs and (stride := _stride(runs[-1][0][-1], item)) and runs[-1][1] in (None, stride):
+            runs[-1][0].append(item)
+            runs[-1] = runs[-1][0], stride
+        else:
+            runs.append(([item], None))
+    if all(len(rows) < _FEWEST_ROWS for rows, _ in runs):
         return None
-    row_shape, pieces = node.shape[:axis] + node.shape[axis + 1 :], []
-    for is_long, group in itertools.groupby(runs, key=lambda run: len(run[1]) >= _FEWEST_ROWS):
-        if not is_long:
-            pieces.append(b.make(STACK, *[b.reshape(item, row_shape) for run in group for item in run[1]]))
-        for (array, start, rest), members, step in group if is_long else ():
-            span = Span.of(range(start, start + step * len(members), step), array.shape[0])
-            pieces.append(b.reshape(b.make(SLICE, array, index=(span, *rest)), (len(members), *row_shape)))
-    order = (*range(1, axis + 1), 0, *range(axis + 1, node.ndim))
-    return b.make(TRANSPOSE, b.make(CONCATENATE, *pieces, axis=0), axes=order)
+    pieces = []
+    for is_long, group in itertools.groupby(runs, key=lambda run: len(run[0]) >= _FEWEST_ROWS):
+        if is_long:
+            pieces += [b.reshape(_as_one_slice(b, rows, *stride), (len(rows), *row_shape)) for rows, stride in group]
+        else:
+            pieces.append(b.make(STACK, *[b.reshape(item, row_shape) for rows, _ in group for item in rows]))
+    stacked, axis = b.make(CONCATENATE, *pieces, axis=0), node.params.get("axis", 0)
+    order = (*range(1, axis + 1), 0, *range(axis + 1, stacked.ndim))
+    return b.reshape(b.make(TRANSPOSE, stacked, axes=order), node.shape)
