@@ -46,6 +46,10 @@ class BadTypeError(GradfuseError, TypeError):
     """A value of a type that the operation does not take."""
 
 
+class EscapeError(BadTypeError):
+    """A traced value that is handed to code which needs a plain one. NumPy would have raised nothing."""
+
+
 def unhandled(function: str, what: str) -> GradfuseError:
     """The error for an argument that a supported function does not handle when it is traced."""
     return GradfuseError(

@@ -16,7 +16,7 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, Node, Type
 from gradfuse.compiler.library.columns import Column
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import hooks, routing
+from gradfuse.compiler.tracing import hooks, randomness, routing
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.cells import order_of
 from gradfuse.compiler.tracing.trace import MAX_NODES, LoopMarks, Trace
@@ -264,7 +264,7 @@ def trace_program(
         watch.root(getattr(fn, "__self__", None), "self")
 
     try:
-        with blaming(place), trace.active(), np.errstate(all="ignore"):
+        with blaming(place), trace.active(), np.errstate(all="ignore"), randomness.no_hidden_draws():
             result = call_routed(fn, traced[: len(args)], dict(zip(kwargs, traced[len(args) :])))
             if has_aux:
                 require_pair(result, place)

@@ -54,7 +54,7 @@ class Compiled:
         """Write the module, and its large constants to an .npz beside it. A failure leaves what was there."""
         modules.save(self._variants[0].text, path)
 
-    def value(self, *args: Any, **kwargs: Any) -> Any:
+    def value(self, /, *args: Any, **kwargs: Any) -> Any:
         """The function's result."""
         if context.ACTIVE.get() is not None:
             return program.call_routed(self._traceable(), args, kwargs)
@@ -65,7 +65,7 @@ class Compiled:
 
     __call__ = value
 
-    def value_and_grad(self, *args: Any, **kwargs: Any) -> Any:
+    def value_and_grad(self, /, *args: Any, **kwargs: Any) -> Any:
         """`(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
         if context.ACTIVE.get() is not None:
             return taping.traced_value_and_grad(
@@ -79,12 +79,12 @@ class Compiled:
             self._variants[0].require_gradient()
             raise
 
-    def grad(self, *args: Any, **kwargs: Any) -> Any:
+    def grad(self, /, *args: Any, **kwargs: Any) -> Any:
         """The gradient, or `(gradient, aux)` with `has_aux`."""
         value, gradient = self.value_and_grad(*args, **kwargs)
         return (gradient, value[1]) if self._options.has_aux else gradient
 
-    def forward(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def forward(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         """`(result, saved)`. `saved` owns its data, and can be used again."""
         if self._options.argnums is None:
             self._variants[0].require_gradient()

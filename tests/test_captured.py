@@ -1,5 +1,8 @@
 """`gf.compile` takes a snapshot of captured values, and `gf.grad` follows them."""
 
+import array
+import collections
+import datetime
 import functools
 import sys
 import types
@@ -134,3 +137,105 @@ def test_state_that_the_function_changes_and_reads():
 
     g = gf.grad(fn)
     assert [g(1.0) for _ in range(3)] == [1, 2, 3]
+
+
+class Plain:
+    rate = 1.0
+
+    def scaled(self):
+        return self.rate * type(self).rate ** 0
+
+
+def or_one(read):
+    try:
+        return read()
+    except (AttributeError, KeyError):
+        return 1.0
+
+
+def matched(holder):
+    match holder:
+        case Plain(rate=rate):
+            return rate
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda o: 2.0 if hasattr(o, "extra") else 1.0,
+        lambda o: getattr(o, "extra", 1.0),
+        lambda o: or_one(lambda: o.extra),
+        lambda o: or_one(lambda: o.table["extra"]),
+        lambda o: vars(o).get("extra", 1.0),
+        lambda o: o.get("extra", 1.0),
+        lambda o: o.chain.get("extra", 1.0),
+        lambda o: o.buffer[0],
+        lambda o: o.day.day,
+        lambda o: sum(member.rate for member in o.members),
+        lambda o: 2.0 if o.chosen is o.other else 1.0,
+        lambda o: o.by_object[o.chosen],
+        lambda o: matched(o.chosen),
+    ],
+)
+def test_less_direct_reads(read):
+    first, second, table = Plain(), Plain(), {}
+    o = Plain()
+    vars(o).update(table=table, get=table.get, chain=collections.ChainMap(table), buffer=array.array("d", [1]))
+    vars(o).update(day=datetime.date(2000, 1, 1), members={first}, chosen=first, other=second)
+    o.by_object = {first: 1.0, second: 2.0}
+
+    def change():
+        o.extra = table["extra"] = o.buffer[0] = first.rate = second.rate = 2.0
+        o.day, o.chosen = datetime.date(2000, 1, 2), second
+
+    follows(lambda x: read(o) * x.sum(), change, 1, [2] * 3)
+
+
+def test_the_class_of_an_object_that_the_function_makes(monkeypatch):
+    follows(lambda x: Plain().scaled() * x.sum(), lambda: monkeypatch.setattr(Plain, "rate", 2.0), 1, [2] * 3)
+
+
+def test_a_callback_that_a_library_calls(monkeypatch):
+    change = functools.partial(monkeypatch.setattr, sys.modules[__name__], "RATE", 2.0)
+    follows(lambda x: np.fromfunction(rated, (2,))[1] * x.sum(), change, 1, [2] * 3)
+
+
+def test_an_import_inside_the_function(monkeypatch):
+    module = types.ModuleType("settings")
+    module.a = module.b = 1.0
+    monkeypatch.setitem(sys.modules, "settings", module)
+
+    def fn(x):
+        import settings
+        from settings import b
+
+        return settings.a * b * x.sum()
+
+    follows(fn, lambda: setattr(module, "a", 2.0), 1, [2] * 3)
+    follows(fn, lambda: setattr(module, "b", 2.0), 2, [4] * 3)
+
+
+def test_code_that_is_reloaded_in_place(monkeypatch):
+    change = functools.partial(monkeypatch.setattr, rated, "__code__", (lambda x: 2 * x).__code__)
+    follows(lambda x: rated(x).sum(), change, 1, [2] * 3)
+
+
+def test_an_iterator_and_an_array_that_the_function_advances():
+    steps, count = iter(range(1, 9)), np.zeros(1)
+
+    def counted(x):
+        count[0] += 1
+        return count[0] * x
+
+    for g in gf.grad(lambda x: next(steps) * x), gf.grad(counted):
+        assert [g(1.0) for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_large_buffer_that_is_partly_overwritten():
+    buffer = np.ones(10_000)
+
+    def fn(x):
+        buffer[:3] = x
+        return buffer[:3] @ buffer[3:6]
+
+    follows(fn, lambda: buffer.fill(2), 1, [2] * 3)

@@ -1,4 +1,6 @@
+import array
 import decimal
+import os
 import random
 import struct
 
@@ -6,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import scipy.optimize
+import scipy.sparse
 import scipy.stats
 from helpers import X, close
 
@@ -156,3 +159,46 @@ def test_a_call_that_writes_to_its_argument_is_not_emitted_as_it_stands():
 
     with pytest.raises(gf.GradfuseError, match="write"):
         gf.compile(fn, X, X)
+
+
+class Noise:
+    def __len__(self):
+        return np.random.randint(9)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: scipy.sparse.random(2, 2, 1.0).sum(),
+        lambda: scipy.stats.qmc.Sobol(1).random(1).sum(),
+        lambda: scipy.stats.gaussian_kde([1.0, 2.0]).resample(1).sum(),
+        lambda: os.urandom(1)[0],
+        lambda: len(Noise()),
+    ],
+)
+def test_a_draw_inside_other_code(draw, monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)
+    with pytest.raises(gf.GradfuseError, match="random draw"):
+        gf.compile(lambda x: x * draw(), 1.0)
+
+
+def test_an_except_clause_does_not_swallow_a_refusal():
+    def fn(x):
+        try:
+            return array.array("d", [x])[0]
+        except Exception:
+            return 1e9
+
+    with pytest.raises(gf.GradfuseError, match="lose its gradient"):
+        gf.compile(fn, 1.0)
+
+
+def test_a_class_pattern_on_a_traced_value():
+    def fn(x):
+        match x:
+            case float():
+                return x
+        return 0.0
+
+    with pytest.raises(gf.GradfuseError, match="isinstance"):
+        gf.compile(fn, 1.0)

@@ -275,3 +275,86 @@ def test_the_order_of_a_dict_matters_only_to_a_function_that_iterates():
 
     f = gf.compile(fn, {"a": 1.0, "b": 2.0})
     assert f.value_and_grad({"b": 2.0, "a": 1.0}) == (1.0, {"a": 1.0, "b": 0.0})
+
+
+class Buffer:
+    def __init__(self):
+        self.data = np.zeros(3)
+
+    def __setitem__(self, key, value):
+        self.data[key] = value
+
+    def __neg__(self):
+        return np.array([-self.data[0], 1.0])
+
+    def __iter__(self):
+        yield math.exp(self.data[0])
+
+    def __abs__(self):
+        return math.hypot(*self.data)
+
+    def __lt__(self, other):
+        return self.data[0] < other
+
+    def __array__(self, dtype=None, copy=None):
+        return self.data
+
+    @functools.cached_property
+    def first(self):
+        return math.sin(self.data[0])
+
+
+@functools.singledispatch
+def total(value):
+    return 0.0
+
+
+total.register(np.ndarray, lambda value: value.sum())
+
+
+def special_methods(x):
+    v = Buffer()
+    v[:] = x
+    (a,) = v
+    return a + (-v)[0] + abs(v) + list(v)[0] + np.asarray(v)[1] + v.first + (x[1] if v < 1 else x[2])
+
+
+def writing_ahead_of_a_loop(x):
+    a, result = np.ones(4), 0.0
+    for i, value in enumerate(a):
+        result += value
+        a[min(i + 1, 3)] = value * x[i % 3]
+    return result
+
+
+def a_list_of_arrays_filled_later(x):
+    a = np.zeros(3)
+    rows = [a, a]
+    a[:] = x
+    return (np.ones((2, 3)) * rows).sum()
+
+
+def asking_what_a_value_is(x):
+    return total(x) + (x[0] if hasattr(x[0], "__len__") else x[1]) + ((float(x[0]) > 0) + (float(x[2]) > 0)) * x[2]
+
+
+def changing_a_shape_and_a_0d_array(x):
+    y, z = x.copy(), np.where(x[0] > 0, x[1], x[2])
+    y.shape, z[...] = (3, 1), z * 2
+    assert "%.3f" % z  # noqa: UP031
+    return (y * x * z).sum()
+
+
+@pytest.mark.filterwarnings("ignore:Setting the shape")
+@pytest.mark.parametrize(
+    "fn",
+    [
+        special_methods,
+        writing_ahead_of_a_loop,
+        a_list_of_arrays_filled_later,
+        asking_what_a_value_is,
+        changing_a_shape_and_a_0d_array,
+    ],
+)
+def test_what_python_does_implicitly(fn):
+    agrees(fn, X)

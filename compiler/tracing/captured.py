@@ -6,23 +6,31 @@ that is followed becomes a hidden input; any other value is compiled in, and com
 
 from __future__ import annotations
 
+import array
 import collections
+import contextvars
+import enum
 import hashlib
 import operator
 import sys
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping, MappingView
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.origin import is_library
 from gradfuse.compiler.trees import Static
 
-_ATOMS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, slice)
-_BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc)
-_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+_ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
+_BY_IDENTITY = (types.FunctionType, types.CodeType, types.ModuleType, type, np.ufunc, enum.Enum)
+_BUFFERS = (np.ndarray, np.void, array.array, bytearray, memoryview)
+_METHODS = (types.MethodType, types.BuiltinMethodType)
+_NAMESPACES = ("SimpleNamespace", "Namespace")
+_SEQUENCES = (list, tuple, collections.deque, collections.UserList)
+_CONTAINERS = (*_SEQUENCES, dict, set, frozenset)
 _LARGE_BYTES = 1 << 16  # comparing a larger array on each call would cost more than folding it saves
 _LIBRARY_DEPTH = 2  # how far into a library's object, such as a spline or a sparse matrix, its data is looked for
 
@@ -32,8 +40,19 @@ def same_atom(old: Any, new: Any) -> bool:
 
 
 def _belongs_to_library(value: Any) -> bool:
-    module = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
-    return is_library(module, getattr(value, "__file__", None) or "" if isinstance(value, types.ModuleType) else "")
+    return _in_python(type(value)) or is_library(type(value).__module__, "")
+
+
+def _in_python(cls: type) -> bool:
+    """Whether a class is part of Python's standard library."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return cls.__module__.partition(".")[0] in sys.stdlib_module_names and (file is None or is_library("", file))
+
+
+def receiver(value: Any) -> Any:
+    """The object that a method is bound to; None for anything else."""
+    holder = value.__self__ if isinstance(value, _METHODS) else None
+    return None if isinstance(holder, types.ModuleType) else holder
 
 
 @dataclass
@@ -62,6 +81,7 @@ class Watch:
         self._index: dict[int, int] = {}
         self._steps: dict[tuple[Any, ...], int] = {}
         self._whole: set[int] = set()
+        self._facts: set[tuple[int, Any]] = set()
         self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
 
     def knows(self, value: Any) -> bool:
@@ -91,7 +111,7 @@ class Watch:
             if not isinstance(value, _ATOMS):
                 read.alias = self._index.get(id(value), -1)
             position = self._steps[parent, key] = self._add(read, value)
-            if isinstance(value, types.MethodType):
+            if receiver(value) is not None:
                 self.step(value, ".__self__", operator.attrgetter("__self__"), "", value.__self__)
             if hide and isinstance(value, float) and read.path in (self.follow or ()):
                 read.holds = lambda new: type(new) is type(value)
@@ -109,6 +129,10 @@ class Watch:
             return lambda new: type(new) is kind[0] and (new.shape, new.dtype) == kind[1:]
         if isinstance(value, types.MethodType):
             return lambda new: getattr(new, "__func__", None) is value.__func__
+        if receiver(value) is not None:
+            return lambda new: type(new) is type(value) and new.__name__ == value.__name__
+        if isinstance(value, enum.Enum):
+            return lambda new: new is value
         if isinstance(value, _CONTAINERS) or not (isinstance(value, _BY_IDENTITY) or callable(value)):
             return lambda new: type(new) is type(value)
         return lambda new: new is value or Static(new) == Static(value)
@@ -116,6 +140,24 @@ class Watch:
     def _hide(self, position: int) -> None:
         assert self.make_input is not None
         self.hidden[position] = self.make_input(self._values[position], self.reads[position].label)
+
+    def require(self, value: Any, holds: Callable[[Any], bool]) -> None:
+        """Note something else that the function relied on in a captured value."""
+        position = self._index[id(value)]
+        above = self.reads[position]
+        self._add(Read(position, lambda same: same, holds, above.path, above.label), None)
+
+    def fact(self, value: Any, key: Any, holds: Callable[[Any], bool]) -> None:
+        """`require`, once for each key, and not for what the function itself has written."""
+        if (id(value), key) not in self._facts and (id(value), key) not in self._written:
+            self._facts.add((id(value), key))
+            self.require(value, holds)
+
+    def overwriting(self, value: Any) -> None:
+        """Note that a captured array is about to be written, so that it is compared as it was before."""
+        if self._index[id(value)] in self.hidden:
+            raise GradfuseError("an array that stands for an input is written to")  # it is then traced as a constant
+        self.whole(value)
 
     def wrote(self, holder: Any, key: Any, updated: bool) -> None:
         self._written.setdefault((id(holder), key), updated)
@@ -130,6 +172,8 @@ class Watch:
                 self._hide(position)
             if position in self.hidden:
                 return self.hidden[position]
+        if isinstance(value, types.MethodType):  # what it reads is seen when it is called
+            return value
         if isinstance(value, (np.ndarray, *_CONTAINERS)) or _belongs_to_library(value):
             self.whole(value, objects=False)
         return value
@@ -144,34 +188,54 @@ class Watch:
             library = _belongs_to_library(item)
             if objects or library or isinstance(item, _CONTAINERS):
                 self._whole.add(id(item))
-                if library and not isinstance(item, (np.ndarray, *_CONTAINERS)):
+                if library and not isinstance(item, (np.ndarray, *_CONTAINERS, *_METHODS)):
                     depth -= 1
                 stack += [(child, depth) for child in self._contents(item, depth >= 0)]
 
     def _contents(self, item: Any, deeper: bool) -> list[Any]:
-        position = self._index[id(item)]
-        above = self.reads[position]
+        label = self.reads[self._index[id(item)]].label
 
         def compare(holds: Callable[[Any], bool]) -> None:
-            self._add(Read(position, lambda same: same, holds, above.path, above.label), None)
+            self.require(item, holds)
 
-        if (id(item), None) in self._written:
-            self.volatile = self.volatile or above.label
-        if isinstance(item, np.ndarray):
+        def rooted(members: Any) -> list[Any]:
+            for member in members:
+                self.root(member, label)
+            return list(members)
+
+        if (id(item), None) in self._written or (isinstance(item, Iterator) and not hasattr(item, "write")):
+            self.volatile = self.volatile or label
+        if isinstance(item, _BUFFERS):
             contents = self._fingerprint(item)
             compare(lambda new: bool(self._fingerprint(new) == contents))
+            if isinstance(item, np.ndarray) and item.dtype == object:
+                members = [(i, member) for i, member in enumerate(item.flat) if not isinstance(member, _ATOMS)]
+                return [self.step(item, (i,), _flat_item(i), f".flat[{i}]", member) for i, member in members]
+        elif (holder := receiver(item)) is not None:
+            return [self.step(item, ".__self__", operator.attrgetter("__self__"), "", holder)]
+        elif isinstance(item, contextvars.ContextVar):
+            return [self.step(item, ".get()", operator.methodcaller("get", None), ".get()", item.get(None))]
+        elif isinstance(item, MappingView):
+            return [self.step(item, "list", list, "", list(item))]  # type: ignore[call-overload]
         elif hasattr(type(item), "to_numpy"):
             parts = list(map(self._fingerprint, (item, *getattr(item, "axes", ()))))
             compare(lambda new: list(map(self._fingerprint, (new, *getattr(new, "axes", ())))) == parts)
         elif isinstance(item, set | frozenset):
-            members = frozenset(item)
-            compare(lambda new: bool(new == members))
-        elif isinstance(item, list | tuple | dict | collections.deque):
-            keys = list(item.keys()) if isinstance(item, dict) else list(range(len(item)))
-            compare(lambda new: list(new.keys()) == keys if isinstance(new, dict) else len(new) == len(keys))
-            return [self.step(item, (k,), operator.itemgetter(k), f"[{k!r}]", item[k]) for k in keys]
-        elif deeper and not is_library("", _file_of(type(item))) or isinstance(item, types.SimpleNamespace):
-            names = [*getattr(item, "__dict__", ()), *getattr(type(item), "__slots__", ())]
+            held = frozenset(item)
+            compare(lambda new: bool(new == held))
+            return rooted(held)
+        elif isinstance(item, _CONTAINERS) or (isinstance(item, Mapping) and _in_python(type(item))):
+            mapping = isinstance(item, Mapping)
+            keys = list(item.keys()) if mapping else list(range(len(item)))  # type: ignore[union-attr]
+            compare(lambda new: list(new.keys()) == keys if mapping else len(new) == len(keys))
+            return rooted(keys) + [self.step(item, (k,), operator.itemgetter(k), f"[{k!r}]", item[k]) for k in keys]
+        elif deeper and not _in_python(type(item)) or type(item).__name__ in _NAMESPACES:
+            slots = [name for cls in type(item).__mro__ for name in vars(cls).get("__slots__", ())]
+            names = [*getattr(item, "__dict__", ()), *slots]
+            for cls in () if _belongs_to_library(item) else type(item).__mro__:
+                names += [
+                    name for name, value in vars(cls).items() if name != "_abc_impl" and not hasattr(value, "__get__")
+                ]
             present = [name for name in names if not name.startswith("__") and hasattr(item, name)]
             return [self.step(item, f".{n}", operator.attrgetter(n), f".{n}", getattr(item, n)) for n in present]
         else:
@@ -179,10 +243,15 @@ class Watch:
         return []
 
     def _fingerprint(self, value: Any) -> Any:
-        array = np.asarray(value)
-        if array.dtype.hasobject:
-            return array.shape, repr(array.tolist())
-        return array.shape, hashlib.sha256(array.tobytes()).digest() if self._snapshot else array.tobytes()
+        data = np.asarray(value)
+        if data.dtype.hasobject:
+            return data.shape, repr(data.tolist())
+        raw = (
+            data.tobytes() + np.asarray(getattr(value, "_mask", False)).tobytes()
+            if hasattr(type(value), "filled")
+            else data.tobytes()
+        )
+        return data.shape, hashlib.sha256(raw).digest() if self._snapshot else raw
 
     def take_examples(self) -> list[Any]:
         """The hidden inputs as the trace saw them."""
@@ -193,7 +262,7 @@ class Watch:
         """Drop what only the trace needed."""
         self.hidden = {position: self._values[position] for position in self.hidden}
         self.make_input = None
-        for table in self._values, self._index, self._steps, self._whole, self._written:
+        for table in self._values, self._index, self._steps, self._whole, self._facts, self._written:
             table.clear()
 
     def replay(self) -> list[Any] | Read:
@@ -212,6 +281,5 @@ class Watch:
         return [values[position] for position in self.hidden]
 
 
-def _file_of(cls: type) -> str:
-
-    return getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+def _flat_item(position: int) -> Callable[[Any], Any]:
+    return lambda values: values.flat[position]

@@ -5,20 +5,22 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import importlib
 import operator
+import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gradfuse.compiler import context
-from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.errors import EscapeError, GradfuseError
 from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tables import is_frame, is_labelled
 from gradfuse.compiler.tracing import rewrite, table
 from gradfuse.compiler.tracing.captured import Watch
-from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.define import is_traced, operand
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -27,7 +29,10 @@ _ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
 _IMPLICIT = frozenset(
     f"__{name}__"
-    for name in "iter next len contains bool float int index array getattr enter neg abs lt le gt ge".split()
+    for name in (
+        "iter next len contains bool float int index array getattr enter exit neg pos abs invert lt le gt ge eq ne "
+        "hash str format missing reversed round"
+    ).split()
 )
 _PLAIN_CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 
@@ -50,18 +55,30 @@ def use(value: Any) -> Any:
         return value
     value = latest(value)
     watch = watching(value)
-    if watch is None:
-        return value
-    if implicit := _implicit_methods(type(value)):  # type: ignore[arg-type]
-        watch.whole(value)
-        for method in implicit:
-            note_unrouted(method)
-    return watch.use(value)
+    if implicit := implicit_methods(type(value)):  # type: ignore[arg-type]
+        expose(value)
+        note_arguments(value, *implicit)
+    return value if watch is None else watch.use(value)
+
+
+def expose(holder: Any) -> None:
+    """Put stand-ins in place of an object's arrays, for code that is not routed and would read the plain ones."""
+    if current().shadows:
+        for name, old in list(getattr(holder, "__dict__", {}).items()):
+            if (new := latest(old)) is not old:
+                vars(holder)[name] = new
+                current().cleanups.append(functools.partial(vars(holder).__setitem__, name, old))
+
+
+def elements(array: Any) -> Iterator[Any]:
+    """A plain array's items, each read when it is reached, since a loop may write traced values ahead of itself."""
+    return (latest(array)[i] for i in range(len(array)))
 
 
 @functools.lru_cache(maxsize=1024)
-def _implicit_methods(cls: type) -> list[Any]:
-    return [method for name in sorted(_IMPLICIT) if is_users(method := getattr(cls, name, None))]
+def implicit_methods(cls: type) -> list[Any]:
+    methods: list[Any] = [getattr(cls, name, None) for name in sorted(_IMPLICIT)]
+    return [m for m in methods if is_users(m) and m.__code__.co_filename != "<string>"]  # not a dataclass's own
 
 
 def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> Any:
@@ -83,18 +100,33 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
 
 
 def note_arguments(*values: Any) -> None:
-    """Code that is not routed may read anything in the captured objects that it is given."""
+    """Code that is not routed may read anything in the captured objects that it is given, and call any function."""
     for value in values:
         if watch := watching(value):
             watch.whole(value)
+        if is_users(function := value.__func__ if isinstance(value, types.MethodType) else value):
+            note_unrouted(function)
+
+
+def note_identity(value: Any) -> Any:
+    """An object that is compared, or is a key. Another of its class would not do, as it otherwise does."""
+    if type(value) not in _ORDINARY and (watch := watching(value)):
+        if type(value).__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
+            watch.fact(value, "is", lambda new: new is value)
+        elif not isinstance(value, _PLAIN_CONTAINERS):
+            watch.whole(value)
+    return value
 
 
 def note_unrouted(function: Any) -> None:
     """Watch all that a function could read, and that the functions and methods which it could call could read."""
-    watch = current().watch
-    stack, seen = [function], {function}
+    watch, memo = current().watch, current().memo
+    stack = [function]
     while watch is not None and stack:
         function = stack.pop()
+        if ("unrouted", function) in memo or rewrite.HOOKS in function.__code__.co_freevars:
+            continue
+        memo["unrouted", function] = None
         attributes = {name for code in rewrite.nested_code(function.__code__) for name in code.co_names}
         for name in sorted(rewrite.outer_names(function.__code__)):
             value = note_outer(function, name)
@@ -103,9 +135,8 @@ def note_unrouted(function: Any) -> None:
                 reached += [attribute(value, a) for a in sorted(attributes) if a in vars(value)]
             reached += [getattr(type(value), a, None) for a in sorted(attributes | {"__call__"})]
             for item in reached:
-                note_arguments(item)
-                if is_users(item := getattr(item, "__func__", item)) and item not in seen:
-                    seen.add(item)
+                watch.whole(item)
+                if is_users(item := getattr(item, "__func__", item)):
                     stack.append(item)
 
 
@@ -134,6 +165,9 @@ class Attributes:
         if is_frame(holder) and is_traced(value) and hasattr(holder, name):
             Items(holder)[name] = value
             return
+        if isinstance(member := getattr(type(holder), name, None), property) and is_users(member.fset):
+            Hooks.route(member.fset)(holder, value)
+            return
         old = getattr(holder, "__dict__", {}).get(name, _MISSING)
         if isinstance(holder, np.ndarray) and is_traced(value):
             holder = current().shadows.promote(holder)
@@ -144,13 +178,49 @@ class Attributes:
         delattr(object.__getattribute__(self, "holder"), name)
 
 
+def _member(holder: Any, name: str) -> tuple[Any, Any]:
+    """The object that an attribute is read for, and what its classes hold under that name."""
+    classes = type(holder).__mro__
+    if isinstance(holder, super) and not isinstance(instance := holder.__self__, type):  # type: ignore[attr-defined]
+        classes = type(instance).__mro__
+        classes, holder = classes[classes.index(holder.__thisclass__) + 1 :], instance  # type: ignore[attr-defined]
+    for cls in classes:
+        if name in vars(cls):
+            if (watch := current().watch) and not watch.knows(holder) and _is_users_class(cls):
+                watch.root(cls, cls.__name__)  # an object made in the function still reads its class
+                watch.step(cls, f".{name}", operator.attrgetter(name), f".{name}", getattr(cls, name, None))
+            return holder, vars(cls)[name]
+    return holder, None
+
+
+def _is_users_class(cls: Any) -> bool:
+    if not isinstance(cls, type) or cls.__module__ == "builtins":
+        return False
+    return not is_library(cls.__module__, getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
+
+
+def has_attribute(holder: Any, name: str) -> bool:
+    found = hasattr(holder, name)
+    if watch := watching(holder):
+        watch.fact(holder, f".{name}", lambda new: hasattr(new, name) == found)
+    return found
+
+
 def attribute(holder: Any, name: str) -> Any:
-    member = getattr(type(holder), name, None)
+    instance, member = _member(holder, name)
     if isinstance(member, property) and member.fget is not None:
-        return table.call(table.ROUTE, member.fget)(use(holder))
+        return table.call(table.ROUTE, member.fget)(use(instance))
+    if isinstance(member, functools.cached_property) and name not in vars(instance):
+        setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
     if isinstance(holder, np.ndarray):
         return getattr(holder if name in ("shape", "ndim", "size", "dtype") else use(holder), name)
-    value = getattr(holder, name)
+    if (watch := current().watch) and (isinstance(holder, types.ModuleType) or _is_users_class(holder)):
+        watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
+    try:
+        value = getattr(holder, name)
+    except AttributeError:
+        has_attribute(holder, name)
+        raise
     if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
         if (
             isinstance(value, types.BuiltinMethodType)
@@ -164,6 +234,12 @@ def attribute(holder: Any, name: str) -> Any:
     return value
 
 
+def _overwriting(target: Any) -> Any:
+    if isinstance(target, np.ndarray) and (watch := watching(target)):
+        watch.overwriting(target)
+    return target
+
+
 class Items:
     """`Items(obj)[key]` is `obj[key]`."""
 
@@ -175,8 +251,12 @@ class Items:
         if type(holder) in _PLAIN_CONTAINERS or isinstance(holder, tuple):
             if isinstance(key, slice):
                 return use(holder)[key]
-            key = key if isinstance(holder, dict) else operator.index(key)
-            value = holder[key]
+            key = note_identity(key) if isinstance(holder, dict) else operator.index(key)
+            try:
+                value = holder[key]
+            except LookupError:
+                use(holder)
+                raise
             if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
                 return watch.step(holder, (key,), operator.itemgetter(key), f"[{key!r}]", value, hide=True)
             return value
@@ -189,6 +269,7 @@ class Items:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         holder = latest(self.holder)
+        _overwriting(holder)
         if isinstance(holder, np.flatiter) and is_traced((key, value)):
             holder = current().shadows.promote(holder.base).flat
         if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
@@ -200,6 +281,8 @@ class Items:
             _store(
                 holder, (key,), old, value, lambda item: holder.__setitem__(key, item), lambda: holder.pop(key, None)
             )
+        elif is_users(method := getattr(type(holder), "__setitem__", None)):
+            Hooks.route(method)(holder, key, value)
         else:
             holder[key] = value
 
@@ -244,6 +327,7 @@ class Updating:
 
     def __getitem__(self, key: Any) -> Any:
         holder = object.__getattribute__(self, "holder")
+        _overwriting(holder)
         if is_frame(holder):
             return _UpdatedColumn(use(holder)[key])
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
@@ -264,7 +348,34 @@ class Hooks:
         self._library = is_library(function.__module__ or "", function.__code__.co_filename)
 
     use = staticmethod(use)
-    current = staticmethod(latest)
+    compared = staticmethod(note_identity)
+
+    @staticmethod
+    def current(value: Any) -> Any:
+        return _overwriting(latest(value))
+
+    @staticmethod
+    def subject(value: Any, classes: tuple[Any, ...], *_: Any) -> Any:
+        """What a `match` statement examines. Its patterns test classes and read attributes with no hook."""
+        note_arguments(value)
+        for item in value if type(value) in (tuple, list) else [value]:
+            if isinstance(item, Tracer) and table.call(isinstance, item, classes):
+                raise GradfuseError("a pattern cannot test the class of a traced value", "Use isinstance.")
+        return value
+
+    def imported(self, module: str, name: str) -> None:
+        if not self._library and (watch := current().watch):
+            holder = importlib.import_module(module, self._function.__globals__.get("__package__"))
+            if not is_library(holder.__name__, getattr(holder, "__file__", None) or ""):
+                watch.root(holder, holder.__name__)
+                watch.step(holder, f".{name}", operator.attrgetter(name), f".{name}", getattr(holder, name))
+
+    def caught(self) -> None:
+        """An `except` clause must not take a refusal to trace for a failure of the computation."""
+        error = sys.exception()
+        for found in () if self._library or error is None else (error, error.__cause__):
+            if found is not None and type(found) in (GradfuseError, EscapeError):
+                raise found
 
     def outer(self, value: Any, name: str) -> Any:
         if self._library or current().watch is None:
@@ -302,6 +413,8 @@ class Hooks:
 
     @staticmethod
     def iterable(value: Any) -> Any:
+        if type(value := latest(value)) is np.ndarray and value.ndim:
+            return elements(value)
         method = getattr(type(value), "__iter__", None)
         return Hooks.route(method)(value) if is_users(method) else value
 
@@ -311,10 +424,23 @@ class Hooks:
         return items if trace.eager else trace.marking(iter(items))
 
     @staticmethod
+    def unary(name: str, a: Any) -> Any:
+        method = getattr(type(a), f"__{name}__", None)
+        return Hooks.route(method)(a) if is_users(method) else getattr(operator, name)(a)
+
+    @staticmethod
     def binary(name: str, a: Any, b: Any) -> Any:
         """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
+        if type(a) is np.ndarray:
+            a = latest(a)  # evaluating `b` may have written to it
         if type(a) not in _ORDINARY or type(b) not in _ORDINARY:
             plain = name.removeprefix("i")
+            if isinstance(a, str) and plain == "mod" and is_traced(b):
+                return f"{a} % {b!r}"  # a message, which has no number to show yet
+            if isinstance(a, np.ndarray) and isinstance(b, list | tuple) and is_traced(b):
+                b = operand(b)
+            elif isinstance(b, np.ndarray) and isinstance(a, list | tuple) and is_traced(a):
+                a = operand(a)
             if is_labelled(a) and is_traced(b) and not is_traced(a):
                 if plain == "matmul":
                     return table.call(table.OPERATOR, np.matmul, a, b)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import random
 import sys
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +19,8 @@ _MAKERS = frozenset(
     "default_rng Generator RandomState Random SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64".split()
 )
 _NO_DRAW = frozenset({"get_state", "getstate"})
+_DRAWS = frozenset("rvs random rand random_array random_base2 sample resample".split())  # in SciPy and pandas
+_SEEDS = ("random_state", "seed", "rng")
 
 
 def _numpy_random() -> Any:
@@ -30,14 +36,26 @@ def is_generator(value: Any) -> bool:
     )
 
 
+def is_entropy(function: Any) -> bool:
+    return function is os.urandom or getattr(function, "__module__", None) == "secrets"
+
+
+def _is_given_seed(kwargs: dict[str, Any]) -> bool:
+    return any(kwargs.get(name) is not None for name in _SEEDS)
+
+
 def _source(function: Any, kwargs: dict[str, Any]) -> Any:
     """The generator that a call draws from, if any."""
     holder = getattr(function, "__self__", None)
     if is_generator(holder):
         return holder
     in_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
-    unseeded_rvs = getattr(function, "__name__", "") == "rvs" and kwargs.get("random_state") is None
-    if unseeded_rvs or (in_numpy and getattr(function, "__name__", "") not in _MAKERS):
+    unseeded = getattr(function, "__name__", "") in _DRAWS and not _is_given_seed(kwargs)
+    if is_entropy(function):
+        return random.SystemRandom()
+    if unseeded and hasattr(holder, "rng"):  # a quasi-Monte Carlo engine
+        return holder.rng  # type: ignore[union-attr]
+    if unseeded or (in_numpy and getattr(function, "__name__", "") not in _MAKERS):
         return np.random.mtrand._rand
     return None
 
@@ -63,13 +81,31 @@ def check(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a library's function on plain values, and keep track of the generators that it seeds."""
     name, seeded = getattr(function, "__name__", ""), current().seeded
-    has_seed = any(value is not None for value in (*args, *kwargs.values()))
-    if name == "seed" and has_seed and (generator := _source(function, kwargs)) is not None:
-        seeded.append(generator)
+    has_seed = any(value is not None for value in (*args[:1], kwargs.get("entropy"), kwargs.get("a"), kwargs.get("x")))
+    has_seed = has_seed or _is_given_seed(kwargs) or "key" in kwargs or "bit_generator" in kwargs
+    if name == "seed" and (generator := _source(function, kwargs)) is not None:
+        seeded[:] = [known for known in seeded if known is not generator] + [generator] * has_seed
     check(function, args, kwargs)
     result = function(*args, **kwargs)
     if name == "spawn" and is_generator(getattr(function, "__self__", None)):
         seeded += result
     elif name in _MAKERS and has_seed and is_generator(result):
         seeded.append(result)
+    elif _is_given_seed(kwargs) and hasattr(result, "rng"):
+        seeded.append(result.rng)
     return result
+
+
+def _global_state() -> Any:
+    if (module := _numpy_random()) is None:
+        return None
+    return [np.asarray(part).tobytes() for part in module.get_state(legacy=False)["state"].values()]
+
+
+@contextlib.contextmanager
+def no_hidden_draws() -> Iterator[None]:
+    """Catch a draw from NumPy's global generator by code that is not routed, unless another thread could have."""
+    before = _global_state() if threading.active_count() == 1 else None
+    yield
+    if before is not None and before != _global_state():
+        _require_seeded(np.random.mtrand._rand)

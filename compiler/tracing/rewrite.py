@@ -27,6 +27,7 @@ _OPERATORS = {
     ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
     ast.LShift: "lshift", ast.RShift: "rshift",
 }  # fmt: skip
+_UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _Definition = ast.FunctionDef | ast.Lambda
 
 
@@ -154,6 +155,30 @@ class _Router(ast.NodeTransformer):
 
     visit_Lambda = visit_FunctionDef
 
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        classes = [self.visit(copy.deepcopy(p.cls)) for p in patterns if isinstance(p, ast.MatchClass)]
+        values = [self.visit(copy.deepcopy(p.value)) for p in patterns if isinstance(p, ast.MatchValue)]
+        self.generic_visit(node)
+        node.subject = _hook("subject", node.subject, node.subject, ast.Tuple(classes, ast.Load()), *values)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.comparators[0], ast.Constant):
+            node.left, *node.comparators = [_hook("compared", side, side) for side in (node.left, *node.comparators)]
+        return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
+        return node
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.AST]:
+        module = ast.Constant("." * node.level + (node.module or ""))
+        calls = [_hook("imported", node, module, ast.Constant(alias.name)) for alias in node.names]
+        return [node, *(ast.copy_location(ast.Expr(call), node) for call in calls)]
+
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
         node.guard, node.body = node.guard and self.visit(node.guard), self._block(node.body)
         return node
@@ -202,7 +227,10 @@ class _Router(ast.NodeTransformer):
         return [ast.copy_location(ast.Expr(call), statement) for call in names]
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
-        return [self.generic_visit(node), *self._naming(node, list(node.targets))]
+        self.generic_visit(node)
+        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
+            node.value = _hook("iterable", node.value, node.value)
+        return [node, *self._naming(node, list(node.targets))]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.AST]:
         if node.value is None:
@@ -227,6 +255,18 @@ class _Router(ast.NodeTransformer):
     def visit_comprehension(self, node: Any) -> Any:
         self.generic_visit(node)
         node.iter = _hook("loop", node.iter, node.iter)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if type(node.op) not in _UNARY or isinstance(node.operand, ast.Constant):
+            return node
+        return _hook("unary", node, ast.Constant(_UNARY[type(node.op)]), node.operand)
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = _hook("iterable", node, node.value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:

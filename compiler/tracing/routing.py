@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import operator
 import sys
 import types
@@ -16,14 +17,17 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import hooks, randomness, rewrite, table
 from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
 
 # These call a function that they are given, which must be routed too.
-_HIGHER_ORDER = {id(f) for f in (map, filter, functools.reduce, np.vectorize, np.frompyfunc)}
+_HIGHER_ORDER = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, np.vectorize, np.frompyfunc)}
 # Code that is not routed cannot fill a plain array with traced values, so there these give traced arrays.
 _ALLOCATORS = {
     id(getattr(np, name))
     for name in "array copy empty empty_like eye full full_like identity ones ones_like zeros zeros_like".split()
 }
+_DELEGATING = {id(float): "__float__", id(abs): "__abs__", id(list): "__iter__", id(tuple): "__iter__"}
+_DELEGATING |= {id(np.array): "__array__", id(np.asarray): "__array__"}
 _SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
 
 
@@ -38,6 +42,23 @@ def _package(function: Any) -> str:
 
 def route(function: Any) -> Any:
     """What to call in place of `function`."""
+    if id(function) in _DELEGATING:
+        return functools.partial(_delegate, function)
+    return _route(function)
+
+
+def _delegate(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the special method that `function` would, if it is the user's, so that it is routed."""
+    name = _DELEGATING[id(function)]
+    if args and is_users(method := getattr(type(args[0]), name, None)):
+        if name in ("__iter__", "__array__"):
+            args = (hooks.latest(routed_copy(method)(args[0])), *args[1:])
+        elif len(args) == 1:
+            return routed_copy(method)(args[0])
+    return _route(function)(*args, **kwargs)
+
+
+def _route(function: Any) -> Any:
     if id(function) in table.ENTRIES or isinstance(function, np.ufunc):
         return _library_call(function, table.key_of(function))
     if is_users(function):
@@ -47,25 +68,57 @@ def route(function: Any) -> Any:
     if isinstance(function, functools.partial):
         args, keywords = (hooks.use(hooks.attribute(function, name)) for name in ("args", "keywords"))
         return functools.partial(route(hooks.attribute(function, "func")), *args, **keywords)
+    if isinstance(function, type):
+        hooks.note_arguments(function.__new__, *hooks.implicit_methods(function))
+    if isinstance(function, types.FunctionType) and hasattr(function, "dispatch") and hasattr(function, "registry"):
+        return lambda first, *args, **kwargs: route(function.dispatch(route(type)(first)))(first, *args, **kwargs)
     if isinstance(function, type) and is_users(function.__init__) and type(function).__call__ is type.__call__:  # type: ignore[misc]
         return functools.partial(_construct, function)
     if not isinstance(function, type) and is_users(getattr(type(function), "__call__", None)):  # noqa: B004
-        return types.MethodType(routed_copy(type(function).__call__), function)
+        return types.MethodType(routed_copy(hooks.attribute(type(function), "__call__")), function)
     if id(function) in _HIGHER_ORDER:
         return lambda first, *args, **kwargs: _watched_call(function)(
             route(first) if callable(first) else first, *args, **kwargs
         )
-    if function is getattr:
-        return _getattr
-    if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random"):
+    if id(function) in _FORMS:
+        return _FORMS[id(function)]
+    if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random") or randomness.is_entropy(function):
         return _library_call(function, table.key_of(function))
-    if _package(function) != "gradfuse" and function not in (super, locals, vars, eval, exec, globals):
+    if _package(function) != "gradfuse" and function not in (super, eval, exec, globals):
         return _watched_call(function)
     return function
 
 
 def _getattr(holder: Any, name: str, *default: Any) -> Any:
-    return hooks.use(hooks.attribute(holder, name)) if hasattr(holder, name) else getattr(holder, name, *default)
+    if default and not _hasattr(holder, name):
+        return default[0]
+    return hooks.use(hooks.attribute(holder, name))
+
+
+def _hasattr(holder: Any, name: str) -> bool:
+    traced = type(holder) is Tracer
+    return hasattr(table.call(type, holder), name) if traced else hooks.has_attribute(holder, name)
+
+
+def _vars(*holder: Any) -> Any:
+    if holder:
+        return hooks.use(hooks.attribute(holder[0], "__dict__"))
+    return {name: value for name, value in sys._getframe(1).f_locals.items() if name != rewrite.HOOKS}
+
+
+def _accumulate(iterable: Any, func: Any = None, **kwargs: Any) -> Any:
+    return itertools.accumulate(hooks.Hooks.iterable(iterable), func and route(func), **kwargs)
+
+
+_FORMS: dict[int, Any] = {
+    id(getattr): _getattr,
+    id(hasattr): _hasattr,
+    id(vars): _vars,
+    id(locals): _vars,
+    id(itertools.accumulate): _accumulate,
+    id(zip): lambda *iterables, **kwargs: zip(*map(hooks.Hooks.iterable, iterables), **kwargs),
+    id(enumerate): lambda iterable, start=0: enumerate(hooks.Hooks.iterable(iterable), start),
+}
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +135,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _watched_call(function: Any) -> Any:
-    if current().watch is None or function in (isinstance, type, id, hasattr, print, callable):
+    if current().watch is None or function in (isinstance, type, id, print, callable):
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -119,6 +172,7 @@ def routed_copy(function: Any) -> Any:
     found = rewrite.routed(code, function.__globals__)
     if trace.watch is not None and is_users(function):
         trace.watch.root(function, "")
+        hooks.attribute(function, "__code__")  # a notebook's autoreload replaces it
         for name in "__defaults__", "__kwdefaults__":
             if defaults := hooks.attribute(function, name):
                 trace.watch.whole(defaults, objects=False)

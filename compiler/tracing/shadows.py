@@ -45,12 +45,18 @@ class Shadows:
             )
         if not array.flags.writeable:
             raise ShapeError("the array that is written to is read-only", "Write to a .copy() of it.")
-        root = owner(array)
+        root, watch = owner(array), self._trace.watch
+        for known in (array, root) if watch else ():
+            if watch and watch.knows(known):
+                watch.overwriting(known)
         stand_in = self._trace.lift(root)
         self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
         if root.dtype.kind in "fc":
             root[...] = np.nan  # should any code still read the plain array, the result shows it
         return self.promote(array)
+
+    def __bool__(self) -> bool:
+        return bool(self._owners)
 
     def find(self, array: Any) -> Tracer | None:
         if not self._owners:

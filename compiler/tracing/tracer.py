@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradfuse.compiler import context, sizes
-from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Node
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import View
@@ -47,21 +47,24 @@ def _unary(ufunc: np.ufunc) -> Any:
 
 
 def _escape(what: str) -> GradfuseError:
-    return BadTypeError(
+    return EscapeError(
         f"a traced value was converted to {what} by code that gradfuse cannot see into, which would lose its gradient",
         "Use a NumPy function instead, or wrap the call in gf.custom_vjp and give its derivative.",
     )
 
 
 class Tracer(context.Symbolic):
-    """`scalar` marks an immutable scalar, and `weak` a Python one, which adopts the other operand's dtype."""
+    """`scalar` marks an immutable scalar, and `weak` a Python one, which adopts the other operand's dtype.
 
-    __slots__ = ("_view", "scalar", "weak")
+    `counts` marks a Python bool, which adds as 0 or 1 where NumPy's would take a logical or.
+    """
+
+    __slots__ = ("_view", "counts", "scalar", "weak")
     __array_priority__ = 100
     __pandas_priority__ = 5000
 
     def __init__(self, view: View, scalar: bool = False, weak: bool = False) -> None:
-        self._view, self.scalar, self.weak = view, scalar, weak
+        self._view, self.scalar, self.weak, self.counts = view, scalar, weak, False
 
     def _recorder(self) -> Trace:
         return self._view.cell.trace.checked()
@@ -76,6 +79,10 @@ class Tracer(context.Symbolic):
     @property
     def shape(self) -> sizes.Shape:
         return self._view.node.type.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._view = self.reshape(shape)._view
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -165,7 +172,7 @@ class Tracer(context.Symbolic):
 
     def __hash__(self) -> int:
         if not self.scalar or self.dtype.kind not in "iub":
-            raise BadTypeError("a traced array or float cannot be a key, since its value changes from call to call")
+            raise EscapeError("a traced array or float cannot be a key, since its value changes from call to call")
         return hash(int(self))
 
     def __repr__(self) -> str:

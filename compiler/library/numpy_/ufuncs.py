@@ -20,6 +20,7 @@ from gradfuse.compiler.tracing.define import (
     asarray,
     assign,
     cast,
+    fresh,
     full,
     implements,
     inherit_layout,
@@ -59,6 +60,8 @@ def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
     if (handler := table.ENTRIES.get(id(ufunc))) is not None:
         return handler[1](*inputs)
     arrays = [operand(value) for value in inputs]
+    if ufunc in (np.add, np.subtract, np.negative) and all(x.counts for x in arrays):
+        arrays = [current().wrap(cast(x, int).node, weak=True) for x in arrays]
     python = all(x.weak or (x.scalar and x.dtype == bool) for x in arrays) and any(x.weak for x in arrays)
     if python and ufunc is np.power and arrays[0].dtype.kind == "i":
         exponent = value_of(arrays[1].node)
@@ -66,6 +69,7 @@ def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
             arrays[0] = cast(arrays[0], float)
     result = elementwise(ufunc, arrays)
     result.weak = python and result.dtype.kind != "b"
+    result.counts = result.dtype.kind == "b" and all(x.weak or x.counts for x in arrays)
     return result
 
 
@@ -128,13 +132,15 @@ table.register(
 )
 
 
-@implements(np.where)
+@implements(np.where, view=True)
 def where(condition: Array, x: Operand | None = None, y: Operand | None = None) -> Any:
     if x is None and y is None:
         return np.nonzero(condition)
     if x is None or y is None:
         raise BadTypeError("np.where needs both values or neither")
-    return WHERE(cast(condition, bool), *promote(x, y))
+    result = fresh(WHERE(cast(condition, bool), *promote(x, y)), (condition, x, y))
+    result.scalar = False  # unlike a ufunc, it gives a 0-d array
+    return result
 
 
 def _python_int(bound: Operand, default: int) -> int:
