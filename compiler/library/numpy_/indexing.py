@@ -173,7 +173,8 @@ def select(a: Array, key: Any) -> Selection:
 
 def getitem(a: Any, key: Any) -> Array:
     a = asarray(a)
-    if _is_mask(key) and 1 < key.ndim <= a.ndim and key.shape == a.shape[: key.ndim]:
+    key = np.asarray(key) if isinstance(key, bool | np.bool_) else key
+    if _is_mask(key) and key.ndim != 1 and key.ndim <= a.ndim and key.shape == a.shape[: key.ndim]:
         a, key = RESHAPE(a, shape=(key.size, *a.shape[key.ndim :])), np.flatnonzero(key)
     part, indices, axis, scalar = select(a, key)
     if not indices:
