@@ -206,6 +206,12 @@ def _with_spies(value: Any, path: str, spies: dict[str, Any]) -> Any:
     kind, keys, items = found
     items = [_with_spies(item, path + trees.step_to(kind, key), spies) for key, item in zip(keys, items)]
     if kind == "dict":
+        for name, extra in getattr(value, "__dict__", {}).items():
+            if name not in value and not name.startswith("_") and trees.flatten(extra, numbers=True)[0]:
+                raise BadTypeError(
+                    f"{path} is a dict that also holds numbers in its attribute {name}, which a call cannot pass",
+                    "Make that an item, or use a dataclass.",
+                )
         spies[path] = _OrderSpy(zip(keys, items)) if type(value) is dict else trees.like(value, dict(zip(keys, items)))
         return spies[path]
     return Tree(kind, type(value), keys, (trees.LEAF,) * len(keys)).build(

@@ -73,6 +73,8 @@ def entries(value: Any) -> tuple[str, tuple[Any, ...], list[Any]] | None:
         return "dict", tuple(dict.keys(value)), list(dict.values(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Spec):
         names = tuple(field.name for field in dataclasses.fields(value) if hasattr(value, field.name))
+        # What `__post_init__` derives from the fields differs from call to call just as they do.
+        names += tuple(name for name in getattr(value, "__dict__", ()) if name not in names and name[:2] != "__")
         return "dataclass", names, [getattr(value, name) for name in names]
     return None
 
@@ -87,6 +89,8 @@ def step_to(kind: str, key: Any) -> str:
 def like(example: Any, items: dict[Any, Any]) -> Any:
     """A dict or dataclass of the example's class with other items, made without running its checks."""
     result = copy.copy(example)
+    if getattr(example, "__dict__", None) is example:  # a dict whose keys are its attributes
+        result.__dict__ = result
     for key, item in items.items():
         if isinstance(result, dict):
             result[key] = item

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numpy.linalg import LinAlgError
+
 from gradfuse.compiler import context, program
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph
@@ -60,7 +62,7 @@ class Compiled:
             return program.call_routed(self._traceable(), args, kwargs)
         try:
             return self._module.value(*args, **kwargs)
-        except PathError as error:
+        except (PathError, LinAlgError) as error:
             return self._other_path("value", args, kwargs, error)
 
     __call__ = value
@@ -73,7 +75,7 @@ class Compiled:
             )
         try:
             return self._module.value_and_grad(*args, **kwargs)
-        except PathError as error:
+        except (PathError, LinAlgError) as error:
             return self._other_path("value_and_grad", args, kwargs, error)
         except TypeError:
             self._variants[0].require_gradient()
@@ -114,13 +116,17 @@ class Compiled:
             )
         return fn
 
-    def _other_path(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], error: PathError) -> Any:
+    def _other_path(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception) -> Any:
         def run(variant: Variant) -> Any:
             result = getattr(variant.module, method)(*args)
             return (result[0], _Saved(variant, result[1])) if method == "forward" else result
 
         first, options = self._variants[0], self._options
         args += tuple(kwargs[name] for name in first.parameters[len(args) :])
+        if isinstance(error, LinAlgError):
+            if self._fn is None or options.memory_budget is not None or not (first.watch and first.watch.catches):
+                raise error
+            return self._eagerly(method, self._traceable(str(error)), args)
         for variant in self._variants[1:]:
             try:
                 return run(variant)
@@ -141,6 +147,10 @@ class Compiled:
             elif not self._warned:
                 self._warned = True
                 warn_eager(first.name)
+        return self._eagerly(method, fn, args)
+
+    def _eagerly(self, method: str, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        options = self._options
         if method == "value":
             return taping.run_eagerly(lambda *given: program.call_routed(fn, given, {}), *args)
         return taping.value_and_grad(fn, options.argnums, options.has_aux)(*args)

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gradfuse.compiler import context, program, tables, trees
 from gradfuse.compiler.codegen.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
@@ -41,14 +43,14 @@ class Gradient:
             names, last, result = sorted(kwargs), self._last, _MISS
             given = (*args, *[kwargs[name] for name in names]) if kwargs else args
             if last is not None and last[1] == len(args) and last[2] == names:
-                result = self._run(last[0], given)
+                result = self._run(last[0], given, names)
             if result is _MISS:
                 result = self._find(args, {name: kwargs[name] for name in names}, given)
         if self._with_value:
             return result
         return (result[1], result[0][1]) if self._options.has_aux else result[1]
 
-    def _run(self, variant: Variant, given: tuple[Any, ...], hidden: Any = None) -> Any:
+    def _run(self, variant: Variant, given: tuple[Any, ...], names: list[str], hidden: Any = None) -> Any:
         assert variant.watch is not None
         hidden = variant.watch.replay() if hidden is None else hidden
         if isinstance(hidden, Read):
@@ -57,6 +59,12 @@ class Gradient:
             return variant.module.value_and_grad(*given, *hidden)
         except (ArgumentError, PathError):
             return _MISS
+        except np.linalg.LinAlgError:
+            if not variant.watch.catches or self._options.memory_budget is not None:
+                raise
+        count = len(given) - len(names)
+        eager = taping.value_and_grad(self._fn, self._options.argnums, self._options.has_aux)
+        return eager(*given[:count], **dict(zip(names, given[count:])))
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: tuple[Any, ...]) -> Any:
         leaves, tree = trees.flatten(given)
@@ -76,7 +84,7 @@ class Gradient:
                 if isinstance(hidden := variant.watch.replay(), Read):
                     changed = changed or hidden
                     self._follow.add(hidden.path)
-                elif (result := self._run(variant, given, hidden)) is not _MISS:
+                elif (result := self._run(variant, given, list(kwargs), hidden)) is not _MISS:
                     self._last = variant, len(args), list(kwargs)
                     return result
                 else:
@@ -88,7 +96,7 @@ class Gradient:
                 variant, hidden = self._compile(args, kwargs)
                 variants[:] = [*variants[1 - 2 * MAX_PATHS :], variant]
                 self._last = variant, len(args), list(kwargs)
-                if (result := self._run(variant, given, hidden)) is not _MISS:
+                if (result := self._run(variant, given, list(kwargs), hidden)) is not _MISS:
                     return result
             elif not self._warned:
                 self._warned = True

@@ -201,3 +201,24 @@ def test_pickling():
 def test_import_loads_neither_sympy_nor_scipy(tmp_path):
     code = "import gradfuse as gf, numpy as np; print(gf.grad(lambda x: np.sum(x * x))(np.ones(2)))"
     assert python(code, tmp_path, blocked=["sympy", "scipy"]) == "[2. 2.]\n"
+
+
+def test_attributes_beside_the_fields_and_items_are_inputs_too(tmp_path):
+    @dataclasses.dataclass
+    class Kernel:
+        width: float
+
+        def __post_init__(self):
+            self.area = self.width**2
+
+    class Bunch(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    def fn(p, kernel):
+        return p.w * kernel.area
+
+    gf.compile(fn, Bunch(w=1.0), Kernel(1.0)).save(tmp_path / "m.py")
+    for g in gf.grad(fn), gf.load(tmp_path / "m.py").grad:
+        assert [g(Bunch(w=1.0), Kernel(width))["w"] for width in (1.0, 3.0)] == [1, 9]

@@ -83,3 +83,30 @@ def test_builtin_min_and_max_and_masks_need_no_guard(tmp_path):
 def test_a_spec_cannot_decide():
     with pytest.raises(gf.GradfuseError, match="gf.spec has no values"):
         gf.compile(piecewise, gf.spec(3))
+
+
+def outside_the_domain(x):
+    try:
+        return math.log(x[0]) + 1 / float(x[1])
+    except ValueError:
+        return 3 * x[0]
+    except ZeroDivisionError:
+        return 5 * x[0]
+
+
+def not_positive_definite(x):
+    try:
+        np.linalg.cholesky(np.diag(x))
+    except np.linalg.LinAlgError:
+        return 3 * x[0]
+    return x[0] if (float(x[0]) > 0) is True else 0.0
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("fn, slopes", [(outside_the_domain, [1, 3, 5]), (not_positive_definite, [1, 3, 3])])
+def test_an_error_that_the_function_catches_is_a_decision(fn, slopes):
+    points = np.array([[1.0, 1.0], [-1.0, 1.0], [1.0, 0.0]])
+    for run in gf.value_and_grad(fn), gf.compile(fn, points[0]).value_and_grad, gf.eager.value_and_grad(fn):
+        for x, slope in zip(points, slopes):
+            value, gradient = run(x)
+            assert (value, gradient[0]) == (fn(x), slope)

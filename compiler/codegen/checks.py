@@ -55,8 +55,7 @@ def mapping(value: Any, name: str, keys: Any, ordered: bool = False) -> Any:
 
 
 def record(value: Any, name: str, kind: str, fields: Any) -> Any:
-    declared = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", ())
-    if type(value).__name__ != kind or not all(field in declared for field in fields):
+    if type(value).__name__ != kind or not all(hasattr(value, field) for field in fields):
         raise ArgumentError(f"{name} must be a {kind} with the fields {', '.join(fields)}, not {type(value).__name__}")
     return [getattr(value, field) for field in fields]
 

@@ -98,14 +98,14 @@ def _over_items(function: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _items(iterable: Iterable[Any]) -> list[Any]:
-    return [hooks.latest(value) for value in hooks.Hooks.iterable(iterable)]
+    return [hooks.latest(value) for value in hooks.iterable(iterable)]
 
 
 @_over_items(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(iterable, Tracer) and iterable.dtype.kind in "fcb":
         return start + iterable.sum(axis=0)
-    return sum(hooks.Hooks.loop(_items(iterable)), start)  # a loop like any other, which can be rolled
+    return sum(hooks.loop(_items(iterable)), start)  # a loop like any other, which can be rolled
 
 
 @_over_items(math.prod)

@@ -77,6 +77,7 @@ class Watch:
         self.hidden: dict[int, Any] = {}  # read -> the traced input that stands for it
         self.make_input: Callable[[Any, str], Any] | None = None
         self.volatile = ""  # state that the function both changes and reads: no call can reuse this trace
+        self.catches = False  # the function may catch a LinAlgError, which compiled code cannot do
         self._values: list[Any] = []
         self._index: dict[int, int] = {}
         self._steps: dict[tuple[Any, ...], int] = {}
@@ -224,7 +225,7 @@ class Watch:
             held = frozenset(item)
             compare(lambda new: bool(new == held))
             return rooted(held)
-        elif isinstance(item, _CONTAINERS) or (isinstance(item, Mapping) and _in_python(type(item))):
+        elif isinstance(item, (*_SEQUENCES, dict)) or (isinstance(item, Mapping) and _in_python(type(item))):
             mapping = isinstance(item, Mapping)
             keys = list(item.keys()) if mapping else list(range(len(item)))  # type: ignore[union-attr]
             compare(lambda new: list(new.keys()) == keys if mapping else len(new) == len(keys))

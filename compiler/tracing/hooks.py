@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import importlib
 import operator
 import sys
 import types
@@ -15,17 +14,16 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import context
-from gradfuse.compiler.errors import EscapeError, GradfuseError
 from gradfuse.compiler.origin import is_library, is_users
-from gradfuse.compiler.tables import is_frame, is_labelled
+from gradfuse.compiler.tables import is_frame
 from gradfuse.compiler.tracing import rewrite, table
 from gradfuse.compiler.tracing.captured import Watch
-from gradfuse.compiler.tracing.define import is_traced, operand
+from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 _MISSING = object()
-_ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
+ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
 _IMPLICIT = frozenset(
     f"__{name}__"
@@ -110,7 +108,7 @@ def note_arguments(*values: Any) -> None:
 
 def note_identity(value: Any) -> Any:
     """An object that is compared, or is a key. Another of its class would not do, as it otherwise does."""
-    if type(value) not in _ORDINARY and (watch := watching(value)):
+    if type(value) not in ORDINARY and (watch := watching(value)):
         if type(value).__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
             watch.fact(value, "is", lambda new: new is value)
         elif not isinstance(value, _PLAIN_CONTAINERS):
@@ -166,7 +164,7 @@ class Attributes:
             Items(holder)[name] = value
             return
         if isinstance(member := getattr(type(holder), name, None), property) and is_users(member.fset):
-            Hooks.route(member.fset)(holder, value)
+            route(member.fset)(holder, value)
             return
         old = getattr(holder, "__dict__", {}).get(name, _MISSING)
         if isinstance(holder, np.ndarray) and is_traced(value):
@@ -234,7 +232,7 @@ def attribute(holder: Any, name: str) -> Any:
     return value
 
 
-def _overwriting(target: Any) -> Any:
+def overwriting(target: Any) -> Any:
     if isinstance(target, np.ndarray) and (watch := watching(target)):
         watch.overwriting(target)
     return target
@@ -269,7 +267,7 @@ class Items:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         holder = latest(self.holder)
-        _overwriting(holder)
+        overwriting(holder)
         if isinstance(holder, np.flatiter) and is_traced((key, value)):
             holder = current().shadows.promote(holder.base).flat
         if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
@@ -282,7 +280,7 @@ class Items:
                 holder, (key,), old, value, lambda item: holder.__setitem__(key, item), lambda: holder.pop(key, None)
             )
         elif is_users(method := getattr(type(holder), "__setitem__", None)):
-            Hooks.route(method)(holder, key, value)
+            route(method)(holder, key, value)
         else:
             holder[key] = value
 
@@ -327,7 +325,7 @@ class Updating:
 
     def __getitem__(self, key: Any) -> Any:
         holder = object.__getattribute__(self, "holder")
-        _overwriting(holder)
+        overwriting(holder)
         if is_frame(holder):
             return _UpdatedColumn(use(holder)[key])
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
@@ -340,126 +338,19 @@ class Updating:
         Items(object.__getattribute__(self, "holder"))[key] = value
 
 
-class Hooks:
-    """The hooks of one function, by the names that `rewrite` uses."""
+def route(function: Any) -> Any:
+    return function if context.ACTIVE.get() is None else table.call(table.ROUTE, function)
 
-    def __init__(self, function: types.FunctionType) -> None:
-        self._function = function
-        self._library = is_library(function.__module__ or "", function.__code__.co_filename)
 
-    use = staticmethod(use)
-    compared = staticmethod(note_identity)
+def iterable(value: Any) -> Any:
+    if type(value := latest(value)) is np.ndarray and value.ndim:
+        return elements(value)
+    method = getattr(type(value), "__iter__", None)
+    if method is None and is_users(getter := getattr(type(value), "__getitem__", None)):
+        note_arguments(value, getter)
+    return route(method)(value) if is_users(method) else value
 
-    @staticmethod
-    def current(value: Any) -> Any:
-        return _overwriting(latest(value))
 
-    @staticmethod
-    def subject(value: Any, classes: tuple[Any, ...], *_: Any) -> Any:
-        """What a `match` statement examines. Its patterns test classes and read attributes with no hook."""
-        note_arguments(value)
-        for item in value if type(value) in (tuple, list) else [value]:
-            if isinstance(item, Tracer) and table.call(isinstance, item, classes):
-                raise GradfuseError("a pattern cannot test the class of a traced value", "Use isinstance.")
-        return value
-
-    def imported(self, module: str, name: str) -> None:
-        if not self._library and (watch := current().watch):
-            holder = importlib.import_module(module, self._function.__globals__.get("__package__"))
-            if not is_library(holder.__name__, getattr(holder, "__file__", None) or ""):
-                watch.root(holder, holder.__name__)
-                watch.step(holder, f".{name}", operator.attrgetter(name), f".{name}", getattr(holder, name))
-
-    def caught(self) -> None:
-        """An `except` clause must not take a refusal to trace for a failure of the computation."""
-        error = sys.exception()
-        for found in () if self._library or error is None else (error, error.__cause__):
-            if found is not None and type(found) in (GradfuseError, EscapeError):
-                raise found
-
-    def outer(self, value: Any, name: str) -> Any:
-        if self._library or current().watch is None:
-            return value
-        seen = note_outer(self._function, name, hide=True)
-        return seen if isinstance(seen, Tracer) else value
-
-    @staticmethod
-    def route(function: Any) -> Any:
-        return function if context.ACTIVE.get() is None else table.call(table.ROUTE, function)
-
-    @staticmethod
-    def attributes(holder: Any) -> Any:
-        holder = latest(holder)
-        if isinstance(holder, types.ModuleType) and is_library(
-            holder.__name__, getattr(holder, "__file__", None) or ""
-        ):
-            return holder
-        return holder if isinstance(holder, Tracer) else Attributes(holder)
-
-    @staticmethod
-    def items(holder: Any) -> Any:
-        return holder if isinstance(holder, Tracer) else Items(holder)
-
-    @staticmethod
-    def updating(holder: Any) -> Any:
-        holder = latest(holder)
-        return holder if isinstance(holder, Tracer) else Updating(holder)
-
-    def name(self, value: Any, name: str) -> None:
-        if isinstance(value, Tracer) and not self._library and name.strip("_"):
-            view = value._view
-            node = view.cell.node if view.parent is None else view.node
-            node.name = node.name or name
-
-    @staticmethod
-    def iterable(value: Any) -> Any:
-        if type(value := latest(value)) is np.ndarray and value.ndim:
-            return elements(value)
-        method = getattr(type(value), "__iter__", None)
-        return Hooks.route(method)(value) if is_users(method) else value
-
-    @staticmethod
-    def loop(value: Any) -> Any:
-        items, trace = Hooks.iterable(value), current()
-        return items if trace.eager else trace.marking(iter(items))
-
-    @staticmethod
-    def unary(name: str, a: Any) -> Any:
-        method = getattr(type(a), f"__{name}__", None)
-        return Hooks.route(method)(a) if is_users(method) else getattr(operator, name)(a)
-
-    @staticmethod
-    def binary(name: str, a: Any, b: Any) -> Any:
-        """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
-        if type(a) is np.ndarray:
-            a = latest(a)  # evaluating `b` may have written to it
-        if type(a) not in _ORDINARY or type(b) not in _ORDINARY:
-            plain = name.removeprefix("i")
-            if isinstance(a, str) and plain == "mod" and is_traced(b):
-                return f"{a} % {b!r}"  # a message, which has no number to show yet
-            if isinstance(a, np.ndarray) and isinstance(b, list | tuple) and is_traced(b):
-                b = operand(b)
-            elif isinstance(b, np.ndarray) and isinstance(a, list | tuple) and is_traced(a):
-                a = operand(a)
-            if is_labelled(a) and is_traced(b) and not is_traced(a):
-                if plain == "matmul":
-                    return table.call(table.OPERATOR, np.matmul, a, b)
-                if plain != name:
-                    raise GradfuseError(
-                        "a pandas object cannot be updated in place with a traced value", "Write a = a + b for a += b."
-                    )
-            attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
-            for mine, method, other in attempts:
-                bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
-                sparse = (
-                    hasattr(type(mine), "tocsr")
-                    and method.endswith(("mul", "truediv"))
-                    and method[0] != "i"
-                    and is_traced(other)
-                )
-                if sparse or is_users(getattr(bound, "__func__", None)):
-                    if (result := Hooks.route(bound)(other)) is not NotImplemented:
-                        return result
-                elif bound is not None and isinstance(mine, np.ndarray | np.generic | list | tuple | str):
-                    break  # these do not give way
-        return getattr(operator, f"__{name}__")(a, b)
+def loop(value: Any) -> Any:
+    items, trace = iterable(value), current()
+    return items if trace.eager else trace.marking(iter(items))

@@ -165,8 +165,17 @@ class _Router(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        if not isinstance(node.comparators[0], ast.Constant):
+        first = node.comparators[0]
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) and isinstance(getattr(first, "value", None), bool):
+            node.left = _hook("truth", node.left, node.left)
+        elif not isinstance(first, ast.Constant):
             node.left, *node.comparators = [_hook("compared", side, side) for side in (node.left, *node.comparators)]
+        return node
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        self.generic_visit(node)
+        if node.handlers:
+            node.body = [ast.copy_location(ast.With([ast.withitem(_hook("trying", node))], node.body), node)]
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:

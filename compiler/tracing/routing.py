@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.origin import is_library, is_users
-from gradfuse.compiler.tracing import hooks, randomness, rewrite, table
+from gradfuse.compiler.tracing import hooks, randomness, rewrite, scopes, table
 from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -107,7 +107,7 @@ def _vars(*holder: Any) -> Any:
 
 
 def _accumulate(iterable: Any, func: Any = None, **kwargs: Any) -> Any:
-    return itertools.accumulate(hooks.Hooks.iterable(iterable), func and route(func), **kwargs)
+    return itertools.accumulate(hooks.iterable(iterable), func and route(func), **kwargs)
 
 
 _FORMS: dict[int, Any] = {
@@ -116,8 +116,8 @@ _FORMS: dict[int, Any] = {
     id(vars): _vars,
     id(locals): _vars,
     id(itertools.accumulate): _accumulate,
-    id(zip): lambda *iterables, **kwargs: zip(*map(hooks.Hooks.iterable, iterables), **kwargs),
-    id(enumerate): lambda iterable, start=0: enumerate(hooks.Hooks.iterable(iterable), start),
+    id(zip): lambda *iterables, **kwargs: zip(*map(hooks.iterable, iterables), **kwargs),
+    id(enumerate): lambda iterable, start=0: enumerate(hooks.iterable(iterable), start),
 }
 
 
@@ -183,7 +183,7 @@ def routed_copy(function: Any) -> Any:
         result = _rebound(function)
     else:
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
-        cells[rewrite.HOOKS] = types.CellType(hooks.Hooks(function))
+        cells[rewrite.HOOKS] = types.CellType(scopes.Hooks(function))
         closure = tuple(cells[name] for name in found.code.co_freevars)
         result = types.FunctionType(found.code, function.__globals__, function.__name__, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__

@@ -51,6 +51,7 @@ class Trace:
         self.room = self.max_nodes = MAX_NODES
         self.step_start = 0  # the serial number at which the innermost `gf.scan` step began
         self._region, self._regions = 0, itertools.count(1)
+        self.catching = 0  # how many of the user's `try` blocks are open
         self.orders = 1  # how many times what is being traced may be differentiated
         self.seeded: list[Any] = []  # random generators that were given a seed inside the function
         self.cleanups: list[Callable[[], Any]] = []
