@@ -1,5 +1,6 @@
 """The examples' own code, with nothing downloaded."""
 
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -76,3 +77,13 @@ def test_gpt2_learns(gpt2):
     args = tiny_gpt()
     losses = gpt2.fine_tune(gf.compile(gpt2.loss, *args), *args, steps=4, rate=0.01)
     assert all(after < before for before, after in pairwise(losses))
+
+
+def test_gpt2_keeps_to_its_smallest_budget_when_a_nan_forces_a_second_attempt(gpt2):
+    params, tokens = tiny_gpt(layers=1, batch=8, length=64, width=32, words=2000)
+    with pytest.raises(gf.GradfuseError) as refusal:
+        gf.compile(gpt2.loss, params, tokens, memory_budget=1)
+    budget = int(re.search(r"smallest that can is (\d+)", str(refusal.value))[1])
+    f = gf.compile(gpt2.loss, params, tokens, memory_budget=budget)
+    params["ln_f.bias"][0] = np.nan
+    assert gpt2.measured_peak(f, params, tokens) <= budget

@@ -194,6 +194,9 @@ class Body:
             text = self.expressions.compute(node)
             self.release(position)
             if node in self.sinks and not self.plan.users[node]:
+                # The value gets no variable, but it exists until the sink has taken it.
+                passing = self._storage.bytes.get(node, 0) + self._scratch(node)
+                self.peak_bytes = max(self.peak_bytes, self._bytes + passing)
                 self.emit(self.sinks.pop(node)(text))
             else:
                 self._assign(node, text)
