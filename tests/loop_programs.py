@@ -178,6 +178,17 @@ def dynamic_programming(x):
 
 
 @rolls
+def pair_forces(x):
+    forces = np.zeros(x.shape)
+    for i in range(len(x)):
+        for j in range(len(x)):
+            d = np.sin(x[i, 0] - x[j, 1])
+            forces[i] += d
+            forces[j][1] -= d * d
+    return np.sum(forces**2)
+
+
+@rolls
 def nested_total(x):
     total = 0.0
     for a in x:

@@ -38,7 +38,9 @@ class Plan:
         for node in graph.nodes:
             if node.op.view and node.ndim and node.op is not PART:
                 self._viewed[node] = self._viewed.get(node.inputs[0], node.inputs[0])
-        self._updated = {self._viewed.get(x, x): self.position[node] for node in graph.nodes for x in _written(node)}
+        self._updated = {  # where each array is first written
+            self._viewed.get(x, x): self.position[node] for node in reversed(graph.nodes) for x in _written(node)
+        }
         self.copied = self._small_views_of_updated_arrays()
         self.implicit = {node for node in graph.nodes if node.op is CAST and self._numpy_would_cast(node)}
         self.inline = self._choose_inline()

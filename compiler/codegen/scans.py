@@ -10,7 +10,7 @@ from gradfuse.compiler.codegen.loops import indented
 from gradfuse.compiler.codegen.statements import COMPOUND, Body
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.loops import Loop
-from gradfuse.compiler.ops.basic import INPUT, PART, value_of
+from gradfuse.compiler.ops.basic import PART, value_of
 from gradfuse.compiler.ops.loops import REVOLVE, SCAN, SEGMENTS, STEPS
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST
@@ -123,6 +123,14 @@ def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
     }
 
 
+def _passed_through(loop: Loop, plan: Plan, value: Node) -> list[Node | None]:
+    """The carries that a value's memory has come through in earlier steps, and last where it is from."""
+    roots = [plan.root.get(value)]
+    while (root := roots[-1]) is not None and root in loop.next and root not in roots[:-1]:
+        roots.append(plan.root.get(loop.next[root]))
+    return roots
+
+
 def _can_rebind(plan: Plan, carry: Node, after: Node) -> bool:
     """Whether a carry's next value can go straight into its variable."""
     if not after.inputs or plan.overwritten(carry):
@@ -139,7 +147,8 @@ def _scan(outer: Body, node: Node) -> int:
     fresh = _fresh_carries(loop, listed)
     spent = {row for row, array in loop.sequences.items() if array in outer.spendable}
     body = Body(scope, graph, [], frozenset(fresh | spent))
-    kept_roots = {body.plan.root.get(row) for row in listed}
+    holders = [_passed_through(loop, body.plan, row) for row in listed]
+    kept_roots = {root for roots in holders for root in roots}
     may_be_empty = loop.length != STEPS and (isinstance(loop.length, sizes.Size) or loop.length == 0)
     outer.delete_dead()
     outer.announce(node.origin)
@@ -171,8 +180,8 @@ def _scan(outer: Body, node: Node) -> int:
         body.emit(f"{array}[{index_name}] = {_read(body, graph.outputs[i])}")
     if tape:
         shared = [
-            row.ndim and row not in loop.carries and (row not in body.plan.whole or body.plan.root[row].op is INPUT)
-            for row in listed
+            row.ndim and (row not in body.plan.whole or roots[-1] in loop.sequences or roots[-1] in loop.invariants)
+            for row, roots in zip(listed, holders)
         ]
         items = [body.expressions.owned(row) if copy else _read(body, row) for row, copy in zip(listed, shared)]
         if len(items) == 1:

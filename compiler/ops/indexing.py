@@ -111,6 +111,17 @@ class Slice(Op):
         return Axes((whole,), result)
 
 
+def composed(shape: Shape, outer: Index, index: Index) -> Index | None:
+    """The one index that does `x[outer][index]`; None if a size is symbolic."""
+    if sizes.names_in((shape, outer, index)):
+        return None
+    rest, items = iter(as_key(index)), []
+    for item, size in zip(outer, shape):
+        picked = range(size)[slice(*item)][next(rest)] if isinstance(item, Span) else item
+        items.append(Span.of(picked, size) if isinstance(picked, range) else picked)
+    return tuple(items)
+
+
 class PutSlice(Op):
     """`x` with `x[index] = value`, or with `x[index] += value`."""
 

@@ -9,7 +9,7 @@ from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Node
 from gradfuse.compiler.ops.basic import GUARD, value_of
 from gradfuse.compiler.ops.elementwise import ADD
-from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, sliced_shape
+from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, composed, sliced_shape
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, placed
 from gradfuse.compiler.ops.shape import (
     BROADCAST,
@@ -152,10 +152,8 @@ def _slice(b: Builder, node: Node) -> Node | None:
         return b.spread(b.make(SLICE, b.reshape(writer.inputs[0], shape), index=small), node.shape)
     if x.op is STACK and isinstance(index[0], int):
         return b.make(SLICE, x.inputs[picked[0]], index=index[1:])
-    if x.op is SLICE and (outer := _ranges(x.inputs[0].shape, x.params["index"])) is not None:
-        inner = (slice(*item) if isinstance(item, Span) else item for item in index)
-        merged = [part if isinstance(part, int) else part[next(inner)] for part in outer]
-        return b.make(SLICE, x.inputs[0], index=tuple(map(_as_item, merged, x.inputs[0].shape)))
+    if x.op is SLICE and (merged := composed(x.inputs[0].shape, x.params["index"], index)) is not None:
+        return b.make(SLICE, x.inputs[0], index=merged)
     return None
 
 
@@ -241,8 +239,11 @@ def _put_at(b: Builder, node: Node) -> Node | None:
     x, value, *positions = node.inputs
     if value.op is BROADCAST:
         return b.make(PUT_AT, x, value.inputs[0], *positions, **node.params)
-    if x.op is PUT_AT and not node.params["add"] and _same_place(x, node):
-        return b.make(PUT_AT, x.inputs[0], value, *positions, **node.params)
+    if value.op is SLICE_AT and value.inputs[0] is x and not node.params["add"] and _same_place(value, node):
+        return x
+    cleared = x.op is PUT_AT and x.origin.backward and not x.params["add"] and fill_value(x.inputs[1]) == 0
+    if cleared and b.final and _same_place(x, node):
+        return b.make(PUT_AT, x.inputs[0], value, *positions, **x.params)
     if value.op is ADD and not node.params["add"]:
         old, more = value.inputs
         if old.op is SLICE_AT and old.inputs[0] is x and _same_place(old, node):

@@ -12,7 +12,7 @@ from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import Node, Op
 from gradfuse.compiler.ops.elementwise import COMPLEX, IMAG, REAL
-from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span
+from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, composed
 from gradfuse.compiler.ops.shape import RESHAPE, TRANSPOSE, inverse, reshape_groups
 
 if TYPE_CHECKING:
@@ -57,6 +57,10 @@ class View:
         self.merge: View | None = None  # the nearest reshape above that is a view only in this layout
 
     def through(self, op: Op, *extra: Node, writable: bool = True, **params: Any) -> View:
+        # In an array that is being filled, `a[i][j]` is `a[i, j]`, which costs one element and not a row.
+        chained = op is SLICE and self.op is SLICE and self.cell.writer is not None
+        if chained and self.parent and (index := composed(self.parent.node.shape, self.params["index"], **params)):
+            return self.parent.through(SLICE, writable=writable and self.writable, index=index)
         view = View(self.cell)
         view.parent, view.op, view.extra, view.params, view.merge = self, op, extra, params, self.merge
         view.writable = writable and self.writable

@@ -20,6 +20,7 @@ from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.cells import Cell, View, order_of
 from gradfuse.compiler.tracing.shadows import Shadows
 from gradfuse.compiler.tracing.tracer import Tracer
+from gradfuse.compiler.tracing.values import Values
 
 _LARGEST_PROBE = 10**9
 
@@ -41,7 +42,7 @@ class Trace:
     def __init__(self, eager: bool = False, watch: Watch | None = None, implied: bool = False) -> None:
         self.implied = implied  # of derivative rules alone, whose sizes the forward pass has already checked
         self.eager, self.watch = eager, watch
-        self.values: MutableMapping[Node, Any] = {}
+        self.values: MutableMapping[Node, Any] = Values()
         self.sizes: dict[str, int] = {}
         self.pinned: list[Node] = []
         self.shadows = Shadows(self)
