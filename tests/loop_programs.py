@@ -278,6 +278,16 @@ def leaves_at_some_steps(x):
 
 
 @rolls
+def snapshots(x):
+    h, kept = x[0], []
+    for i, row in enumerate(x):
+        h = np.sin(h + row)
+        if i % 2:
+            kept.append(h)
+    return np.sum(np.array(kept) ** 2)
+
+
+@rolls
 def guarded(x):
     h = x[0]
     for row in x:

@@ -86,6 +86,21 @@ def test_a_guard_that_fails_at_one_step():
     right_in_every_mode(gf.compile(fn, X), fn, other)
 
 
+def test_large_snapshots_cut_a_loop_rather_than_stack_each_step():
+    def fn(x):
+        u, kept = x, []
+        for i in range(60):
+            u = 0.9 * u + x
+            if i % 20 == 19:
+                kept.append(u)
+        return np.vdot(kept[0], kept[1]) + kept[2].sum()
+
+    x = np.linspace(0, 1, 50_000)
+    f = gf.compile(fn, x)
+    right_in_every_mode(f, fn, x)
+    assert "scan(" in str(f.graph) and f.stats.peak_bytes < 20 * x.nbytes
+
+
 def test_aux_and_disconnected():
     def fn(x, y):
         h, history = x[0], []

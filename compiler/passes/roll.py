@@ -167,7 +167,12 @@ class _Roller:
         wasted = sum((count - len(leaving[offset])) * template[offset].type.nbytes for offset in stacked)
         several = [n for o, n in enumerate(template) if leaving[o] and n.type.parts]
         several += [template[o].inputs[i] for o, i in sources if template[o].inputs[i].type.parts]
-        if wasted > _WASTED_BYTES or several or not all(map(self._can_stack, columns.values())):
+        if several or not all(map(self._can_stack, columns.values())):
+            return
+        if wasted > _WASTED_BYTES:  # large snapshots now and then: one loop from each to the next
+            for a, b in itertools.pairwise(sorted({0, count, *(j + 1 for o in stacked for j in leaving[o])})):
+                if b - a >= FEWEST_STEPS:
+                    self._roll(steps[a:b], sources, origin)
             return
         self._copy_up_to(begin)
         time, loop = self.time[template[0]], Loop(count, origin)

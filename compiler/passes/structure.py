@@ -257,14 +257,14 @@ def _put_at(b: Builder, node: Node) -> Node | None:
 
 
 def _stride(a: Node, b: Node) -> tuple[int, int] | None:
-    """The axis and the step, if two values are neighbouring rows of one array."""
+    """The axis and the step, if two values are rows of one array."""
     if a.op is not SLICE or b.op is not SLICE or a.inputs != b.inputs:
         return None
     moved = [(axis, i, j) for axis, (i, j) in enumerate(zip(a.params["index"], b.params["index"])) if i != j]
     if len(moved) != 1:
         return None
     axis, i, j = moved[0]
-    rows = type(i) is type(j) is type(a.inputs[0].shape[axis]) is int and abs(j - i) == 1
+    rows = type(i) is type(j) is type(a.inputs[0].shape[axis]) is int
     return (axis, j - i) if rows else None
 
 
@@ -278,7 +278,7 @@ def _as_one_slice(b: Builder, rows: list[Node], axis: int, step: int) -> Node:
 
 @rule(STACK, CONCATENATE)
 def _rows_of_one_array(b: Builder, node: Node) -> Node | None:
-    """Consecutive rows that are put together again, as after a loop that appends to a list, are one slice."""
+    """Evenly spaced rows that are put together again, as after a loop that appends to a list, are one slice."""
     row_shape = node.inputs[0].shape
     if len(node.inputs) < _FEWEST_ROWS or any(x.shape != row_shape for x in node.inputs):
         return None
