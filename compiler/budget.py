@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from gradfuse.compiler.codegen import scans  # noqa: F401  (it registers its writers)
@@ -15,10 +16,13 @@ from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.passes.checkpoints import Chain, Solution
+from gradfuse.compiler.passes.fuse import fuse
+from gradfuse.compiler.passes.loops import in_bodies
 from gradfuse.compiler.passes.revolve import find_pairs, revolve
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FEWEST_SLOTS = 2
+_SHRINKS = 2, 4, 8, 16
 _HEADROOM = 1.25  # the table's estimates run high, so it is filled somewhat past the budget
 
 
@@ -45,9 +49,9 @@ class Fitter:
     Neither is fused yet: a fused region is one node, which could not be cut into stages.
     """
 
-    def __init__(self, quick: Graph, lean: Graph, fuse: Callable[[Graph], Graph]) -> None:
+    def __init__(self, quick: Graph, lean: Graph, optimize: bool) -> None:
         self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
-        self._fuse = functools.cache(fuse)
+        self._fuse = functools.cache(lambda graph, by: in_bodies(partial(fuse, shrink=by))(graph) if optimize else graph)
         self.results = sum(node.type.nbytes for node in lean.outputs)
         self.peak = functools.cache(peak_bytes)
 
@@ -80,10 +84,15 @@ class Fitter:
 
     def _forms(self, graphs: Iterable[Graph]) -> Iterator[Graph]:
         for graph in graphs:
-            yield from (self._fuse(graph), graph)
+            yield from (self._fuse(graph, 1), graph)
+
+    def _with_smaller_blocks(self) -> Iterator[Graph]:
+        """Where fused regions hold the memory, less of it costs no recomputation."""
+        return (self._fuse(self.lean, by) for by in _SHRINKS)
 
     def _candidates(self, budget: int) -> Iterator[Graph]:
         yield from (self.quick, self.lean)
+        yield from self._with_smaller_blocks()
         if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
             yield from (self._with_more_slots(spare), self._revolved)
         yield from self._quickest(self._chain.solve(_HEADROOM * (budget + self.results)), budget)
@@ -92,7 +101,7 @@ class Fitter:
     @functools.cached_property
     def smallest(self) -> Graph:
         """The form that takes least memory. It does not depend on the budget, so a budget of its size is met."""
-        best = min(self._forms([self.quick, self.lean, self._revolved]), key=self.peak)
+        best = min(self._forms([self.quick, self.lean, self._revolved, *self._with_smaller_blocks()]), key=self.peak)
         most = 2.0 * (self.peak(best) + self.results)
         for _ in range(2):  # the second table is finer
             solution = self._chain.solve(most)

@@ -148,7 +148,7 @@ def lower(program: Program, optimize: bool, budget: int | None, observe: Observe
     forms = [(graphs.halves[1], lean.halves[1]) if graphs.halves and lean.halves else (graphs.value, lean.value)]
     if graphs.value_and_grad is not None and lean.value_and_grad is not None:
         forms.append((graphs.value_and_grad, lean.value_and_grad))
-    fitters = [Fitter(quick, slim, fused) for quick, slim in forms]
+    fitters = [Fitter(quick, slim, optimize) for quick, slim in forms]
     fitted = [graph for fitter in fitters if (graph := fitter.fit(budget)) is not None]
     if len(fitted) < len(fitters):
         smallest = max(fitter.peak(fitter.smallest) for fitter in fitters)

@@ -15,7 +15,7 @@ from gradfuse.compiler.ops.loops import REVOLVE, SCAN, SEGMENTS, STEPS
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.loops import progression
-from gradfuse.compiler.passes.revolve import held_bytes, next_stop
+from gradfuse.compiler.passes.revolve import next_stop, tape_bytes
 
 
 def _read(body: Body, node: Node) -> str:
@@ -161,7 +161,7 @@ def _scan(outer: Body, node: Node) -> int:
     stacked = {i: _allocate(outer, part) for i, part in sorted(parts.items()) if i >= count and part not in tape}
     if tape:
         name = scope.names.take("tape")
-        outer.bind(tape[0], name, size=sizes.typical(loop.length) * held_bytes(listed))
+        outer.bind(tape[0], name, size=sizes.typical(loop.length) * tape_bytes(loop, listed))
         outer.emit(f"{name} = []")
         outer.tapes |= dict.fromkeys(tape, tuple(tape))
         roots = [body.plan.root.get(row) for row in (*listed, *loop.next.values())]
@@ -259,7 +259,7 @@ class _Segmented:
 def _segments(outer: Body, node: Node) -> int:
     count, last = node.params["carries"], len(node.type.parts) - 1
     loop = _Segmented(outer, node, node.inputs[:count], range(count, last))
-    checkpoints = outer.bind(outer.parts(node)[last])
+    checkpoints = outer.bind(outer.parts(node)[last], outer.scope.names.take("checkpoints"))
     outer.lines += [
         f"# Only the carries are kept, at up to {node.params['slots']} steps.",
         f"{checkpoints}, {loop.start} = [], 0",

@@ -21,8 +21,8 @@ _SHORTEST_RUN = 256  # elements, where the axis that is cut is the innermost
 class _Region:
     """Grows from `nodes[start]` along one of its axes, for as long as nodes can work on a block at a time."""
 
-    def __init__(self, nodes: Sequence[Node], start: int, axis: int) -> None:
-        seed = nodes[start]
+    def __init__(self, nodes: Sequence[Node], start: int, axis: int, shrink: int) -> None:
+        seed, self.shrink = nodes[start], shrink
         self.size = seed.shape[axis]
         self.axis: dict[Node, int | None] = {}  # the members; None for one that sums over the blocks
         self.cuts: dict[Node, list[int | None]] = {}  # each member's axis in each of its inputs
@@ -82,7 +82,7 @@ class _Region:
         widest = max(node.type.nbytes for node, axis in self.axis.items() if axis is not None)
         step = max(1, BLOCK_BYTES * sizes.typical(self.size) // widest)
         large = (n for n, axis in self.axis.items() if n.type.nbytes == widest and axis == n.ndim - 1)
-        return max(1 << step.bit_length() - 1, _SHORTEST_RUN if next(large, None) else 1)
+        return max(max(1 << step.bit_length() - 1, _SHORTEST_RUN if next(large, None) else 1) // self.shrink, 1)
 
     def gain(self, users: dict[Node, list[Node]], outputs: set[Node]) -> int:
         """Bytes that stay in cache, less those that must be copied out."""
@@ -134,7 +134,8 @@ def _starts_region(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and node.type.nbytes >= LARGE_BYTES
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: Graph, shrink: int = 1) -> Graph:
+    """`shrink` divides the blocks further, to save memory."""
     if not any(map(_starts_region, graph.nodes)):
         return graph
     users, outputs, nodes = graph.users(), set(graph.outputs), graph.nodes
@@ -145,7 +146,7 @@ def fuse(graph: Graph) -> Graph:
         node = nodes[position]
         axes = [axis for axis, size in enumerate(node.shape) if size != 1] if _starts_region(node) else []
         best = max(
-            (_Region(nodes, position, axis) for axis in axes), key=lambda r: r.gain(users, outputs), default=None
+            (_Region(nodes, position, axis, shrink) for axis in axes), key=lambda r: r.gain(users, outputs), default=None
         )
         if best is None or best.gain(users, outputs) <= 0:
             order.append(node)

@@ -6,6 +6,7 @@ free slots can hold all that is left of a segment, it is run once more and kept 
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -23,9 +24,12 @@ from gradfuse.compiler.passes.regions import again
 from gradfuse.compiler.passes.rewriting import rewrite
 
 
+@functools.lru_cache(maxsize=4096)
 def reach(slots: int, repeats: int, ratio: float) -> int:
     """The most steps that these slots can reverse, if none is passed over more than `repeats` times."""
-    return math.comb(slots + repeats, repeats) + int(ratio * math.comb(slots + repeats, repeats + 1))
+    if not repeats:
+        return 1 + int(ratio * slots)
+    return sum((1 + int(ratio * k)) * math.comb(slots - k + repeats - 1, slots - k) for k in range(slots + 1))
 
 
 def next_stop(start: int, end: int, free: int, ratio: float) -> int:
@@ -42,6 +46,8 @@ def next_stop(start: int, end: int, free: int, ratio: float) -> int:
 
 def repeated_steps(length: int, slots: int, ratio: float) -> int:
     """How many steps are run beyond the forward pass: each is run again once, and those out of reach once more."""
+    if slots == 2:
+        return length * (length + 1) // 2
     total, repeats = length, 1
     while (beyond := length - reach(slots - 1, repeats, ratio)) > 0:
         total, repeats = total + beyond, repeats + 1
@@ -53,6 +59,11 @@ def held_bytes(values: Any) -> int:
     return 64 + sum(value.type.nbytes + (152 if value.ndim else 32) for value in values)
 
 
+def tape_bytes(loop: Loop, rows: list[Node]) -> int:
+    """What one step adds to a tape. A carry whose next value is there too is the same array as a step earlier."""
+    return held_bytes(row for row in rows if loop.next.get(row) not in rows)
+
+
 class Pair:
     """A loop that keeps values for its reverse sweep, and that sweep."""
 
@@ -61,7 +72,7 @@ class Pair:
         body, carries = forward.params["body"], forward.params["carries"]
         self.length = sizes.typical(forward.params["length"])
         self.state_bytes = 96 + held_bytes(body.inputs[:carries])
-        self.step_bytes = held_bytes(body.outputs[index] for index in tape)
+        self.step_bytes = tape_bytes(Loop.of(forward), [body.outputs[index] for index in tape])
 
 
 def find_pairs(graph: Graph) -> list[Pair]:

@@ -1,0 +1,52 @@
+"""Print coverage.md from the table of traced functions. `make docs` runs this."""
+
+import importlib
+
+import numpy as np
+
+from gradfuse.compiler.ops.elementwise import BY_UFUNC
+from gradfuse.compiler.tracing import table
+
+NAMESPACES = (
+    "builtins math cmath statistics numpy numpy:ndarray numpy:ufunc numpy.linalg numpy.fft numpy.emath "
+    "numpy.lib.stride_tricks numpy.polynomial.polynomial numpy.polynomial.chebyshev numpy.polynomial.legendre "
+    "numpy.polynomial.hermite numpy.polynomial.hermite_e numpy.polynomial.laguerre scipy.special scipy.linalg "
+    "scipy.stats scipy.fft scipy.signal scipy.ndimage scipy.integrate scipy.interpolate scipy.spatial "
+    "scipy.spatial.distance scipy.spatial.transform:Rotation scipy.sparse scipy.sparse.linalg"
+).split()
+
+INTRODUCTION = """# Coverage
+
+These functions have a traced form, with a derivative wherever their result is a float. An argument that one of them
+does not handle is an error. Any other NumPy or SciPy function is traced through its own Python source if that works,
+and is otherwise emitted as it stands, which is an error only if a gradient flows through it.
+
+`make docs` generates this page from the code. [The guide](guide.md#limits) lists the exceptions.
+
+| Namespace | Names |
+|---|---|"""
+
+
+def namespace(path):
+    module, _, member = path.partition(":")
+    found = np.emath if module == "numpy.emath" else importlib.import_module(module)
+    return getattr(found, member) if member else found
+
+
+def is_traced(value):
+    if isinstance(value, np.ufunc):
+        return table.lookup(value) is not None or bool(value in BY_UFUNC and BY_UFUNC[value].rules)
+    return table.lookup(value) is not None
+
+
+def main():
+    spaces = {path: namespace(path) for path in NAMESPACES}
+    table.load_pending()
+    from gradfuse.compiler.library.scipy_.stats.family import FAMILIES
+
+    print(INTRODUCTION)
+    for path, space in spaces.items():
+        public = sorted(name for name in getattr(space, "__all__", None) or dir(space) if not name.startswith("_"))
+        names = [name for name in public if is_traced(getattr(space, name, None))]
+        print(f"| `{path.replace(':', '.')}` | {', '.join(names)} |")
+    print(f"| `scipy.stats` distributions | {', '.join(sorted(FAMILIES))} |")
