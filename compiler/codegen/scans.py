@@ -174,10 +174,14 @@ def _scan(outer: Body, node: Node) -> int:
     for carry, after in loop.next.items():
         if _can_rebind(body.plan, carry, after):
             body.targets.setdefault(after, body.variables[carry])
+    stores = {i: f"{array}[{index_name}] = {{}}".format for i, array in stacked.items()}
+    once = {i for i in stacked if graph.outputs.count(graph.outputs[i]) == 1}
+    body.sinks = {graph.outputs[i]: stores[i] for i in once}
     body.write()
 
-    for i, array in stacked.items():
-        body.emit(f"{array}[{index_name}] = {_read(body, graph.outputs[i])}")
+    for i, store in stores.items():
+        if i not in once or body.sinks.pop(graph.outputs[i], None):
+            body.emit(store(_read(body, graph.outputs[i])))
     if tape:
         shared = [
             row.ndim and (row not in body.plan.whole or roots[-1] in loop.sequences or roots[-1] in loop.invariants)
