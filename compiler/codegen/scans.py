@@ -180,7 +180,7 @@ def _scan(outer: Body, node: Node) -> int:
     body.write()
 
     for i, store in stores.items():
-        if i not in once or body.sinks.pop(graph.outputs[i], None):
+        if i not in once or body.sinks.pop(graph.outputs[i], None) is not None:
             body.emit(store(_read(body, graph.outputs[i])))
     if tape:
         shared = [
