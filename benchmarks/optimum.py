@@ -1,6 +1,6 @@
 """The checkpoint schedule's cost against an exhaustive optimum, on small random graphs.
 
-    python benchmarks/optimum.py --graphs 200
+    python benchmarks/optimum.py --graphs 40
 
 Both are judged by one model: the planner's time for each op, and the bytes of the arrays alive, where an elementwise
 op may overwrite an input that it is the last to read. The search may compute or drop any forward array at any
@@ -16,17 +16,19 @@ import statistics
 import numpy as np
 
 import gradfuse as gf
+from gradfuse.compiler.budget import seconds
 from gradfuse.compiler.passes.checkpoints import Chain
-from gradfuse.compiler.passes.storage import Storage
+from gradfuse.compiler.passes.trim import Profile, trims
 
-ROWS, WIDTHS = 64, (16, 32, 48)
+ROWS, WIDTHS = 128, (16, 32, 48)
+UNIT = 8 * ROWS * WIDTHS[0]  # budgets go down in steps of the smallest activation
 
 
 def random_graph(seed):
     """Layers of uneven width, with skips and products between earlier values."""
     rng = random.Random(seed)
     steps, widths, weights = [], [WIDTHS[0]], []
-    for _ in range(rng.randint(5, 8)):
+    for _ in range(rng.randint(4, 6)):
         twins = [i for i, width in enumerate(widths[:-1]) if width == widths[-1]]
         kind = rng.choice(["layer", "layer", "sin", *["add", "multiply"] * bool(twins)]) if steps else "layer"
         widths.append(rng.choice(WIDTHS) if kind == "layer" else widths[-1])
@@ -54,17 +56,6 @@ def extra_bytes(storage, node, dying):
     return 0 if in_place else storage.bytes.get(node, 0)
 
 
-def peak_and_cost(graph):
-    storage, alive, peak = Storage(graph), 0, 0
-    last = {buffer: node for node in graph.nodes for buffer in reads(storage, node)}
-    last |= dict.fromkeys(map(storage.buffer, graph.outputs))
-    for node in graph.nodes:
-        dying = [buffer for buffer in reads(storage, node) if last[buffer] is node]
-        peak = max(peak, alive + extra_bytes(storage, node, dying))
-        alive += storage.bytes.get(node, 0) - sum(map(storage.bytes.get, dying))
-    return peak, sum(node.op.cost(node) for node in graph.nodes)
-
-
 def optimum(chain, limit):
     """The least cost within `limit` bytes, by Dijkstra over (backward position, forward arrays alive)."""
     storage, size = chain.storage, chain.storage.bytes
@@ -81,13 +72,15 @@ def optimum(chain, limit):
         if (position, alive) in seen:
             continue
         seen.add((position, alive))
-        moves = [(0.0, position, alive - {node}) for node in alive]
+        # Dropping an array matters only when memory is short.
+        used = held[position] + sum(map(size.get, alive))
+        moves = [(0.0, position, alive - {node}) for node in alive if used + max(size.values()) > limit]
         for node in (fixed[position], *(node for node in arrays if node not in alive)):
             needs, step = reads(storage, node), node is fixed[position]
             if needs.intersection(arrays) <= alive:
                 spent = [buffer for buffer in needs.difference(arrays) if last[buffer] == position]
                 for victim in (set(), *({buffer} for buffer in needs & alive)):
-                    if held[position] + sum(map(size.get, alive)) + extra_bytes(storage, node, [*spent, *victim]) <= limit:
+                    if used + extra_bytes(storage, node, [*spent, *victim]) <= limit:
                         moves.append((node.op.cost(node), position + step, alive - victim | (set() if step else {node})))
         for price, *state in moves:
             heapq.heappush(queue, (cost + price, next(order), *state))
@@ -97,18 +90,20 @@ def optimum(chain, limit):
 def gaps(seed):
     """The relative gap at each budget that forces recomputation; None where only the search finds a schedule."""
     graph = random_graph(seed)
-    chain, (full, _) = Chain(graph), peak_and_cost(graph)
+    chain, full = Chain(graph), Profile(graph).peak
     solution = chain.solve(2.0 * full)
-    ours = [peak_and_cost(solution.graph(level)) for level in solution.levels()]
-    for limit in np.linspace(0.5, 0.95, 10) * full:
-        if (best := optimum(chain, limit)) is not None:
-            cost = min((cost for peak, cost in ours if peak <= limit), default=None)
-            yield cost and cost / best - 1
+    staged = [solution.graph(level) for level in solution.levels()]
+    ours = [(Profile(found).peak, seconds(found)) for found in (*staged, *trims(graph, 32), *trims(staged[0], 32))]
+    limit = full - UNIT
+    while (best := optimum(chain, limit)) is not None:
+        cost = min((cost for peak, cost in ours if peak <= limit), default=None)
+        yield cost and cost / best - 1
+        limit -= UNIT
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--graphs", type=int, default=200)
+    parser.add_argument("--graphs", type=int, default=40)
     found = [gap for seed in range(parser.parse_args().graphs) for gap in gaps(seed)]
     met = sorted(gap for gap in found if gap is not None)
     print(f"{len(found)} budgets can be met, and the planner meets {len(met)}")

@@ -19,10 +19,12 @@ from gradfuse.compiler.passes.checkpoints import Chain, Solution
 from gradfuse.compiler.passes.fuse import fuse
 from gradfuse.compiler.passes.loops import in_bodies
 from gradfuse.compiler.passes.revolve import find_pairs, revolve
+from gradfuse.compiler.passes.trim import trims
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FEWEST_SLOTS = 2
 _SHRINKS = 2, 4, 8, 16
+_TRIMMED_NODES, _TRIM_STEPS = 160, 32  # each step goes over the whole graph, so only small ones are trimmed
 _HEADROOM = 1.25  # the table's estimates run high, so it is filled somewhat past the budget
 
 
@@ -41,6 +43,14 @@ def peak_bytes(graph: Graph) -> int:
     body = Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write()
     body.results()
     return body.peak_beyond_results()
+
+
+def seconds(graph: Graph) -> float:
+    return sum(node.op.cost(node) for node in graph.nodes)
+
+
+def _trims(graph: Graph) -> list[Graph]:
+    return list(trims(graph, _TRIM_STEPS if len(graph) <= _TRIMMED_NODES else 0))
 
 
 class Fitter:
@@ -95,20 +105,29 @@ class Fitter:
         yield from self._with_smaller_blocks()
         if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
             yield from (self._with_more_slots(spare), self._revolved)
-        yield from self._quickest(self._chain.solve(_HEADROOM * (budget + self.results)), budget)
-        yield self.smallest
+        staged = self._quickest(self._chain.solve(_HEADROOM * (budget + self.results)), budget)
+        yield from sorted([*staged, *self._trimmed], key=seconds)
+        yield from sorted(self._tightest, key=seconds)
+
+    @functools.cached_property
+    def _trimmed(self) -> list[Graph]:
+        return _trims(self._revolved)
+
+    @functools.cached_property
+    def _tightest(self) -> list[Graph]:
+        """Schedules from the least memory that stages allow on down."""
+        most, graph = 2.0 * (self.peak(self._revolved) + self.results), self._revolved
+        for _ in range(2):  # the second table is finer
+            solution = self._chain.solve(most)
+            if levels := solution.levels():
+                most, graph = 2 * levels[0] * solution.unit, solution.graph(levels[0])
+        return _trims(graph)
 
     @functools.cached_property
     def smallest(self) -> Graph:
         """The form that takes least memory. It does not depend on the budget, so a budget of its size is met."""
-        best = min(self._forms([self.quick, self.lean, self._revolved, *self._with_smaller_blocks()]), key=self.peak)
-        most = 2.0 * (self.peak(best) + self.results)
-        for _ in range(2):  # the second table is finer
-            solution = self._chain.solve(most)
-            if levels := solution.levels():
-                most = 2 * levels[0] * solution.unit
-                best = min(best, *self._forms([solution.graph(levels[0])]), key=self.peak)
-        return best
+        found = [self.quick, self.lean, *self._with_smaller_blocks(), *self._trimmed, *self._tightest]
+        return min(self._forms(found), key=self.peak)
 
     def fit(self, budget: int) -> Graph | None:
         return next((graph for graph in self._forms(self._candidates(budget)) if self.peak(graph) <= budget), None)

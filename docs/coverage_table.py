@@ -42,11 +42,13 @@ def is_traced(value):
 def main():
     spaces = {path: namespace(path) for path in NAMESPACES}
     table.load_pending()
-    from gradfuse.compiler.library.scipy_.stats.family import FAMILIES
+    from gradfuse.compiler.library.scipy_.stats import continuous, discrete
 
     print(INTRODUCTION)
     for path, space in spaces.items():
         public = sorted(name for name in getattr(space, "__all__", None) or dir(space) if not name.startswith("_"))
         names = [name for name in public if is_traced(getattr(space, name, None))]
         print(f"| `{path.replace(':', '.')}` | {', '.join(names)} |")
-    print(f"| `scipy.stats` distributions | {', '.join(sorted(FAMILIES))} |")
+    multivariate = "dirichlet, multinomial, multivariate_normal, multivariate_t"
+    print(f"| `scipy.stats` multivariate densities | {multivariate} |")
+    print(f"| `scipy.stats` densities and tails, frozen or not | {', '.join(sorted(continuous.FAMILIES | discrete.FAMILIES))} |")
