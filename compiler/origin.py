@@ -10,6 +10,7 @@ from types import FrameType, FunctionType
 from typing import NamedTuple
 
 _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2"})
+_OURS = os.path.dirname(__file__) + os.sep  # most frames, and quicker to tell
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 
 
@@ -62,7 +63,7 @@ def at(file: str, line: int) -> Origin:
 def caller() -> Origin:
     """The innermost line of the user's code on the stack."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and in_library(frame):
+    while frame is not None and (frame.f_code.co_filename.startswith(_OURS) or in_library(frame)):
         frame = frame.f_back
     return NOWHERE if frame is None else at(frame.f_code.co_filename, frame.f_lineno)
 

@@ -24,7 +24,7 @@ from gradfuse.compiler.tracing.values import Values
 
 _LARGEST_PROBE = 10**9
 
-MAX_NODES = 1_500_000
+MAX_NODES = 500_000  # operations; with their constants and their adjoints, that is about two million nodes
 
 
 class LoopMarks(NamedTuple):
@@ -118,7 +118,7 @@ class Trace:
         type = op.infer(*[node.type for node in inputs], **params)
         place = self.origin or origin.caller()
         node = Node(op, inputs, params, type, place._replace(region=self._region) if self._region else place)
-        self.room -= 1
+        self.room -= bool(inputs)
         if self.room < 0 and not self.eager and not self.implied:
             raise GradfuseError(
                 f"the trace has passed {self.max_nodes:,} operations",
