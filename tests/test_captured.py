@@ -239,3 +239,28 @@ def test_a_large_buffer_that_is_partly_overwritten():
         return buffer[:3] @ buffer[3:6]
 
     follows(fn, lambda: buffer.fill(2), 1, [2] * 3)
+
+
+def test_classes_and_counters_with_no_source():
+    namespace = {"rate": 1.0, "calls": 0, "__name__": "typed_in"}
+    exec("class Scale:\n gain = 1.0\n @property\n def total(self): return self.gain * rate", namespace)
+    exec("def fn(x): return Scale().total * x.sum()", namespace)
+    exec("def counted(x):\n global calls\n calls += 1\n return calls * x", namespace)
+    follows(namespace["fn"], lambda: namespace.update(rate=2.0), 1, [2] * 3)
+    follows(namespace["fn"], lambda: setattr(namespace["Scale"], "gain", 2.0), 2, [4] * 3)
+    g = gf.grad(namespace["counted"])
+    assert [g(1.0) for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_scratch_buffer_does_not_cause_new_traces():
+    model, traces = Model(), []
+
+    def fn(x):
+        traces.append(1)
+        model.data[:] = 0
+        model.data += x
+        return model.data.sum()
+
+    g = gf.grad(fn)
+    close([g(X) for _ in range(5)], 1)
+    assert len(traces) <= 2

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import operator
-import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import context
-from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.origin import is_users
 from gradfuse.compiler.tables import is_frame
-from gradfuse.compiler.tracing import rewrite, table
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.reach import is_users_namespace, note_unrouted
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -79,24 +78,6 @@ def implicit_methods(cls: type) -> list[Any]:
     return [m for m in methods if is_users(m) and m.__code__.co_filename != "<string>"]  # not a dataclass's own
 
 
-def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> Any:
-    """Watch one of a function's free or global variables, and return what the function should see."""
-    watch = current().watch
-    assert watch is not None
-    holder: Any = function.__globals__
-    get: Callable[[Any], Any] = lambda namespace: namespace.get(name, _MISSING)  # noqa: E731
-    if name in function.__code__.co_freevars and function.__closure__:
-        holder, get = (
-            function.__closure__[function.__code__.co_freevars.index(name)],
-            operator.attrgetter("cell_contents"),
-        )
-    watch.root(holder, "")
-    with contextlib.suppress(ValueError):  # a cell that is not yet filled
-        value = get(holder)
-        return value if isinstance(value, context.Symbolic) else watch.step(holder, (name,), get, name, value, hide)
-    return _MISSING
-
-
 def note_arguments(*values: Any) -> None:
     """Code that is not routed may read anything in the captured objects that it is given, and call any function."""
     for value in values:
@@ -114,28 +95,6 @@ def note_identity(value: Any) -> Any:
         elif not isinstance(value, _PLAIN_CONTAINERS):
             watch.whole(value)
     return value
-
-
-def note_unrouted(function: Any) -> None:
-    """Watch all that a function could read, and that the functions and methods which it could call could read."""
-    watch, memo = current().watch, current().memo
-    stack = [function]
-    while watch is not None and stack:
-        function = stack.pop()
-        if ("unrouted", function) in memo or rewrite.HOOKS in function.__code__.co_freevars:
-            continue
-        memo["unrouted", function] = None
-        attributes = {name for code in rewrite.nested_code(function.__code__) for name in code.co_names}
-        for name in sorted(rewrite.outer_names(function.__code__)):
-            value = note_outer(function, name)
-            reached = [value]
-            if isinstance(value, types.ModuleType | type) and watch.knows(value):
-                reached += [attribute(value, a) for a in sorted(attributes) if a in vars(value)]
-            reached += [getattr(type(value), a, None) for a in sorted(attributes | {"__call__"})]
-            for item in reached:
-                watch.whole(item)
-                if is_users(item := getattr(item, "__func__", item)):
-                    stack.append(item)
 
 
 def _store(holder: Any, key: Any, old: Any, value: Any, put: Callable[[Any], None], remove: Callable[[], None]) -> None:
@@ -184,17 +143,11 @@ def _member(holder: Any, name: str) -> tuple[Any, Any]:
         classes, holder = classes[classes.index(holder.__thisclass__) + 1 :], instance  # type: ignore[attr-defined]
     for cls in classes:
         if name in vars(cls):
-            if (watch := current().watch) and not watch.knows(holder) and _is_users_class(cls):
+            if (watch := current().watch) and not watch.knows(holder) and is_users_namespace(cls):
                 watch.root(cls, cls.__name__)  # an object made in the function still reads its class
                 watch.step(cls, f".{name}", operator.attrgetter(name), f".{name}", getattr(cls, name, None))
             return holder, vars(cls)[name]
     return holder, None
-
-
-def _is_users_class(cls: Any) -> bool:
-    if not isinstance(cls, type) or cls.__module__ == "builtins":
-        return False
-    return not is_library(cls.__module__, getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
 
 
 def has_attribute(holder: Any, name: str) -> bool:
@@ -212,7 +165,7 @@ def attribute(holder: Any, name: str) -> Any:
         setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
     if isinstance(holder, np.ndarray):
         return getattr(holder if name in ("shape", "ndim", "size", "dtype") else use(holder), name)
-    if (watch := current().watch) and (isinstance(holder, types.ModuleType) or _is_users_class(holder)):
+    if (watch := current().watch) and (isinstance(holder, types.ModuleType) or is_users_namespace(holder)):
         watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
     try:
         value = getattr(holder, name)
@@ -317,6 +270,8 @@ class Updating:
         value = getattr(holder, name)
         if callable(value) and not isinstance(value, types.BuiltinMethodType):
             return attribute(holder, name)
+        if isinstance(value, np.ndarray) and watching(value):  # it has been read already, as a scratch buffer is
+            return overwriting(latest(attribute(holder, name)))
         if watch := watching(holder):
             watch.wrote(holder, None if callable(value) else f".{name}", updated=True)
         return latest(value)

@@ -107,5 +107,6 @@ def no_hidden_draws() -> Iterator[None]:
     """Catch a draw from NumPy's global generator by code that is not routed, unless another thread could have."""
     before = _global_state() if threading.active_count() == 1 else None
     yield
-    if before is not None and before != _global_state():
+    # SciPy draws too, to estimate norms, so a change alone proves nothing.
+    if before is not None and current().may_draw and before != _global_state():
         _require_seeded(np.random.mtrand._rand)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import functools
 import itertools
 import operator
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.origin import is_library, is_users
-from gradfuse.compiler.tracing import hooks, randomness, rewrite, scopes, table
+from gradfuse.compiler.tracing import hooks, randomness, reach, rewrite, scopes, table
 from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -141,7 +142,7 @@ def _watched_call(function: Any) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         hooks.note_arguments(function, *args, *kwargs.values())
         if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
-            hooks.note_unrouted(wrapped)
+            reach.note_unrouted(wrapped)
         return function(*args, **kwargs)
 
     return call
@@ -177,9 +178,9 @@ def routed_copy(function: Any) -> Any:
             if defaults := hooks.attribute(function, name):
                 trace.watch.whole(defaults, objects=False)
         for name in sorted(found.unseen) if found else ():
-            hooks.note_outer(function, name)
+            reach.note_outer(function, name)
     if found is None:
-        hooks.note_unrouted(function)
+        reach.note_unrouted(function)
         result = _rebound(function)
     else:
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
@@ -218,6 +219,9 @@ class _RoutingType(type):
     def __instancecheck__(cls, value: Any) -> bool:
         return bool(route(isinstance)(value, cls.target))
 
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.target, name)
+
     @property
     def dtype(cls) -> Any:
         return np.dtype(cls.target)
@@ -233,7 +237,10 @@ class _RoutingIndex:
 
 def _rebind(value: Any) -> Any:
     if isinstance(value, type):
-        return _RoutingType(value.__name__, (), {"target": value}) if id(value) in table.ENTRIES else value
+        routed = id(value) in table.ENTRIES or value.__module__.startswith("numpy.random")
+        return _RoutingType(value.__name__, (), {"target": value}) if routed else value
+    if value is hasattr or (isinstance(value, types.FunctionType) and hasattr(value, "dispatch")):
+        return _Routing(value)
     if isinstance(value, types.ModuleType):
         plain = is_library(value.__name__, getattr(value, "__file__", None) or "") or value in (sys, operator)
         return _Routing(value) if not plain or value.__name__.partition(".")[0] in (*_SCIENTIFIC, "random") else value
@@ -250,6 +257,13 @@ def _rebound(function: Any) -> Any:
     for name in rewrite.outer_names(code) - set(code.co_freevars):
         if name in namespace or hasattr(builtins, name):
             namespace[name] = _rebind(namespace.get(name, getattr(builtins, name, None)))
+
+    def write_back(name: str, before: Any) -> None:
+        if (value := namespace.get(name)) is not before and not is_traced(value):
+            function.__globals__[name] = value
+
+    for name in {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_GLOBAL"}:
+        current().cleanups.append(functools.partial(write_back, name, namespace.get(name)))
 
     def rebound_cell(cell: Any) -> Any:
         try:

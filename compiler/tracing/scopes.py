@@ -26,11 +26,11 @@ from gradfuse.compiler.tracing.hooks import (
     loop,
     note_arguments,
     note_identity,
-    note_outer,
     overwriting,
     route,
     use,
 )
+from gradfuse.compiler.tracing.reach import note_outer
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 

@@ -55,6 +55,7 @@ class Trace:
         self.catching = 0  # how many of the user's `try` blocks are open
         self.orders = 1  # how many times what is being traced may be differentiated
         self.seeded: list[Any] = []  # random generators that were given a seed inside the function
+        self.may_draw = False  # code that is not routed has a random generator within reach
         self.cleanups: list[Callable[[], Any]] = []
         self.memo: dict[Any, Any] = {}
         self._specs: set[Node] = set()
