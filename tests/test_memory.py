@@ -98,7 +98,7 @@ def test_a_quarter_of_the_memory_for_about_one_more_forward_pass(name):
     assert peak <= full // 4
 
 
-@pytest.mark.parametrize("fn, params", [(chain, weights(32, 32, 32)), MODELS["recurrent"]])
+@pytest.mark.parametrize("fn, params", [(chain, weights(24, 32, 32)), MODELS["recurrent"]])
 def test_a_refusal_gives_the_smallest_budget_that_can_be_met(fn, params):
     with pytest.raises(gf.GradfuseError, match="1000 bytes cannot be met") as caught:
         gf.compile(fn, params, DATA, memory_budget="1kB")

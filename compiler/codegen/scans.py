@@ -17,6 +17,8 @@ from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.loops import progression
 from gradfuse.compiler.passes.revolve import next_stop, tape_bytes
 
+_SCHEDULE_BYTES = 1 << 14  # for the schedule's own cache
+
 
 def _read(body: Body, node: Node) -> str:
     return body.expressions.read(node, weak=body.expressions.is_python_float(node))
@@ -257,7 +259,7 @@ class _Segmented:
         for name in (self.start, self.stop, *borrowed):
             self.scope.names.release(name)
         self.outer.borrowed.clear()
-        return self.peak_bytes + self.unused
+        return self.peak_bytes + self.unused + _SCHEDULE_BYTES
 
 
 def _segments(outer: Body, node: Node) -> int:

@@ -145,7 +145,8 @@ class AbsorbingContract(Contract):
         lengths = self._lengths(node)
         longest = max(lengths, key=lengths.__getitem__, default="")
         parts = zip((*node.inputs, node), terms(node.params["spec"]), (2, 2, 4))
-        return sum(copies * x.type.nbytes // (_PIECES // 2 if longest in term else 1) for x, term, copies in parts)
+        in_pieces = sum(copies * x.type.nbytes // (_PIECES // 2 if longest in term else 1) for x, term, copies in parts)
+        return max(in_pieces, sum(x.type.nbytes for x in node.inputs if x.ndim > 2))  # einsum merges axes by copying
 
     def evaluate(self, a: Any, b: Any, *, spec: str, both: bool = False) -> Any:
         return absorbing_einsum(spec, a, b, both)

@@ -24,7 +24,7 @@ from gradfuse.compiler.passes.regions import again
 from gradfuse.compiler.passes.rewriting import rewrite
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=64)
 def reach(slots: int, repeats: int, ratio: float) -> int:
     """The most steps that these slots can reverse, if none is passed over more than `repeats` times."""
     if not repeats:
