@@ -81,7 +81,9 @@ def optimum(chain, limit):
                 spent = [buffer for buffer in needs.difference(arrays) if last[buffer] == position]
                 for victim in (set(), *({buffer} for buffer in needs & alive)):
                     if used + extra_bytes(storage, node, [*spent, *victim]) <= limit:
-                        moves.append((node.op.cost(node), position + step, alive - victim | (set() if step else {node})))
+                        moves.append(
+                            (node.op.cost(node), position + step, alive - victim | (set() if step else {node}))
+                        )
         for price, *state in moves:
             heapq.heappush(queue, (cost + price, next(order), *state))
     return None

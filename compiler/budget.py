@@ -61,7 +61,9 @@ class Fitter:
 
     def __init__(self, quick: Graph, lean: Graph, optimize: bool) -> None:
         self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
-        self._fuse = functools.cache(lambda graph, by: in_bodies(partial(fuse, shrink=by))(graph) if optimize else graph)
+        self._fuse = functools.cache(
+            lambda graph, by: in_bodies(partial(fuse, shrink=by))(graph) if optimize else graph
+        )
         self.results = sum(node.type.nbytes for node in lean.outputs)
         self.peak = functools.cache(peak_bytes)
 

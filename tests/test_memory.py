@@ -181,7 +181,9 @@ def test_a_budget_that_is_not_a_size(budget):
 
 
 def test_the_command_line(tmp_path, capsys):
-    (tmp_path / "deep.py").write_text("import numpy as np\ndef f(x):\n for _ in range(99): x = np.sin(x)\n return x.sum()")
+    (tmp_path / "deep.py").write_text(
+        "import numpy as np\ndef f(x):\n for _ in range(99): x = np.sin(x)\n return x.sum()"
+    )
     line = ["show", f"{tmp_path / 'deep.py'}:f", "--arg", "f64[n]", "--max-size", "n=4096", "--memory-budget"]
     assert main([*line, "0.5MiB"]) == 0 and "checkpoints" in capsys.readouterr().out
     assert main([*line, "9kB"]) == 1 and "smallest" in capsys.readouterr().err

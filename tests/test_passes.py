@@ -119,7 +119,9 @@ def test_rewrites_keep_what_the_user_wrote_on_purpose(fn, x):
 
 def test_a_shift_that_does_not_cancel_keeps_its_gradient():
     x = np.array([[1.0, 3.0], [2.0, 0.0]])
-    gf.testing.assert_gradients(lambda x: np.sum(np.exp(x - x.max(0)) / np.exp(x - x.max(0)).sum(1, keepdims=True) * x), x)
+    gf.testing.assert_gradients(
+        lambda x: np.sum(np.exp(x - x.max(0)) / np.exp(x - x.max(0)).sum(1, keepdims=True) * x), x
+    )
 
 
 def test_python_floats_give_what_numpy_gives():

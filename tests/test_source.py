@@ -25,7 +25,13 @@ def test_the_same_bytes_in_any_process():
     code = "import golden_models as g; print(*map(g.source, g.MODELS))"
     expected = " ".join(map(golden_models.source, golden_models.MODELS)) + "\n"
     for seed in "1", "2":
-        done = subprocess.run([sys.executable, "-c", code], cwd=HERE, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-c", code],
+            cwd=HERE,
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            capture_output=True,
+            text=True,
+        )
         assert done.stdout == expected, done.stderr
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
 from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.loops import SCAN
@@ -93,7 +94,7 @@ class Plan:
                 continue
             user = users[0]
             read_twice = (
-                user.op is ROLL
+                user.op in (ROLL, ABSORBING_CONTRACT)
                 or (user.op is SLICE_AT and node is not user.inputs[0])
                 or (user.op is SQUARE and not user.ndim)
                 or "body" in user.params

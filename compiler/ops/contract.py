@@ -32,8 +32,11 @@ def terms(spec: str) -> tuple[str, str, str]:
     return left, right, result
 
 
-def absorbing_einsum(spec: str, a: Array, b: Array, both: bool = False) -> Array:
-    """np.einsum, but a zero in `a` silences an inf or NaN in `b`. With `both`, also the reverse."""
+def absorbed(plain: Array, spec: str, a: Array, b: Array, both: bool = False) -> Array:
+    """`plain`, which is np.einsum(spec, a, b), mended so that a zero in `a` silences an inf or NaN in `b`.
+
+    With `both`, also the reverse.
+    """
 
     def product(x: Array, y: Array) -> Array:
         return np.array(np.einsum(spec, x, y, optimize=True), copy=None)
@@ -41,7 +44,7 @@ def absorbing_einsum(spec: str, a: Array, b: Array, both: bool = False) -> Array
     def meet(x: Array, y: Array) -> Array:
         return product(x.astype(np.float32), y.astype(np.float32)) > 0
 
-    result = product(a, b)
+    result = np.asarray(plain)
     if not np.isnan(np.vdot(*[result.ravel("K")] * 2)):
         return result[()]
     # In pieces along the longest axis, so that the masks and copies take little memory.
@@ -145,11 +148,10 @@ class AbsorbingContract(Contract):
         lengths = self._lengths(node)
         longest = max(lengths, key=lengths.__getitem__, default="")
         parts = zip((*node.inputs, node), terms(node.params["spec"]), (2, 2, 4))
-        in_pieces = sum(copies * x.type.nbytes // (_PIECES // 2 if longest in term else 1) for x, term, copies in parts)
-        return max(in_pieces, sum(x.type.nbytes for x in node.inputs if x.ndim > 2))  # einsum merges axes by copying
+        return sum(copies * x.type.nbytes // (_PIECES // 2 if longest in term else 1) for x, term, copies in parts)
 
     def evaluate(self, a: Any, b: Any, *, spec: str, both: bool = False) -> Any:
-        return absorbing_einsum(spec, a, b, both)
+        return absorbed(super().evaluate(a, b, spec=spec), spec, a, b, both)
 
     def vjp(self, i: int, g: Array, out: Array, a: Array, b: Array, *, spec: str, both: bool = False) -> Array:
         left, right, result = terms(spec)
@@ -159,7 +161,8 @@ class AbsorbingContract(Contract):
 
     def render(self, writer: Writer, node: Node, a: str, b: str) -> str:
         both = {"both": "True"} if node.params.get("both") else {}
-        return syntax.call(writer.function(absorbing_einsum), f'"{node.params["spec"]}"', a, b, **both)
+        plain = super().render(writer, node, a, b)
+        return syntax.call(writer.function(absorbed), plain, f'"{node.params["spec"]}"', a, b, **both)
 
 
 CONTRACT = Contract("contract")

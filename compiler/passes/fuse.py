@@ -146,7 +146,9 @@ def fuse(graph: Graph, shrink: int = 1) -> Graph:
         node = nodes[position]
         axes = [axis for axis, size in enumerate(node.shape) if size != 1] if _starts_region(node) else []
         best = max(
-            (_Region(nodes, position, axis, shrink) for axis in axes), key=lambda r: r.gain(users, outputs), default=None
+            (_Region(nodes, position, axis, shrink) for axis in axes),
+            key=lambda r: r.gain(users, outputs),
+            default=None,
         )
         if best is None or best.gain(users, outputs) <= 0:
             order.append(node)

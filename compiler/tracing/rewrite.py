@@ -117,7 +117,11 @@ def _routed(code: CodeType, source: str) -> Routed | None:
 
 def routed(code: CodeType, namespace: dict[str, Any]) -> Routed | None:
     """None if the code has no source, or if its file has changed since it was loaded."""
-    return _routed(code, "".join(linecache.getlines(code.co_filename, namespace)))
+    found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)))
+    if found is None:  # the cache may hold the file as it was before a reload
+        linecache.checkcache(code.co_filename)
+        found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)))
+    return found
 
 
 def _hook(name: str, like: ast.AST, *args: ast.expr) -> ast.expr:
