@@ -51,6 +51,5 @@ def main():
         print(f"| `{path.replace(':', '.')}` | {', '.join(names)} |")
     multivariate = "dirichlet, multinomial, multivariate_normal, multivariate_t"
     print(f"| `scipy.stats` multivariate densities | {multivariate} |")
-    print(
-        f"| `scipy.stats` densities and tails, frozen or not | {', '.join(sorted(continuous.FAMILIES | discrete.FAMILIES))} |"
-    )
+    univariate = ", ".join(sorted(continuous.FAMILIES | discrete.FAMILIES))
+    print(f"| `scipy.stats` densities and tails, frozen or not | {univariate} |")
