@@ -45,7 +45,9 @@ class Stats:
 
 
 def _value(node: Node) -> Value:
-    return Value(node.name or node.op.name, node.origin.label, node.type.nbytes)
+    return Value(
+        node.name or ("loop" if "carries" in node.params else node.op.name), node.origin.label, node.type.nbytes
+    )
 
 
 def _repeated_seconds(node: Node) -> float:

@@ -66,3 +66,25 @@ def test_masked_ufunc_keeps_the_rest_of_a_wider_target():
         return x.sum()
 
     check(fn, np.array([0.5, -1.5]), np.array([1, 2], np.uint8))
+
+
+def test_einsum_multiplies_before_it_sums():
+    def fn(a):
+        return np.einsum("da,db->d", a, a)
+
+    a = np.array([[-1.5, 1.0, -np.inf], [2.0, 3.0, -0.5]])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(gf.compile(fn, a, argnums=None)(a), [np.nan, 20.25])
+
+
+def test_a_single_bool_as_an_index_and_as_a_numpy_scalar():
+    def fn(x, flag, k):
+        y = x * 2
+        y[flag] += x
+        return y, x[flag], x * (flag / 2.0), x * ((k > 0) / 2.0), x * (True * k)
+
+    x = np.ones(2, np.float32)
+    f = gf.compile(fn, x, np.True_, 1.0, argnums=None)
+    for flag in np.True_, np.False_:
+        for found, expected in zip(f(x, flag, 1.0), fn(x, flag, 1.0)):
+            np.testing.assert_array_equal(found, expected, strict=True)

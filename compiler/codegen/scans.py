@@ -51,8 +51,8 @@ def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, p
         variable = outer.scope.names.take(name or "t")
         outer.borrowed.append(variable)
     else:
-        part.name = part.name or name
-        variable = outer.bind(part, shares=first if taken else None)
+        own = outer.scope.names.take(name) if name and not part.name and part not in outer.targets else ""
+        variable = outer.bind(part, own, shares=first if taken else None)
     outer.emit(f"{variable} = {text}", first.type if first.ndim else "")
     return variable
 

@@ -27,11 +27,12 @@ class Cell:
     NumPy's layout is followed too, because it decides whether a reshape that merges axes is a view or a copy.
     """
 
-    __slots__ = ("__weakref__", "assumed", "born", "doubt", "links", "node", "order", "trace", "writer")
+    __slots__ = ("__weakref__", "assumed", "born", "doubt", "links", "name", "node", "order", "trace", "writer")
 
     def __init__(self, trace: Trace, node: Node) -> None:
         self.trace, self.node, self.born = trace, node, trace.step_start
         self.order: tuple[int, ...] | None = ()  # axes from outermost to innermost; () is C order, None unknown
+        self.name = ""  # the user's variable, which each updated version of the array takes too
         self.assumed = False  # the order follows from that of an example argument
         self.links: weakref.WeakSet[Cell] | None = None  # cells that another layout would make share this memory
         self.doubt = ""  # "assumed" or "unknown": a linked cell was written, so these contents depend on layout
@@ -111,6 +112,7 @@ class View:
                 value = add(COMPLEX, (value, other) if view.op is REAL else (other, value), {})
             view = parent
         cell.node, cell.writer = value, self
+        value.name = value.name or cell.name
         for linked in cell.links or ():
             if linked is not cell and (cell.order is None or linked.order is None):
                 linked.doubt = "unknown"

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler import context
 from gradfuse.compiler.errors import EscapeError, GradfuseError
 from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tables import is_labelled
@@ -115,6 +116,9 @@ class Hooks:
             view = value._view
             node = view.cell.node if view.parent is None else view.node
             node.name = node.name or name
+            view.cell.name = view.cell.name or (name if view.parent is None else "")
+        elif type(value) is np.ndarray and not self._library and context.ACTIVE.get() is not None:
+            current().shadows.note_name(value, name)
 
     @staticmethod
     def unary(name: str, a: Any) -> Any:

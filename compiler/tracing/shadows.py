@@ -5,6 +5,7 @@ Such an array cannot hold the value, so a traced array takes over, and routed co
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,8 +32,16 @@ def owner(array: Any) -> Any:
 class Shadows:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+        self._names: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._owners: dict[int, tuple[Any, Any]] = {}  # id -> the array, and what it held
         self.views: dict[int, tuple[Any, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
+
+    def note_name(self, array: Any, name: str) -> None:
+        self._names[id(array)] = weakref.ref(array), self._name_of(array) or name
+
+    def _name_of(self, array: Any) -> str:
+        reference, name = self._names.get(id(array), (None, ""))
+        return name if reference is not None and reference() is array else ""
 
     def promote(self, array: Any) -> Tracer:
         """The traced array that stands for `array` from now on."""
@@ -50,6 +59,7 @@ class Shadows:
             if watch and watch.knows(known):
                 watch.overwriting(known)
         stand_in = self._trace.lift(root)
+        stand_in._view.cell.name = self._name_of(root)
         self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
         if root.dtype.kind in "fc":
             root[...] = np.nan  # should any code still read the plain array, the result shows it

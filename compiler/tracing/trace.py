@@ -187,6 +187,7 @@ class Trace:
         if isinstance(value, np.ndarray) and (shadow := self.shadows.find(value)) is not None:
             return shadow
         array: Tracer = self.wrap(self.constant(value), weak=type(value) in (int, float, complex))
+        array.counts = type(value) is bool
         if isinstance(value, np.ndarray):
             array.scalar, array._view.cell.order = False, order_of(value.shape, value.strides)
         return array

@@ -19,35 +19,35 @@ def value_and_grad(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    t = np.zeros(100)                                   # f64[100]
-    t[1] = rate * 0.0 + shocks.item(1)
-    t1 = shocks[2:]                                     # f64[98]
+    level = np.zeros(100)                               # f64[100]
+    level[1] = rate * 0.0 + shocks.item(1)
+    t = shocks[2:]                                      # f64[98]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
     tape = []
-    for i, i_1, item in zip(range(1, 99), range(2, 100), t1.tolist()):
+    for i, i_1, item in zip(range(1, 99), range(2, 100), t.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t2 = float(t[i])
-        t[i_1] = rate * t2 + item
-        tape.append(t2)
+        t1 = float(level[i])
+        level[i_1] = rate * t1 + item
+        tape.append(t1)
 
     # golden_models.py:25  return np.sum(level**2)
-    result = float(t.dot(t))
+    result = float(level.dot(level))
 
     # backward of golden_models.py:25  return np.sum(level**2)
-    t *= 2.0
+    d_level = 2.0 * level                               # f64[100]
 
     # backward of golden_models.py:23  for t in range(1, len(shocks)):
-    t1 = 0.0
+    d_rate = 0.0
     for kept, i, i_1 in zip(reversed(tape), range(98, 0, -1), range(99, 1, -1)):
         # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t2 = float(t[i_1])
-        t[i_1] = 0.0
-        t1 = t1 + t2 * kept
-        t[i] += t2 * rate
+        t = float(d_level[i_1])
+        d_level[i_1] = 0.0
+        d_rate = d_rate + t * kept
+        d_level[i] += t * rate
 
     # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    d_rate = t1 + t.item(1) * 0.0
+    d_rate = d_rate + d_level.item(1) * 0.0
 
     # If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.
     if not _finite(np.float64(d_rate)):
@@ -67,17 +67,17 @@ def value(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    t = np.zeros(100)                                   # f64[100]
-    t[1] = rate * 0.0 + shocks.item(1)
-    t1 = shocks[2:]                                     # f64[98]
+    level = np.zeros(100)                               # f64[100]
+    level[1] = rate * 0.0 + shocks.item(1)
+    t = shocks[2:]                                      # f64[98]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    for i, i_1, item in zip(range(1, 99), range(2, 100), t1.tolist()):
+    for i, i_1, item in zip(range(1, 99), range(2, 100), t.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t[i_1] = rate * float(t[i]) + item
+        level[i_1] = rate * float(level[i]) + item
 
     # golden_models.py:25  return np.sum(level**2)
-    result = float(t.dot(t))
+    result = float(level.dot(level))
     return np.float64(result)
 
 
@@ -87,47 +87,47 @@ def forward(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    t = np.zeros(100)                                   # f64[100]
-    t[1] = rate * 0.0 + shocks.item(1)
-    t1 = shocks[2:]                                     # f64[98]
+    level = np.zeros(100)                               # f64[100]
+    level[1] = rate * 0.0 + shocks.item(1)
+    t = shocks[2:]                                      # f64[98]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    t2 = np.empty((98,), np.float64)                    # f64[98]
-    for i_2, i, i_1, item in zip(range(98), range(1, 99), range(2, 100), t1.tolist()):
+    t1 = np.empty((98,), np.float64)                    # f64[98]
+    for i_2, i, i_1, item in zip(range(98), range(1, 99), range(2, 100), t.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t3 = float(t[i])
-        t[i_1] = rate * t3 + item
-        t2[i_2] = t3
+        t2 = float(level[i])
+        level[i_1] = rate * t2 + item
+        t1[i_2] = t2
 
     # golden_models.py:25  return np.sum(level**2)
-    result = float(t.dot(t))
+    result = float(level.dot(level))
 
-    _saved = np.float64(rate), t, t2
+    _saved = np.float64(rate), level, t1
     return np.float64(result), _saved
 
 
 @np.errstate(all="ignore")
 def backward(saved, cotangent):
     """The gradient, from what `forward` saved and the result's cotangent."""
-    rate, t, t1 = saved
+    rate, level, t = saved
     d_result = _cotangent(cotangent, "cotangent", (), np.float64)
     rate = float(rate)
     d_result = float(d_result)
 
     # backward of golden_models.py:25  return np.sum(level**2)
-    t2 = _absorbing_multiply(2.0 * d_result, t)         # f64[100]
+    d_level = _absorbing_multiply(2.0 * d_result, level)  # f64[100]
 
     # backward of golden_models.py:23  for t in range(1, len(shocks)):
-    t3 = 0.0
-    for i, i_1, item in zip(range(98, 0, -1), range(99, 1, -1), t1[::-1].tolist()):
+    d_rate = 0.0
+    for i, i_1, item in zip(range(98, 0, -1), range(99, 1, -1), t[::-1].tolist()):
         # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t4 = float(t2[i_1])
-        t2[i_1] = 0.0
-        t3 = t3 + float(_absorbing_multiply(np.float64(t4), np.float64(item)))
-        t2[i] += float(_absorbing_multiply(np.float64(t4), np.float64(rate)))
+        t1 = float(d_level[i_1])
+        d_level[i_1] = 0.0
+        d_rate = d_rate + float(_absorbing_multiply(np.float64(t1), np.float64(item)))
+        d_level[i] += float(_absorbing_multiply(np.float64(t1), np.float64(rate)))
 
     # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    d_rate = t3 + float(_absorbing_multiply(np.float64(t2.item(1)), np.float64(0.0)))
+    d_rate = d_rate + float(_absorbing_multiply(np.float64(d_level.item(1)), np.float64(0.0)))
 
     return np.float64(d_rate)
 

@@ -91,13 +91,13 @@ def backward(saved, cotangent):
     d_out = _absorbing_multiply(2.0 * (d_result / 64.0), out)  # f32[32,2]
 
     # backward of golden_models.py:17  out = hidden @ params["w2"]
-    d_hidden = _absorbing_einsum("ij,kj->ik", d_out, w2)  # f32[32,16]
-    d_w2 = _absorbing_einsum("ij,ik->kj", d_out, hidden)  # f32[16,2]
+    d_hidden = _absorbed(d_out @ w2.T, "ij,kj->ik", d_out, w2)  # f32[32,16]
+    d_w2 = _absorbed(hidden.T @ d_out, "ij,ik->kj", d_out, hidden)  # f32[16,2]
 
     # backward of golden_models.py:16  hidden = np.maximum(x @ params["w1"] + params["b1"], 0)
     t1 = _absorbing_multiply(_share(t, 0.0), d_hidden)  # f32[32,16]
     d_b1 = t1.sum(axis=0)                               # f32[16]
-    d_w1 = _absorbing_einsum("ij,ik->kj", t1, x)        # f32[8,16]
+    d_w1 = _absorbed(x.T @ t1, "ij,ik->kj", t1, x)      # f32[8,16]
 
     return {"w1": d_w1, "b1": d_b1, "w2": d_w2}
 
@@ -120,8 +120,11 @@ class PathError(ValueError):
     """These arguments take the function down another path than the one that was compiled."""
 
 
-def _absorbing_einsum(spec, a, b, both=False):
-    """np.einsum, but a zero in `a` silences an inf or NaN in `b`. With `both`, also the reverse."""
+def _absorbed(plain, spec, a, b, both=False):
+    """`plain`, which is np.einsum(spec, a, b), mended so that a zero in `a` silences an inf or NaN in `b`.
+
+    With `both`, also the reverse.
+    """
 
     def product(x, y):
         return np.array(np.einsum(spec, x, y, optimize=True), copy=None)
@@ -129,7 +132,7 @@ def _absorbing_einsum(spec, a, b, both=False):
     def meet(x, y):
         return product(x.astype(np.float32), y.astype(np.float32)) > 0
 
-    result = product(a, b)
+    result = np.asarray(plain)
     if not np.isnan(np.vdot(*[result.ravel("K")] * 2)):
         return result[()]
     # In pieces along the longest axis, so that the masks and copies take little memory.

@@ -84,7 +84,7 @@ def backward(saved, cotangent):
     d_residual = _absorbing_multiply(2.0 * _absorbing_divide(d_loss, t), residual)  # f64[n]
 
     # backward of golden_models.py:9  z = x @ w
-    d_w += _absorbing_einsum("i,ij->j", d_residual, x)
+    d_w += _absorbed(d_residual @ x, "i,ij->j", d_residual, x)
 
     return d_w
 
@@ -106,16 +106,11 @@ class PathError(ValueError):
     """These arguments take the function down another path than the one that was compiled."""
 
 
-def _absorbing_divide(a, b):
-    """a / b, but exactly 0 where a is 0, even if b is 0 or NaN."""
-    quotient = np.asarray(np.divide(a, b))
-    if np.isnan(np.vdot(quotient, quotient)):
-        np.copyto(quotient, 0, where=a == 0)
-    return quotient[()]
+def _absorbed(plain, spec, a, b, both=False):
+    """`plain`, which is np.einsum(spec, a, b), mended so that a zero in `a` silences an inf or NaN in `b`.
 
-
-def _absorbing_einsum(spec, a, b, both=False):
-    """np.einsum, but a zero in `a` silences an inf or NaN in `b`. With `both`, also the reverse."""
+    With `both`, also the reverse.
+    """
 
     def product(x, y):
         return np.array(np.einsum(spec, x, y, optimize=True), copy=None)
@@ -123,7 +118,7 @@ def _absorbing_einsum(spec, a, b, both=False):
     def meet(x, y):
         return product(x.astype(np.float32), y.astype(np.float32)) > 0
 
-    result = product(a, b)
+    result = np.asarray(plain)
     if not np.isnan(np.vdot(*[result.ravel("K")] * 2)):
         return result[()]
     # In pieces along the longest axis, so that the masks and copies take little memory.
@@ -140,6 +135,14 @@ def _absorbing_einsum(spec, a, b, both=False):
         piece = product(np.where(good_x, x, 0), np.where(good_y, y, 0))
         result[cuts[2]] += np.where(spoiled, product(x, y), piece) if spoiled.any() else piece
     return result[()]
+
+
+def _absorbing_divide(a, b):
+    """a / b, but exactly 0 where a is 0, even if b is 0 or NaN."""
+    quotient = np.asarray(np.divide(a, b))
+    if np.isnan(np.vdot(quotient, quotient)):
+        np.copyto(quotient, 0, where=a == 0)
+    return quotient[()]
 
 
 def _absorbing_multiply(a, b, both=False):

@@ -187,6 +187,9 @@ def getitem(a: Any, key: Any) -> Array:
 
 def setitem(a: Any, key: Any, value: Any) -> None:
     a, value = writable(a), operand(value)
+    key = np.asarray(key) if isinstance(key, bool | np.bool_) else key
+    if _is_mask(key) and not key.ndim and value.ndim > a.ndim:  # a single bool selects along a new axis
+        a, key = a[None], key[None]
     if _is_mask(key) and value.ndim <= a.ndim - key.ndim and key.shape == a.shape[: key.ndim]:
         mask = asarray(key)[(..., *[None] * (a.ndim - key.ndim))]  # no need to count the mask
         assign(a, np.where(mask, cast(value, a.dtype), a))

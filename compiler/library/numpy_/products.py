@@ -53,6 +53,13 @@ def contract(terms: Sequence[Term], result: Sequence[Hashable]) -> Array:
     def cost(pair: tuple[int, int]) -> int:
         return int(sizes.count(sizes.typical(size.get(label, 1)) for label in {*work[pair[0]][1], *work[pair[1]][1]}))
 
+    for i in range(2) if len(work) == 2 else ():  # summing one operand first would turn NumPy's inf - inf into inf
+        x, labels = work[i]
+        extra = [label for label in work[1 - i][1] if label not in labels and label not in result]
+        work[i] = (
+            np.broadcast_to(x, (*(size.get(label, 1) for label in extra), *x.shape)) if extra else x,
+            extra + labels,
+        )
     work = [_summed(term, needed(k)) for k, term in enumerate(work)]
     while len(work) > 1:
         pairs = [(i, j) for j in range(len(work)) for i in range(j)]

@@ -62,7 +62,7 @@ def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
     arrays = [operand(value) for value in inputs]
     if ufunc in (np.add, np.subtract, np.negative) and all(x.counts for x in arrays):
         arrays = [current().wrap(cast(x, int).node, weak=True) for x in arrays]
-    python = all(x.weak or (x.scalar and x.dtype == bool) for x in arrays) and any(x.weak for x in arrays)
+    python = all(x.weak or x.counts for x in arrays) and any(x.weak for x in arrays)
     if python and ufunc is np.power and arrays[0].dtype.kind == "i":
         exponent = value_of(arrays[1].node)
         if exponent is not None and exponent < 0:  # Python's ints give a float where NumPy's refuse
