@@ -18,7 +18,7 @@ from workloads import diffusion
 
 import gradfuse as gf
 
-FRACTIONS = 0.75, 0.5, 0.35, 0.25, 0.18, 0.13
+FRACTIONS = 0.6, 0.4, 0.25, 0.15
 MIB = 2**20
 
 
@@ -105,7 +105,7 @@ def plot(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--plot", help="write the chart here; needs matplotlib")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     results = {name: deep_model(name, FRACTIONS if options.plot else [0.25], options.rounds) for name in MODELS}
     long_loop()
