@@ -96,7 +96,9 @@ def plot(results, path):
         by_hand = points.pop("square root")
         panel.plot(*zip(*points.values()), "o-", label="memory_budget")
         panel.plot(*by_hand, "s", label="square-root checkpoints, by hand")
-        panel.set(title=name, xlabel="measured peak (MiB)", xlim=0, ylim=0)
+        panel.set(
+            title=name, xlabel="measured peak (MiB)", xlim=0, ylim=(0, 1.15 * max(ms for _, ms in points.values()))
+        )
     panels[0].set_ylabel("value and gradient (ms)")
     panels[0].legend(loc="lower left")
     figure.savefig(path, dpi=90)

@@ -40,9 +40,10 @@ SMALL_THRESHOLDS = [
 ]
 ARGNUMS = (0, 1)
 # By design: what depends on an unknown layout, shapes that fit only for this count of a mask, a -1 that wraps,
-# and an index into an empty axis, which NumPy lets pass if the result is empty too; a sum into bools.
+# an index or mask that misses an empty axis, which NumPy lets pass if the result is empty too; a sum into bools.
 REFUSED = re.compile(
-    r"may or may not share memory|order='K'|shape.*count|-1 out of bounds for uint8|axis . with size 0|array of bool"
+    r"may or may not share memory|order='K'|shape.*count|-1 out of bounds for uint8|axis . with size 0|array of bool|"
+    r"mask of shape \(0,\)"
 )
 
 
