@@ -16,7 +16,6 @@ import statistics
 import numpy as np
 
 import gradfuse as gf
-from gradfuse.compiler.budget import seconds
 from gradfuse.compiler.passes.checkpoints import Chain
 from gradfuse.compiler.passes.trim import Profile, trims
 
@@ -95,7 +94,7 @@ def gaps(seed):
     chain, full = Chain(graph), Profile(graph).peak
     solution = chain.solve(2.0 * full)
     staged = [solution.graph(level) for level in solution.levels()]
-    ours = [(Profile(found).peak, seconds(found)) for found in (*staged, *trims(graph, 32), *trims(staged[0], 32))]
+    ours = [(Profile(found).peak, found.seconds()) for found in (*staged, *trims(graph, 32), *trims(staged[0], 32))]
     limit = full - UNIT
     while (best := optimum(chain, limit)) is not None:
         cost = min((cost for peak, cost in ours if peak <= limit), default=None)

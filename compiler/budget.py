@@ -6,7 +6,6 @@ import bisect
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any
 
 from gradfuse.compiler.codegen import scans  # noqa: F401  (it registers its writers)
@@ -45,10 +44,6 @@ def peak_bytes(graph: Graph) -> int:
     return body.peak_beyond_results()
 
 
-def seconds(graph: Graph) -> float:
-    return sum(node.op.cost(node) for node in graph.nodes)
-
-
 def _trims(graph: Graph) -> list[Graph]:
     return list(trims(graph, _TRIM_STEPS if len(graph) <= _TRIMMED_NODES else 0))
 
@@ -62,7 +57,7 @@ class Fitter:
     def __init__(self, quick: Graph, lean: Graph, optimize: bool) -> None:
         self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
         self._fuse = functools.cache(
-            lambda graph, by: in_bodies(partial(fuse, shrink=by))(graph) if optimize else graph
+            lambda graph, by: in_bodies(functools.partial(fuse, shrink=by))(graph) if optimize else graph
         )
         self.results = sum(node.type.nbytes for node in lean.outputs)
         self.peak = functools.cache(peak_bytes)
@@ -108,8 +103,8 @@ class Fitter:
         if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
             yield from (self._with_more_slots(spare), self._revolved)
         staged = self._quickest(self._chain.solve(_HEADROOM * (budget + self.results)), budget)
-        yield from sorted([*staged, *self._trimmed], key=seconds)
-        yield from sorted(self._tightest, key=seconds)
+        yield from sorted([*staged, *self._trimmed], key=Graph.seconds)
+        yield from sorted(self._tightest, key=Graph.seconds)
 
     @functools.cached_property
     def _trimmed(self) -> list[Graph]:

@@ -242,6 +242,10 @@ class Graph:
                 found[source].append(node)
         return found
 
+    def seconds(self) -> float:
+        """The estimated time of one run."""
+        return sum(node.op.cost(node) for node in self.nodes)
+
     def __len__(self) -> int:
         return len(self.nodes)
 

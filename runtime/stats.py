@@ -55,7 +55,7 @@ def _repeated_seconds(node: Node) -> float:
         return float(node.params["repeated"])
     if node.op is SCAN and not node.origin.recomputed:
         body: Graph = node.params["body"]
-        return SCAN.cost(node) * sum(map(_repeated_seconds, body.nodes)) / (sum(n.op.cost(n) for n in body.nodes) or 1)
+        return SCAN.cost(node) * sum(map(_repeated_seconds, body.nodes)) / (body.seconds() or 1)
     return node.op.cost(node) * node.origin.recomputed
 
 
@@ -65,6 +65,6 @@ def summarise(graph: Graph, value: Graph, peak_bytes: int, disconnected: list[st
     read = dict.fromkeys(storage.buffer(source) for node in late for source in node.inputs)
     kept = [node for node in read if node is not None and not (node.origin.backward or node.origin.recomputed)]
     again = [node for node in late if _repeated_seconds(node) and (node in storage.bytes or node.type.parts)]
-    cost = sum(map(_repeated_seconds, late)) / (sum(node.op.cost(node) for node in value.nodes) or 1)
+    cost = sum(map(_repeated_seconds, late)) / (value.seconds() or 1)
     kept.sort(key=lambda node: node.serial)
     return Stats(peak_bytes, disconnected, nodes, list(map(_value, kept)), list(map(_value, again)), cost)

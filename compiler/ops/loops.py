@@ -37,11 +37,7 @@ class Blocks(Op):
 
     def cost(self, node: Node) -> float:
         body: Graph = node.params["body"]
-        return (
-            sizes.typical(node.params["size"])
-            / int(node.params["step"])
-            * sum(step.op.cost(step) for step in body.nodes)
-        )
+        return sizes.typical(node.params["size"]) / int(node.params["step"]) * body.seconds()
 
 
 class Scan(Op):
@@ -81,7 +77,7 @@ class Scan(Op):
 
     def cost(self, node: Node) -> float:
         body: Graph = node.params["body"]
-        return sizes.typical(node.params["length"]) * sum(step.op.cost(step) for step in body.nodes)
+        return sizes.typical(node.params["length"]) * body.seconds()
 
 
 class Segments(Op):

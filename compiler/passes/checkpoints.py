@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.ops.basic import INPUT, PART
+from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.regions import again
 from gradfuse.compiler.passes.storage import Storage
@@ -39,10 +39,8 @@ class Chain:
         self.graph, self.storage = graph, Storage(graph)
         late: set[Node] = set()
         for node in graph.nodes:
-            if node.op is not INPUT and (
-                node.origin.backward or node.origin.recomputed or not late.isdisjoint(node.inputs)
-            ):
-                late.update([node] if node.inputs else [])
+            if node.inputs and (node.origin.backward or node.origin.recomputed or not late.isdisjoint(node.inputs)):
+                late.add(node)
         self.free = [node for node in graph.nodes if not node.inputs]
         self.forward = [node for node in graph.nodes if node.inputs and node not in late]
         self.backward = [node for node in graph.nodes if node in late]
@@ -90,7 +88,6 @@ class Chain:
         # For [a, m): the bytes made there that cross m, and those together with the bytes that its slots read.
         self.crossing, self.held = np.zeros((count + 1, count + 1)), np.zeros((count + 1, count + 1))
         self.read = np.zeros((count + 1, count + 1))
-        extra = np.zeros(len(self.forward))
         for buffer in (node for node in self.forward if node in size):
             made, read = stage[buffer], slots_read.get(buffer, [])
             until = max([stage[self.forward[last_forward.get(buffer, self.made[buffer])]], *read])
@@ -113,9 +110,9 @@ class Chain:
         ]
         alive = _live_bytes(len(self.backward), spans)
         self.waiting, self.slot_peak = np.zeros(count + 1), np.zeros(count)
-        freed = carried = 0.0
+        carried = 0.0
         for slot, group in itertools.groupby(range(len(self.backward)), self.slots.__getitem__):
-            freed = 0
+            freed = 0.0
             for i in group:
                 node = self.backward[i]
                 need = alive[i] + storage.scratch(node) - self._reused(node, i, ends) - freed
