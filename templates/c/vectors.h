@@ -1,0 +1,103 @@
+/* Types, and vectors of the host's width. A comparison of vectors gives a mask: all ones in each lane where it holds. */
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef double f64;
+typedef float f32;
+typedef int64_t i64;
+typedef int32_t i32;
+typedef int16_t i16;
+typedef int8_t i8;
+typedef uint64_t u64;
+typedef uint32_t u32;
+typedef uint16_t u16;
+typedef uint8_t u8;
+typedef uint8_t b8; /* NumPy's bool: any byte but 0 is true */
+
+#ifdef __AVX__
+#define VECTOR_BYTES 32
+#define LANES_f64(f) f(0), f(1), f(2), f(3)
+#define LANES_f32(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#else
+#define VECTOR_BYTES 16
+#define LANES_f64(f) f(0), f(1)
+#define LANES_f32(f) f(0), f(1), f(2), f(3)
+#endif
+enum { WIDTH_f64 = VECTOR_BYTES / 8, WIDTH_f32 = VECTOR_BYTES / 4 };
+
+#define LANE_NUMBER(l) l
+#define LANE_SAME(l) x
+#define LANE_LOADED(l) (l < n ? p[l] : 0)
+
+#define DEFINE_VECTOR(T, I, U)                                                                            \
+    typedef T v##T __attribute__((vector_size(VECTOR_BYTES)));                                            \
+    typedef I m##T __attribute__((vector_size(VECTOR_BYTES)));                                            \
+    typedef U u##T __attribute__((vector_size(VECTOR_BYTES)));                                            \
+    typedef T unaligned_##T __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));    \
+    INLINE v##T splat_##T(T x) { return (v##T){LANES_##T(LANE_SAME)}; }                                   \
+    INLINE m##T splat_mask_##T(int truth) { I x = -(I)(truth != 0); return (m##T){LANES_##T(LANE_SAME)}; } \
+    INLINE m##T first_##T(int n) { return (m##T){LANES_##T(LANE_NUMBER)} < (I)n; }                        \
+    /* x where the mask is set, else 0 */                                                                 \
+    INLINE v##T keep_v##T(m##T mask, v##T x) { return (v##T)(mask & (m##T)x); }
+
+DEFINE_VECTOR(f64, i64, u64)
+DEFINE_VECTOR(f32, i32, u32)
+
+#if defined(__AVX__) && defined(__FMA__)
+#define FMA_f64(a, b, c) __builtin_ia32_vfmaddpd256(a, b, c)
+#define FMA_f32(a, b, c) __builtin_ia32_vfmaddps256(a, b, c)
+#elif defined(__aarch64__)
+#define LANE_FMA_f64(l) __builtin_fma(a[l], b[l], c[l])
+#define LANE_FMA_f32(l) __builtin_fmaf(a[l], b[l], c[l])
+#define FMA_f64(a, b, c) (vf64){LANES_f64(LANE_FMA_f64)}
+#define FMA_f32(a, b, c) (vf32){LANES_f32(LANE_FMA_f32)}
+#else
+#define FMA_f64(a, b, c) a * b + c
+#define FMA_f32(a, b, c) a * b + c
+#endif
+
+#ifdef __AVX__
+#define WHERE_f64(mask, a, b) __builtin_ia32_blendvpd256(b, a, (vf64)mask)
+#define WHERE_f32(mask, a, b) __builtin_ia32_blendvps256(b, a, (vf32)mask)
+#define SQRT_f64(x) __builtin_ia32_sqrtpd256(x)
+#define SQRT_f32(x) __builtin_ia32_sqrtps256(x)
+#define ANY_f64(mask) __builtin_ia32_movmskpd256((vf64)mask)
+#define ANY_f32(mask) __builtin_ia32_movmskps256((vf32)mask)
+#else
+#define WHERE_f64(mask, a, b) (vf64)((mask & (mf64)a) | (~mask & (mf64)b))
+#define WHERE_f32(mask, a, b) (vf32)((mask & (mf32)a) | (~mask & (mf32)b))
+#define LANE_SQRT_f64(l) __builtin_sqrt(x[l])
+#define LANE_SQRT_f32(l) __builtin_sqrtf(x[l])
+#define SQRT_f64(x) (vf64){LANES_f64(LANE_SQRT_f64)}
+#define SQRT_f32(x) (vf32){LANES_f32(LANE_SQRT_f32)}
+#define ANY_f64(mask) (mask[0] | mask[1]) != 0
+#define ANY_f32(mask) (mask[0] | mask[1] | mask[2] | mask[3]) != 0
+#endif
+
+#define DEFINE_BASICS(T)                                                                          \
+    /* a * b + c, rounded once where the host can */                                              \
+    INLINE v##T fma_v##T(v##T a, v##T b, v##T c) { return FMA_##T(a, b, c); }                     \
+    INLINE v##T where_v##T(m##T mask, v##T a, v##T b) { return WHERE_##T(mask, a, b); }           \
+    INLINE v##T sqrt_v##T(v##T x) { return SQRT_##T(x); }                                         \
+    INLINE int any_v##T(m##T mask) { return ANY_##T(mask); }                                      \
+    INLINE v##T abs_v##T(v##T x) { return keep_v##T(~(m##T)splat_##T(-0.0), x); }                 \
+    INLINE v##T copysign_v##T(v##T x, v##T sign) {                                                \
+        return (v##T)((m##T)abs_v##T(x) | ((m##T)sign & (m##T)splat_##T(-0.0)));                  \
+    }                                                                                             \
+    /* The first n lanes come from memory, or go to it. The others read as 0. */                  \
+    INLINE v##T load_##T(const T *p, int n) {                                                     \
+        return n == WIDTH_##T ? *(const unaligned_##T *)p : (v##T){LANES_##T(LANE_LOADED)};       \
+    }                                                                                             \
+    INLINE void store_##T(T *p, int n, v##T x) {                                                  \
+        if (n == WIDTH_##T) *(unaligned_##T *)p = x;                                              \
+        else UNROLLED for (int l = 0; l < WIDTH_##T - 1; l++) if (l < n) p[l] = x[l];             \
+    }
+
+DEFINE_BASICS(f64)
+DEFINE_BASICS(f32)
