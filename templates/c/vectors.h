@@ -92,7 +92,8 @@ DEFINE_VECTOR(f32, i32, u32)
     }                                                                                             \
     /* The first n lanes come from memory, or go to it. The others read as 0. */                  \
     INLINE v##T load_##T(const T *p, int n) {                                                     \
-        return n == WIDTH_##T ? *(const unaligned_##T *)p : (v##T){LANES_##T(LANE_LOADED)};       \
+        if (n == WIDTH_##T) return *(const unaligned_##T *)p;                                     \
+        return (v##T){LANES_##T(LANE_LOADED)};                                                    \
     }                                                                                             \
     INLINE void store_##T(T *p, int n, v##T x) {                                                  \
         if (n == WIDTH_##T) *(unaligned_##T *)p = x;                                              \
