@@ -1,0 +1,69 @@
+"""The flags that name a function, its arguments and `gf.compile`'s options."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gradfuse import _arguments
+from gradfuse.compiler import origin
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.tracing.trace import MAX_NODES
+
+_OPTIONS = ("argnums", "has_aux", "backend", "optimize", "memory_budget", "max_nodes")
+
+
+class Target(NamedTuple):
+    """What `gf.compile(fn, *args, **options)` takes. The arguments may hold specs."""
+
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def _argnums(text: str) -> Any:
+    if text.lower() == "none":
+        return None
+    try:
+        numbers = tuple(int(part) for part in text.strip("() ").split(",") if part.strip())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not 0, 0,1 or none") from None
+    return numbers if "," in text or not numbers else numbers[0]
+
+
+def _bound(text: str) -> tuple[str, int]:
+    name, _, number = text.partition("=")
+    if not number.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not like n=4096")
+    return name.strip(), int(number)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("function", help="model.py:loss or package.module:loss")
+    given = parser.add_mutually_exclusive_group()
+    given.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        help="the next argument: a spec such as 'f32[n,784]', a Python literal, or an .npy or .npz file",
+    )
+    given.add_argument("--example", metavar="model.py:name", help="a tuple of arguments, or a function that returns one")
+    parser.add_argument("--argnums", type=_argnums, default=0, help="what to differentiate: 0 (default), 0,1 or none")
+    parser.add_argument("--has-aux", action="store_true", help="the function returns (value, aux)")
+    parser.add_argument("--backend", choices=("numpy", "native"), default="numpy", help="default: %(default)s")
+    parser.add_argument("--no-optimize", dest="optimize", action="store_false", help="skip the passes")
+    parser.add_argument("--memory-budget", metavar="SIZE", help="the most that a gradient call may allocate: 64MiB, say")
+    parser.add_argument("--max-size", type=_bound, action="append", default=[], metavar="n=4096", help="bound a named size")
+    parser.add_argument("--max-nodes", type=int, default=MAX_NODES, help="refuse a longer trace (default: %(default)s)")
+
+
+def load(given: argparse.Namespace) -> Target:
+    """Import the function, and read its arguments and options."""
+    fn = _arguments.resolve(given.function)
+    args = _arguments.example_arguments(given.example) if given.example else tuple(map(_arguments.parse, given.arg))
+    if not args:
+        raise GradfuseError("no arguments were given", "Add --arg for each, or --example.", origin.NOWHERE)
+    options = {name: getattr(given, name) for name in _OPTIONS}
+    options["max_sizes"] = dict(given.max_size)
+    return Target(fn, args, options)
