@@ -10,6 +10,15 @@ def pytest_addoption(parser):
     parser.addoption("--update", action="store_true", help="rewrite the files that are generated from the code")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_build_cache(tmp_path_factory):
+    """Keep native builds out of the user's cache, in one folder for all of a run's xdist workers."""
+    base = tmp_path_factory.getbasetemp()
+    run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    if not os.environ.get("GRADFUSE_CACHE_DIR"):
+        os.environ["GRADFUSE_CACHE_DIR"] = str(run / "gradfuse-cache")
+
+
 @pytest.fixture
 def matches_file(request):
     """Assert that a file holds this text. With --update, write it first."""

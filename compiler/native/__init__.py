@@ -1,0 +1,1 @@
+"""The native back end: C for a graph, and its build."""

@@ -1,0 +1,125 @@
+"""Finding the system's C compiler and running it. Saved modules get copies of these functions (see `Kernel`)."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import numpy as np
+
+_LINES_SHOWN = 12  # of a failed compiler's output
+
+
+def environment_words(name: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(name, ""))
+    except ValueError as error:
+        raise OSError(f"{name}={os.environ[name]!r} cannot be split into words ({error}); mend or unset it") from None
+
+
+def c_compiler() -> list[str]:
+    """The command that compiles C, or an empty list if there is none."""
+    named = environment_words("CC")
+    for program, *arguments in [named] if named else [["cc"], ["gcc"], ["clang"]]:
+        if found := shutil.which(program):
+            return [os.path.abspath(found), *arguments]
+    return []
+
+
+def no_compiler_message() -> str:
+    if environment_words("CC"):
+        cause = f"CC={os.environ['CC']!r} names no program that can be run. Mend or unset CC, or install a compiler"
+    else:
+        cause = "none of cc, gcc and clang is on PATH. Set CC to a compiler, or install one"
+    return (
+        f'backend="native" needs a C compiler, and {cause}:\n'
+        "  Debian, Ubuntu:  sudo apt install gcc python3-dev\n"
+        "  Fedora:          sudo dnf install gcc python3-devel\n"
+        "  macOS:           xcode-select --install\n"
+        "  conda:           conda install -c conda-forge c-compiler\n"
+        "  Windows:         not supported; use WSL\n"
+        'backend="numpy" needs no compiler.'
+    )
+
+
+def compiler_identity(command: list[str]) -> list[object]:
+    """What tells one compiler from another without running it. In `ccache gcc` both programs count."""
+    identity: list[object] = [command[1:]]
+    for program in filter(None, map(shutil.which, command)):
+        status = os.stat(program)
+        identity += [os.path.realpath(program), status.st_size, status.st_mtime_ns]
+    return identity
+
+
+def host_identity() -> list[object]:
+    """What a build depends on in this machine: the ABIs of C, Python and NumPy, and the CPU's model and features."""
+    system = os.uname()
+    identity: list[object] = [system.sysname, system.machine, platform.libc_ver()]
+    identity += [sys.implementation.cache_tag, sys.abiflags, sys.maxsize, np.__version__]
+    fields = ("vendor_id", "cpu", "cpu family", "model", "model name", "flags", "features", "isa")
+    fields_on_arm = ("CPU implementer", "CPU part", "Features")
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        for line in lines:
+            if line.partition(":")[0].strip() in fields + fields_on_arm:
+                identity.append(line)
+            elif line.isspace():  # the first processor stands for all
+                return identity
+    # Elsewhere NumPy knows the features, and the kernel's version names Apple's chips.
+    return [*identity, system.version, np._core._multiarray_umath.__cpu_features__]  # type: ignore[attr-defined]
+
+
+def compiler_options(flags: tuple[str, ...], python: bool) -> list[str]:
+    options = "-O2 -fPIC -shared -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv".split()
+    options += ["-fno-strict-aliasing", "-fvisibility=hidden", "-pthread"]
+    options += {"x86_64": ["-march=native"], "amd64": ["-march=native"], "aarch64": ["-mcpu=native"]}.get(
+        os.uname().machine, []
+    )
+    options.append("-lm")
+    if python:
+        options += {"darwin": ["-undefined", "dynamic_lookup"], "linux": ["-ldl"]}.get(sys.platform, [])
+    return [*options, *flags, *environment_words("GRADFUSE_CFLAGS")]
+
+
+def python_includes() -> list[str]:
+    folders = [sysconfig.get_path("include"), sysconfig.get_path("platinclude"), np.get_include()]
+    if not os.path.isfile(os.path.join(folders[0], "Python.h")):
+        raise OSError(
+            f'backend="native" needs the headers of Python, and there is no Python.h in {folders[0]}. Install '
+            'python3-dev (Debian, Ubuntu) or python3-devel (Fedora). backend="numpy" needs no headers.'
+        )
+    return ["-I" + folder for folder in folders]
+
+
+def run_compiler(compiler: list[str], options: list[str], source: bytes, work: str) -> str:
+    """Build `source` in the empty folder `work`, and return the library's path."""
+    text, library = os.path.join(work, "module.c"), os.path.join(work, "module.so")
+    with open(os.open(text, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(source)
+    try:
+        done = subprocess.run(
+            [*compiler, "module.c", "-o", "module.so", *options],
+            cwd=work,  # `#include __FILE__` fails on a path with a quote in it
+            env={**os.environ, "TMPDIR": work},  # what a killed compiler leaves is then swept with the rest
+            umask=0o077,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+    except OSError as error:
+        outcome = f"could not be run: {error.strerror}"
+    else:
+        if done.returncode == 0 and os.path.isfile(library):
+            return library
+        lines = done.stdout.decode(errors="replace").splitlines()[:_LINES_SHOWN]
+        outcome = "\n  ".join([f"built no library (exit status {done.returncode})", *lines])
+    os.stat(text)  # raises if the cache was cleared meanwhile, which is no fault of the compiler's
+    raise OSError(
+        f"The C compiler `{shlex.join(compiler)}` {outcome}\n"
+        'Set CC to a working gcc or clang and check GRADFUSE_CFLAGS, or use backend="numpy", which needs no compiler.'
+    )
