@@ -1,0 +1,117 @@
+"""Derive the tables of templates/c/{elementary,trigonometric,error_function}.h, and print them as C.
+
+    python benchmarks/coefficients.py [exp] [log] ...
+
+Each is a weighted minimax fit on Chebyshev points, found by Lawson's iteration: least squares, with the
+weight moved again and again to the points where the error is largest.
+"""
+
+import sys
+import textwrap
+
+import mpmath as mp
+import numpy as np
+
+mp.mp.dps = 80
+POINTS, ROUNDS = 120, 25
+TYPES = {"f64": np.float64, "f32": np.float32}
+
+
+def fit(function, weight, low, high, above, below=0):
+    """N and D, lowest power first, that minimise max |weight * (N / D - function)|, and that maximum.
+
+    N has `above` coefficients. D has a leading 1 and `below` more.
+    """
+    xs = [low + (high - low) * mp.sin(mp.pi * (i + 0.5) / (2 * POINTS)) ** 2 for i in range(POINTS)]
+    values, weights = [function(x) for x in xs], [weight(x) for x in xs]
+    columns = [[x**j for x in xs] for j in range(above)]
+    columns += [[-value * x**j for x, value in zip(xs, values)] for j in range(1, below + 1)]
+    emphasis, divisors = [mp.mpf(1)] * POINTS, [mp.mpf(1)] * POINTS
+    for _ in range(ROUNDS):
+        factors = [e * (w / d) ** 2 for e, w, d in zip(emphasis, weights, divisors)]
+        scaled = [[f * entry for f, entry in zip(factors, column)] for column in columns]
+        normal = mp.matrix([[mp.fdot(row, column) for column in columns] for row in scaled])
+        solution = list(mp.lu_solve(normal, [mp.fdot(row, values) for row in scaled]))
+        numerator, denominator = solution[:above], [mp.mpf(1), *solution[above:]]
+        divisors = [evaluate(denominator, x) for x in xs]
+        errors = [abs(w * (evaluate(numerator, x) / d - v)) for x, v, w, d in zip(xs, values, weights, divisors)]
+        total = mp.fdot(emphasis, errors)
+        emphasis = [e * error / total for e, error in zip(emphasis, errors)]
+    return numerator, denominator, max(errors)
+
+
+def evaluate(coefficients, x):
+    return mp.fdot(coefficients, [x**j for j in range(len(coefficients))])
+
+
+def show(name, kind, numbers):
+    items = ", ".join(str(TYPES[kind](float(number))) for number in numbers)
+    print(f"static const {kind} {name}_{kind}[] = {{")
+    print(textwrap.fill(items, 116, initial_indent="    ", subsequent_indent="    ") + "};")
+
+
+def polynomial(name, kind, count, function, weight, low, high):
+    coefficients, _, error = fit(function, weight, low, high, count)
+    print(f"{name}_{kind}: error 2^{float(mp.log(error, 2)):.1f}", file=sys.stderr)
+    show(name, kind, coefficients)
+
+
+def exp():
+    """expm1(r) = r + r^2 P(r)"""
+    edge = mp.log(2) / 2 * 1.001
+    for kind, count in ("f64", 10), ("f32", 5):
+        polynomial("EXP", kind, count, lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.expm1(r), -edge, edge)
+
+
+def atanh_ratio(z):
+    return 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z)
+
+
+def log():
+    """2 atanh(s) = 2 s + s z P(z), with z = s^2"""
+    edge = (3 - mp.sqrt(8)) ** 2 * 1.001
+    for kind, count in ("f64", 7), ("f32", 3):
+        polynomial("LOG", kind, count, lambda z: (atanh_ratio(z) - 2) / z, lambda z: z / 2, 0, edge)
+
+
+def power():
+    """2 atanh(s) = 2 s + 2/3 s z + s z^2 P(z)"""
+    edge = (3 - mp.sqrt(8)) ** 2 * 1.001
+    polynomial("POW", "f64", 8, lambda z: (atanh_ratio(z) - 2 - 2 * z / 3) / z**2, lambda z: z**2 / 2, 0, edge)
+
+
+def pieces(number, widths):
+    """Numbers of so many significant bits, whose sum is nearest to `number`."""
+    parts = []
+    for width in widths:
+        with mp.workprec(width):
+            part = +number
+        parts.append(part)
+        number -= part
+    return parts
+
+
+def reduction():
+    """Constants in pieces. A short piece times a small integer is exact even with no fused multiply-add."""
+    show("LN2", "f64", pieces(mp.log(2), [40, 53]))
+    show("LN2", "f32", pieces(mp.log(2), [15, 24]))
+    show("HALF_PI", "f64", pieces(mp.pi / 2, [53] * 3))
+    show("HALF_PI", "f32", pieces(mp.pi / 2, [24] * 3))
+    show("HALF_PI", "f64", pieces(mp.pi / 2, [29, 29, 29, 53]))
+    show("HALF_PI", "f32", pieces(mp.pi / 2, [11, 11, 11, 11, 24]))
+
+
+def trigonometric():
+    """sin(r) = r + r z P(z) and cos(r) = 1 + z Q(z), with z = r^2"""
+    edge = (mp.pi / 4 * 1.02) ** 2
+    for kind, count in ("f64", 6), ("f32", 3):
+        polynomial("SIN", kind, count, lambda z: (mp.sinc(mp.sqrt(z)) - 1) / z, lambda z: z, 0, edge)
+    for kind, count in ("f64", 7), ("f32", 4):
+        polynomial("COS", kind, count, lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, lambda z: z, 0, edge)
+
+
+TABLES = {table.__name__: table for table in (exp, log, power, reduction, trigonometric)}
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or TABLES:
+        TABLES[chosen]()
