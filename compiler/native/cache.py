@@ -105,8 +105,9 @@ def writable_cache(folder: str, key: str) -> str:
     with contextlib.suppress(OSError):
         if os.path.isabs(folder):  # it begins with ~ for a user without a home
             make_private_folder(folder)
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError):  # another process swept the empty folder
                 make_private_folder(os.path.join(folder, key))
+                tempfile.TemporaryFile(dir=os.path.join(folder, key)).close()
             if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
                 return folder
     folder = tempfile.mkdtemp(prefix="gradfuse-")
