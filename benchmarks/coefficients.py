@@ -50,9 +50,13 @@ def show(name, kind, numbers):
     print(textwrap.fill(items, 116, initial_indent="    ", subsequent_indent="    ") + "};")
 
 
+def report(name, kind, error):
+    print(f"{name}_{kind}: error 2^{float(mp.log(error, 2)):.1f}", file=sys.stderr)
+
+
 def polynomial(name, kind, count, function, weight, low, high):
     coefficients, _, error = fit(function, weight, low, high, count)
-    print(f"{name}_{kind}: error 2^{float(mp.log(error, 2)):.1f}", file=sys.stderr)
+    report(name, kind, error)
     show(name, kind, coefficients)
 
 
@@ -110,7 +114,32 @@ def trigonometric():
         polynomial("COS", kind, count, lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, lambda z: z, 0, edge)
 
 
-TABLES = {table.__name__: table for table in (exp, log, power, reduction, trigonometric)}
+def erf():
+    """erf(a) = a + a P(a^2) up to 1, and 1 - exp(Q(a - 1)) from there"""
+    for kind, count in ("f64", 12), ("f32", 7):
+        polynomial("ERF", kind, count, lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1, 0, 1)
+    for kind, count, end, floor in ("f64", 16, 6, 2e-15), ("f32", 7, 4, 1e-6):
+        # The floor keeps Q near its target at the end too, so that erf reaches exactly 1.
+        def weight(t, floor=floor):
+            return mp.erfc(1 + t) + floor
+
+        polynomial("ERF_TAIL", kind, count, lambda t: mp.log(mp.erfc(1 + t)), weight, 0, end - 1)
+
+
+def erfc():
+    """erfc(a) = exp(-a^2) / sqrt(pi) / (a + N(a) / D(a))"""
+
+    def divisor(a):
+        return mp.exp(-a * a) / mp.sqrt(mp.pi) / mp.erfc(a)
+
+    for kind, count, end in ("f64", 9, 27.25), ("f32", 4, 10.25):
+        above, below, error = fit(lambda a: divisor(a) - a, lambda a: 1 / divisor(a), 0.5, end, count, count)
+        report("ERFC", kind, error)
+        show("ERFC_ABOVE", kind, above)
+        show("ERFC_BELOW", kind, below)
+
+
+TABLES = {table.__name__: table for table in (exp, log, power, reduction, trigonometric, erf, erfc)}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or TABLES:

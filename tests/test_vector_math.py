@@ -6,15 +6,17 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
 import gradfuse
 
-HEADERS = ["vectors.h", "elementary.h"]
+HEADERS = ["vectors.h", "elementary.h", "trigonometric.h", "error_function.h"]
 FLAGS = "-O2 -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -Wall -Werror -shared -fPIC".split()
 TYPES = {"f64": np.float64, "f32": np.float32}
-UNARY = ["exp", "expm1", "log", "log1p", "tanh"]
+UNARY = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "erfc"]
 LOOP = """
 void run_{name}_{kind}({kind} *out, long n, const {kind} *x, const {kind} *y) {{
     enum {{ W = WIDTH_{kind} }};
@@ -37,6 +39,7 @@ def build(folder, command):
     for kind in TYPES:
         for name in UNARY:
             source += LOOP.format(name=name, kind=kind, arguments=f"load_{kind}(x + i, W)")
+        source += LOOP.format(name="pow", kind=kind, arguments=f"load_{kind}(x + i, W), load_{kind}(y + i, W)")
     (folder / "math.c").write_text(source)
     subprocess.run([*command, *FLAGS, "math.c", "-o", "math.so", "-lm"], cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "math.so"))
@@ -65,12 +68,32 @@ def specials(dtype):
     return np.concatenate([values, payloads, -values, -payloads])
 
 
+def nearest_to_right_angles(digits):
+    """In each binade, floats that all but equal a multiple of pi/2: by continued fractions."""
+    found = []
+    with mpmath.workprec(300):
+        for exponent in range(1, 34):
+            unit = mpmath.ldexp(1, exponent - digits)
+            rest, before, numerator = mpmath.pi / 2 / unit, 0, 1
+            while numerator < 2**digits:
+                found.append(float(numerator * unit))
+                before, numerator = numerator, int(rest) * numerator + before
+                rest = 1 / mpmath.frac(rest)
+    return found
+
+
 def landmarks(name, dtype):
     """Where a function branches, clamps, overflows or changes its reduction."""
     info = np.finfo(dtype)
     if name in ("log", "log1p"):
         powers = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp))
         return np.concatenate([powers, powers * np.sqrt(2)]) - (name == "log1p")
+    if name in ("sin", "cos"):
+        quarters = np.concatenate([np.arange(3000), np.geomspace(3000, 2.0**32, 3000).round()])
+        return np.concatenate([quarters * np.pi / 4, 2.0 ** np.arange(40), nearest_to_right_angles(info.nmant + 1)])
+    if name in ("erf", "erfc"):
+        steps = np.sqrt(np.arange(0.5, 1100, 7) * np.log(2) + np.log(2 / np.sqrt(np.pi)))
+        return np.concatenate([steps, [0.5, 1, 4, 6, 10.25, 27.25]])
     ends = np.log(np.array([info.max, info.tiny, info.smallest_subnormal], np.float64))
     steps = np.arange(2200) * np.log(2) / (4 if name == "tanh" else 2)
     return np.concatenate([ends, steps, [20, 40, 50, 87, 89, 104, 708, 710, 746]])
@@ -88,16 +111,29 @@ def samples(name, dtype, count, seed=0):
     return np.concatenate([specials(dtype), values, -values])
 
 
+def exact_error_function(name, x):
+    """By mpmath, as the sum of two floats. It is scaled meanwhile, to keep the digits of subnormal results."""
+    with mpmath.workprec(80):
+        values = [getattr(mpmath, name)(v) * 2**200 if v == v else v for v in np.clip(x, -40, 40).tolist()]
+        pairs = np.array([(float(v), float(v - float(v))) for v in values], np.longdouble)
+    total = np.ldexp(pairs.sum(axis=1), -200)
+    return np.copysign(total, x) if name == "erf" else total
+
+
 def truth(name, *arrays):
     wide = np.float64 if arrays[0].dtype == np.float32 else np.longdouble
     if np.finfo(wide).eps == np.finfo(arrays[0].dtype).eps:
         pytest.skip("long double is no wider than double here")
-    return getattr(np, name)(*[array.astype(wide) for array in arrays])
+    if name.startswith("erf") and wide is np.longdouble:
+        return exact_error_function(name, *arrays)
+    function = getattr(special if name.startswith("erf") else np, name)
+    return function(*[array.astype(wide) for array in arrays])
 
 
 @functools.cache
 def case(name, kind):
-    x = samples(name, TYPES[kind], 10_000)
+    by_mpmath = kind == "f64" and name.startswith("erf")
+    x = samples(name, TYPES[kind], 300 if by_mpmath else 10_000)
     return x, truth(name, x)
 
 
@@ -144,7 +180,43 @@ def test_a_lane_ignores_its_neighbours(call, name, kind):
 
 
 @every_type
-@pytest.mark.parametrize("name", ["tanh"])
+@pytest.mark.parametrize("name", ["tanh", "erf", "sin", "cos"])
 def test_bounded_functions_stay_within_one(call, name, kind):
     x, _ = case(name, kind)
     assert np.nanmax(np.abs(call(name, x))) == 1
+
+
+def power_samples(dtype, count, seed=0):
+    """Results over the whole range and past it, from bases of every size; then every pair of special values."""
+    rng = np.random.default_rng(seed)
+    reach = -np.log(float(np.finfo(dtype).smallest_subnormal))
+    logarithms = [rng.uniform(-top, top, count) for top in (1e-5, 0.4, 3, reach)]
+    x = np.exp(np.concatenate(logarithms)).astype(dtype)
+    y = rng.uniform(-1.02 * reach, 1.02 * reach, x.size) / np.log(x)
+    special_values = np.concatenate([specials(dtype), [0.5, 2, 3, -0.5, -2, -3]])
+    bases, powers = np.meshgrid(special_values, special_values)
+    return (
+        np.concatenate([x, x, -x, bases.ravel()], dtype=dtype),
+        np.concatenate([y, rng.uniform(-4, 4, x.size), y.round(), powers.ravel()], dtype=dtype),
+    )
+
+
+@every_type
+def test_pow(call, kind):
+    # Libraries differ on signalling NaNs; multiplying by 1 quietens them.
+    x, y = (array * 1 for array in power_samples(TYPES[kind], 5000))
+    got = call("pow", x, y)
+    error = ulps(got, truth("power", x, y))
+    assert error.max() <= LIMIT, f"pow({x[error.argmax()]!r}, {y[error.argmax()]!r})"
+    order = np.random.default_rng(1).permutation(x.size)
+    assert_same_bits(call("pow", x[order], y[order]), got[order])
+
+
+@every_type
+def test_powers_that_are_floats_are_exact(call, kind):
+    dtype = TYPES[kind]
+    x = np.abs(case("log", kind)[0])
+    assert_same_bits(call("pow", x, np.ones_like(x)), x)
+    whole = np.arange(1, 256, dtype=dtype)
+    assert_same_bits(call("pow", whole, np.full_like(whole, 3)), whole * whole * whole)
+    assert_same_bits(call("pow", whole * whole, np.full_like(whole, 0.5)), whole)
