@@ -217,6 +217,7 @@ X, IMAGES = values(2, 3), values(1, 2, 4, 4)
         (lambda: nn.layer_norm(X, eps=-1), "eps must be in"),
         (lambda: nn.attention(X, X.T, X), "do not fit together"),
         (lambda: nn.attention(X, X, X, mask=np.eye(2, dtype=int)), "could mean two things"),
+        (lambda: nn.attention(X, X, X, np.eye(2, dtype=bool)), "mask="),
         (lambda: nn.mse(values(3, 1), values(3)), "every pair"),
         (lambda: nn.mse(X, X, "avg"), "reduction cannot be"),
         (lambda: nn.cross_entropy(X, np.array([0.0, 1.0])), "integer labels of shape"),

@@ -127,6 +127,8 @@ def attention(
             f"q, k and v of shapes {q.shape}, {k.shape} and {v.shape} do not fit together",
             "They are (..., queries, width), (..., keys, width) and (..., keys, any width).",
         )
+    if np.ndim(causal):
+        raise BadTypeError("causal is True or False", "Pass an array as mask=.")
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     scores = (q * as_array(scale, q.dtype)) @ k.mT
     if mask is not None:
@@ -169,8 +171,8 @@ def _checked_labels(labels: Array, classes: Any) -> Array:
 def _label_losses(logits: Array, labels: Array, weight: Array | None, smoothing: Any) -> tuple[Array, Array | None]:
     """Each row's loss and, with class weights, its label's weight. Only the labelled logits are picked out."""
     top, _, total = _exponentials(logits, -1)
-    picked = np.take_along_axis(logits, labels[..., None], -1)
-    losses = (top - picked + np.log(total)).squeeze(-1)[()]
+    places = np.ix_(*[np.arange(size, like=logits) for size in logits.shape[:-1]])
+    losses = top.squeeze(-1) - logits[(*places, labels)] + np.log(total.squeeze(-1))
     weights = None if weight is None else np.take(weight, labels)
     losses = losses if weights is None else absorb(weights, losses)
     if not is_zero(smoothing):
