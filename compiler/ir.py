@@ -160,6 +160,13 @@ class Op:
     def axes(self, node: Node) -> Axes | None:
         return None
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+        """`node` for each of `size` rows, in NumPy on traced arrays. None means that it is done in a loop.
+
+        The rows lie along a new first axis of the result, and of each input that has more axes than `node`'s.
+        """
+        return None
+
     def differentiable(self, node: Node, i: int) -> bool:
         """Whether a gradient can pass from the result to input `i`."""
         return node.type.inexact

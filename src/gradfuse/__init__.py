@@ -3,7 +3,7 @@
 The names here, and those of `gradfuse.eager` and `gradfuse.testing`, are the public interface. The rest is private.
 """
 
-from gradfuse import eager, testing
+from gradfuse import eager, nn, optim, testing
 from gradfuse.compiler.custom import custom_vjp, stop_gradient
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.scan import checkpoint, scan
@@ -22,6 +22,8 @@ __all__ = [
     "eager",
     "grad",
     "load",
+    "nn",
+    "optim",
     "scan",
     "spec",
     "stop_gradient",
