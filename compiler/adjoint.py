@@ -89,10 +89,16 @@ def unbroadcast(g: Array, like: Node) -> Array:
 
 
 class Sweep:
-    """One reverse sweep. A cotangent is *sparse* if it may hold exact zeros that stand for discarded values."""
+    """One reverse sweep. A cotangent is *sparse* if it may hold exact zeros that stand for discarded values.
 
-    def __init__(self, trace: Trace, marked: bool, tainted: Iterable[Node] = ()) -> None:
-        self.trace, self.marked, self.tainted = trace, marked, tainted
+    `marked` labels what it makes as backward, and `final` says that this is not differentiated again. With `both`, a
+    slope of 0 silences an inf or NaN in a sparse cotangent, as well as the reverse.
+    """
+
+    def __init__(
+        self, trace: Trace, marked: bool, tainted: Iterable[Node] = (), final: bool = False, both: bool = False
+    ) -> None:
+        self.trace, self.marked, self.tainted, self.final, self.both = trace, marked, tainted, final, both
         self.cotangents: dict[Node, Any] = {}  # for a node with several results, a dict by result
         self.sparse: set[Node] = set()
 
@@ -182,7 +188,11 @@ class Sweep:
                     params = {"spec": canonical(right, left, result)}
                 op = {MULTIPLY: ABSORBING_MULTIPLY, DIVIDE: ABSORBING_DIVIDE, CONTRACT: ABSORBING_CONTRACT}[op]
                 inputs = ordered
-        return node if op is node.op and inputs == node.inputs else self.trace.add(op, inputs, params)
+        if self.both and op in (ABSORBING_MULTIPLY, ABSORBING_CONTRACT):
+            params = params | {"both": True}
+        return (
+            node if (op, inputs, params) == (node.op, node.inputs, node.params) else self.trace.add(op, inputs, params)
+        )
 
 
 def pull_back(
@@ -203,7 +213,7 @@ def differentiate(graph: Graph, sources: Sequence[Node], seeded: dict[int, Node 
     trace = Trace(implied=True)
     given = [node for node in seeded.values() if node is not None]
     with trace.active():
-        sweep = Sweep(trace, marked=True)
+        sweep = Sweep(trace, marked=True, final=True)
         for position, cotangent in seeded.items():
             output = graph.outputs[position]
             trace.origin = output.origin._replace(backward=True)

@@ -29,7 +29,7 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     sparse = node in sweep.sparse
     # Which carries have a cotangent, and whether that may hold discarded zeros, depends on itself.
     while True:
-        inner = Sweep(trace, sweep.marked, tainted)
+        inner = Sweep(trace, sweep.marked, tainted, sweep.final, sweep.both)
         for inside, total in totals.items():
             inner.add(inside, total, False)
         for output, cotangent in [(loop.next[c], g) for c, g in moving.items()] + [
@@ -49,8 +49,8 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     zeros = {inside: full(inside.shape, 0, inside.dtype).node for inside in (*moving, *totals)}
     gradients = [found[inside] or zeros[inside] for inside in (*moving, *totals, *sliced)]
     seeds = (*moving.values(), *totals.values(), *rows.values())
-    whole = adjoint.extended(body, seeds, gradients)
-    whole = recompute_regions(dce(drop_marks(merge_loops(whole)))) if sweep.marked else dce(whole)
+    whole = merge_loops(adjoint.extended(body, seeds, gradients))
+    whole = recompute_regions(dce(drop_marks(whole))) if sweep.final else dce(whole)
     if own_sizes(body):  # values whose size varies with the step cannot be stacked, so each step is done again
         first = Graph(body.inputs, body.nodes, (*body.outputs, *body.inputs))
         second = dce(Graph(whole.inputs, whole.nodes, whole.outputs[len(body.outputs) :]))

@@ -43,6 +43,13 @@ class Input(Op):
     def new(self, type: Type, name: str = "") -> Node:
         return Node(self, (), {}, type, NOWHERE, name)
 
+    def like(self, example: Node, name: str = "") -> Node:
+        """An input whose example is this node's, which is computed only if a decision needs it."""
+        return Node(self, (example,), {}, example.type, NOWHERE, name)
+
+    def evaluate(self, example: Any) -> Any:
+        return example
+
 
 class Constant(Op):
     def infer(self, *, data: Data) -> Type:
@@ -101,6 +108,9 @@ class Identity(Op):
     def differentiable(self, node: Node, i: int) -> bool:
         return self.passes_gradient
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*inputs)
+
 
 class PathError(ValueError):
     """These arguments take the function down another path than the one that was compiled."""
@@ -116,6 +126,9 @@ class Guard(Op):
         if not np.array_equal(x, expected.array, equal_nan=True):
             raise PathError(message)
         return np.True_
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(np.all(inputs[0] == node.params["expected"].array), **node.params | {"expected": Data(True)})
 
     def pinned(self, node: Node) -> bool:
         return True

@@ -11,6 +11,7 @@ import numpy as np
 from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import FLOPS_PER_SECOND, Array, Axes, Node, Op, Type
+from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.ops.shape import render_reshape, render_transpose
 from gradfuse.compiler.syntax import Writer
 
@@ -93,6 +94,11 @@ class Contract(Op):
     def axes(self, node: Node) -> Axes:
         left, right, result = (tuple(map(ord, term)) for term in terms(node.params["spec"]))
         return Axes((left, right), result)
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        *labels, result = terms(node.params["spec"])
+        left, right = ("*" * varies(x, one) + term for x, one, term in zip(inputs, node.inputs, labels))
+        return self(*inputs, **node.params | {"spec": canonical(left, right, "*" + result)})
 
     def render(self, writer: Writer, node: Node, a: str, b: str) -> str:
         spec = node.params["spec"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ops.rows import lined_up
 from gradfuse.compiler.syntax import Writer
 
 Rule: TypeAlias = "Callable[..., Array] | None"  # (g, out, *inputs) -> cotangent; None where the slope is 0
@@ -77,6 +78,9 @@ class Elementwise(Op):
 
     def axes(self, node: Node) -> Axes:
         return Axes(tuple(broadcast_labels(x.shape, node.shape) for x in node.inputs), tuple(range(node.ndim)))
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*(lined_up(x, one, node.ndim) for x, one in zip(inputs, node.inputs)), **node.params)
 
 
 class Cast(Elementwise):
@@ -274,7 +278,7 @@ Elementwise(np.cosh, lambda g, out, x: g * np.sinh(x))
 Elementwise(np.tanh, lambda g, out, x: g * (1 - out * out))
 Elementwise(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
 Elementwise(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-Elementwise(np.arctan, lambda g, out, x: g / (1 + x * x))
+Elementwise(np.arctan, lambda g, out, x: g * (1 / (1 + x * x)))  # a product, so that a slope of 0 can absorb an inf
 Elementwise(np.arcsinh, _arcsinh)
 Elementwise(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 Elementwise(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))

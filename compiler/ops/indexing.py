@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
 from gradfuse.compiler.ops.elementwise import absorb, broadcast_labels
+from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import BROADCAST, zeros_like
 from gradfuse.compiler.sizes import Shape, Size
 from gradfuse.compiler.syntax import Writer
@@ -110,6 +112,9 @@ class Slice(Op):
         whole, result = _slice_labels(node.params["index"])
         return Axes((whole,), result)
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*inputs, index=(WHOLE, *node.params["index"]))
+
 
 def composed(shape: Shape, outer: Index, index: Index) -> Index | None:
     """The one index that does `x[outer][index]`; None if a size is symbolic."""
@@ -152,9 +157,21 @@ class PutSlice(Op):
         value = tuple(None if axis is None else part[axis] for axis in broadcast_labels(node.inputs[1].shape, shape))
         return Axes((whole, value), whole)
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        index = node.params["index"]
+        value = lined_up(inputs[1], node.inputs[1], len(sliced_shape(node.shape, index)))
+        return self(repeated(inputs[0], node.inputs[0], size), value, index=(WHOLE, *index), add=node.params["add"])
+
 
 def _gathered_shape(x: Type, indices: tuple[Type, ...], axis: int) -> Shape:
     return (*x.shape[:axis], *sizes.broadcast(*[i.shape for i in indices]), *x.shape[axis + len(indices) :])
+
+
+def _by_row(indices: Sequence[Array], ones: Sequence[Node], size: Any) -> list[Array]:
+    """Indices that differ from row to row, lined up, and before them one that picks the row."""
+    ndim = max(one.ndim for one in ones)
+    rows = np.arange(size, like=indices[0]).reshape((size, *[1] * ndim))
+    return [rows, *(lined_up(index, one, ndim) for index, one in zip(indices, ones))]
 
 
 class Gather(Op):
@@ -176,6 +193,15 @@ class Gather(Op):
         text = syntax.subscript(x, *[":"] * axis, *indices)
         is_view = node.ndim and not any(index.ndim for index in node.inputs[1:])
         return text + ".copy()" if is_view else text
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        (x, *indices), axis = inputs, node.params["axis"]
+        if not any(map(varies, indices, node.inputs[1:])):
+            return self(x, *indices, axis=axis + 1)
+        rows, *indices = _by_row(indices, node.inputs[1:], size)
+        if varies(x, node.inputs[0]):
+            x, indices = np.moveaxis(x, 0, axis), [rows, *indices]
+        return np.moveaxis(self(x, *indices, axis=axis), axis, 0)
 
 
 def add_rows(target: Array, index: Array, rows: Array) -> None:
@@ -236,6 +262,17 @@ class Scatter(Op):
             return [syntax.call(writer.function(add_rows), target, indices[0], value)]
         key = syntax.tuple_of(["slice(None)"] * axis + indices) if axis or len(indices) > 1 else indices[0]
         return [syntax.call("np.add.at", target, key, value)]
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        (x, value, *indices), axis, add = inputs, node.params["axis"], node.params["add"]
+        ndim = len(_gathered_shape(node.type, tuple(index.type for index in node.inputs[2:]), axis))
+        x, value = repeated(x, node.inputs[0], size), lined_up(value, node.inputs[1], ndim)
+        if not any(map(varies, indices, node.inputs[2:])):
+            return self(x, value, *indices, axis=axis + 1, add=add)
+        # The rows' axis joins the indexed ones, which must be adjacent.
+        value = np.moveaxis(value[(None,) * (ndim + 1 - value.ndim)], 0, axis)
+        result = self(np.moveaxis(x, 0, axis), value, *_by_row(indices, node.inputs[2:], size), axis=axis, add=add)
+        return np.moveaxis(result, axis, 0)
 
 
 SLICE = Slice("slice")

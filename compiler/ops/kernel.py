@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gradfuse.compiler import syntax
 from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ops.rows import repeated, varies
 from gradfuse.compiler.syntax import Writer
 
 
@@ -16,7 +19,8 @@ class Kernel(Op):
     `function` is public in NumPy or SciPy, or else a plain function of gradfuse's that generated modules get a copy
     of. Such a function may use only modules and other such functions, and imports SciPy in its body.
     `vjp` is None if no gradient passes. `core` gives, for each input, the number of trailing axes that
-    the function works on; it maps over the leading axes, which all inputs share.
+    the function works on; it maps over the leading axes, which all inputs share. `columns` says that it also
+    maps over the last axis of its last input, as a solve does.
     """
 
     slowness = 16.0
@@ -30,10 +34,11 @@ class Kernel(Op):
         core: tuple[int, ...],
         name: str = "",
         discards: bool = False,
+        columns: bool = False,
     ) -> None:
         super().__init__(name or function.__name__)
         self.function, self._infer, self._vjp = function, infer, vjp
-        self.core, self.discards = core, discards
+        self.core, self.discards, self.columns = core, discards, columns
 
     def infer(self, *inputs: Type, **params: Any) -> Type:
         return self._infer(*inputs, **params)
@@ -53,3 +58,11 @@ class Kernel(Op):
     def render(self, writer: Writer, node: Node, *inputs: str) -> str:
         keywords = {key: writer.literal(value) for key, value in node.params.items()}
         return syntax.call(writer.function(self.function), *inputs, **keywords)
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        *matrix, last = inputs
+        if self.columns and not any(map(varies, matrix, node.inputs)):  # then it is factorised once for all rows
+            width = last.shape[-1]
+            result = self(*matrix, np.moveaxis(last, 0, -2).reshape((*last.shape[1:-1], size * width)), **node.params)
+            return np.moveaxis(result.reshape((*node.shape[:-1], size, width)), -2, 0)
+        return self(*(repeated(x, one, size) for x, one in zip(inputs, node.inputs)), **node.params)

@@ -9,7 +9,8 @@ import numpy as np
 
 from gradfuse.compiler import syntax
 from gradfuse.compiler.ir import Array, Node, Op, Type
-from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, Index, Span
+from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
+from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import zeros_like
 from gradfuse.compiler.syntax import Writer
 
@@ -65,6 +66,11 @@ class SliceAt(Op):
     def render(self, writer: Writer, node: Node, x: str, *positions: str) -> str:
         return _render(writer, x, node.params["index"], positions)
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+        if any(map(varies, inputs[1:], node.inputs[1:])):
+            return None
+        return self(*inputs, index=(WHOLE, *node.params["index"]))
+
 
 class PutAt(Op):
     updates = True
@@ -84,6 +90,14 @@ class PutAt(Op):
     def render_update(self, writer: Writer, node: Node, target: str, *inputs: str) -> list[str]:
         part = _render(writer, target, node.params["index"], inputs[1:])
         return [f"{part} {'+=' if node.params['add'] else '='} {inputs[0]}"]
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+        (x, value, *positions), index = inputs, node.params["index"]
+        if any(map(varies, positions, node.inputs[2:])):
+            return None
+        value = lined_up(value, node.inputs[1], SLICE_AT.infer(node.type, *positions, index=index).ndim)
+        x = repeated(x, node.inputs[0], size)
+        return self(x, value, *positions, index=(WHOLE, *index), add=node.params["add"])
 
 
 SLICE_AT = SliceAt("slice_at")

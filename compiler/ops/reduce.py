@@ -52,6 +52,9 @@ class Reduce(Op):
         labels = tuple(None if axis in node.params["axes"] and self is not SUM else axis for axis in every)
         return Axes((labels,), tuple(axis for axis in every if axis not in node.params["axes"]))
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*inputs, axes=tuple(axis + 1 for axis in node.params["axes"]))
+
 
 class Sum(Reduce):
     def vjp(self, i: int, g: Array, out: Array, x: Array, *, axes: tuple[int, ...]) -> Array:

@@ -12,6 +12,7 @@ from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import broadcast_labels
+from gradfuse.compiler.ops.rows import lined_up, repeated
 from gradfuse.compiler.sizes import Shape
 from gradfuse.compiler.syntax import Writer
 
@@ -97,6 +98,9 @@ class Reshape(Op):
         result = tuple(axis if axis in kept.values() else None for axis in range(node.ndim))
         return Axes((tuple(map(kept.get, range(len(old)))),), result)
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*inputs, shape=(size, *node.shape))
+
 
 class Transpose(Op):
     view = True
@@ -115,6 +119,9 @@ class Transpose(Op):
 
     def axes(self, node: Node) -> Axes:
         return Axes((tuple(range(node.ndim)),), node.params["axes"])
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*inputs, axes=(0, *(axis + 1 for axis in node.params["axes"])))
 
 
 class Broadcast(Op):
@@ -147,6 +154,9 @@ class Broadcast(Op):
 
     def axes(self, node: Node) -> Axes:
         return Axes((broadcast_labels(node.inputs[0].shape, node.shape),), tuple(range(node.ndim)))
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(lined_up(inputs[0], node.inputs[0], node.ndim), shape=(size, *node.shape))
 
 
 class Contiguous(Op):
@@ -195,6 +205,9 @@ class Concatenate(Op):
     def axes(self, node: Node) -> Axes:
         return all_but(node.params["axis"], node)
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*(repeated(x, one, size) for x, one in zip(inputs, node.inputs)), axis=node.params["axis"] + 1)
+
 
 class Stack(Op):
     """Equal shapes joined along a new first axis: `np.array([a, b])`."""
@@ -219,6 +232,9 @@ class Stack(Op):
         labels = tuple(range(1, node.ndim))
         return Axes((labels,) * len(node.inputs), (None, *labels))
 
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*(repeated(x, one, size) for x, one in zip(inputs, node.inputs))).swapaxes(0, 1)
+
 
 class Roll(Op):
     def infer(self, x: Type, *, shift: Any, axis: int) -> Type:
@@ -241,6 +257,9 @@ class Roll(Op):
 
     def axes(self, node: Node) -> Axes:
         return all_but(node.params["axis"], node)
+
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+        return self(*inputs, shift=node.params["shift"], axis=node.params["axis"] + 1)
 
 
 RESHAPE = Reshape("reshape")

@@ -26,4 +26,6 @@ def _vjp(i: int, g: Array, x: Array, below: Array, diagonal: Array, above: Array
     return -np.sum(u[..., rows, :] * x[..., columns, :], -1)
 
 
-SOLVE_TRIDIAGONAL = Kernel(solve_tridiagonal, lambda below, diagonal, above, b: b, _vjp, core=(1, 1, 1, 2))
+SOLVE_TRIDIAGONAL = Kernel(
+    solve_tridiagonal, lambda below, diagonal, above, b: b, _vjp, core=(1, 1, 1, 2), columns=True
+)

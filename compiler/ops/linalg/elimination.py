@@ -110,4 +110,4 @@ LU_FACTOR = Kernel(lu_factor, _lu_type, _lu_vjp, core=(2,))
 ROW_ORDER = Kernel(
     row_order, lambda swaps, rows, inverse: Type((*swaps.shape[:-1], rows), np.dtype(np.intp)), None, core=(1,)
 )
-SOLVE_BANDED = Kernel(solve_banded, like_last, _banded_vjp, core=(2, 2), discards=True)
+SOLVE_BANDED = Kernel(solve_banded, like_last, _banded_vjp, core=(2, 2), discards=True, columns=True)

@@ -85,8 +85,8 @@ def _slope_vjp(i: int, g: Array, out: Array, a: Array, h: Array) -> Array:
     return DETERMINANT(a)[..., None, None] * (mixed + (trace(p) * trace(q) - trace(p @ q)) * inverse).mT
 
 
-SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2))
-SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2))
+SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2), columns=True)
+SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2), columns=True)
 INVERSE = Kernel(np.linalg.inv, like_first, _inverse_vjp, core=(2,))
 INVERSE_OR_NAN = Kernel(inverse_or_nan, like_first, _inverse_vjp, core=(2,))
 DETERMINANT = Kernel(

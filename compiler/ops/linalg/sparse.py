@@ -90,6 +90,6 @@ def _triplet_solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed:
     )
 
 
-SPARSE_PRODUCT = Kernel(sparse_product, _product_type, _product_vjp, core=(1, 1, 1, 2), discards=True)
-SPARSE_SOLVE = Kernel(sparse_solve, like_last, _solve_vjp, core=(1, 1, 1, 2))
-TRIPLET_SOLVE = Kernel(triplet_solve, like_last, _triplet_solve_vjp, core=(1, 1, 1, 2))
+SPARSE_PRODUCT = Kernel(sparse_product, _product_type, _product_vjp, core=(1, 1, 1, 2), discards=True, columns=True)
+SPARSE_SOLVE = Kernel(sparse_solve, like_last, _solve_vjp, core=(1, 1, 1, 2), columns=True)
+TRIPLET_SOLVE = Kernel(triplet_solve, like_last, _triplet_solve_vjp, core=(1, 1, 1, 2), columns=True)

@@ -94,7 +94,7 @@ def _gradient_vjp(i: int, h: Array, out: Array, factor: Array, g: Array) -> Arra
     return np.tril(factor @ middle if i else np.tril(g) @ adjoint(middle) - (out + adjoint(out)) @ adjoint(left))
 
 
-SOLVE_TRIANGULAR = Kernel(solve_triangular, like_last, _solve_vjp, core=(2, 2), discards=True)
+SOLVE_TRIANGULAR = Kernel(solve_triangular, like_last, _solve_vjp, core=(2, 2), discards=True, columns=True)
 CHOLESKY = Kernel(
     cholesky,
     like_first,

@@ -10,8 +10,10 @@ from gradfuse import _arguments
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.tracing.trace import MAX_NODES
+from gradfuse.runtime import lazy, transforms
 
 _OPTIONS = ("argnums", "has_aux", "backend", "optimize", "memory_budget", "max_nodes")
+_TRANSFORMS = ("grad", "jacobian", "hessian", "hvp", "vmap")
 
 
 class Target(NamedTuple):
@@ -32,6 +34,14 @@ def _argnums(text: str) -> Any:
     return numbers if "," in text or not numbers else numbers[0]
 
 
+def _axes(text: str) -> Any:
+    try:
+        axes = tuple(None if part.strip().lower() == "none" else int(part) for part in text.strip("() ").split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 0 or none,0,0") from None
+    return axes if len(axes) > 1 else axes[0]
+
+
 def _bound(text: str) -> tuple[str, int]:
     name, _, number = text.partition("=")
     if not number.strip().isdecimal():
@@ -48,14 +58,41 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the next argument: a spec such as 'f32[n,784]', a Python literal, or an .npy or .npz file",
     )
-    given.add_argument("--example", metavar="model.py:name", help="a tuple of arguments, or a function that returns one")
+    given.add_argument(
+        "--example", metavar="model.py:name", help="a tuple of arguments, or a function that returns one"
+    )
     parser.add_argument("--argnums", type=_argnums, default=0, help="what to differentiate: 0 (default), 0,1 or none")
+    parser.add_argument(
+        "--transform",
+        choices=_TRANSFORMS,
+        action="append",
+        default=[],
+        help="work on this of the function; repeat it to compose, innermost first",
+    )
+    parser.add_argument(
+        "--in-axes", type=_axes, default=0, metavar="none,0", help="the axes that vmap maps (default: 0)"
+    )
     parser.add_argument("--has-aux", action="store_true", help="the function returns (value, aux)")
     parser.add_argument("--backend", choices=("numpy", "native"), default="numpy", help="default: %(default)s")
     parser.add_argument("--no-optimize", dest="optimize", action="store_false", help="skip the passes")
-    parser.add_argument("--memory-budget", metavar="SIZE", help="the most that a gradient call may allocate: 64MiB, say")
-    parser.add_argument("--max-size", type=_bound, action="append", default=[], metavar="n=4096", help="bound a named size")
+    parser.add_argument(
+        "--memory-budget", metavar="SIZE", help="the most that a gradient call may allocate: 64MiB, say"
+    )
+    parser.add_argument(
+        "--max-size", type=_bound, action="append", default=[], metavar="n=4096", help="bound a named size"
+    )
     parser.add_argument("--max-nodes", type=int, default=MAX_NODES, help="refuse a longer trace (default: %(default)s)")
+
+
+def _transformed(fn: Callable[..., Any], name: str, given: argparse.Namespace) -> Any:
+    if name == "vmap":
+        return transforms.vmap(fn, given.in_axes)
+    if name != "hvp":
+        return getattr(lazy if name == "grad" else transforms, name)(fn, given.argnums, given.has_aux)
+    if given.argnums != 0 or given.has_aux:
+        remedy = "Leave out --argnums and --has-aux."
+        raise GradfuseError("hvp is for the first argument of a function of one result", remedy, origin.NOWHERE)
+    return transforms.hvp(fn)
 
 
 def load(given: argparse.Namespace) -> Target:
@@ -66,4 +103,10 @@ def load(given: argparse.Namespace) -> Target:
         raise GradfuseError("no arguments were given", "Add --arg for each, or --example.", origin.NOWHERE)
     options = {name: getattr(given, name) for name in _OPTIONS}
     options["max_sizes"] = dict(given.max_size)
+    if given.in_axes != 0 and "vmap" not in given.transform:
+        raise GradfuseError("--in-axes is for vmap", "Add --transform vmap.", origin.NOWHERE)
+    for name in given.transform:
+        fn = _transformed(fn, name, given)
+    if given.transform:  # the result is the module's value, and the transforms have used these flags
+        options |= {"argnums": None, "has_aux": False}
     return Target(fn, args, options)

@@ -15,13 +15,15 @@ HELP = "write the module"
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _target.add_flags(parser)
-    parser.add_argument("-o", "--output", help="default: the function's name followed by _grad.py")
+    parser.add_argument(
+        "-o", "--output", help="default: the function's name followed by _grad.py, or by its transforms"
+    )
 
 
 def run(given: argparse.Namespace) -> int:
     fn, args, options = _target.load(given)
     source, _, name = given.function.rpartition(":")
-    output = Path(given.output or f"{name}_grad.py")
+    output = Path(given.output or f"{name}_{'_'.join(given.transform) or 'grad'}.py")
     if output.exists() and os.path.exists(source) and output.samefile(source):
         raise gf.GradfuseError(f"{output} is the function's own file", "Choose another output.", origin.NOWHERE)
     gf.compile(fn, *args, **options).save(output)

@@ -1,0 +1,133 @@
+"""`gf.jvp` and `gf.vjp`. They are given their function in each call, so what they compile is kept by function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import context, program, trees
+from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.tracing.trace import MAX_NODES
+from gradfuse.compiler.transforms import derivatives
+from gradfuse.runtime import taping
+from gradfuse.runtime.lazy import Lazy, Variants, eagerly, require_function
+from gradfuse.runtime.variant import Options, Variant
+
+_MOST_FUNCTIONS = 128
+
+
+class _Same:
+    """A function as a key: equal to itself alone, though a method is made anew each time that it is named."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+        self._key = (id(fn.__func__), id(fn.__self__)) if isinstance(fn, types.MethodType) else id(fn)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._key == other._key
+
+
+@functools.lru_cache(_MOST_FUNCTIONS)
+def _kept(make: Callable[..., Any], same: _Same, *settings: Any) -> Any:
+    return make(same.fn, *settings)
+
+
+class Jvp(Lazy):
+    __signature__ = inspect.signature(lambda primals, tangents: None)
+
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return derivatives.jvp(self._fn, args[0], args[1], *self._settings)
+
+
+def jvp(
+    fn: Callable[..., Any],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: bool = False,
+    *,
+    backend: str = "numpy",
+    memory_budget: int | str | None = None,
+    optimize: bool = True,
+    max_nodes: int = MAX_NODES,
+) -> Any:
+    """`(fn(*primals), its slope along the tangents)`, and then `aux` with `has_aux`, as in JAX."""
+    require_function(fn)
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list) or len(primals) != len(tangents):
+        raise BadTypeError("primals and tangents must be tuples of one length", "Write gf.jvp(fn, (x,), (v,)).")
+    options = Options(None, False, backend, memory_budget, optimize, max_nodes=max_nodes)
+    if context.ACTIVE.get() is not None:
+        return derivatives.jvp(fn, primals, tangents, has_aux)
+    return _kept(Jvp, _Same(fn), options, has_aux)(tuple(primals), tuple(tangents))
+
+
+class Pullback:
+    """The primals' cotangents, as a tuple, from the result's. It owns its data, and can be called again."""
+
+    def __init__(
+        self, fn: Callable[..., Any], primals: Any, has_aux: bool, variant: Variant | None, saved: Any, hidden: Any
+    ) -> None:
+        primals, hidden = trees.map_leaves(taping.private_copy, (primals, hidden))
+        # Under a special name, which a trace that captures this object does not take for state to follow.
+        self.__state__ = fn, primals, has_aux, variant, saved, hidden
+
+    def __call__(self, cotangent: Any) -> Any:
+        _, _, _, variant, saved, _ = self.__state__
+        if context.ACTIVE.get() is not None:
+            return self._traced(cotangent)
+        return eagerly(self._traced, cotangent) if variant is None else variant.module.backward(saved, cotangent)
+
+    def _traced(self, cotangent: Any) -> Any:
+        fn, primals, has_aux, variant, _, hidden = self.__state__
+        if variant is not None and variant.watch is not None:
+            now = variant.watch.replay()
+            if not isinstance(now, list) or not all(np.array_equal(a, b, True) for a, b in zip(now, hidden)):
+                raise GradfuseError(
+                    f"a pullback cannot be traced, because what {variant.name} captures has changed since gf.vjp",
+                    "Call gf.vjp again.",
+                )
+        return derivatives.vjp(fn, primals, has_aux)[1](cotangent)
+
+
+def _forwards(fn: Callable[..., Any], options: Options) -> Variants:
+    count, has_aux = len(options.argnums), options.has_aux
+
+    def compiled(variant: Variant, given: tuple[Any, ...]) -> tuple[Any, Pullback]:
+        result, saved = variant.module.forward(*given)
+        return result, Pullback(fn, given[:count], has_aux, variant, saved, given[count:])
+
+    def eager(*primals: Any) -> tuple[Any, Pullback]:
+        result = eagerly(lambda *given: program.call_routed(fn, given, {}), *primals)
+        return result, Pullback(fn, primals, has_aux, None, None, ())
+
+    return Variants(fn, options, compiled, eager)
+
+
+def vjp(
+    fn: Callable[..., Any],
+    *primals: Any,
+    has_aux: bool = False,
+    backend: str = "numpy",
+    memory_budget: int | str | None = None,
+    optimize: bool = True,
+    max_nodes: int = MAX_NODES,
+) -> Any:
+    """`(fn(*primals), pullback)`, and then `aux` with `has_aux`, as in JAX.
+
+    `pullback(cotangent)` gives a tuple with the cotangent of each primal.
+    """
+    require_function(fn)
+    if not primals:
+        raise BadTypeError("gf.vjp has nothing to differentiate", "Write gf.vjp(fn, x).")
+    options = Options(tuple(range(len(primals))), has_aux, backend, memory_budget, optimize, max_nodes=max_nodes)
+    if context.ACTIVE.get() is not None:
+        return derivatives.vjp(fn, primals, has_aux)
+    result, pullback = _kept(_forwards, _Same(fn), options)(primals, {})
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
