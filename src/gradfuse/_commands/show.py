@@ -11,16 +11,30 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.runtime.variant import Options, Variant
 
-HELP = "print the module, or the IR"
+HELP = "print the module, the IR, or formulas"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _target.add_flags(parser)
-    parser.add_argument("--ir", nargs="?", const="", metavar="PASS", help="the IR after a pass (default: the last)")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--ir", nargs="?", const="", metavar="PASS", help="the IR after a pass (default: the last)")
+    form.add_argument("--math", action="store_true", help="the value and gradient of a small function, as formulas")
+    parser.add_argument("--latex", action="store_true", help="those formulas in LaTeX; implies --math")
+
+
+def _formulas(fn: Any, args: tuple[Any, ...], options: Options, latex: bool) -> str:
+    from gradfuse.compiler.symbolic.formulas import equations, formulas_of  # it imports SymPy
+
+    return "\n".join(equations(formulas_of(fn, args, options.argnums, options.has_aux), latex))
 
 
 def run(given: argparse.Namespace) -> int:
+    if given.latex and given.ir is not None:
+        raise gf.GradfuseError("only formulas can be shown in LaTeX", "Use --math --latex.", origin.NOWHERE)
     fn, args, options = _target.load(given)
+    if given.math or given.latex:
+        print(_formulas(fn, args, Options(**options), given.latex))
+        return 0
     graphs: dict[str, Any] = {}
     variant = Variant(fn, args, {}, Options(**options), Watch(snapshot=True), graphs.__setitem__)
     if given.ir and given.ir not in graphs:
