@@ -48,7 +48,8 @@ DEGREES = range(5)
 POINTS = {
     **dict.fromkeys("absolute sign conjugate arcsinh".split(), [*SIGNS, (Z,)]),
     **dict.fromkeys("fabs cbrt scipy_cbrt i0e i1e log_ndtr trunc gammaln math_lgamma".split(), SIGNS),
-    **dict.fromkeys("maximum minimum fmax fmin copysign remainder fmod hypot arctan2 heaviside share".split(), PAIRS),
+    **dict.fromkeys("maximum minimum first_maximum fmax fmin share".split(), PAIRS),
+    **dict.fromkeys("copysign remainder fmod hypot arctan2 heaviside".split(), PAIRS),
     **dict.fromkeys(("multiply", "divide"), [(0.3, 0.7), (Z, W)]),
     **dict.fromkeys(("real_part", "imaginary_part", "wofz"), [(Z,)]),
     **dict.fromkeys(("huber", "pseudo_huber", "ive"), [(0.3, 0.7), (0.7, 0.3), (0.3, -0.7)]),

@@ -160,9 +160,9 @@ LOGICAL: dict[str, Form] = {
 _NUMPY: dict[str, Form] = {
     **{name: getattr(sp, name) for name in "sqrt exp log sin cos tan sinh cosh tanh sign floor conjugate".split()},
     **{f"arc{name}": getattr(sp, f"a{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
-    **dict.fromkeys(("maximum", "fmax"), _extreme(sp.Max)),
+    **dict.fromkeys(("maximum", "fmax", "first_maximum"), _extreme(sp.Max)),
     **dict.fromkeys(("minimum", "fmin"), _extreme(sp.Min)),
-    **dict.fromkeys(("absolute", "fabs"), sp.Abs),
+    **dict.fromkeys(("absolute", "fabs"), lambda x: sp.Abs(x, evaluate=not x.has(sp.I))),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * _DEGREE),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x / _DEGREE),
     **dict.fromkeys(("cbrt", "scipy_cbrt"), lambda x: sp.sign(x) * sp.cbrt(abs(x))),

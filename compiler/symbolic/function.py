@@ -14,6 +14,7 @@ import numpy as np
 import sympy as sp
 
 from gradfuse.compiler import sizes
+from gradfuse.compiler.adjoint import unbroadcast
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops.basic import Identity
@@ -74,7 +75,7 @@ class _Rule:
             for part in without_form(slope):
                 return _Unknown(symbol, part)
         products = [g * _traced(slope, self.symbols, arrays, lowering) for slope in slopes]
-        return COMPLEX(products[0].real, -products[1].real) if twofold else products[0]
+        return unbroadcast(COMPLEX(products[0].real, -products[1].real) if twofold else products[0], x.node)
 
     def __repr__(self) -> str:
         return "formula"
@@ -173,7 +174,7 @@ class SympyFunction:
             )
         for part in without_form(_prepared(self._formula, frozenset())):
             raise GradfuseError(
-                f"{type(part).__name__} has no numerical form in gradfuse" + " for these arguments" * part.is_Function,
+                f"{type(part).__name__} has no numerical form in gradfuse, as it is used here",
                 "Express it by other functions, with .doit() or .rewrite(), or use gf.custom_vjp.",
             )
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD

@@ -46,7 +46,7 @@ def is_complex(x: Array) -> bool:
     return bool(x.dtype.kind == "c") if hasattr(x, "dtype") else isinstance(x, complex)
 
 
-def _lambert_w(z: Array, branch: float = 0) -> Array:
+def _lambert_w(z: Array, branch: float) -> Array:
     w = _special("lambertw", z, int(branch), 1e-15)
     return w if is_complex(z) else np.where(w.imag == 0, w.real, np.nan)
 
@@ -131,24 +131,23 @@ _SPECIAL: dict[Any, Callable[..., Array]] = {
     **{f: _scipy("airy", i) for i, f in enumerate((sp.airyai, sp.airyaiprime, sp.airybi, sp.airybiprime))},
     **{f: _scipy("fresnel", i) for i, f in enumerate((sp.fresnels, sp.fresnelc))},
     **{f: _scipy("sici", i) for i, f in enumerate((sp.Si, sp.Ci))},
-    sp.jn: lambda n, x: _special("spherical_jn", int(n), x),
+    stand_ins.SphericalBessel: lambda n, x: _special("spherical_jn", int(n), x),
     sp.yn: lambda n, x: _special("spherical_yn", int(n), x),
     sp.expint: lambda n, x: _special("expn", int(n), x),
     sp.li: lambda x: _special("expi", np.log(x)),
     sp.erf2: lambda a, b: _special("erf", b) - _special("erf", a),
     sp.factorial: lambda x: _special("gamma", x + 1),
-    sp.FallingFactorial: lambda x, k: _special("poch", x - k + 1, k),
     sp.lowergamma: lambda a, x: _special("gamma", a) * _special("gammainc", a, x),
     sp.uppergamma: lambda a, x: _special("gamma", a) * _special("gammaincc", a, x),
     sp.betainc_regularized: _betainc,
     sp.betainc: lambda a, b, start, stop: _special("beta", a, b) * _betainc(a, b, start, stop),
     sp.polygamma: _polygamma,
-    sp.LambertW: _lambert_w,
+    stand_ins.Lambert: _lambert_w,
     sp.hyper: _hyper,
 }
 
 _FUNCTIONS = _NUMPY | _SPECIAL
-_STRUCTURES = sp.Add, sp.Mul, sp.Pow, stand_ins.Power, sp.Piecewise, sp.Tuple
+_STRUCTURES = sp.Add, sp.Mul, sp.Pow, stand_ins.Power, stand_ins.Via, sp.Piecewise, sp.Tuple
 
 
 def _is_whole(n: Formula) -> bool:
@@ -157,8 +156,8 @@ def _is_whole(n: Formula) -> bool:
 
 # SciPy has these for some of SymPy's arguments only.
 _PROVIDED: dict[Any, Any] = {
-    **dict.fromkeys((sp.jn, sp.yn, sp.expint, sp.polygamma), lambda n, x: _is_whole(n)),
-    sp.LambertW: lambda z, branch=sp.S.Zero: bool(branch.is_Integer),
+    **dict.fromkeys((sp.yn, sp.expint, sp.polygamma), lambda n, x: _is_whole(n)),
+    **dict.fromkeys((sp.lowergamma, sp.uppergamma), lambda a, x: not a.is_nonpositive),
     sp.elliptic_e: lambda *args: len(args) == 1,
     sp.hyper: lambda above, below, z: len(above) <= 2 and len(below) == 1,
 }
@@ -224,6 +223,8 @@ class Lowering:
                 chosen = self.typed(self(value))
                 result = chosen if condition is sp.true else np.where(self._condition(condition), chosen, result)
             return result
+        if isinstance(formula, stand_ins.Via):
+            return self(formula.args[0])
         if isinstance(formula, sp.Tuple):
             return tuple(map(self, formula.args))
         if isinstance(formula, sp.logic.boolalg.BooleanFunction):

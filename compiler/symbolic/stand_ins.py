@@ -119,6 +119,41 @@ class Sinc(StandIn):
         return Sinc(self.args[0], self.args[1] + 1)
 
 
+class Lambert(StandIn):
+    """SymPy's own slope, W / (z (1 + W)), is NaN at 0."""
+
+    def fdiff(self, argindex: int = 1) -> Formula:
+        return sp.exp(-self) / (1 + self)
+
+
+class SphericalBessel(StandIn):
+    """jn, with a slope that does not divide by x."""
+
+    def fdiff(self, argindex: int = 2) -> Formula:
+        n, x = self.args
+        return (n * SphericalBessel(abs(n - 1), x) - (n + 1) * SphericalBessel(n + 1, x)) / (2 * n + 1)
+
+
+class Via(StandIn):
+    """Its first argument, with the derivative of the second, which is equal to it."""
+
+    def _eval_derivative(self, symbol: Formula) -> Formula:
+        return self.args[1].diff(symbol)
+
+
+def _elliptic(function: Any, a: Formula) -> Any:
+    def stand_in(m: Formula, *incomplete: Formula) -> Formula:
+        if incomplete:
+            return function(m, *incomplete)
+        return Via(function(m), sp.pi / 2 * sp.hyper([a, sp.S.Half], [1], m))
+
+    return stand_in
+
+
+def _rising(x: Formula, k: Formula) -> Formula:
+    return Via(sp.rf(x, k), sp.gamma(x + k) / sp.gamma(x))
+
+
 _REAL: dict[Any, Any] = {
     sp.Abs: Magnitude,
     sp.re: lambda x: x,
@@ -145,6 +180,14 @@ _EITHER: dict[Any, Any] = {
     sp.Heaviside: lambda x, half=sp.S.Half: Flat(sp.Heaviside(x, 0, evaluate=False)) + half * Equal(x, 0),
     sp.KroneckerDelta: lambda a, b, *_: Equal(a, b),
     sp.sinc: lambda x: Sinc(x, 0),
+    sp.LambertW: lambda z, branch=sp.S.Zero: Lambert(z, branch) if branch.is_Integer else sp.LambertW(z, branch),
+    sp.jn: lambda n, x: (SphericalBessel if n.is_Integer and n >= 0 else sp.jn)(n, x),
+    sp.elliptic_k: _elliptic(sp.elliptic_k, sp.S.Half),
+    sp.elliptic_e: _elliptic(sp.elliptic_e, -sp.S.Half),
+    sp.RisingFactorial: _rising,
+    sp.FallingFactorial: lambda x, k: _rising(x - k + 1, k),
+    sp.harmonic: lambda *args: sp.harmonic(*args).rewrite(sp.polygamma),
+    sp.Derivative: lambda *args: sp.Derivative(*args, evaluate=True),
     sp.UnevaluatedExpr: lambda x: x,
 }
 _REAL_VALUED = sp.Abs, sp.re, sp.im, sp.arg
