@@ -21,6 +21,7 @@ DEEPEST = 100  # SymPy's printers recurse
 _MOST_OPERANDS = 60_000  # of all the formulas on the way: a sum that grows by a term is made anew each time
 _FUNCTION_STEPS = 3  # that a function or comparison costs beyond a sum or product
 _SMALL = 8  # parts, in an argument that is not abbreviated
+_MODEST = 256  # a larger number is abbreviated too, or SymPy would work out gamma(10**6)
 _BITS = 8  # of an exact number, that count as a part
 
 
@@ -111,7 +112,8 @@ class Algebra:
         return formula
 
     def _abbreviated(self, x: Formula) -> Formula:
-        if not x.args or self.extent(x).parts <= _SMALL:
+        small = x.is_Symbol or self.extent(x).parts <= _SMALL
+        if small and all(abs(number.p) <= _MODEST * number.q for number in x.atoms(sp.Rational)):
             return x
         if x not in self._abbreviations:
             known = {"positive" if _is_plainly_positive(x) else "real": True} if self._real else {}

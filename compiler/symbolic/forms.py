@@ -83,6 +83,13 @@ def _is_among(*special: Formula) -> Form:
     return test
 
 
+def _absolute(x: Formula) -> Formula:
+    """SymPy's own modulus is a root of complex terms, which it cannot then compare with 0."""
+    if x.has(sp.I) or not all(symbol.is_real for symbol in x.free_symbols):
+        return sp.sqrt(sp.re(x) ** 2 + sp.im(x) ** 2)
+    return sp.Abs(x)
+
+
 def _share(a: Formula, b: Formula) -> Formula:
     return indicator(a > b) if {a, b} & {sp.oo, -sp.oo} and a != b else sp.Heaviside(a - b if a != b else 0)
 
@@ -162,7 +169,7 @@ _NUMPY: dict[str, Form] = {
     **{f"arc{name}": getattr(sp, f"a{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
     **dict.fromkeys(("maximum", "fmax", "first_maximum"), _extreme(sp.Max)),
     **dict.fromkeys(("minimum", "fmin"), _extreme(sp.Min)),
-    **dict.fromkeys(("absolute", "fabs"), lambda x: sp.Abs(x, evaluate=not x.has(sp.I))),
+    **dict.fromkeys(("absolute", "fabs"), _absolute),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * _DEGREE),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x / _DEGREE),
     **dict.fromkeys(("cbrt", "scipy_cbrt"), lambda x: sp.sign(x) * sp.cbrt(abs(x))),

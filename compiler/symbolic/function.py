@@ -8,6 +8,7 @@ import inspect
 import keyword
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ def _checked_symbols(symbols: Any) -> tuple[Formula, ...]:
 
 
 def _checked_expression(expr: Any) -> Formula:
-    if isinstance(expr, int | float | complex | np.number) or type(expr).__module__ == "fractions":
+    if isinstance(expr, int | float | complex | np.number | Fraction):
         expr = sp.sympify(expr, strict=True)
     if isinstance(expr, str):
         raise BadTypeError(
