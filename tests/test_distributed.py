@@ -24,7 +24,7 @@ from helpers import close, python
 
 import gradfuse as gf
 from gradfuse.distributed import sharded_value_and_grad
-from gradfuse.runtime.sharding import placement
+from gradfuse.runtime.sharding import link, placement
 
 RNG = np.random.default_rng(0)
 X, Y, W = RNG.standard_normal((60, 3)), RNG.standard_normal(60), RNG.standard_normal(3)
@@ -305,7 +305,8 @@ def test_a_step_moves_only_parameters_and_gradients_and_leaves_nothing(client):
         kept = tracemalloc.take_snapshot()
         tracemalloc.stop()
         assert sum(trace.size for trace in kept.traces if 1 <= trace.size / w.nbytes < 2) < steps / 2 * w.nbytes
-        assert sent() - before < steps * 4 * w.nbytes  # one shard is 50 times the parameters
+        # At most: the parameters once, three gradients, and the total. One shard is 50 times as large.
+        assert sent() - before < steps * 5.5 * w.nbytes
         assert list(client.run(loads).values()) == [1, 1]
         eventually(lambda: keys(client) <= held)
     eventually(lambda: not keys(client))
@@ -412,6 +413,7 @@ def test_every_worker_is_killed_in_mid_run(client):
     first, second = sorted(client.nthreads())
     only_copy = [cut(7)[0], client.scatter([cut(7)[1]], workers=[first], hash=False)[0]]
     fragile = sharded_value_and_grad(loss, only_copy, client)
+    derived = sharded_value_and_grad(loss, [dask.delayed(tuple)(only_copy[1])], client)
     unseeded = sharded_value_and_grad(np.dot, [dask.delayed(lambda: np.random.default_rng().random(3))()], client)
     is_least_squares(fragile(W))
     unseeded(W)
@@ -425,7 +427,9 @@ def test_every_worker_is_killed_in_mid_run(client):
     assert not {first, second} & client.nthreads().keys()
     with pytest.raises(gf.GradfuseError, match="shard 1: the data is gone"):
         fragile(W)
-    with pytest.raises(gf.GradfuseError, match="shard 0: .*gave other data"):
+    with pytest.raises(gf.GradfuseError, match="shard 0: gave up .* was lost"):
+        derived(W)
+    with pytest.raises(gf.GradfuseError, match="^shard 0: .*gave other data"):
         unseeded(W)
 
 
@@ -440,6 +444,7 @@ def test_a_new_worker_takes_shards_and_is_killed_with_no_nanny(client, monkeypat
             eventually(lambda: len(client.nthreads()) == 3)
             [new] = client.nthreads().keys() - known
             np.testing.assert_equal(f(W), expected)
+            client.amm.stop()  # it would drop the spare copies
             replicated = client.scatter(cut(7), broadcast=True, hash=False)
             g = sharded_value_and_grad(loss, replicated, client)
             tied = client.submit(tuple, cut(7)[1], workers=[new])
@@ -450,8 +455,9 @@ def test_a_new_worker_takes_shards_and_is_killed_with_no_nanny(client, monkeypat
         finally:
             process.kill()
     is_least_squares(g(W))
+    client.amm.start()
     with (
-        dask.config.set({"distributed.comm.timeouts.connect": "0.1s"}),
+        mock.patch.object(link, "_patience", lambda: 0.1),
         pytest.raises(gf.GradfuseError, match="shard 1: no worker is left that may compute it"),
     ):
         stranded(W)
@@ -465,7 +471,7 @@ def test_a_cluster_with_no_worker_is_an_error_until_it_has_one():
         cluster.scale(0)
         eventually(lambda: not client.nthreads() and not cluster.workers)
         with (
-            dask.config.set({"distributed.comm.timeouts.connect": "0.1s"}),
+            mock.patch.object(link, "_patience", lambda: 0.1),
             pytest.raises(gf.GradfuseError, match="no worker for 0.1 seconds"),
         ):
             f(W)

@@ -57,8 +57,8 @@ def _stranded(keys: list[Any], dask_scheduler: Any) -> list[int]:
 
 
 class Link:
-    def __init__(self, client: Any, revive: Callable[[], None] = lambda: None) -> None:
-        self.client, self._revive, self._most_workers = client, revive, 0
+    def __init__(self, client: Any) -> None:
+        self.client, self._most_workers = client, 0
 
     def require_open(self) -> None:
         if self.client.status in ("closing", "closed"):
@@ -70,7 +70,6 @@ class Link:
         deadline = time.monotonic() + patience
         while True:
             self.require_open()
-            self._revive()
             if found := self.client.nthreads():
                 self._most_workers = max(self._most_workers, len(found))
                 return dict(sorted(found.items()))
@@ -115,7 +114,7 @@ class Link:
         finally:
             running.cancel()
         if isinstance(result := running.result(), Lost):
-            raise result
+            raise Lost(*result.args)  # a new one, which this frame does not hold in a cycle
         return result
 
     def _require(self, needed: Iterable[str]) -> None:
@@ -138,7 +137,13 @@ class Link:
 
     def gather(self, futures: list[Any], needed: Iterable[str] = ()) -> list[Any]:
         """The results, unless one of the `needed` workers is lost first."""
-        return list(self._await(lambda: self.client.gather(futures, asynchronous=True), lambda: self._require(needed)))
+
+        async def results() -> list[Any]:
+            for future in futures:  # unlike the wait inside `gather`, this one leaves nothing behind if it is given up
+                await future.exception(asynchronous=True)
+            return list(await self.client.gather(futures, asynchronous=True))
+
+        return self._await(results, lambda: self._require(needed))
 
     def finish(self, futures: list[tuple[int, Any]], needed: Iterable[str] = ()) -> None:
         """Wait for futures, each with the number of its shard, and leave their results where they are."""

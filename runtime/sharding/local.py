@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from gradfuse.compiler.errors import GradfuseError
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120
+_POLL_SECONDS = 0.1
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
@@ -31,6 +33,7 @@ def serve(scheduler: str, folder: str) -> None:
 
     def watch() -> None:
         os.read(0, 1)
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     async def work() -> None:
@@ -58,6 +61,11 @@ class Local:
             for _ in range(min(shards, CPU_COUNT)):
                 self._processes.append(self._start_worker())
             self._wait()
+            self._closing = threading.Event()
+            self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+            self._supervisor.start()
+            stack.callback(self._supervisor.join)
+            stack.callback(self._closing.set)
             self._cleanup = stack.pop_all()
 
     def _start_worker(self) -> subprocess.Popen[bytes]:
@@ -75,14 +83,15 @@ class Local:
         while len(self.client.nthreads()) < len(self._processes):
             if time.monotonic() > deadline or any(process.poll() is not None for process in self._processes):
                 raise GradfuseError("a local worker did not start", "See its output above, or pass your own client.")
-            time.sleep(0.05)
+            time.sleep(_POLL_SECONDS)
 
-    def revive(self) -> None:
-        """Replace the workers that have died."""
-        for place, process in enumerate(self._processes):
-            if process.poll() is not None:
-                process.communicate()
-                self._processes[place] = self._start_worker()
+    def _supervise(self) -> None:
+        """Replace the workers that die."""
+        while not self._closing.wait(_POLL_SECONDS):
+            for place, process in enumerate(self._processes):
+                if process.poll() is not None:
+                    process.communicate()
+                    self._processes[place] = self._start_worker()
 
     def _stop_workers(self) -> None:
         while self._processes:
@@ -91,7 +100,8 @@ class Local:
             process.communicate()
 
     def close(self) -> None:
-        if self.client.asynchronous:  # the garbage collector has called this on the event loop, which must not wait
+        # The garbage collector may call this on a thread that closing waits for.
+        if self.client.asynchronous or threading.current_thread() is self._supervisor:
             threading.Thread(target=self._cleanup.close).start()
         else:
             self._cleanup.close()

@@ -80,7 +80,7 @@ class Placement:
             raise GradfuseError(
                 f"{naming(lost)}: the data is gone, because its future was cancelled, or the only copy was on a "
                 "worker that was lost",
-                "Scatter it again and make a new function. Arrays, delayed values and replicated futures survive this.",
+                "Scatter it again and make a new function. Plain arrays and delayed values survive a lost worker.",
             )
         members = {n: [self.sources[n].members[place] for place in self.sources[n].places] for n in numbers}
         given = {id(future) for number in numbers for future in self.sources[number].futures}

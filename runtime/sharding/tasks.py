@@ -12,6 +12,7 @@ import numpy as np
 from gradfuse.compiler import program, tables, trees
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.origin import NOWHERE
 from gradfuse.compiler.trees import Spec, Tree
 from gradfuse.runtime.sharding.failures import Failure
 from gradfuse.runtime.variant import Variant
@@ -107,8 +108,12 @@ def take_in(whole: bool, local: Leaves | None, places: tuple[int, ...], *remote:
     members = list(remote if local is None else local.items)
     for place, member in zip(places, remote):
         members[place] = member
-    leaves, form = take_apart(arguments(members[0]) if whole else tuple(members))
-    _require_arrays(leaves, form.tree)
+    try:
+        leaves, form = take_apart(arguments(members[0]) if whole else tuple(members))
+        _require_arrays(leaves, form.tree)
+    except GradfuseError as error:
+        error.origin = NOWHERE  # rather than a line of Dask's
+        raise
     checksum = 0
     for leaf in leaves:
         checksum = zlib.crc32(np.ravel(leaf, "A").view(np.uint8).data, checksum)
@@ -133,6 +138,7 @@ def _evaluate(number: int, checksum: int, params: Leaves, shard: Leaves, modules
         raise GradfuseError(
             "its worker was lost, and computing it again gave other data",
             "Seed what is random in it, and keep the files that it reads as they are.",
+            NOWHERE,
         )
     for module in modules:
         given = module.params.build(map(regular, params.items))
@@ -173,6 +179,7 @@ def add(*parts: Sum) -> Sum:
         error = ShapeError(
             f"its aux cannot be added to that of shard {left.first}, which has another nesting or shape",
             "Sum aux over the rows inside the function.",
+            NOWHERE,
         )
         return Sum(errors={right.first: Failure.of(error)})
     with np.errstate(all="ignore"):

@@ -44,12 +44,9 @@ class Sharded:
         self._shut_down: Callable[[], Any] | None = None
         if client is None:
             local = Local(sources.count(shards))
-            link = Link(local.client, local.revive)
-            self._shut_down = weakref.finalize(self, local.close)
+            client, self._shut_down = local.client, weakref.finalize(self, local.close)
             atexit.register(self._shut_down)  # ahead of Dask's own handlers, which stop its event loop
-        else:
-            link = Link(client)
-        self.client = link.client
+        self.client, link = client, Link(client)
         try:
             self._placement = Placement(link, sources.read(shards, link))
             link.retrying(self._placement.settle)
