@@ -1,0 +1,168 @@
+"""Fusion across loops: runs of nests that can work on one block at a time, in cache and on several threads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from gradfuse.compiler import sizes
+from gradfuse.compiler.native.nests import is_small
+from gradfuse.compiler.native.places import Affine, Buffer, Element, Role
+from gradfuse.compiler.native.steps import Block, Nest, Region, Step, walk
+
+_WORTHWHILE_SECONDS = 8e-6  # a shorter run of nests gains nothing from blocks or threads
+_TASK_SECONDS = 4e-6
+_BLOCK_BYTES = 1 << 15
+_SUM_BYTES = 1 << 16  # the largest array that each task may have its own copy of
+_ALL_SUMS_BYTES = 1 << 18
+_MATRIX_BYTES = 1 << 16  # the largest matrix that each block may be multiplied by
+_PRODUCT_ROWS = 48
+_SHORTEST_RUN = 256  # elements, where the loop that is cut is the innermost
+_MOST_TASKS, _MOST_MEMBERS, _MOST_PASSED = 64, 128, 24
+
+_WHOLE, _SUMMED, _TANGLED = "whole", "summed", "tangled"
+
+
+def _cut(element: Element, loop: int) -> Any:
+    """How the blocks of a loop divide a buffer: (axis, position) if each has a part of its own."""
+    moving = [(axis, part) for axis, part in enumerate(element.index) if loop in part.loops()]
+    if not moving:
+        return _WHOLE
+    axis, part = moving[0]
+    if len(moving) > 1 or [term for term, _ in part.terms] != [loop]:
+        return _TANGLED
+    return axis, Affine(part.constant, ((0, part.terms[0][1]),))
+
+
+def _cuts(nest: Nest, loop: int) -> dict[Buffer, Any] | None:
+    """How blocks divide each of a nest's buffers, or None if they would not be independent."""
+    found: dict[Buffer, Any] = {}
+
+    def note(buffer: Buffer, cut: Any) -> None:
+        found[buffer] = cut if found.get(buffer, cut) == cut else _TANGLED
+
+    for statement in nest.statements:
+        for element in statement.read:
+            note(element.buffer, _cut(element, loop))
+        target, cut = statement.target, _cut(statement.target, loop)
+        summable = statement.combine == "add" and target.dtype.kind == "f" and sizes.is_static(target.buffer.shape)
+        if cut in (_WHOLE, _TANGLED) and summable and target.buffer.type.nbytes <= _SUM_BYTES:
+            cut = _SUMMED
+        note(target.buffer, cut)
+    found = {buffer: cut for buffer, cut in found.items() if buffer in nest.buffers}
+    if any(found[buffer] in (_WHOLE, _TANGLED) for buffer in nest.writes):
+        return None
+    if nest.is_product and any(cut == _WHOLE and x.type.nbytes > _MATRIX_BYTES for x, cut in found.items()):
+        return None  # it does better whole, on threads of its own
+    return found
+
+
+class _Growth:
+    """Grows from the first of `steps` along one of its loops. Steps that do not fit go before it or after it."""
+
+    def __init__(self, steps: Sequence[Step], loop: int, frugal: bool) -> None:
+        seed = steps[0]
+        assert isinstance(seed, Nest)
+        self.size = seed.space[loop]
+        self.members: dict[Nest, int] = {}
+        self.cuts: dict[Buffer, Any] = {}
+        self.written: set[Buffer] = set()
+        self.before: list[Step] = []
+        self.after: list[Step] = []
+        self.length = 1  # of the run of steps that it replaces
+        if not self._join(seed, loop):
+            return
+        before: list[Step] = []
+        after: list[Step] = []
+        for position, step in enumerate(steps[1:], 2):
+            if step.fixed or len(self.members) >= _MOST_MEMBERS or position - self.length > _MOST_PASSED:
+                break
+            late = any(step.depends(other) for other in after)
+            if not late and isinstance(step, Nest) and any(self._join(step, i) for i in range(len(step.space))):
+                self.before, self.after, self.length = list(before), list(after), position
+            elif frugal and not is_small(step):
+                break
+            else:
+                (after if late or any(map(step.depends, self.members)) else before).append(step)
+
+    def _join(self, nest: Nest, loop: int) -> bool:
+        cuts = _cuts(nest, loop) if nest.space[loop] == self.size else None
+        if cuts is None:
+            return False
+        shared = cuts.keys() & self.cuts.keys()
+        for buffer in shared & (self.written | nest.writes):
+            if cuts[buffer] != self.cuts[buffer]:
+                return False
+        if self.members and not any(type(cuts[buffer]) is tuple and cuts[buffer] == self.cuts[buffer] for buffer in shared):
+            return False
+        self.members[nest] = loop
+        self.written |= nest.writes
+        self.cuts |= {buffer: cut if self.cuts.get(buffer, cut) == cut else _TANGLED for buffer, cut in cuts.items()}
+        return True
+
+    def seconds(self) -> float:
+        return sum(nest.seconds() for nest in self.members)
+
+    def merit(self) -> float:
+        """The work that it covers, less for blocks that are few or that cut the innermost loop."""
+        outer = (0.6 if 0 < loop == len(nest.space) - 1 and not nest.is_product else 1 for nest, loop in self.members.items())
+        covered = sum(share * nest.seconds() for share, nest in zip(outer, self.members))
+        return covered * (0.6 if sizes.typical(self.size) < 4 else 1)
+
+    def _step(self) -> int:
+        size = sizes.typical(self.size)
+        row = sum(buffer.type.nbytes for buffer, cut in self.cuts.items() if type(cut) is tuple) / size
+        step = max(_BLOCK_BYTES / max(row, 1), 1.0)
+        for nest, loop in self.members.items():
+            if nest.is_product:
+                sides = (x.buffer.type.elements / x.buffer.shape[-1] for x in nest.accesses() if sizes.is_static(x.buffer.shape[-1:]))
+                step = max(step, _PRODUCT_ROWS * size / max(sides, default=size))
+            elif loop == len(nest.space) - 1:
+                step = max(step, _SHORTEST_RUN if len(self.members) == 1 else _SHORTEST_RUN // 8)
+        step = int(min(step, -(-size // 2)))
+        unit = 8 if step >= 8 else 1
+        even = (n for n in range(step // unit * unit, step // 2, -unit) if type(self.size) is int and size % n == 0)
+        return next(even, step // unit * unit)
+
+    def region(self, uses: Counter[Buffer], frugal: bool) -> Region:
+        sums: dict[Buffer, bool] = {}
+        for statement in (statement for nest in self.members for statement in nest.statements):
+            if self.cuts.get(statement.target.buffer) == _SUMMED:
+                sums.setdefault(statement.target.buffer, statement.first is not None)
+        region = Region(self.members, self.size, self._step(), sums)
+        inside = Counter(buffer for nest in self.members for buffer in nest.buffers)
+        for buffer in self.written:
+            cut = self.cuts[buffer]
+            whole = type(cut) is tuple and cut[1] == Affine.of(0) and buffer.shape[cut[0]] == self.size
+            if whole and buffer.role is Role.TEMPORARY and inside[buffer] == uses[buffer]:
+                buffer.window = cut[0], region.step
+        windows = {buffer for buffer in self.written if buffer.window}
+        region.reads, region.writes = region.reads - windows, region.writes - windows
+        blocks = sizes.typical(self.size) / region.step
+        region.grain = max(1, round(_TASK_SECONDS * blocks / self.seconds()))
+        room = _ALL_SUMS_BYTES // (16 if frugal else 1) // max(sum(buffer.type.nbytes for buffer in sums), 1)
+        region.most_tasks = min(max(room, 2), _MOST_TASKS)
+        return region
+
+
+def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step]:
+    done: list[Step] = []
+    pending = steps[::-1]
+    while pending:
+        step, best = pending[-1], None
+        if isinstance(step, Nest) and 64 * step.seconds() >= _WORTHWHILE_SECONDS:
+            ahead = pending[: -2 * _MOST_MEMBERS : -1]
+            best = max((_Growth(ahead, loop, frugal) for loop in range(len(step.space))), key=_Growth.merit)
+        if best is None or best.seconds() < _WORTHWHILE_SECONDS:
+            pending.pop()
+            done.append(Block(step.head, _gather(step.body, uses, frugal)) if isinstance(step, Block) else step)
+            continue
+        del pending[-best.length :]
+        done += [*_gather(best.before, uses, frugal), best.region(uses, frugal)]
+        pending += best.after[::-1]
+    return done
+
+
+def gather(steps: list[Step], frugal: bool) -> list[Step]:
+    return _gather(steps, Counter(buffer for step in walk(steps) for buffer in step.buffers), frugal)

@@ -1,0 +1,113 @@
+/* What loop nests are written in. Each function has a form for scalars and one for vectors, with the same bits. */
+
+/* The body runs for each vector from start to stop, with `lanes` in use: all of them, and `rest` in a last one. */
+#define FOR_VECTORS(T, i, start, stop, rest, ...) {                             \
+    i64 i = (start);                                                            \
+    for (const i64 end_ = (stop) - WIDTH_##T; i <= end_; i += WIDTH_##T) {      \
+        const int lanes = WIDTH_##T;                                            \
+        __VA_ARGS__                                                             \
+    }                                                                           \
+    if ((rest) != 0 && i < (stop)) {                                            \
+        const int lanes = (rest);                                               \
+        __VA_ARGS__                                                             \
+    }                                                                           \
+}
+#define EACH_LANE(T) UNROLLED for (int lane = 0; lane < WIDTH_##T; lane++) if (lane < lanes)
+#define LANEWISE(T, value) ({ v##T v_ = {0}; EACH_LANE(T) v_[lane] = (value); v_; })
+#define MAP1(T, function, x) ({ v##T x_ = x; LANEWISE(T, function(x_[lane])); })
+#define MAP2(T, function, x, y) ({ v##T x_ = x, y_ = y; LANEWISE(T, function(x_[lane], y_[lane])); })
+
+INLINE i64 floor_divide(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+INLINE i64 modulo(i64 a, i64 b) { return b == 0 ? 0 : a - b * floor_divide(a, b); }
+INLINE i64 wrapped(i64 i, i64 size) { return __builtin_expect((u64)i < (u64)size, 1) ? i : modulo(i, size); }
+INLINE i64 truncated_i64(f64 x) { return fabs(x) < 0x1p63 ? (i64)x : INT64_MIN; }
+INLINE i32 truncated_i32(f64 x) { return fabs(x) < 0x1p31 ? (i32)x : INT32_MIN; }
+
+/* An index as NumPy takes it. One that is out of range sets `bad`, and stands for 0 until the call is given up. */
+INLINE i64 checked(i64 i, i64 size, int *bad) {
+    if (__builtin_expect((u64)i < (u64)size, 1)) return i;
+    if (i < 0 && i >= -size) return i + size;
+    *bad = 1;
+    return 0;
+}
+
+#define LANE_SWAPPED_1(l) x[l ^ 1]
+#define LANE_SWAPPED_2(l) x[(l ^ 2) % (sizeof x / sizeof x[0])]
+#define LANE_SWAPPED_4(l) x[(l ^ 4) % (sizeof x / sizeof x[0])]
+#define LANE_WORD(l) words[l / 4]
+#define LANE_BYTE(l) 0xFFu << 8 * (l % 4)
+
+#define DEFINE_ACROSS(T, name, combined)                                                           \
+    INLINE T across_##name##_##T(v##T x) {                                                         \
+        v##T y;                                                                                    \
+        if (WIDTH_##T > 4) y = (v##T){LANES_##T(LANE_SWAPPED_4)}, x = combined;                    \
+        if (WIDTH_##T > 2) y = (v##T){LANES_##T(LANE_SWAPPED_2)}, x = combined;                    \
+        y = (v##T){LANES_##T(LANE_SWAPPED_1)}, x = combined;                                       \
+        return x[0];                                                                               \
+    }
+
+/* V is a scalar or a vector type, and ALL(c) gives a constant that type. */
+#define DEFINE_CHOICES(V, ALL)                                                                              \
+    INLINE V maximum_##V(V a, V b) { return where_##V((a >= b) | (a != a), a, b); }                         \
+    INLINE V minimum_##V(V a, V b) { return where_##V((a <= b) | (a != a), a, b); }                         \
+    INLINE V sign_##V(V x) { return where_##V(x > 0, ALL(1), where_##V(x < 0, ALL(-1), keep_##V(x != x, x))); } \
+    /* The slope of maximum(a, b) in a. */                                                                  \
+    INLINE V share_##V(V a, V b) { return where_##V(a == b, ALL(0.5), keep_##V(a > b, ALL(1))); }           \
+    /* Exactly 0 where a is 0, even if b is inf or NaN: a discarded value has no say in a gradient. */      \
+    INLINE V absorb_##V(V a, V b) { return keep_##V(a != 0, a * b); }                                       \
+    INLINE V absorb_both_##V(V a, V b) { return keep_##V((a != 0) & (b != 0), a * b); }                     \
+    INLINE V absorb_divide_##V(V a, V b) { return keep_##V(a != 0, a / b); }                                \
+    /* Knuth's two-sum: `error` gathers what rounding takes from `total`. */                                \
+    INLINE void accumulate_##V(V *total, V *error, V x) {                                                   \
+        V sum = *total + x, taken = sum - *total;                                                           \
+        *error += (*total - (sum - taken)) + (x - taken);                                                   \
+        *total = sum;                                                                                       \
+    }                                                                                                       \
+    INLINE V corrected_##V(V total, V error) { return total + keep_##V(error - error == 0, error); }
+
+#define ON_SCALARS(T, name) MATH T name##_##T(T x) { return name##_v##T(splat_##T(x))[0]; }
+
+#define DEFINE_ELEMENTWISE(T, f)                                                                            \
+    INLINE T where_##T(int truth, T a, T b) { return truth ? a : b; }                                       \
+    INLINE T keep_##T(int truth, T x) { return truth ? x : 0; }                                             \
+    INLINE T abs_##T(T x) { return fabs##f(x); }                                                            \
+    INLINE T sqrt_##T(T x) { return sqrt##f(x); }                                                           \
+    INLINE T copysign_##T(T x, T sign) { return copysign##f(x, sign); }                                     \
+    DEFINE_CHOICES(T, (T))                                                                                  \
+    DEFINE_CHOICES(v##T, splat_##T)                                                                         \
+    DEFINE_ACROSS(T, add, x + y)                                                                            \
+    DEFINE_ACROSS(T, multiply, x * y)                                                                       \
+    DEFINE_ACROSS(T, maximum, maximum_v##T(x, y))                                                           \
+    DEFINE_ACROSS(T, minimum, minimum_v##T(x, y))                                                           \
+    /* x, with `fill` in the lanes that are not in use. */                                                  \
+    INLINE v##T padded_##T(v##T x, int lanes, T fill) {                                                     \
+        if (lanes == WIDTH_##T) return x;                                                                   \
+        return fill == 0 ? keep_v##T(first_##T(lanes), x) : where_v##T(first_##T(lanes), x, splat_##T(fill)); \
+    }                                                                                                       \
+    INLINE m##T load_mask_##T(const b8 *p, int lanes) {                                                     \
+        u32 words[2] = {0, 0};                                                                              \
+        memcpy(words, p, lanes);                                                                            \
+        return ((u##T){LANES_##T(LANE_WORD)} & (u##T){LANES_##T(LANE_BYTE)}) != 0;                          \
+    }                                                                                                       \
+    INLINE v##T load_wrapped_##T(const T *row, i64 i, i64 size, int lanes) {                                \
+        if (i >= 0 && i + lanes <= size) return load_##T(row + i, lanes);                                   \
+        return LANEWISE(T, row[wrapped(i + lane, size)]);                                                   \
+    }                                                                                                       \
+    MATH v##T expit_v##T(v##T x) {                                                                          \
+        v##T small = exp_v##T(-abs_v##T(x));                                                                \
+        return where_v##T(x >= 0, splat_##T(1), small) / (1 + small);                                       \
+    }                                                                                                       \
+    MATH v##T logaddexp_v##T(v##T a, v##T b) {                                                              \
+        v##T gap = keep_v##T(a != b, -abs_v##T(a - b));                                                     \
+        return maximum_v##T(a, b) + log1p_v##T(exp_v##T(gap));                                              \
+    }                                                                                                       \
+    MATH v##T log_expit_v##T(v##T x) { return -logaddexp_v##T(-x, splat_##T(0)); }                          \
+    MATH v##T ndtr_v##T(v##T x) { return (T)0.5 * erfc_v##T(x * (T)-0.70710678118654752440); }              \
+    MATH T logaddexp_##T(T a, T b) { return logaddexp_v##T(splat_##T(a), splat_##T(b))[0]; }                \
+    MATH T pow_##T(T x, T y) { return pow_v##T(splat_##T(x), splat_##T(y))[0]; }                            \
+    ON_SCALARS(T, exp) ON_SCALARS(T, expm1) ON_SCALARS(T, log) ON_SCALARS(T, log1p) ON_SCALARS(T, tanh)     \
+    ON_SCALARS(T, sin) ON_SCALARS(T, cos) ON_SCALARS(T, erf) ON_SCALARS(T, erfc) ON_SCALARS(T, expit)       \
+    ON_SCALARS(T, log_expit) ON_SCALARS(T, ndtr)
+
+DEFINE_ELEMENTWISE(f64, )
+DEFINE_ELEMENTWISE(f32, f)

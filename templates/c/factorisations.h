@@ -1,0 +1,120 @@
+/* Factorisations and solves of T. Fortran sees each matrix transposed. NumPy is left to raise, and to mend NaNs. */
+
+#define SMALL_MATRIX 12 /* up to this size, plain loops beat a call to LAPACK */
+#define LARGE_MATRIX 768 /* from this size, LAPACK uses its own threads */
+#define TYPED(name, count) ((void (*)(ARGUMENTS_##count))(sizeof(T) == 8 ? blas.d##name : blas.s##name))
+
+static void around_lapack_T(Call *call, i64 n, i64 columns, int change) {
+    if (change > 0 && most(n, columns) > INT32_MAX) leave_to_numpy(call);
+    if (n >= LARGE_MATRIX) rest_threads();
+    else if (n > SMALL_MATRIX || columns > SMALL_MATRIX) hold_blas(change);
+}
+
+static int all_finite_T(const T *x, i64 count, i64 stride) {
+    int finite = 1;
+    for (i64 i = 0; i < count; i++) finite &= x[i * stride] - x[i * stride] == 0;
+    return finite;
+}
+
+/* As in NumPy, the work is done in double precision. */
+static void cholesky_T(Call *call, i64 count, i64 n, i64 columns, T *factor, const T *a) {
+    f64 *copy = sizeof(T) == 8 ? NULL : allocate(call, 8.0 * n * n);
+    int info = 0;
+    around_lapack_T(call, n, n, 1);
+    for (; n && count-- && !info; factor += n * n, a += n * n) {
+        f64 *l = copy ? copy : (f64 *)factor;
+        for (i64 i = 0; i < n; i++) {
+            for (i64 j = 0; j <= i; j++) l[i * n + j] = a[i * n + j];
+            memset(l + i * n + i + 1, 0, 8 * (n - i - 1));
+        }
+        if (n > SMALL_MATRIX) BLAS(dpotrf, 5)("U", INT(n), l, INT(n), &info);
+        else for (i64 i = 0; i < n; i++) for (i64 j = 0; j <= i; j++) {
+            f64 rest = l[i * n + j];
+            for (i64 p = 0; p < j; p++) rest -= l[i * n + p] * l[j * n + p];
+            info |= i == j && !(rest > 0);
+            l[i * n + j] = i == j ? sqrt(rest) : rest / l[j * n + j];
+        }
+        for (i64 i = 0; copy && i < n * n; i++) factor[i] = copy[i];
+    }
+    around_lapack_T(call, n, n, -1);
+    if (info) leave_to_numpy(call);
+    if (copy) release(call, copy);
+}
+
+/* Reverses the factorisation of a block of size n, by halves. The diagonal of the result is left doubled. */
+static void reverse_cholesky_T(T *g, const T *l, i64 n, i64 stride) {
+    if (n <= SMALL_MATRIX) {
+        for (i64 j = n - 1; j >= 0; j--) {
+            for (i64 i = j + 1; i < n; i++) {
+                T rest = g[i * stride + j];
+                for (i64 p = j + 1; p < n; p++) rest -= g[most(i, p) * stride + least(i, p)] * l[p * stride + j];
+                g[i * stride + j] = rest / l[j * stride + j];
+                g[j * stride + j] -= g[i * stride + j] * l[i * stride + j];
+            }
+            g[j * stride + j] /= l[j * stride + j];
+        }
+        return;
+    }
+    i64 k = (n / 2 + 3) / 4 * 4, m = n - k;
+    T *below = g + k * stride, *l_below = (T *)l + k * stride;
+    reverse_cholesky_T(below + k, l_below + k, m, stride);
+    TYPED(symm, 12)("R", "U", INT(k), INT(m), &(T){-1}, below + k, INT(stride), l_below, INT(stride), &(T){1}, below, INT(stride));
+    TYPED(trsm, 11)("L", "U", "N", "N", INT(k), INT(m), &(T){1}, (P)l, INT(stride), below, INT(stride));
+    TYPED(gemm, 13)("N", "T", INT(k), INT(k), INT(m), &(T){-1}, l_below, INT(stride), below, INT(stride), &(T){1}, g, INT(stride));
+    reverse_cholesky_T(g, l, k, stride);
+}
+
+static void cholesky_gradient_T(Call *call, i64 count, i64 n, i64 columns, T *d_a, const T *factor, const T *g) {
+    int finite = 1;
+    memcpy(d_a, g, count * n * n * sizeof(T));
+    around_lapack_T(call, n, n, 1);
+    for (; n && count--; d_a += n * n, factor += n * n) {
+        reverse_cholesky_T(d_a, factor, n, n);
+        for (i64 i = 0; i < n; i++) d_a[i * n + i] /= 2, memset(d_a + i * n + i + 1, 0, (n - i - 1) * sizeof(T));
+        finite &= all_finite_T(d_a, n, n + 1);
+    }
+    around_lapack_T(call, n, n, -1);
+    if (!finite) leave_to_numpy(call);
+}
+
+static void solve_triangular_T(
+    Call *call, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed, int lower, int unit, int cotangent
+) {
+    for (i64 i = 0; !unit && i < count * n; i++) if (a[i * n + i % n] == 0) leave_to_numpy(call);
+    i64 total = count * n * columns, row = transposed ? 1 : n, column = transposed ? n : 1;
+    char *side = lower != transposed ? "U" : "L", *diagonal = unit ? "U" : "N";
+    memcpy(x, b, total * sizeof(T));
+    around_lapack_T(call, n, columns, 1);
+    for (T *y = x; y < x + total; y += n * columns, a += n * n) {
+        if (n <= SMALL_MATRIX && columns <= SMALL_MATRIX) {
+            for (i64 done = 0; done < n; done++) for (i64 j = 0; j < columns; j++) {
+                i64 i = lower ? done : n - 1 - done;
+                T rest = y[i * columns + j];
+                for (i64 p = lower ? 0 : i + 1; p < (lower ? i : n); p++) rest -= a[i * row + p * column] * y[p * columns + j];
+                y[i * columns + j] = unit ? rest : rest / a[i * n + i];
+            }
+        } else if (columns == 1) {
+            TYPED(trsv, 8)(side, transposed ? "N" : "T", diagonal, INT(n), (P)a, INT(n), y, INT(1));
+        } else {
+            TYPED(trsm, 11)("R", side, transposed ? "T" : "N", diagonal, INT(columns), INT(n), &(T){1}, (P)a, INT(n), y, INT(columns));
+        }
+    }
+    around_lapack_T(call, n, columns, -1);
+    if (cotangent && !all_finite_T(x, total, 1)) leave_to_numpy(call);
+}
+
+static void solve_T(Call *call, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed) {
+    f64 *lu = allocate(call, 8.0 * n * (n + columns + 1)), *y = lu + n * n;
+    int info = 0;
+    around_lapack_T(call, n, columns, 1);
+    for (; n && columns && count-- && !info; x += n * columns, a += n * n, b += n * columns) {
+        for (i64 j = 0; j < n; j++) for (i64 i = 0; i < n; i++) lu[j * n + i] = a[transposed ? j * n + i : i * n + j];
+        for (i64 i = 0; i < n; i++) for (i64 j = 0; j < columns; j++) y[j * n + i] = b[i * columns + j];
+        BLAS(dgesv, 8)(INT(n), INT(columns), lu, INT(n), y + n * columns, y, INT(n), &info);
+        for (i64 i = 0; i < n; i++) for (i64 j = 0; j < columns; j++) x[i * columns + j] = y[j * n + i];
+        info |= !all_finite_T(x, n * columns, 1);
+    }
+    around_lapack_T(call, n, columns, -1);
+    if (info) leave_to_numpy(call);
+    release(call, lu);
+}

@@ -1,0 +1,173 @@
+/* Matrix products of T, a tile of 6 rows by 2 vectors at a time. Each element sums its terms in one fixed order. */
+
+#define W WIDTH_T
+#define TILE_ROWS 6
+#define PANEL_DEPTH 256
+#define BLAS_SIDE 192 /* with a shorter side, BLAS spends too long on copies */
+
+static __attribute__((noinline)) void finish_tile_T(int rows, int columns, int flags, T *c, i64 c_row, const T *tile) {
+    for (int i = 0; i < rows; i++) for (int j = 0; j < columns; j++)
+        c[i * c_row + j] = flags & ADDING ? c[i * c_row + j] + tile[i * 2 * W + j] : tile[i * 2 * W + j];
+}
+
+/* A tile in which a 0 met an inf or NaN. */
+static __attribute__((noinline)) void careful_tile_T(
+    int rows, int columns, i64 k, int flags, T *c, i64 c_row, const T *a, i64 a_row, i64 a_column,
+    const T *b, i64 b_row
+) {
+    for (int i = 0; i < rows; i++) for (int j = 0; j < columns; j++) {
+        T sum = 0;
+        for (i64 p = 0; p < k && sum == sum; p++) {
+            T x = a[i * a_row + p * a_column], y = b[p * b_row + j];
+            if (!(flags & A_ABSORBS && x == 0) && !(flags & B_ABSORBS && y == 0)) sum += x * y;
+        }
+        c[i * c_row + j] = flags & ADDING ? c[i * c_row + j] + sum : sum;
+    }
+}
+
+/* `b` has whole vectors in each row, and `c` has `columns`. */
+INLINE void tile_T(
+    const int rows, const int vectors, int columns, i64 k, int flags, T *c, i64 c_row,
+    const T *a, i64 a_row, i64 a_column, const T *b, i64 b_row
+) {
+    vT sums[TILE_ROWS][2] = {{{0}}};
+    const T *upper = a, *lower = rows > 3 ? a + 3 * a_row : a, *right = b;
+    _Pragma("GCC unroll 2") for (i64 p = k; p > 0; p--, upper += a_column, lower += a_column, right += b_row) {
+        vT y[2] = {load_T(right, W), load_T(right + (vectors - 1) * W, W)};
+        UNROLLED for (int i = 0; i < rows; i++) {
+            vT x = splat_T((i < 3 ? upper : lower)[i % 3 * a_row]);
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = fma_vT(x, y[j], sums[i][j]);
+        }
+    }
+    if (flags & (A_ABSORBS | B_ABSORBS)) {
+        vT left = sums[0][0], right = sums[0][vectors - 1];
+        UNROLLED for (int i = 1; i < rows; i++) left += sums[i][0], right += sums[i][vectors - 1];
+        if (any_vT((left != left) | (right != right)))
+            return careful_tile_T(rows, columns, k, flags, c, c_row, a, a_row, a_column, b, b_row);
+    }
+    T spare[TILE_ROWS * 2 * W];
+    int whole = columns == vectors * W;
+    T *to = whole ? c : spare;
+    i64 to_row = whole ? c_row : 2 * W;
+    if (whole && flags & ADDING) {
+        UNROLLED for (int i = 0; i < rows; i++)
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += load_T(c + i * c_row + j * W, W);
+    }
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < vectors; j++) store_T(to + i * to_row + j * W, W, sums[i][j]);
+    if (!whole) finish_tile_T(rows, columns, flags, c, c_row, spare);
+}
+
+static __attribute__((noinline)) void tile_of_T(
+    int rows, int columns, i64 k, int flags, T *c, i64 c_row, const T *a, i64 a_row, i64 a_column, const T *b, i64 b_row
+) {
+#define TILE(rows, vectors) tile_T(rows, vectors, columns, k, flags, c, c_row, a, a_row, a_column, b, b_row)
+    switch (rows) {
+    case 6: return columns > W ? TILE(6, 2) : TILE(6, 1);
+    case 4: return columns > W ? TILE(4, 2) : TILE(4, 1);
+    default: return columns > W ? TILE(1, 2) : TILE(1, 1);
+    }
+#undef TILE
+}
+
+/* Transposes W by W elements: each round swaps the off-diagonal blocks of half the size. */
+INLINE void transpose_T(T *to, const T *from, i64 stride) {
+    vT x[W];
+    UNROLLED for (int i = 0; i < W; i++) x[i] = load_T(from + i * stride, W);
+#define LANE_LOW(l) (l & gap ? second[l & ~gap] : first[l])
+#define LANE_HIGH(l) (l & gap ? second[l] : first[(l | gap) % W])
+    UNROLLED for (int gap = 1; gap < W; gap *= 2) {
+        UNROLLED for (int i = 0; i < W; i++) if (!(i & gap)) {
+            vT first = x[i], second = x[i + gap];
+            x[i] = (vT){LANES_T(LANE_LOW)}, x[i + gap] = (vT){LANES_T(LANE_HIGH)};
+        }
+    }
+    UNROLLED for (int i = 0; i < W; i++) store_T(to + i * 2 * W, W, x[i]);
+}
+
+/* Copies up to two vectors' worth of columns into consecutive rows, padded with zeros. */
+static void pack_T(T *panel, i64 k, int columns, const T *b, i64 row, i64 column) {
+    for (int j = 0; j < columns; j += W) {
+        int lanes = least(columns - j, W);
+        i64 p = 0;
+        if (column == 1) for (; p < k; p++) store_T(panel + p * 2 * W + j, W, load_T(b + p * row + j, lanes));
+        if (row == 1 && lanes == W) for (; p + W <= k; p += W) transpose_T(panel + p * 2 * W + j, b + p + j * column, column);
+        for (; p < k; p++) {
+            store_T(panel + p * 2 * W + j, W, splat_T(0));
+            for (int lane = 0; lane < lanes; lane++) panel[p * 2 * W + j + lane] = b[p * row + (j + lane) * column];
+        }
+    }
+}
+
+static void own_product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix b) {
+    _Alignas(64) T panel[PANEL_DEPTH * 2 * W];
+    i64 pieces = most((k + PANEL_DEPTH - 1) / PANEL_DEPTH, 1), depth = most((k + pieces - 1) / pieces, 1);
+    i64 band = most((1 << 18) / (depth * (i64)sizeof(T)) / TILE_ROWS, 8) * TILE_ROWS; /* rows of a that stay in cache */
+    i64 width = c.column == 1 ? 2 * W : 1;
+    for (i64 p = 0; p < k || p == 0; p += depth, flags |= ADDING) for (i64 top = 0; top < m; top += band) {
+        i64 length = least(depth, k - p), bottom = least(top + band, m);
+        for (i64 j = 0; j < n; j += width) {
+            int columns = least(width, n - j);
+            const T *right = (const T *)b.start + p * b.row + j * b.column;
+            int scattered = b.row * length * (i64)sizeof(T) > 1 << 14 && m > 4 * TILE_ROWS;
+            int packed = b.column != 1 || columns % W || scattered;
+            if (packed) pack_T(panel, length, columns, right, b.row, b.column);
+            for (i64 i = top, rows; i < bottom; i += rows) {
+                i64 left = bottom - i;
+                rows = left >= 6 && left != 8 && left != 9 ? 6 : left >= 4 ? 4 : 1;
+                tile_of_T(rows, columns, length, flags, (T *)c.start + i * c.row + j * c.column, c.row,
+                          (const T *)a.start + i * a.row + p * a.column, a.row, a.column,
+                          packed ? panel : right, packed ? 2 * W : b.row);
+            }
+        }
+    }
+}
+
+/* The stride that BLAS needs for a matrix, or 0 if it cannot take it. */
+static int leading_T(Matrix x, i64 rows, i64 columns) {
+    i64 stride = x.column == 1 ? x.row : x.row == 1 ? x.column : 0;
+    return stride >= (x.column == 1 ? columns : rows) && most(stride, most(rows, columns)) <= INT32_MAX ? stride : 0;
+}
+
+static int has_nan_T(Matrix c, i64 m, i64 n) {
+    mT found = {0};
+    for (i64 i = 0; i < m; i++) for (i64 j = 0; j < n; j += W) {
+        vT x = load_T((const T *)c.start + i * c.row + j, least(n - j, W));
+        found |= x != x;
+    }
+    return any_vT(found);
+}
+
+typedef struct { i64 m, n, k, piece; int flags, by_rows; Matrix c, a, b; } Product_T;
+
+static void product_task_T(void *job, i64 task, int thread) {
+    Product_T p = *(Product_T *)job;
+    i64 first = task * p.piece;
+    p.c.start = (const T *)p.c.start + first * (p.by_rows ? p.c.row : p.c.column);
+    if (p.by_rows) p.a.start = (const T *)p.a.start + first * p.a.row, p.m = least(p.piece, p.m - first);
+    else p.b.start = (const T *)p.b.start + first * p.b.column, p.n = least(p.piece, p.n - first);
+    int a_stride = leading_T(p.a, p.m, p.k), b_stride = leading_T(p.b, p.k, p.n), c_stride = leading_T(p.c, p.m, p.n);
+    if (p.flags & MAY_USE_BLAS && a_stride && b_stride && c_stride && p.c.column == 1) {
+        /* Fortran sees each matrix transposed, so the operands swap places. */
+        ((void (*)(ARGUMENTS_13))(sizeof(T) == 8 ? blas.dgemm : blas.sgemm))(
+            p.b.column == 1 ? "N" : "T", p.a.column == 1 ? "N" : "T", INT(p.n), INT(p.m), INT(p.k), &(T){1},
+            (P)p.b.start, &b_stride, (P)p.a.start, &a_stride, &(T){0}, (P)p.c.start, &c_stride);
+        if (!(p.flags & (A_ABSORBS | B_ABSORBS)) || !has_nan_T(p.c, p.m, p.n)) return;
+    }
+    own_product_T(p.m, p.n, p.k, p.flags, p.c, p.a, p.b);
+}
+
+/* c = a @ b, or with ADDING c += a @ b. */
+static void product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix b) {
+    f64 work = (f64)m * n * k * sizeof(T);
+    if (work < 2e6) return own_product_T(m, n, k, flags, c, a, b);
+    if (!blas.dgemm || flags & ADDING || least(least(m, n), k) < BLAS_SIDE) flags &= ~MAY_USE_BLAS;
+    int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.set_threads);
+    int threads = shares ? fmin(thread_count(), work / 1e6) : 1, by_rows = m >= n;
+    i64 size = by_rows ? m : n, unit = by_rows ? TILE_ROWS : 2 * W;
+    i64 piece = ((size + threads - 1) / threads + unit - 1) / unit * unit, tasks = (size + piece - 1) / piece;
+    Product_T job = {m, n, k, piece, flags, by_rows, c, a, b};
+    if (uses_blas) hold_blas(1);
+    run_tasks(product_task_T, &job, tasks, tasks);
+    if (uses_blas) hold_blas(-1);
+}

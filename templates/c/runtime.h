@@ -1,0 +1,68 @@
+/* What the runtime offers to generated functions. One that takes `call` may end the call, and then does not return. */
+
+typedef struct Call Call;
+enum { F64, F32, I64, I32, I16, I8, U64, U32, U16, U8, B8, C128, C64 };
+typedef struct { f64 real, imaginary; } c128;
+typedef struct { f32 real, imaginary; } c64;
+
+typedef union { void *array; i64 size; } Word;
+typedef struct { void *start; i64 bytes; } Span;
+typedef struct { const void *start; i64 row, column; } Matrix; /* with its strides */
+
+/* A loop of `size` in blocks of `step`. A task has `grain` blocks or more, and each thread has its own scratch. */
+typedef struct { i64 size, step, grain, most_tasks; f64 scratch_bytes; i64 sums_bytes; } Blocks;
+/* An array that blocks add to. Each task adds to zeros of its own at `offset`, and those are summed in a fixed order. */
+typedef struct { void *target; i64 offset, count; int item_bytes, adding; } Sum;
+typedef int Block(const Word *given, i64 first, i64 last, char *scratch, char *sums);
+
+enum { ADDING = 1, A_ABSORBS = 2, B_ABSORBS = 4, THREADED = 8, MAY_USE_BLAS = 16 };
+
+#define LINEAR_ALGEBRA(T)                                                                                         \
+    void (*product_##T)(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix b);                            \
+    void (*cholesky_##T)(Call *, i64 count, i64 n, i64 columns, T *factor, const T *a);                           \
+    void (*cholesky_gradient_##T)(Call *, i64 count, i64 n, i64 columns, T *d_a, const T *factor, const T *g);    \
+    void (*solve_triangular_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b,             \
+                                 int transposed, int lower, int unit, int cotangent);                             \
+    void (*solve_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed);
+
+typedef struct {
+    i64 (*size)(Call *, int argument, int axis, i64 bound);
+    const void *(*argument)(Call *, int position, int type, int ndim, const i64 *shape);
+    const void *(*constant)(Call *, int position);
+    void *(*result)(Call *, int position, int type, int ndim, const i64 *shape);
+    void (*begin)(Call *, int most_threads); /* releases Python's lock */
+    void (*leave_to_numpy)(Call *); /* the NumPy form starts again, and raises what NumPy raises */
+
+    void *(*allocate)(Call *, f64 bytes);
+    void (*free)(Call *, void *);
+    void (*in_blocks)(Call *, Block *, const Word *given, Blocks, int sum_count, const Sum *);
+
+    void (*hand_over)(Call *, const void *, int type, int ndim, const i64 *shape);
+    void (*hand_size)(Call *, i64);
+    void (*run_numpy)(Call *, int number);
+    i64 (*take_size)(Call *);
+    void (*take)(Call *, void *, int type, f64 bytes);
+    void (*release_lock)(Call *);
+
+    i64 (*keep)(Call *, i64 checkpoints, i64 step, int count, const Span *);
+    i64 (*restore)(i64 checkpoints, int count, const Span *);
+    i64 (*drop)(Call *, i64 checkpoints);
+    i64 (*next_stop)(i64 start, i64 end, i64 slots, f64 ratio, i64 checkpoints);
+
+    LINEAR_ALGEBRA(f64)
+    LINEAR_ALGEBRA(f32)
+} Runtime;
+
+/* A frugal function is under a memory budget, so nothing that it frees is kept. */
+typedef struct { void (*function)(Call *); const Runtime **runtime; int leaves, results, frugal; } Entry;
+
+#define EXPORTED __attribute__((visibility("default")))
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 in_lines(f64 bytes) { return bytes < 0 ? 0 : bytes > 0x1p50 ? (i64)1 << 50 : ((i64)bytes + 63) / 64 * 64; }
+
+#ifdef __SANITIZE_ADDRESS__ /* so that the sanitizer sees where each array ends */
+#define IN_ARENA(offset, bytes) gf->allocate(call, bytes)
+#else
+#define IN_ARENA(offset, bytes) (void *)(arena + offset)
+#endif
