@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gradfuse.compiler.codegen import scans  # noqa: F401  (it registers its writers)
@@ -15,8 +15,6 @@ from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.passes.checkpoints import Chain, Solution
-from gradfuse.compiler.passes.fuse import fuse
-from gradfuse.compiler.passes.loops import in_bodies
 from gradfuse.compiler.passes.revolve import find_pairs, revolve
 from gradfuse.compiler.passes.trim import trims
 
@@ -54,13 +52,13 @@ class Fitter:
     Neither is fused yet: a fused region is one node, which could not be cut into stages.
     """
 
-    def __init__(self, quick: Graph, lean: Graph, optimize: bool) -> None:
+    def __init__(
+        self, quick: Graph, lean: Graph, fuse: Callable[[Graph, int], Graph] | None, peak: Callable[[Graph], int]
+    ) -> None:
         self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
-        self._fuse = functools.cache(
-            lambda graph, by: in_bodies(functools.partial(fuse, shrink=by))(graph) if optimize else graph
-        )
+        self._fuse = functools.cache(fuse or (lambda graph, shrink: graph))
         self.results = sum(node.type.nbytes for node in lean.outputs)
-        self.peak = functools.cache(peak_bytes)
+        self.peak = functools.cache(peak)
 
     @functools.cached_property
     def _revolved(self) -> Graph:

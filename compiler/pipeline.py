@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from gradfuse.compiler import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
-from gradfuse.compiler.budget import Fitter
+from gradfuse.compiler.budget import Fitter, peak_bytes
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import INPUT
@@ -27,6 +28,7 @@ from gradfuse.compiler.program import Program
 Observer = Callable[[str, Graph], None]
 Pass = Callable[[Graph], Graph]
 
+_SHORTER_THAN_A_VECTOR = 7
 _ALWAYS = frozenset({"merge", "unmark", "dce", "regions"})  # `optimize=False` runs only these
 
 
@@ -75,6 +77,22 @@ def for_speed(doubtful: set[int] | None = None) -> dict[str, Pass]:
     }
 
 
+def for_c(doubtful: set[int] | None = None) -> dict[str, Pass]:
+    """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
+    return {"layout": in_bodies(_tidy(partial(layout, short=_SHORTER_THAN_A_VECTOR))), "regions": recompute_regions}
+
+
+class Target(NamedTuple):
+    """What differs between the back ends: the last passes, the fusion of graphs, and the memory that code holds."""
+
+    passes: Callable[[set[int] | None], dict[str, Pass]]
+    fuse: Callable[[Graph, int], Graph] | None
+    peak_bytes: Callable[[Graph], int]
+
+
+NUMPY = Target(for_speed, lambda graph, shrink: in_bodies(partial(fuse, shrink=shrink))(graph), peak_bytes)
+
+
 @dataclass
 class Graphs:
     """What each function of the module computes."""
@@ -86,79 +104,105 @@ class Graphs:
     disconnected: list[str] = field(default_factory=list)
     budgeted: bool = False  # then `forward` saves only the arguments, and `backward` starts again from them
 
+    @property
+    def main(self) -> Graph:
+        return self.value if self.value_and_grad is None else self.value_and_grad
 
-def _graphs(program: Program, traced: Graph, optimize: bool, batch: bool, budgeted: bool, observe: Observer) -> Graphs:
-    def run(graph: Graph, passes: dict[str, Pass], shown: bool = False) -> Graph:
+    def mapped(self, step: Pass) -> Graphs:
+        halves = self.halves and (step(self.halves[0]), step(self.halves[1]))
+        fused = None if self.value_and_grad is None else step(self.value_and_grad)
+        return replace(self, value=step(self.value), value_and_grad=fused, halves=halves)
+
+
+class BudgetError(GradfuseError):
+    """A memory budget that no schedule meets."""
+
+
+def _unobserved(name: str, graph: Graph) -> None:
+    pass
+
+
+class Pipeline:
+    """Runs the passes that the back ends share. `observe` sees the main function's graph after each."""
+
+    def __init__(self, program: Program, optimize: bool, budget: int | None, observe: Observer) -> None:
+        self._program, self._optimize, self._budget = program, optimize, budget
+        observe("trace", program.graph)
+        traced = merge_loops(roll(program.graph, program.loops) if optimize else program.graph)
+        if optimize:
+            observe("roll", traced)
+        self._quick = self._shared(traced, True, observe)
+        # Batching a loop's steps trades memory for time.
+        self._lean = self._shared(traced, False, _unobserved) if budget is not None and has_loops(traced) else None
+
+    def _run(self, graph: Graph, passes: dict[str, Pass], observe: Observer = _unobserved) -> Graph:
         for name, step in passes.items():
-            if optimize or name in _ALWAYS:
+            if self._optimize or name in _ALWAYS:
                 graph = step(graph)
-                if shown:
-                    observe(name, graph)
+                observe(name, graph)
         return graph
 
-    values = traced.outputs[: len(program.value.paths())]
-    scalar = program.value.kind == "leaf" and not values[0].ndim and values[0].dtype.kind == "f"
-    fused = scalar and program.argnums is not None
-    primal = run(traced, before_adjoint(batch), shown=True)
-    graphs = Graphs(run(primal, after_adjoint(batch) | for_speed(), shown=not fused), budgeted=budgeted)
-    if program.argnums is None:
+    def _shared(self, traced: Graph, batch: bool, observe: Observer) -> Graphs:
+        program, passes = self._program, after_adjoint(batch)
+        values = traced.outputs[: len(program.value.paths())]
+        scalar = program.value.kind == "leaf" and not values[0].ndim and values[0].dtype.kind == "f"
+        fused = scalar and program.argnums is not None
+        primal = self._run(traced, before_adjoint(batch), observe)
+        value = self._run(primal, passes, _unobserved if fused else observe)
+        graphs = Graphs(value, budgeted=self._budget is not None)
+        if program.argnums is None:
+            return graphs
+
+        sources = [node for argument in program.differentiated for node in argument.leaves]
+        seeds = {i: INPUT.new(node.type) for i, node in enumerate(values) if node.type.inexact}
+        whole, connected = adjoint.differentiate(primal, sources, dict(seeds))
+        paths = [path for argument in program.differentiated for path in argument.tree.paths(argument.name)]
+        graphs.disconnected = [path for path, reached in zip(paths, connected) if not reached]
+        if graphs.budgeted:
+            second = Graph(whole.inputs, whole.nodes, whole.outputs[len(primal.outputs) :])
+            graphs.halves = Graph(value.inputs, value.nodes, value.outputs + value.inputs), self._run(second, passes)
+        else:
+            whole = recompute_regions(self._run(whole, passes))
+            graphs.halves = halves.split(whole, len(primal.inputs), len(primal.outputs))
+        if fused:
+            whole, _ = adjoint.differentiate(primal, sources, {0: None})
+            observe("adjoint", whole)
+            graphs.value_and_grad = self._run(whole, passes, observe)
         return graphs
 
-    sources = [node for argument in program.differentiated for node in argument.leaves]
-    seeds = {i: INPUT.new(node.type) for i, node in enumerate(values) if node.type.inexact}
-    whole, connected = adjoint.differentiate(primal, sources, dict(seeds))
-    paths = [path for argument in program.differentiated for path in argument.tree.paths(argument.name)]
-    graphs.disconnected = [path for path, reached in zip(paths, connected) if not reached]
-    if budgeted:
-        value, whole = graphs.value, Graph(whole.inputs, whole.nodes, whole.outputs[len(primal.outputs) :])
-        first = Graph(value.inputs, value.nodes, value.outputs + value.inputs)
-        graphs.halves = first, run(whole, after_adjoint(batch) | for_speed())
-    else:
-        whole = recompute_regions(run(whole, after_adjoint(batch)))
-        first, second = halves.split(whole, len(primal.inputs), len(primal.outputs))
-        graphs.halves = run(first, for_speed()), run(second, for_speed())
-    if fused:
-        whole, _ = adjoint.differentiate(primal, sources, {0: None})
-        observe("adjoint", whole)
-        graphs.value_and_grad = run(whole, after_adjoint(batch) | for_speed(graphs.doubtful), shown=True)
-    return graphs
+    def _specialised(self, shared: Graphs, target: Target, doubtful: set[int], observe: Observer) -> Graphs:
+        def step(graph: Graph) -> Graph:
+            passes = target.passes(doubtful if graph is shared.value_and_grad else None)
+            return self._run(graph, passes, observe if graph is shared.main else _unobserved)
 
+        return replace(shared.mapped(step), doubtful=doubtful)
 
-def lower(program: Program, optimize: bool, budget: int | None, observe: Observer) -> Graphs:
-    """`observe` sees the main function's graph after each pass."""
-    observe("trace", program.graph)
-    traced = roll(program.graph, program.loops) if optimize else program.graph
-    traced = merge_loops(traced)
-    if optimize:
-        observe("roll", traced)
-    graphs = _graphs(program, traced, optimize, True, budget is not None, observe)
-    fused: Pass = in_bodies(fuse) if optimize else lambda graph: graph
-    if budget is None:
-        graphs.value, graphs.value_and_grad = (
-            fused(graphs.value),
-            graphs.value_and_grad and fused(graphs.value_and_grad),
-        )
-        graphs.halves = graphs.halves and (fused(graphs.halves[0]), fused(graphs.halves[1]))
-        if optimize:
-            observe("fuse", graphs.value_and_grad or graphs.value)
+    def _fitted(self, quick: Graphs, lean: Graphs, target: Target, budget: int) -> dict[Graph, Graph]:
+        """The lean graphs that the budget is for, each with its form that fits."""
+        forms = [(quick.halves[1], lean.halves[1]) if quick.halves and lean.halves else (quick.value, lean.value)]
+        if quick.value_and_grad is not None and lean.value_and_grad is not None:
+            forms.append((quick.value_and_grad, lean.value_and_grad))
+        fitters = [Fitter(*pair, target.fuse if self._optimize else None, target.peak_bytes) for pair in forms]
+        fitted = {fitter.lean: graph for fitter in fitters if (graph := fitter.fit(budget)) is not None}
+        if len(fitted) < len(fitters):
+            smallest = max(fitter.peak(fitter.smallest) for fitter in fitters)
+            raise BudgetError(
+                f"a memory budget of {budget} bytes cannot be met; the smallest that can is {smallest} bytes",
+                "Raise the budget, or work on smaller batches.",
+                self._program.place,
+            )
+        return fitted
+
+    def lower(self, target: Target, observe: Observer = _unobserved) -> Graphs:
+        """Run a back end's own passes."""
+        doubtful: set[int] = set()
+        quick = self._specialised(self._quick, target, doubtful, observe)
+        lean = quick if self._lean is None else self._specialised(self._lean, target, doubtful, _unobserved)
+        fitted = {} if self._budget is None else self._fitted(quick, lean, target, self._budget)
+        fusion = target.fuse if self._optimize else None
+        graphs = lean.mapped(lambda graph: fitted.get(graph) or (fusion(graph, 1) if fusion else graph))
+        if fitted:
+            observe("checkpoints", list(fitted.values())[-1])
+        elif fusion:
+            observe("fuse", graphs.main)
         return graphs
-
-    lean = _graphs(program, traced, optimize, False, True, lambda *_: None) if has_loops(traced) else graphs
-    graphs.doubtful |= lean.doubtful
-    forms = [(graphs.halves[1], lean.halves[1]) if graphs.halves and lean.halves else (graphs.value, lean.value)]
-    if graphs.value_and_grad is not None and lean.value_and_grad is not None:
-        forms.append((graphs.value_and_grad, lean.value_and_grad))
-    fitters = [Fitter(quick, slim, optimize) for quick, slim in forms]
-    fitted = [graph for fitter in fitters if (graph := fitter.fit(budget)) is not None]
-    if len(fitted) < len(fitters):
-        smallest = max(fitter.peak(fitter.smallest) for fitter in fitters)
-        raise GradfuseError(
-            f"a memory budget of {budget} bytes cannot be met; the smallest that can is {smallest} bytes",
-            "Raise the budget, or work on smaller batches.",
-            program.place,
-        )
-    graphs.value = fused(lean.value) if graphs.halves else fitted[0]
-    graphs.halves = lean.halves and (fused(lean.halves[0]), fitted[0])
-    graphs.value_and_grad = graphs.value_and_grad and fitted[-1]
-    observe("checkpoints", fitted[-1])
-    return graphs

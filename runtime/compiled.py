@@ -44,6 +44,11 @@ class Compiled:
         return self._variants[0].text.source
 
     @property
+    def c_source(self) -> str | None:
+        """The C text of the native back end; None on the NumPy back end."""
+        return self._variants[0].text.c_source
+
+    @property
     def graph(self) -> Graph:
         """The optimised IR."""
         return self._variants[0].graph
@@ -53,7 +58,7 @@ class Compiled:
         return self._variants[0].stats
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the module, and its large constants to an .npz beside it. A failure leaves what was there."""
+        """Write the module, with its large constants (.npz) and its C (.c) beside it. A failure loses nothing."""
         modules.save(self._variants[0].text, path)
 
     def value(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,7 @@ import numpy as np
 from gradfuse.compiler.codegen.checks import ArgumentError
 from gradfuse.compiler.codegen.module import FORMAT_VERSION, Module
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.native.loading import support_mark
 from gradfuse.compiler.ops.basic import PathError
 
 _STAMP = re.compile(r"^GRADFUSE_FORMAT = (\d+)$", re.MULTILINE)
@@ -26,12 +27,14 @@ _DIGESTS = re.compile(r'^_CONSTANT_\d+ = _STORED\["([0-9a-f]+)"\]', re.MULTILINE
 _MARK = "gradfuse_format"  # the member by which an .npz is known to be a module's, and so safe to replace
 
 
-def execute(source: str, stored: dict[str, Any], live: dict[str, Any], file: str = "") -> types.ModuleType:
+def execute(
+    source: str, stored: dict[str, Any], live: dict[str, Any], file: str = "", c_source: str | None = None
+) -> types.ModuleType:
     if not file:
         file = f"<gradfuse {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # for tracebacks
     module = types.ModuleType("gradfuse.generated")
-    vars(module).update(__file__=file, _STORED=stored)
+    vars(module).update(__file__=file, _STORED=stored, _C_SOURCE=c_source)
     exec(compile(source, file, "exec"), vars(module))
     vars(module).update(live, ArgumentError=ArgumentError, PathError=PathError)
     return module
@@ -56,9 +59,16 @@ def _read_constants(path: Path) -> dict[str, Any]:
         return dict(file)
 
 
+def _read_text(path: Path) -> str | None:
+    try:
+        return path.read_bytes().decode(errors="replace")
+    except OSError:
+        return None
+
+
 def _write_constants(path: Path, arrays: dict[str, Any]) -> None:
     with _replacing(path) as file:
-        members: dict[str, Any] = arrays | {_MARK: FORMAT_VERSION}
+        members: dict[str, Any] = arrays | {_MARK: 1}
         np.savez(file, **members)
 
 
@@ -78,11 +88,23 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
             f"the module's constants belong in {constants}, but that file holds something else",
             "Save under another name, or move that file away.",
         )
+    c_file = target.with_suffix(".c")
+    has_c = c_file != target and support_mark() in (_read_text(c_file) or "")
+    if module.c_source is not None and (c_file == target or (c_file.exists() and not has_c)):
+        raise GradfuseError(
+            f"the module's C belongs in {c_file}, but that file holds something else",
+            "Save under another name, or move that file away.",
+        )
+    if module.c_source is not None:  # until the module follows, the old one runs its NumPy form
+        with _replacing(c_file) as file:
+            file.write(module.c_source.encode())
     # Constants are named by their contents, so one file can serve the old module and the new while they change over.
     if module.stored:
         _write_constants(constants, old | module.stored)
     with _replacing(target) as file:
         file.write(module.source.encode())
+    if has_c and module.c_source is None:
+        c_file.unlink()
     if _MARK in old and not module.stored:
         constants.unlink()
     elif module.stored and old.keys() - module.stored.keys() - {_MARK}:
@@ -92,9 +114,9 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
 class Loaded:
     """A saved module. Calling it gives the value."""
 
-    def __init__(self, source: str, stored: dict[str, Any], file: str) -> None:
-        self.source, self._stored, self._file = source, stored, file
-        module = execute(source, stored, {}, file)
+    def __init__(self, source: str, stored: dict[str, Any], file: str, c_source: str | None = None) -> None:
+        self.source, self.c_source, self._stored, self._file = source, c_source, stored, file
+        module = execute(source, stored, {}, file, c_source)
         self.value, self.grad, self.value_and_grad = module.value, module.grad, module.value_and_grad
         self.forward, self.backward = module.forward, module.backward
 
@@ -102,7 +124,7 @@ class Loaded:
         return self.value(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Loaded, (self.source, self._stored, self._file)
+        return Loaded, (self.source, self._stored, self._file, self.c_source)
 
     def __repr__(self) -> str:
         return f"<gradfuse module {self._file}>"
@@ -128,6 +150,6 @@ def load(path: str | os.PathLike[str]) -> Loaded:
     if not stored.keys() >= set(digests):
         raise GradfuseError(f"{constants} holds the constants of another module than {path}", remedy)
     try:
-        return Loaded(source, stored, str(file))
+        return Loaded(source, stored, str(file), _read_text(file.with_suffix(".c")) if int(stamp[1]) > 1 else None)
     except (SyntaxError, AttributeError) as error:
         raise GradfuseError(f"{path} is damaged: {error}", "Save the function again.") from error

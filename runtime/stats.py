@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gradfuse.compiler.codegen.module import Module
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.loops import REVOLVE, SCAN
 from gradfuse.compiler.passes.storage import Storage
@@ -29,6 +30,7 @@ class Stats:
     kept: list[Value]  # the arrays that the forward pass keeps for the backward pass
     recomputed: list[Value]  # the arrays and loops that the backward pass computes again, once for each time
     recompute_cost: float  # the estimated time for that, in forward passes
+    numpy_calls: list[str] = field(default_factory=list)  # on the native back end, the ops that have no C form
 
     def __str__(self) -> str:
         def total(values: list[Value]) -> str:
@@ -39,6 +41,7 @@ class Stats:
             f"kept          {total(self.kept)}",
             f"recomputed    {total(self.recomputed)}, about {self.recompute_cost:.2f} forward passes",
             f"disconnected  {', '.join(self.disconnected) or 'none'}",
+            *[f"numpy calls   {', '.join(self.numpy_calls)}"] * bool(self.numpy_calls),
             "nodes",
         ]
         return "\n".join([*lines, *(f"  {name:12}{count:>9,}" for name, count in self.nodes.items())])
@@ -59,7 +62,7 @@ def _repeated_seconds(node: Node) -> float:
     return node.op.cost(node) * node.origin.recomputed
 
 
-def summarise(graph: Graph, value: Graph, peak_bytes: int, disconnected: list[str], nodes: dict[str, int]) -> Stats:
+def summarise(graph: Graph, value: Graph, module: Module, disconnected: list[str], nodes: dict[str, int]) -> Stats:
     storage = Storage(graph)
     late = [node for node in graph.nodes if node.origin.backward or node.origin.recomputed]
     read = dict.fromkeys(storage.buffer(source) for node in late for source in node.inputs)
@@ -67,4 +70,5 @@ def summarise(graph: Graph, value: Graph, peak_bytes: int, disconnected: list[st
     again = [node for node in late if _repeated_seconds(node) and (node in storage.bytes or node.type.parts)]
     cost = sum(map(_repeated_seconds, late)) / (value.seconds() or 1)
     kept.sort(key=lambda node: node.serial)
-    return Stats(peak_bytes, disconnected, nodes, list(map(_value, kept)), list(map(_value, again)), cost)
+    values = list(map(_value, kept)), list(map(_value, again))
+    return Stats(module.peak_bytes, disconnected, nodes, *values, cost, list(module.numpy_calls))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import numbers
+import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gradfuse.compiler.codegen import module as codegen
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.loops import binds
+from gradfuse.compiler.native import module as native
 from gradfuse.compiler.program import Program, trace_program
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.trace import MAX_NODES
@@ -45,8 +47,8 @@ class Options:
     max_nodes: int = MAX_NODES
 
     def __post_init__(self) -> None:
-        if self.backend != "numpy":
-            raise GradfuseError(f"there is no backend {self.backend!r}", 'Use backend="numpy".')
+        if self.backend not in ("numpy", "native"):
+            raise GradfuseError(f"there is no backend {self.backend!r}", 'Use backend="numpy" or backend="native".')
         if self.memory_budget is not None:
             parse_bytes(self.memory_budget)
         if not isinstance(self.max_sizes or {}, Mapping):
@@ -109,16 +111,32 @@ class Variant:
             program = trace_program(fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes)
             _require_bounds(program, options, bounds)
             budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
-            graphs = pipeline.lower(program, options.optimize, budget, count)
-            self.text = codegen.generate(program, graphs, bounds)
-            self.graph = graphs.value if graphs.value_and_grad is None else graphs.value_and_grad
+            passes = pipeline.Pipeline(program, options.optimize, budget, count)
+            if options.backend == "native":
+                self.text, graphs = native.generate(program, passes, bounds, budget, count)
+            else:
+                graphs = passes.lower(pipeline.NUMPY, count)
+                self.text = codegen.generate(program, graphs, bounds)
+            self.graph = graphs.main
             main = graphs.halves[1] if graphs.halves and graphs.budgeted and not graphs.value_and_grad else self.graph
-            self.stats = summarise(main, graphs.value, self.text.peak_bytes, graphs.disconnected, nodes)
+            self.stats = summarise(main, graphs.value, self.text, graphs.disconnected, nodes)
         self.watch: Watch | None = watch
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
         self.no_gradient = "" if graphs.value_and_grad else codegen.why_no_gradient(program)
-        self.module = modules.execute(self.text.source, self.text.stored, self.text.live)
+        self.module = self._execute()
+        self._build("value" if graphs.value_and_grad is None else "value_and_grad")
+
+    def _execute(self) -> types.ModuleType:
+        return modules.execute(self.text.source, self.text.stored, self.text.live, c_source=self.text.c_source)
+
+    def _build(self, name: str) -> None:
+        """Build the main function now, so that a missing compiler is an error. The others wait for their first call."""
+        try:
+            if hasattr(self.module, f"_c_{name}"):
+                getattr(self.module, f"_c_{name}").build()
+        except OSError as error:
+            raise GradfuseError(str(error), origin=self.place) from None
 
     def require_gradient(self) -> None:
         if self.no_gradient:
@@ -129,4 +147,4 @@ class Variant:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.module = modules.execute(self.text.source, self.text.stored, self.text.live)
+        self.module = self._execute()

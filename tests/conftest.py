@@ -8,6 +8,16 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--update", action="store_true", help="rewrite the files that are generated from the code")
+    parser.addoption("--native", action="store_true", help="compile everything for the native back end")
+
+
+@pytest.fixture(autouse=True)
+def backend(request, monkeypatch):
+    if request.config.getoption("--native"):
+        from gradfuse.runtime.variant import Options
+
+        check = Options.__post_init__
+        monkeypatch.setattr(Options, "__post_init__", lambda self: (check(self), vars(self).update(backend="native")))
 
 
 @pytest.fixture(scope="session", autouse=True)

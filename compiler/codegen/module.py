@@ -21,7 +21,7 @@ from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIP
 from gradfuse.compiler.pipeline import Graphs
 from gradfuse.compiler.program import Program
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest: a module with a C file beside it. One without is of format 1.
 _SILENCERS = frozenset({ABSORBING_MULTIPLY, ABSORBING_DIVIDE, ABSORBING_CONTRACT, WHERE})
 _MALLOC_KEEPS = 1 << 17  # glibc returns larger blocks to the system, until it has seen one freed
 _MALLOC_LEARNS = (1 << 25) - (1 << 16)  # the largest block that it learns from
@@ -34,6 +34,8 @@ class Module:
     live: dict[str, Any]
     unsavable: list[str]
     peak_bytes: int
+    c_source: str | None = None
+    numpy_calls: tuple[str, ...] = ()  # the ops that the native form leaves to NumPy
 
 
 class Function(NamedTuple):
@@ -55,15 +57,15 @@ def templates() -> jinja2.Environment:
     )
 
 
-def _protects(graph: Graph) -> bool:
+def protects(graph: Graph) -> bool:
     """Whether an inf or NaN may turn up only to be discarded, so that a warning would mislead."""
     bodies = (node.params["body"] for node in graph.nodes if "body" in node.params)
-    return any(node.op in _SILENCERS for node in graph.nodes) or any(map(_protects, bodies))
+    return any(node.op in _SILENCERS for node in graph.nodes) or any(map(protects, bodies))
 
 
-class _Writer:
-    def __init__(self, program: Program, graphs: Graphs, bounds: dict[str, int]) -> None:
-        self.program, self.graphs, self.prelude = program, graphs, Prelude()
+class Writer:
+    def __init__(self, program: Program, graphs: Graphs, bounds: dict[str, int], prelude: Prelude) -> None:
+        self.program, self.graphs, self.prelude = program, graphs, prelude
         self.leaves = [node for argument in program.arguments for node in argument.leaves]
         self.hidden = list(program.graph.inputs[len(self.leaves) :])
         self.named = sorted(sizes.names_in(tuple(node.shape for node in self.leaves)))
@@ -154,7 +156,7 @@ class _Writer:
     def value(self) -> Function:
         scope, parameters, lines, results = self._entry(self.graphs.value)
         lines.append(f"return {pack(scope, self.program.result, iter(results))}")
-        return Function("value", parameters, "The function's result.", lines, _protects(self.graphs.value))
+        return Function("value", parameters, "The function's result.", lines, protects(self.graphs.value))
 
     def value_and_grad(self, graph: Graph) -> Function:
         scope, parameters, lines, results = self._entry(graph, gradients=True)
@@ -168,7 +170,7 @@ class _Writer:
                 *loops.indented(self._second_attempt(scope, parameters, graph, value)),
             ]
         lines.append(f"return {value}, {self._gradient(scope, gradients, self._examples(parameters))}")
-        quiet = bool(suspects) or _protects(graph)
+        quiet = bool(suspects) or protects(graph)
         return Function("value_and_grad", parameters, "The result and its gradient, in one pass.", lines, quiet)
 
     def _second_attempt(self, scope: Scope, parameters: list[str], graph: Graph, value: str) -> list[str]:
@@ -188,20 +190,20 @@ class _Writer:
         examples = zip(self._examples(parameters), self.program.differentiated)
         needed = (name for name, argument in examples if interface.needs_example(argument.tree))
         skeletons = [syntax.call(scope.function(interface.skeleton), name) for name in needed]
-        return values + [scope.size(name) for name in self._saved_sizes()] + skeletons
+        return values + [scope.size(name) for name in self.saved_sizes()] + skeletons
 
-    def _saved_sizes(self) -> list[str]:
+    def saved_sizes(self) -> list[str]:
         assert self.graphs.halves is not None
         first, second = self.graphs.halves
         found = {name for node in first.nodes if node.op.pinned(node) for name in binds(node)}
-        return self.named + sorted(set() if self.graphs.budgeted else found & _size_names(second))
+        return self.named + sorted(set() if self.graphs.budgeted else found & size_names(second))
 
     def halves(self, first: Graph, second: Graph) -> list[Function]:
         scope, parameters, lines, results = self._entry(first)
         needed = [interface.needs_example(argument.tree) for argument in self.program.differentiated]
         saved = self._saved(scope, parameters, results[self.result_count :])
         lines += ["", *wrapped("_saved = ", saved), f"return {pack(scope, self.program.result, iter(results))}, _saved"]
-        forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, _protects(first))
+        forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, protects(first))
 
         scope = Scope(self.prelude, second, self.graphs.budgeted)
         parameters = [scope.names.take("saved"), scope.names.take("cotangent")]
@@ -214,7 +216,7 @@ class _Writer:
             scope.names.take(original.get(node) or node.name or "t") for node in first.outputs[self.result_count :]
         ]
         targets = (
-            variables + [scope.size(name) for name in self._saved_sizes()] + [name for name in examples if name != "_"]
+            variables + [scope.size(name) for name in self.saved_sizes()] + [name for name in examples if name != "_"]
         )
         outputs = self.program.graph.outputs[: len(self.program.value.paths())]
         seeds = [scope.names.take(f"d_{node.name or 'result'}") if node.type.inexact else "" for node in outputs]
@@ -231,15 +233,33 @@ class _Writer:
         lines, results = self._body(scope, second, variables + list(filter(None, seeds)), head)
         lines += ["", f"return {self._gradient(scope, results, examples)}"]
         doc = "The gradient, from what `forward` saved and the result's cotangent."
-        return [forward, Function("backward", parameters, doc, lines, _protects(second))]
+        return [forward, Function("backward", parameters, doc, lines, protects(second))]
 
     def refusal(self, name: str, why: str) -> Function:
         return Function(name, ["*args"], "Not available in this module.", [f"raise TypeError({syntax.string(why)})"])
 
+    def functions(self) -> tuple[list[Function], int]:
+        """The public functions, and the peak bytes of the one that gives the gradient."""
+        graphs, why = self.graphs, why_no_gradient(self.program)
+        if graphs.value_and_grad is None:
+            functions = [self.value(), self.refusal("value_and_grad", why), self.refusal("grad", why)]
+            peak_bytes = self.peak_bytes
+        else:
+            functions = [fused := self.value_and_grad(graphs.value_and_grad)]
+            peak_bytes, call = self.peak_bytes, syntax.call("value_and_grad", *fused.parameters)
+            with_aux = [f"(_, _aux), _gradient = {call}", "return _gradient, _aux"]
+            lines = with_aux if self.program.has_aux else [f"return {call}[1]"]
+            functions += [Function("grad", fused.parameters, "The gradient without the value.", lines), self.value()]
+        if graphs.halves is None:
+            return [*functions, self.refusal("forward", why), self.refusal("backward", why)], peak_bytes
+        functions += self.halves(*graphs.halves)
+        return functions, self.peak_bytes if graphs.value_and_grad is None else peak_bytes
 
-def _size_names(graph: Graph) -> set[str]:
-    found = {name for node in graph.nodes for name in sizes.names_in((node.shape, *node.params.values()))}
-    return found.union(*(_size_names(node.params["body"]) for node in graph.nodes if "body" in node.params))
+
+def size_names(graph: Graph) -> set[str]:
+    """The named sizes that a graph mentions."""
+    found = {name for node in graph.nodes for name in sizes.names_in((node.type, *node.params.values()))}
+    return found.union(*(size_names(node.params["body"]) for node in graph.nodes if "body" in node.params))
 
 
 def why_no_gradient(program: Program) -> str:
@@ -252,7 +272,7 @@ def why_no_gradient(program: Program) -> str:
     )
 
 
-def _signature(program: Program) -> list[str]:
+def signature(program: Program) -> list[str]:
     chosen = {id(argument) for argument in program.differentiated}
     lines = [
         f"{a.name}: {interface.describe(a.tree, (node.type for node in a.leaves))}"
@@ -266,30 +286,19 @@ def _docstring_text(text: str) -> str:
     return syntax.printable(text).replace("\\", "\\\\").replace('"', '\\"')
 
 
+def title(program: Program) -> str:
+    return f"{program.name} from {program.place.label}" if program.place.file else program.name
+
+
 def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module:
-    writer = _Writer(program, graphs, bounds)
-    why = why_no_gradient(program)
-    if graphs.value_and_grad is None:
-        functions = [writer.value(), writer.refusal("value_and_grad", why), writer.refusal("grad", why)]
-        peak_bytes = writer.peak_bytes
-    else:
-        functions = [fused := writer.value_and_grad(graphs.value_and_grad)]
-        peak_bytes = writer.peak_bytes
-        call = syntax.call("value_and_grad", *fused.parameters)
-        lines = (
-            [f"(_, _aux), _gradient = {call}", "return _gradient, _aux"] if program.has_aux else [f"return {call}[1]"]
-        )
-        functions += [Function("grad", fused.parameters, "The gradient without the value.", lines), writer.value()]
-    if graphs.halves is None:
-        functions += [writer.refusal("forward", why), writer.refusal("backward", why)]
-    else:
-        functions += writer.halves(*graphs.halves)
-        peak_bytes = writer.peak_bytes if graphs.value_and_grad is None else peak_bytes
-    functions.append(writer.arguments())
-    prelude, allocated = (
-        writer.prelude,
-        peak_bytes + sum(node.type.nbytes for node in (graphs.value_and_grad or graphs.value).outputs),
-    )
+    writer = Writer(program, graphs, bounds, Prelude())
+    functions, peak_bytes = writer.functions()
+    return assemble(writer, [*functions, writer.arguments()], peak_bytes)
+
+
+def assemble(writer: Writer, functions: list[Function], peak_bytes: int, version: int = 1) -> Module:
+    program, prelude = writer.program, writer.prelude
+    allocated = peak_bytes + sum(node.type.nbytes for node in writer.graphs.main.outputs)
     if prelude.stored:
         prelude.imports.add("os")
     standard, others = prelude.import_lines()
@@ -297,9 +306,9 @@ def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module
         templates()
         .get_template("module.py.j2")
         .render(
-            title=_docstring_text(f"{program.name} from {program.place.label}" if program.place.file else program.name),
-            signature=[_docstring_text(line) for line in _signature(program)],
-            version=FORMAT_VERSION,
+            title=_docstring_text(title(program)),
+            signature=[_docstring_text(line) for line in signature(program)],
+            version=version,
             standard_imports=standard,
             other_imports=others,
             stored=bool(prelude.stored),

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradfuse.compiler import sizes
+from gradfuse.compiler.codegen.module import size_names
 from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.loops import own_sizes
 from gradfuse.compiler.native import forms, loops, nests, regions, units  # noqa: F401  (loops registers its rules)
 from gradfuse.compiler.native.forms import c_type
 from gradfuse.compiler.native.lowering import Lowering, Shared, UnsupportedError
@@ -25,13 +27,6 @@ MOST_NODES = 20_000  # past this, the C compiler would take minutes
 def _node_count(graph: Graph) -> int:
     bodies = (value for node in graph.nodes for value in node.params.values() if isinstance(value, Graph))
     return len(graph) + sum(map(_node_count, bodies))
-
-
-def size_names(graph: Graph) -> list[str]:
-    """The named sizes that a graph's nodes mention."""
-    found = {name for node in graph.nodes for name in sizes.names_in((node.type, *node.params.values()))}
-    bodies = (value for node in graph.nodes for value in node.params.values() if isinstance(value, Graph))
-    return sorted(found.union(*map(size_names, bodies)))
 
 
 @dataclass
@@ -75,7 +70,6 @@ class Writer:
     ) -> None:
         self.plan, self.units, self.known, self.bounds, self.reported = plan, units, known, bounds, reported
         self.scope, self.memory = Scope(), plan.memory
-        self.constants = [data for data, buffer in plan.shared.constants.items()]
         self._callbacks = {callback: i for i, callback in enumerate(plan.callbacks)}
         self._undeclared: set[Buffer] = set()  # results whose shapes are not known at the start
         self._origin: Origin | None = None
@@ -217,7 +211,7 @@ class Writer:
         for a, symbol, b in plan.shared.conditions:
             head.append(f"if (!({scope.size(a)} {symbol} {scope.size(b)})) gf->leave_to_numpy(call);")
         for buffer in plan.results:
-            buffer.name = buffer.name or "result"
+            buffer.name = buffer.name or "t"
             if sizes.names_in(buffer.shape) <= self.known.keys():
                 head.append(self._result(buffer))
             else:
@@ -232,8 +226,13 @@ class Writer:
         return [*head, *found, *["int bad = 0;"] * any("&bad" in line for line in body), *body]
 
 
+def own_sizes_within(graph: Graph) -> set[str]:
+    bodies = [node.params["body"] for node in graph.nodes if "body" in node.params]
+    return set().union(*map(own_sizes, bodies), *map(own_sizes_within, bodies))
+
+
 def given_sizes(step: Callback) -> list[str]:
-    return [name for name in size_names(step.graph) if name not in step.found]
+    return sorted(size_names(step.graph).difference(step.found, own_sizes_within(step.graph)))
 
 
 def described(step: Callback) -> list[str]:

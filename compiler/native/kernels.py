@@ -56,7 +56,7 @@ class Kernel:
         self.values = values = Values(scope, self.depth, by_value)
         name_loops(values, self.loops)
         if self.order.vector is not None:
-            values.vector, values.lanes = self.order.vector.number, forms.c_type(nest.statements[0].lanes)
+            values.vector, values.lanes = self.order.vector.number, nest.lanes
         self._prologue: list[str] = []
         self._after: list[list[str]] = [[] for _ in range(self.depth + 1)]  # for each level, below its inner loop
         self._run_starts: list[str] = []
@@ -127,10 +127,10 @@ class Kernel:
         return Term(f"across_{statement.combine}_{values.lanes}({name})", level) if across else total
 
     def _additions(self, loops: list[Loop]) -> float:
-        """The most iterations of these loops, with the narrowest vectors that matter."""
+        """The most iterations of these loops."""
         total = 1.0
         for loop in loops:
-            width = 32 // self.nest.statements[0].lanes.itemsize if loop is self.order.vector else 1
+            width = self.nest.width if loop is self.order.vector else 1
             total *= loop.most / width if type(loop.most) is int else float("inf")
         return total
 

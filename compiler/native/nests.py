@@ -38,7 +38,7 @@ def _can_share(writer: Statement, other: Statement, space: Shape) -> bool:
 
 
 def _can_join(first: Nest, second: Nest) -> bool:
-    if first.is_product or first.space != second.space or first.statements[0].lanes != second.statements[0].lanes:
+    if first.is_product or first.space != second.space or first.lanes != second.lanes:
         return False
     if len(first.statements) + len(second.statements) > _MOST_STATEMENTS:
         return False

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.native.places import Affine, Element, Wrap, times
-from gradfuse.compiler.native.steps import VECTOR_BYTES, Nest, Position, parts
+from gradfuse.compiler.native.steps import Nest, Position, parts
 
 _SHORT = 8  # iterations of a loop that is worth unrolling inside the vector loop
 _HORIZONTAL_COST = 8
@@ -91,11 +91,10 @@ class Order(NamedTuple):
 
 
 def ordered(nest: Nest, cut: Cut | None) -> Order:
-    loops, lanes = merged(nest, cut), nest.statements[0].lanes
-    if not loops or lanes is None:
+    loops, width = merged(nest, cut), nest.width
+    if not loops or not nest.lanes:
         return Order(loops, None)
     last_wins = any(not s.combine and s.target.indirect() for s in nest.statements)
-    width = VECTOR_BYTES // lanes.itemsize
     vector = min(reversed(loops[-1:] if last_wins else loops), key=lambda loop: _cost(nest, loop, width))
     if _cost(nest, vector, width) > _cost(nest, loops[-1], 1):
         return Order(loops, None)

@@ -12,14 +12,14 @@ import numpy as np
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.native.forms import Form
+from gradfuse.compiler.native.forms import Form, c_type
 from gradfuse.compiler.native.places import Affine, Buffer, Element
 from gradfuse.compiler.ops.basic import Data
 from gradfuse.compiler.origin import NOWHERE, Origin
 from gradfuse.compiler.sizes import Shape
 
-OPS_PER_SECOND = 4e9  # vector instructions on one core; like the width below, it only steers choices
-VECTOR_BYTES = 32
+OPS_PER_SECOND = 4e9  # vector instructions on one core; like the widths below, it only steers choices
+_WIDTHS = {"f64": 4, "f32": 8, "": 1}
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,15 @@ def elements(value: Value) -> list[Element]:
     return [part for part in parts(value) if isinstance(part, Element)]
 
 
-def _lanes(value: Value) -> set[Any]:
-    """The float types that a value needs vectors of, with None if it cannot be computed in vectors."""
+def _lanes(value: Value) -> set[str]:
+    """The float types that a value needs vectors of, with "" if it cannot be computed in vectors."""
     if isinstance(value, Number) or (isinstance(value, Element) and not value.loops()):
         return set()
     if isinstance(value, Position):
-        return {None} if value.value.terms else set()
-    found = {value.dtype} if value.dtype.kind == "f" else set() if value.dtype.kind == "b" else {None}
-    if isinstance(value, Apply):
-        found |= {x.dtype for x in value.operands if x.dtype.kind == "f"} | (set() if value.form.vector else {None})
-        found = found.union(*map(_lanes, value.operands))
-    return found
+        return {""} if value.value.terms else set()
+    operands = value.operands if isinstance(value, Apply) else ()
+    found = {c_type(x.dtype) if x.dtype.kind == "f" else "" for x in (value, *operands) if x.dtype.kind != "b"}
+    return found.union([""] * (isinstance(value, Apply) and not value.form.vector), *map(_lanes, operands))
 
 
 @dataclass(eq=False)
@@ -96,10 +94,13 @@ class Statement:
         return list(dict.fromkeys([*elements(self.value), *self.target.sources()]))
 
     @functools.cached_property
-    def lanes(self) -> Any:
-        """The float type of the vectors that it can work on, or None."""
-        found = _lanes(self.value) | (_lanes(self.target) or {self.target.dtype} & {np.dtype("f"), np.dtype("d")})
-        return found.pop() if len(found) == 1 and not (self.combine and self.target.dtype.kind != "f") else None
+    def lanes(self) -> str:
+        """The float type of the vectors that it can work on, or "" if it needs a plain loop."""
+        kind = self.target.dtype.kind
+        if kind != "f" and (kind != "b" or self.combine):
+            return ""
+        found = _lanes(self.value) | ({c_type(self.target.dtype)} if kind == "f" else set())
+        return found.pop() if len(found) == 1 else ""
 
     @functools.cached_property
     def cost(self) -> int:
@@ -140,6 +141,14 @@ class Nest(Step):
         return self.absorbing is not None
 
     @property
+    def lanes(self) -> str:
+        return self.statements[0].lanes
+
+    @property
+    def width(self) -> int:
+        return _WIDTHS[self.lanes]
+
+    @property
     def points(self) -> int:
         return math.prod(map(sizes.typical, self.space))
 
@@ -147,9 +156,8 @@ class Nest(Step):
         return [element for statement in self.statements for element in (*statement.read, statement.target)]
 
     def seconds(self) -> float:
-        lanes = self.statements[0].lanes
         cost = 0.7 if self.is_product else sum(statement.cost for statement in self.statements)
-        return self.points * cost / OPS_PER_SECOND / (VECTOR_BYTES // lanes.itemsize if lanes else 1)
+        return self.points * cost / OPS_PER_SECOND / self.width
 
 
 class Region(Step):
@@ -163,6 +171,11 @@ class Region(Step):
         self.reads = set().union(*(nest.reads for nest in members))
         self.writes = set().union(*(nest.writes for nest in members))
         self.grain, self.most_tasks = 1, 1  # the fewest blocks in a task, and the most tasks
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the last block is as long as the others."""
+        return type(self.size) is int and self.size % self.step == 0
 
 
 class Line(Step):

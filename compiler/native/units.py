@@ -80,7 +80,7 @@ class Units:
             kernel = Kernel(scope, nest, cut, by_value, started)
             lines, checks = kernel.lines(), kernel.values.checks
         parameters += [f"i64 {name}" for name in scope.sizes.values()]
-        if region is not None and type(region.size) is int and region.size % region.step == 0:
+        if region is not None and region.is_even:
             parameters, lines = [*parameters, "i64 first"], [f"const i64 last = first + {region.step};", *lines]
         elif region is not None:
             parameters += ["i64 first", "i64 last"]
@@ -94,7 +94,7 @@ class Units:
     def region(self, region: Region, scratch: Scratch) -> Use:
         """The function for one block. It finds the caller's buffers, and then its sizes, in `given`."""
         scope, calls, used, checks = Scope(), [], {}, False
-        ends = ["first"] if type(region.size) is int and region.size % region.step == 0 else ["first", "last"]
+        ends = ["first"] if region.is_even else ["first", "last"]
         for nest, loop in region.members.items():
             use = self.nest(nest, Cut(loop, region.step), region)
             arguments = arguments_of(scope, nest, use, scope.name, lambda buffer: f"*{scope.name(buffer)}")

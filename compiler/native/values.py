@@ -35,7 +35,7 @@ class Values:
         self.vector: int | None = None
         self.lanes = ""
         self.checks = False  # whether it has used `bad`
-        self.quiet = False
+        self.quiet = False  # for one statement with no loops, which needs no comments and no variables for loads
         self._known: dict[Any, Term] = {}
         self._origin: Origin | None = None
 
@@ -141,7 +141,7 @@ class Values:
                 found = self.define(value.name, value.dtype, self.computed(value))
             elif isinstance(value, Position):
                 found = self.define("position", value.dtype, Term(self.affine(value.value), self.level(value.value.loops())))
-            elif value.buffer in self.by_value and value.dtype.kind != "b":
+            elif value.dtype.kind != "b" and (value.buffer in self.by_value or self.quiet):
                 found = Term(self.place(value), 0)
             else:
                 level = self.level(value.loops())

@@ -37,9 +37,9 @@ def _space(node: Node) -> sizes.Shape | None:
     return None
 
 
-def _order(shape: sizes.Shape) -> tuple[int, ...] | None:
+def _order(shape: sizes.Shape, short: int) -> tuple[int, ...] | None:
     lengths = list(map(sizes.typical, shape))
-    if len(shape) < 2 or not sizes.is_static(shape) or not 1 < lengths[-1] <= _SHORT or sizes.count(lengths) < _LARGE:
+    if len(shape) < 2 or not sizes.is_static(shape) or not 1 < lengths[-1] <= short or sizes.count(lengths) < _LARGE:
         return None
     longest = max(reversed(range(len(shape))), key=lengths.__getitem__)
     if lengths[longest] < _LONGER * lengths[-1]:
@@ -74,9 +74,9 @@ def _clusters(spaces: dict[Node, sizes.Shape]) -> list[list[Node]]:
     return list(found.values())
 
 
-def _chosen(graph: Graph) -> dict[Node, sizes.Shape]:
+def _chosen(graph: Graph, short: int) -> dict[Node, sizes.Shape]:
     """The nodes to transpose: those of each cluster that has more slow steps than it would need copies."""
-    spaces = {node: shape for node in graph.nodes if (shape := _space(node)) and _order(shape)}
+    spaces = {node: shape for node in graph.nodes if (shape := _space(node)) and _order(shape, short)}
     users = graph.users() if spaces else {}
     chosen: dict[Node, sizes.Shape] = {}
     for cluster in sorted(_clusters(spaces), key=lambda cluster: -len(spaces[cluster[0]])):
@@ -89,8 +89,8 @@ def _chosen(graph: Graph) -> dict[Node, sizes.Shape]:
     return chosen
 
 
-def layout(graph: Graph) -> Graph:
-    chosen, b = _chosen(graph), Builder()
+def layout(graph: Graph, short: int = _SHORT) -> Graph:
+    chosen, b = _chosen(graph, short), Builder()
 
     def arranged(x: Node, axes: tuple[int, ...]) -> Node:
         return b.make(CONTIGUOUS, b.make(TRANSPOSE, x, axes=axes))
@@ -99,7 +99,7 @@ def layout(graph: Graph) -> Graph:
         b.origin = node.origin
         if old not in chosen:
             return b.simplified(node) if node is not old else None
-        order = _order(chosen[old])
+        order = _order(chosen[old], short)
         assert order is not None
         if isinstance(node.op, Elementwise):
             padded = (b.reshape(x, (1,) * (node.ndim - x.ndim) + x.shape) if x.ndim else x for x in node.inputs)

@@ -23,9 +23,10 @@ static int flatten(PyObject *value, PyObject *pattern, PyObject **leaves, Py_ssi
     }
     if (!PyDict_CheckExact(pattern)) return PyObject_RichCompareBool(value, pattern, Py_EQ) == 1;
     if (PyDict_GET_SIZE(value) != PyDict_GET_SIZE(pattern)) return 0;
-    PyObject *key, *inner, *item;
-    for (Py_ssize_t at = 0; PyDict_Next(pattern, &at, &key, &inner);) {
-        if (!(item = PyDict_GetItem(value, key)) || !flatten(item, inner, leaves, count, most_leaves)) return 0;
+    PyObject *key, *inner, *found, *item;
+    for (Py_ssize_t at = 0, there = 0; PyDict_Next(pattern, &at, &key, &inner);) {
+        if (!PyDict_Next(value, &there, &found, &item) || !Py_IS_TYPE(found, Py_TYPE(key))) return 0;
+        if (PyObject_RichCompareBool(found, key, Py_EQ) != 1 || !flatten(item, inner, leaves, count, most_leaves)) return 0;
     }
     return 1;
 }
