@@ -42,7 +42,14 @@ def _libm(name: str, operands: int = 1, cost: int = 80) -> Form:
     return Form(f"{name}{{f}}({arguments})", f"MAP{operands}({{s}}, {name}{{f}}, {arguments})", cost)
 
 
-_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!="}
+_COMPARISONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
 _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
 _BITS = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 

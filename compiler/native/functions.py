@@ -96,7 +96,9 @@ class Writer:
 
     def _result(self, buffer: Buffer) -> str:
         position = self.plan.results.index(buffer)
-        return self._declared(buffer, f"gf->result(call, {position}, {_type_code(buffer)}, {self.scope.shape(buffer.shape)})")
+        return self._declared(
+            buffer, f"gf->result(call, {position}, {_type_code(buffer)}, {self.scope.shape(buffer.shape)})"
+        )
 
     def _announced(self, origin: Origin) -> list[str]:
         if not origin.file or origin[:5] == (self._origin or ())[:5]:
@@ -113,7 +115,9 @@ class Writer:
             if is_variable(buffer):
                 lines.append(f"{c_type(buffer.type.dtype)} {self.scope.name(buffer)};")
             elif buffer in self.memory.arena.offsets:
-                lines.append(self._declared(buffer, f"IN_ARENA({self.memory.arena.offsets[buffer]}, {buffer.type.nbytes})"))
+                lines.append(
+                    self._declared(buffer, f"IN_ARENA({self.memory.arena.offsets[buffer]}, {buffer.type.nbytes})")
+                )
             else:
                 lines.append(self._declared(buffer, f"gf->allocate(call, {byte_count(self.scope, buffer)})"))
         for buffer in self.plan.results:
@@ -126,7 +130,9 @@ class Writer:
         (statement,), values = nest.statements, self._values(*nest.buffers)
         values.quiet = True
         found = values.computed(statement.value) if isinstance(statement.value, Apply) else None
-        found = found or (values.load(statement.value) if isinstance(statement.value, Element) else values.value(statement.value))
+        found = found or (
+            values.load(statement.value) if isinstance(statement.value, Element) else values.value(statement.value)
+        )
         target = statement.target
         new = [target.buffer] if target.buffer in self.memory.born[nest] and is_variable(target.buffer) else []
         place = f"{c_type(target.dtype)} " * len(new) + values.place(target)
@@ -148,7 +154,9 @@ class Writer:
         origins = (s.origin for nest in region.members for s in nest.statements if s.origin.file)
         places = ", ".join(dict.fromkeys(origin.role + origin.label for origin in origins))
         head = ["", *wrapped(comment(f"In blocks of {region.step}: {places}")), *self._births(region)]
-        given = [f"{{(void *){self.pointer(x)}}}" if x.role is Role.GIVEN else f"{{{self.pointer(x)}}}" for x in use.buffers]
+        given = [
+            f"{{(void *){self.pointer(x)}}}" if x.role is Role.GIVEN else f"{{{self.pointer(x)}}}" for x in use.buffers
+        ]
         given += [f"{{.size = {scope.named_size(name)}}}" for name in use.sizes]
         layout = scope.size(region.size), region.step, region.grain, region.most_tasks
         memory = units.scratch_offsets(scope, scratch)[1], scratch.sums.size
@@ -164,7 +172,9 @@ class Writer:
         names = ", ".join(dict.fromkeys(described(step)))
         lines = [*self._announced(step.graph.nodes[-1].origin), comment(f"NumPy: {names}")]
         for buffer, node in zip(step.inputs, step.graph.inputs):
-            lines.append(f"gf->hand_over(call, {self.pointer(buffer)}, {_type_code(buffer)}, {scope.shape(node.shape)});")
+            lines.append(
+                f"gf->hand_over(call, {self.pointer(buffer)}, {_type_code(buffer)}, {scope.shape(node.shape)});"
+            )
         lines += [f"gf->hand_size(call, {scope.named_size(name)});" for name in given_sizes(step)]
         lines.append(f"gf->run_numpy(call, {number});")
         lines += [f"{scope.named_size(name)} = gf->take_size(call);" for name in step.found]

@@ -20,7 +20,11 @@ _LOOP_NAMES = "ijkmpq"
 def bounds(scope: Scope, loop: Loop) -> tuple[str, str]:
     if loop.scale is None:
         return "0", scope.size(loop.size)
-    return ("first", "last") if loop.scale == 1 else (f"{scope.size(loop.scale)} * first", f"{scope.size(loop.scale)} * last")
+    return (
+        ("first", "last")
+        if loop.scale == 1
+        else (f"{scope.size(loop.scale)} * first", f"{scope.size(loop.scale)} * last")
+    )
 
 
 def plain_loop(variable: str, start: str, stop: str, body: list[str], step: str = "") -> list[str]:

@@ -65,7 +65,7 @@ def c_function(
             except ImportError as error:
                 raise OSError(f"it calls BLAS through SciPy, which cannot be imported: {error}") from None
             runtime.link_blas(cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)
-        arrays = tuple(np.require(constant, requirements="CAE") for constant in constants)
+        arrays = tuple(np.require(constant, requirements=["C", "A"]) for constant in constants)
         module[f"_c_{name}"] = runtime.function(path, f"gradfuse_{name}", pattern, check, arrays, callbacks)
 
     def first_call(*args: Any) -> Any:

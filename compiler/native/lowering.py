@@ -86,7 +86,8 @@ class Lowering:
         for node, buffer in results:
             self._send(node, buffer)
         waiting: list[Node] = []
-        for self.position, node in enumerate(self.graph.nodes):
+        for position, node in enumerate(self.graph.nodes):
+            self.position = position
             if node.op in (INPUT, CONSTANT, SIZE, PART):
                 continue
             if node not in self._native:

@@ -100,10 +100,9 @@ def ordered(nest: Nest, cut: Cut | None) -> Order:
         return Order(loops, None)
     others = [loop for loop in loops if loop is not vector]
     kept = [s.target.loops() for s in nest.statements if s.combine]
-    if others and kept and type(others[-1].most) is int and others[-1].most <= _SHORT and not last_wins:
-        # A short sum across rows stays in a register if its loop is the inner one.
-        if all(vector.number in own and others[-1].number not in own for own in kept):
-            return Order([*others[:-1], vector, others[-1]], vector)
+    short = others and type(others[-1].most) is int and others[-1].most <= _SHORT and not last_wins
+    if short and kept and all(vector.number in own and others[-1].number not in own for own in kept):
+        return Order([*others[:-1], vector, others[-1]], vector)  # so that a short sum across rows stays in a register
     strided = any(stride(element, vector.number) not in (0, 1, None) for element in nest.accesses())
     tiles = strided and others and not kept and not last_wins and vector.typical > 2 * _TILE
     return Order([*others, vector], vector, _TILE if tiles else 0)

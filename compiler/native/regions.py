@@ -94,7 +94,9 @@ class _Growth:
         for buffer in shared & (self.written | nest.writes):
             if cuts[buffer] != self.cuts[buffer]:
                 return False
-        if self.members and not any(type(cuts[buffer]) is tuple and cuts[buffer] == self.cuts[buffer] for buffer in shared):
+        if self.members and not any(
+            type(cuts[buffer]) is tuple and cuts[buffer] == self.cuts[buffer] for buffer in shared
+        ):
             return False
         self.members[nest] = loop
         self.written |= nest.writes
@@ -106,7 +108,9 @@ class _Growth:
 
     def merit(self) -> float:
         """The work that it covers, less for blocks that are few or that cut the innermost loop."""
-        outer = (0.6 if 0 < loop == len(nest.space) - 1 and not nest.is_product else 1 for nest, loop in self.members.items())
+        outer = (
+            0.6 if 0 < loop == len(nest.space) - 1 and not nest.is_product else 1 for nest, loop in self.members.items()
+        )
         covered = sum(share * nest.seconds() for share, nest in zip(outer, self.members))
         return covered * (0.6 if sizes.typical(self.size) < 4 else 1)
 
@@ -116,7 +120,11 @@ class _Growth:
         step = max(_BLOCK_BYTES / max(row, 1), 1.0)
         for nest, loop in self.members.items():
             if nest.is_product:
-                sides = (x.buffer.type.elements / x.buffer.shape[-1] for x in nest.accesses() if sizes.is_static(x.buffer.shape[-1:]))
+                sides = (
+                    x.buffer.type.elements / x.buffer.shape[-1]
+                    for x in nest.accesses()
+                    if sizes.is_static(x.buffer.shape[-1:])
+                )
                 step = max(step, _PRODUCT_ROWS * size / max(sides, default=size))
             elif loop == len(nest.space) - 1:
                 step = max(step, _SHORTEST_RUN if len(self.members) == 1 else _SHORTEST_RUN // 8)

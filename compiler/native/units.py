@@ -52,7 +52,9 @@ def scratch_offsets(scope: Scope, scratch: Scratch) -> tuple[dict[Buffer, str], 
     return offsets, end
 
 
-def arguments_of(scope: Scope, nest: Nest, use: Use, pointer: Callable[[Buffer], str], value: Callable[[Buffer], str]) -> list[str]:
+def arguments_of(
+    scope: Scope, nest: Nest, use: Use, pointer: Callable[[Buffer], str], value: Callable[[Buffer], str]
+) -> list[str]:
     arguments = [value(x) if not x.shape and x not in nest.writes else pointer(x) for x in use.buffers]
     return arguments + [scope.named_size(name) for name in use.sizes]
 
@@ -85,7 +87,9 @@ class Units:
         elif region is not None:
             parameters += ["i64 first", "i64 last"]
         lines = ["int bad = 0;", *lines, "return bad;"] if checks else lines
-        return Use(self._add(scope, "loop", "int" if checks else "void", parameters, lines), buffers, list(scope.sizes), checks)
+        return Use(
+            self._add(scope, "loop", "int" if checks else "void", parameters, lines), buffers, list(scope.sizes), checks
+        )
 
     def _parameter(self, scope: Scope, buffer: Buffer, by_value: Collection[Buffer], writes: Collection[Buffer]) -> str:
         type, name = c_type(buffer.type.dtype), scope.name(buffer)
@@ -93,7 +97,8 @@ class Units:
 
     def region(self, region: Region, scratch: Scratch) -> Use:
         """The function for one block. It finds the caller's buffers, and then its sizes, in `given`."""
-        scope, calls, used, checks = Scope(), [], {}, False
+        scope, calls, checks = Scope(), [], False
+        used: dict[Buffer, None] = {}
         ends = ["first"] if region.is_even else ["first", "last"]
         for nest, loop in region.members.items():
             use = self.nest(nest, Cut(loop, region.step), region)
@@ -118,8 +123,8 @@ class Units:
 
 
 def sum_descriptions(region: Region, scratch: Scratch, pointer: Callable[[Buffer], str]) -> str:
-    items = [
-        f"{{{pointer(buffer)}, {scratch.sums.offsets[buffer]}, {product(buffer.shape)}, sizeof({c_type(buffer.type.dtype)}), {int(not fresh)}}}"
-        for buffer, fresh in region.sums.items()
-    ]
+    items = []
+    for buffer, fresh in region.sums.items():
+        layout = scratch.sums.offsets[buffer], product(buffer.shape), buffer.type.dtype.itemsize, int(not fresh)
+        items.append(f"{{{pointer(buffer)}, {', '.join(map(str, layout))}}}")
     return f"{len(items)}, (Sum[]){{{', '.join(items)}}}" if items else "0, NULL"

@@ -108,7 +108,9 @@ class Values:
             wrap = next(term for term in offset.indirect() if self.vector in term.loops())
             assert isinstance(wrap, Wrap)
             row = self.address(element, offset.added(Affine.of(wrap).scaled(-1)))
-            text = f"load_wrapped_{self.lanes}({row}, {self.affine(wrap.position)}, {self.scope.size(wrap.size)}, lanes)"
+            text = (
+                f"load_wrapped_{self.lanes}({row}, {self.affine(wrap.position)}, {self.scope.size(wrap.size)}, lanes)"
+            )
         else:
             text = f"LANEWISE({self.lanes}, {self.place(element, lane=True)})" + " != 0" * truth
         return Term(text, level, True)
@@ -140,7 +142,9 @@ class Values:
             if isinstance(value, Apply):
                 found = self.define(value.name, value.dtype, self.computed(value))
             elif isinstance(value, Position):
-                found = self.define("position", value.dtype, Term(self.affine(value.value), self.level(value.value.loops())))
+                found = self.define(
+                    "position", value.dtype, Term(self.affine(value.value), self.level(value.value.loops()))
+                )
             elif value.dtype.kind != "b" and (value.buffer in self.by_value or self.quiet):
                 found = Term(self.place(value), 0)
             else:

@@ -20,7 +20,9 @@ from gradfuse.compiler.errors import GradfuseError
 
 _DTYPE = re.compile(r"([fiuc])(\d+)")
 _EXAMPLE_SIZE = 5  # of a named size, where values must be made up
-_FORMS = "Give a spec such as 'f64[3]' or 'f32[n,784]', a Python literal such as 0.5 or \"'rbf'\", or an .npy or .npz file."
+_FORMS = (
+    "Give a spec such as 'f64[3]' or 'f32[n,784]', a Python literal such as 0.5 or \"'rbf'\", or an .npy or .npz file."
+)
 
 
 def _error(cause: str, remedy: str = "") -> GradfuseError:
@@ -99,9 +101,13 @@ def parse(text: str) -> Any:
             loaded = np.load(text)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise _error(f"cannot read {text}: {getattr(error, 'strerror', None) or 'it holds no plain arrays'}") from error
+            raise _error(
+                f"cannot read {text}: {getattr(error, 'strerror', None) or 'it holds no plain arrays'}"
+            ) from error
     try:
-        return _value(ast.parse(re.sub(r"\b([fiuc]\d+|bool|float\d+|u?int\d+)\[\s*\]", r"\1[()]", text), mode="eval").body)
+        return _value(
+            ast.parse(re.sub(r"\b([fiuc]\d+|bool|float\d+|u?int\d+)\[\s*\]", r"\1[()]", text), mode="eval").body
+        )
     except GradfuseError as error:
         raise _error(f"--arg {text!r}: {error.cause}", _FORMS) from error
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -116,6 +122,8 @@ def with_values(args: tuple[Any, ...]) -> tuple[Any, ...]:
         if not isinstance(leaf, trees.Spec):
             return leaf
         shape = [_EXAMPLE_SIZE if isinstance(size, sizes.Size) else size for size in leaf.shape]
-        return np.asarray(rng.uniform(0.25, 1, shape) if leaf.dtype.kind in "fc" else rng.integers(2, size=shape), leaf.dtype)
+        return np.asarray(
+            rng.uniform(0.25, 1, shape) if leaf.dtype.kind in "fc" else rng.integers(2, size=shape), leaf.dtype
+        )
 
     return trees.map_leaves(drawn, args)  # type: ignore[no-any-return]
