@@ -1,17 +1,22 @@
 """Compile an ordinary NumPy function into a fused, readable forward+backward module.
 
-The names here, and those of `gradfuse.eager` and `gradfuse.testing`, are the public interface. The rest is private.
+The names here, and those of `gradfuse.eager`, `.testing`, `.nn`, `.optim` and `.distributed`, are the public
+interface. The rest is private.
 """
 
 from gradfuse import eager, nn, optim, testing
+from gradfuse._sympy import from_sympy, to_sympy
 from gradfuse.compiler.custom import custom_vjp, stop_gradient
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ravel import ravel
 from gradfuse.compiler.scan import checkpoint, scan
 from gradfuse.compiler.trees import spec
 from gradfuse.runtime.checking import check
 from gradfuse.runtime.compiled import compile
 from gradfuse.runtime.lazy import grad, value_and_grad
 from gradfuse.runtime.modules import load
+from gradfuse.runtime.products import jvp, vjp
+from gradfuse.runtime.transforms import hessian, hvp, jacobian, vmap
 
 __all__ = [
     "GradfuseError",
@@ -20,13 +25,22 @@ __all__ = [
     "compile",
     "custom_vjp",
     "eager",
+    "from_sympy",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
     "load",
     "nn",
     "optim",
+    "ravel",
     "scan",
     "spec",
     "stop_gradient",
     "testing",
+    "to_sympy",
     "value_and_grad",
+    "vjp",
+    "vmap",
 ]
