@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfuse.compiler import program, tables, trees
-from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Type
 from gradfuse.runtime import taping
-from gradfuse.runtime.compiled import Compiled, compile
+from gradfuse.runtime.compiled import Compiled
+from gradfuse.runtime.subject import compiled_form, require_values
 
 _EVERY_ELEMENT = 16  # a larger parameter is probed along random directions instead
 _DIRECTIONS = 3
@@ -130,11 +130,8 @@ def check(fn: Callable[..., Any], *args: Any, **options: Any) -> Report:
 
     `fn` is a compiled function, or a plain one with `gf.compile`'s options. Print the report, or read its `.ok`.
     """
-    if any(isinstance(leaf, trees.Spec) for leaf in trees.flatten(args)[0]):
-        raise BadTypeError("a check needs values, not a gf.spec", "Pass arrays.")
-    if isinstance(fn, Compiled) and options:
-        raise GradfuseError("a compiled function already has its options", f"Leave out {', '.join(options)}.")
-    compiled = fn if isinstance(fn, Compiled) else compile(fn, *args, **options)
+    require_values(args, "a check")
+    compiled = compiled_form(fn, args, options)
     with np.errstate(all="ignore"):
         return _check(compiled, args)
 
