@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Node
 from gradfuse.compiler.ops.basic import SIZE, value_of
-from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import (
     ABSORBING_DIVIDE,
     ABSORBING_MULTIPLY,
@@ -25,6 +26,7 @@ from gradfuse.compiler.ops.elementwise import (
     WHERE,
     Elementwise,
 )
+from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, fill_value, without_ones
 from gradfuse.compiler.passes.builder import Builder, rule
@@ -67,6 +69,8 @@ def _subtract(b: Builder, node: Node) -> Node | None:
     x, y = node.inputs
     if _is_neutral(y, node, negative=False):
         return b.spread(x, node.shape)
+    if node.origin.backward and node.dtype.kind == "f" and _is(x, 0):
+        return b.spread(b.make(NEGATIVE, y), node.shape)
     return b.make(ADD, x, y.inputs[0]) if y.op is NEGATIVE and node.dtype.kind == "f" else None
 
 
@@ -174,17 +178,34 @@ def _sum(b: Builder, node: Node) -> Node | None:
     return None
 
 
-@rule(CONTRACT)
+def _is_identity(node: Node) -> bool:
+    """A constant identity matrix, or `arange(n)[:, None] == arange(n)` as numbers."""
+    if node.ndim != 2 or node.shape[0] != node.shape[1]:
+        return False
+    if (value := value_of(node)) is not None:
+        return bool(np.count_nonzero(value) == len(value) and np.all(np.diagonal(value) == 1))
+    if node.op is not CAST or node.inputs[0].op.name != "equal":
+        return False
+    column, row = node.inputs[0].inputs
+    return column.op is RESHAPE and column.inputs[0].op is row.op is ARANGE and column.shape == (*row.shape, 1)
+
+
+@rule(CONTRACT, ABSORBING_CONTRACT)
 def _contract(b: Builder, node: Node) -> Node | None:
     *labels, result = terms(node.params["spec"])
+    plain = node.op is CONTRACT
+    if not plain and _is_identity(node.inputs[0]):  # a Jacobian's first step. Its zeros silence the other terms.
+        for new, old in itertools.permutations(labels[0]):
+            if new not in labels[1] and old not in result:
+                return b.make(TRANSPOSE, node.inputs[1], axes=tuple(map(labels[1].replace(old, new).index, result)))
     for i, x in enumerate(node.inputs):
         mine, other, theirs = labels[i], node.inputs[1 - i], labels[1 - i]
         if x.op is TRANSPOSE:
             axes = x.params["axes"]
             inputs, labels[i] = list(node.inputs), "".join(mine[axes.index(axis)] for axis in range(x.ndim))
             inputs[i] = x.inputs[0]
-            return b.make(CONTRACT, *inputs, spec=canonical(labels[0], labels[1], result))
-        if x.op is BROADCAST and node.origin.backward:  # a product with copies is a sum, and then one product
+            return b.make(node.op, *inputs, **node.params | {"spec": canonical(labels[0], labels[1], result)})
+        if x.op is BROADCAST and node.origin.backward and plain:  # a product with copies is a sum, and then one product
             shape = (1,) * (x.ndim - x.inputs[0].ndim) + x.inputs[0].shape
             kept = "".join(label for label, size in zip(mine, shape) if size != 1)
             summed = tuple(axis for axis, label in enumerate(theirs) if label not in kept + result)
@@ -201,5 +222,7 @@ def _contract(b: Builder, node: Node) -> Node | None:
             x = b.make(TRANSPOSE, x, axes=tuple(term.index(label) for label in result if label in term))
             shape = tuple(size if label in term else 1 for label, size in zip(result, node.shape))
             factors.append(b.reshape(x, shape) if term else x)
+        if not plain:
+            return b.make(ABSORBING_MULTIPLY, *factors, **({"both": True} if node.params.get("both") else {}))
         return b.make(MULTIPLY, *factors) if node.origin.backward else None
     return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.loops import Loop, part
+from gradfuse.compiler.loops import Loop, own_sizes, part
 from gradfuse.compiler.ops.basic import CONSTANT, PART, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import ADD, Elementwise
@@ -120,11 +120,14 @@ def _rows_as_sequences(loop: Loop, b: Builder) -> None:
 def _hoist(loop: Loop, batch: bool) -> None:
     """Compute before the loop what is the same in each step and, if `batch`, the matrix products of its rows."""
     guarded = any(step.op.pinned(step) for step in loop.steps)
+    own = own_sizes(loop.body) if guarded else set()
 
     def hoisted(node: Node) -> Node | None:
         inputs = [_outside(loop, source) for source in node.inputs]
         cannot_raise = isinstance(node.op, Elementwise) or node.op.view
         if node.op.pinned(node) or node.type.parts or _is_constant(node) or (guarded and not cannot_raise):
+            return None
+        if own and not own.isdisjoint(sizes.names_in((node.shape, *node.params.values()))):
             return None
         if all(inputs) and node.op is not BROADCAST:
             return loop.invariant(node.on(tuple(filter(None, inputs))))
