@@ -14,12 +14,13 @@ import numpy as np
 
 from gradfuse.compiler import context, program, tables, trees
 from gradfuse.compiler.codegen.checks import ArgumentError
-from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing import hooks
 from gradfuse.compiler.tracing.captured import Read, Watch
-from gradfuse.compiler.tracing.trace import MAX_NODES
+from gradfuse.compiler.tracing.trace import MAX_NODES, TAPE
 from gradfuse.runtime import taping
+from gradfuse.runtime.tensor import Tensor
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
 _MOST_SIGNATURES = 256
@@ -56,7 +57,7 @@ class Variants:
             return _MISS
         try:
             return self._call(variant, (*given, *hidden))
-        except (ArgumentError, PathError):
+        except (ArgumentError, PathError, EscapeError):  # the last for a Tensor
             return _MISS
         except np.linalg.LinAlgError:
             if not variant.watch.catches or self._options.memory_budget is not None:
@@ -66,8 +67,12 @@ class Variants:
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], given: tuple[Any, ...]) -> Any:
         leaves, tree = trees.flatten(given)
+        if has_tensors(leaves):
+            return self._eager(*args, **kwargs)
         if any(isinstance(leaf, trees.Spec | context.Symbolic) for leaf in leaves):
-            raise BadTypeError("this call needs arrays, not a gf.spec or a Tensor", "Pass the data, or use gf.compile.")
+            raise BadTypeError(
+                "this call needs arrays, not a gf.spec or a traced value", "Pass the data, or use gf.compile."
+            )
         columns = tuple(map(tables.is_labelled, leaves))
         key = tree, tuple(kwargs), tuple(program.leaf_type(leaf, "an argument") for leaf in leaves), columns
         with self._lock:
@@ -162,8 +167,16 @@ def require_function(fn: Any) -> None:
         raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Pass the function, not its result.")
 
 
+def has_tensors(value: Any) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in trees.flatten(value)[0])
+
+
 def eagerly(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run a traced form op by op: on the Tensors' tape if it is given any, and else on one of its own."""
     with program.blaming(program.place_of(fn)):
+        if has_tensors((args, kwargs)):
+            with TAPE.routing():
+                return fn(*args, **kwargs)
         return taping.run_eagerly(fn, *args, **kwargs)
 
 
@@ -177,7 +190,7 @@ class Gradient(Lazy):
 
     def _variants(self) -> Variants:
         eager = taping.value_and_grad(self._fn, self._options.argnums, self._options.has_aux)
-        return Variants(self._fn, self._options, _value_and_grad, eager)
+        return Variants(self._fn, self._options, _value_and_grad, functools.partial(eagerly, eager))
 
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return taping.traced_value_and_grad(self._fn, args, kwargs, self._options.argnums, self._options.has_aux)

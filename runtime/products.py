@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import context, program, trees
+from gradfuse.compiler import context, trees
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.compiler.transforms import derivatives
 from gradfuse.runtime import taping
-from gradfuse.runtime.lazy import Lazy, Variants, eagerly, require_function
+from gradfuse.runtime.lazy import Lazy, Variants, eagerly, has_tensors, require_function
 from gradfuse.runtime.variant import Options, Variant
 
-_MOST_FUNCTIONS = 128
+_MOST_FUNCTIONS = 32
 
 
 class _Same:
@@ -60,7 +60,11 @@ def jvp(
 ) -> Any:
     """`(fn(*primals), its slope along the tangents)`, and then `aux` with `has_aux`, as in JAX."""
     require_function(fn)
-    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list) or len(primals) != len(tangents):
+    if (
+        not isinstance(primals, tuple | list)
+        or not isinstance(tangents, tuple | list)
+        or not 0 < len(primals) == len(tangents)
+    ):
         raise BadTypeError("primals and tangents must be tuples of one length", "Write gf.jvp(fn, (x,), (v,)).")
     options = Options(None, False, backend, memory_budget, optimize, max_nodes=max_nodes)
     if context.ACTIVE.get() is not None:
@@ -79,13 +83,15 @@ class Pullback:
         self.__state__ = fn, primals, has_aux, variant, saved, hidden
 
     def __call__(self, cotangent: Any) -> Any:
-        _, _, _, variant, saved, _ = self.__state__
+        _, primals, _, variant, saved, _ = self.__state__
         if context.ACTIVE.get() is not None:
-            return self._traced(cotangent)
-        return eagerly(self._traced, cotangent) if variant is None else variant.module.backward(saved, cotangent)
+            return self._traced(primals, cotangent)
+        if variant is None or has_tensors(cotangent):
+            return eagerly(self._traced, primals, cotangent)
+        return variant.module.backward(saved, cotangent)
 
-    def _traced(self, cotangent: Any) -> Any:
-        fn, primals, has_aux, variant, _, hidden = self.__state__
+    def _traced(self, primals: Any, cotangent: Any) -> Any:
+        fn, _, has_aux, variant, _, hidden = self.__state__
         if variant is not None and variant.watch is not None:
             now = variant.watch.replay()
             if not isinstance(now, list) or not all(np.array_equal(a, b, True) for a, b in zip(now, hidden)):
@@ -104,7 +110,8 @@ def _forwards(fn: Callable[..., Any], options: Options) -> Variants:
         return result, Pullback(fn, given[:count], has_aux, variant, saved, given[count:])
 
     def eager(*primals: Any) -> tuple[Any, Pullback]:
-        result = eagerly(lambda *given: program.call_routed(fn, given, {}), *primals)
+        result = eagerly(lambda *given: derivatives.vjp(fn, given, has_aux)[::2], *primals)
+        result = result if has_aux else result[0]
         return result, Pullback(fn, primals, has_aux, None, None, ())
 
     return Variants(fn, options, compiled, eager)

@@ -72,8 +72,7 @@ def _batch_node(node: Node, inputs: list[Node], size: Any) -> list[Node]:
         return _batch_loop(node, inputs, size)
     if node.op is CUSTOM:
         return _batch_custom(node, inputs, size)
-    rule = getattr(node.op, "batch", None)
-    result = rule and rule(node, size, *map(current().wrap, inputs))
+    result = node.op.batch(node, size, *map(current().wrap, inputs))
     if result is not None:
         return [array.node for array in (result if node.type.parts else [result])]
     own = [INPUT.new(source.type, source.name) for source in node.inputs]

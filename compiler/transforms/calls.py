@@ -128,9 +128,14 @@ def _with_floats(value: Any) -> Any:
     return tree.build((float(leaf) if isinstance(leaf, int) else leaf for leaf in leaves), example=value)
 
 
-def matched(tree: trees.Tree, like: Iterator[Node], value: Any, path: str) -> list[Node]:
-    """The leaves of a tangent or cotangent that is nested like `tree`, with the types of `like`."""
+def matched(tree: trees.Tree, like: Iterator[Node], value: Any, path: str, strict: bool = False) -> list[Node]:
+    """The leaves of a tangent or cotangent that is nested like `tree`, with the types of `like`.
+
+    With `strict`, a number for one of the tree's ints is refused rather than ignored.
+    """
     if tree.kind == "static":
+        if strict and isinstance(tree.cls.value, int) and (trees.is_leaf(value) or value not in (None, 0)):
+            raise BadTypeError(f"{path} is for an int, which has no tangent", "Make that a float, or pass None here.")
         return []
     if tree.kind == "leaf":
         return [_fitted(value, next(like), path)]
@@ -140,8 +145,10 @@ def matched(tree: trees.Tree, like: Iterator[Node], value: Any, path: str) -> li
             f"{path} must be a {tree.kind} with the items {list(tree.keys)}", "Nest it like the value that it is for."
         )
     items = dict(zip(found[1], found[2]))
-    steps = zip(tree.keys, tree.children)
-    return [x for key, child in steps for x in matched(child, like, items[key], path + trees.step_to(tree.kind, key))]
+    leaves = []
+    for key, child in zip(tree.keys, tree.children):
+        leaves += matched(child, like, items[key], path + trees.step_to(tree.kind, key), strict)
+    return leaves
 
 
 def _fitted(value: Any, like: Node, path: str) -> Node:

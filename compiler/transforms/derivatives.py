@@ -40,14 +40,13 @@ def value_and_grad(
 
 
 def jvp(
-    fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool, name: str = "tangents"
+    fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool, names: Sequence[str] = ()
 ) -> tuple[Any, ...]:
-    """Only the arguments that hold arrays are differentiated, so that a setting can be passed among them."""
-    moving = tuple(i for i, primal in enumerate(primals) if trees.flatten(primal)[0]) or (0,)
-    call = Call(fn, primals, {}, moving, has_aux, orders=2)  # a rule is differentiated once more, to transpose it
+    """`names` are what errors call the tangents."""
+    call = Call(fn, primals, {}, tuple(range(len(primals))), has_aux, orders=2)  # one more, to transpose a rule
     like, seeds = iter(call.sources), []
-    for i, (tree, _) in zip(moving, call.arguments):
-        seeds += matched(tree, like, tangents[i], f"{name}[{i}]" if name == "tangents" else name)
+    for i, (tree, _) in enumerate(call.arguments):
+        seeds += matched(tree, like, tangents[i], names[i] if names else f"tangents[{i}]", strict=True)
     result, slopes = _pair(call, lambda: call.push(seeds, range(len(call.values))))
     tangent = call.value.build(map(current().wrap, slopes), statics=False)
     return (result[0], tangent, result[1]) if has_aux else (result, tangent)
@@ -82,4 +81,4 @@ def hvp(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> 
         return value_and_grad(fn, [x, *rest], kwargs, 0, False)[1]
 
     gradient.__wrapped__ = fn  # type: ignore[attr-defined]
-    return jvp(gradient, [as_floats(x)], [v], False, "v")[1]
+    return jvp(gradient, [as_floats(x)], [v], False, ["v"])[1]

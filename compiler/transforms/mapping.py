@@ -19,7 +19,7 @@ from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 from gradfuse.compiler.transforms.batching import batch, each_row, for_all, stacked
-from gradfuse.compiler.transforms.closures import Recording, derived, tidy
+from gradfuse.compiler.transforms.closures import Recording, apart, tidy
 
 
 def _is_axis(axes: Any) -> bool:
@@ -121,30 +121,46 @@ def vmap(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in
             if axis is None and all(np.array_equal(trace.values[row[i]], trace.values[ones[i]], True) for row in rows):
                 outputs[i] = ones[i]
     else:
-        firsts = [SLICE.node(x, index=(0, *[WHOLE] * (x.ndim - 1))) for x in arrays]
+        ones, outputs = _batched(on_row, arrays, size)
+    axes = _axes_of_leaves(out_axes, forms[-1], "the result", "out_axes")
+    placed = zip(outputs, ones, axes, forms[-1].paths("the result"))
+    return forms[-1].build(_placed(*item, size) for item in placed)
+
+
+def _batched(
+    on_row: Callable[[Sequence[Node]], list[Node]], arrays: list[Node], size: Any
+) -> tuple[list[Node], list[Node]]:
+    """The results for one row, and for all. Python decides by the first row, and each call checks that all agree."""
+    trace, guards = current(), len(current().pinned)
+    firsts = [SLICE.node(x, index=(0, *[WHOLE] * (x.ndim - 1))) for x in arrays]
+
+    def attempt(examples: bool) -> tuple[list[Node], list[Node]]:
         recording = Recording()
-        own = [trace.input(row.type) if size == 0 else INPUT.like(row, x.name) for row, x in zip(firsts, arrays)]
+        own = [INPUT.like(row, x.name) if examples else trace.input(row.type) for row, x in zip(firsts, arrays)]
         closure = recording.close(own, on_row(own)).after(tidy)
-        ones = list(closure.graph.outputs)
-        outputs = derived(lambda: batch(closure.graph, closure.given(arrays), size))
-        _require_one_path(trace.pinned[recording.guards :])
-    axes = _axes_of_leaves(out_axes, forms[0], "the result", "out_axes")
-    placed = zip(outputs, ones, axes, forms[0].paths("the result"))
-    return forms[0].build(_placed(*item, size) for item in placed)
+        return list(closure.graph.outputs), apart(lambda: batch(closure.graph, closure.given(arrays), size)).inline()
+
+    found = attempt(examples=size != 0)
+    if (broken := next(filter(_fails, trace.pinned[guards:]), None)) is None:
+        return found
+    trace.forget_guards(guards)
+    with contextlib.suppress(GradfuseError):  # some functions are called for each row if they cannot decide
+        return attempt(examples=False)
+    trace.forget_guards(guards)
+    raise GradfuseError(
+        "the rows of a gf.vmap decide this line differently, and the function is traced once for all of them",
+        "Use np.where in place of the decision, or a plain loop over the rows.",
+        broken.origin,
+    )
 
 
-def _require_one_path(guards: Sequence[Node]) -> None:
-    """Python has decided by the first row. That is right if all rows agree, which each call checks in turn."""
-    trace = current()
-    for guard in filter(trace.has_example, guards):
-        try:
-            trace.example(guard)
-        except PathError:
-            raise GradfuseError(
-                "the rows of a gf.vmap decide this line differently, and the function is traced once for all of them",
-                "Use np.where in place of the decision, or a plain loop over the rows.",
-                guard.origin,
-            ) from None
+def _fails(guard: Node) -> bool:
+    try:
+        if current().has_example(guard):
+            current().example(guard)
+    except PathError:
+        return True
+    return False
 
 
 def _placed(output: Node, one: Node, axis: int | None, path: str, size: Any) -> Any:
