@@ -92,7 +92,6 @@ _NUMPY: dict[Any, Callable[..., Array]] = {
     sp.acsch: lambda x: np.arcsinh(1 / x),
     sp.acoth: lambda x: np.arctanh(1 / x),
     sp.ceiling: np.ceil,
-    sp.Heaviside: np.heaviside,
     sp.Lt: np.less,
     sp.Le: np.less_equal,
     sp.Gt: np.greater,

@@ -177,7 +177,7 @@ _EITHER: dict[Any, Any] = {
     sp.frac: lambda x: Remainder(x, 1),
     sp.floor: lambda x: Flat(sp.floor(x, evaluate=False)),
     sp.ceiling: lambda x: Flat(sp.ceiling(x, evaluate=False)),
-    sp.Heaviside: lambda x, half=sp.S.Half: Flat(sp.Heaviside(x, 0, evaluate=False)) + half * Equal(x, 0),
+    sp.Heaviside: lambda x, half=sp.S.Half: Flat(Largest(sp.sign(x, evaluate=False), 0)) + half * Equal(x, 0),
     sp.KroneckerDelta: lambda a, b, *_: Equal(a, b),
     sp.sinc: lambda x: Sinc(x, 0),
     sp.LambertW: lambda z, branch=sp.S.Zero: Lambert(z, branch) if branch.is_Integer else sp.LambertW(z, branch),
