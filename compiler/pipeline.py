@@ -23,6 +23,7 @@ from gradfuse.compiler.passes.relax import relax
 from gradfuse.compiler.passes.roll import roll
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
+from gradfuse.compiler.passes.tapes import thin_tapes
 from gradfuse.compiler.program import Program
 
 Observer = Callable[[str, Graph], None]
@@ -79,7 +80,11 @@ def for_speed(doubtful: set[int] | None = None) -> dict[str, Pass]:
 
 def for_c(doubtful: set[int] | None = None) -> dict[str, Pass]:
     """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
-    return {"layout": in_bodies(_tidy(partial(layout, short=_SHORTER_THAN_A_VECTOR))), "regions": recompute_regions}
+    return {
+        "tapes": thin_tapes,
+        "layout": in_bodies(_tidy(partial(layout, short=_SHORTER_THAN_A_VECTOR))),
+        "regions": recompute_regions,
+    }
 
 
 class Target(NamedTuple):

@@ -14,6 +14,7 @@ from gradfuse.compiler.native.text import Scope, indented
 from gradfuse.compiler.native.values import Term, Values
 
 _RUN = 16  # additions in a row, before the sum so far joins a compensated total; NumPy's runs are as long
+_MOST_UNROLLED = 128  # instructions
 _LOOP_NAMES = "ijkmpq"
 
 
@@ -151,7 +152,9 @@ class Kernel:
             inside = self.order.vector is not None and loop is self.loops[-1]
             return ["UNROLLED"] * inside + plain_loop(variable, start, stop, body)
         rest = self._rest(loop, *bounds(self.scope, loop))
-        return [f"FOR_VECTORS({self.values.lanes}, {variable}, {start}, {stop}, {rest}, {{", *indented(body), "})"]
+        cost = self._additions([loop]) * sum(statement.cost for statement in self.nest.statements)
+        macro = "FOR_FEW_VECTORS" if self.depth > 1 and cost <= _MOST_UNROLLED and self._additions([loop]) <= 8 else "FOR_VECTORS"
+        return [f"{macro}({self.values.lanes}, {variable}, {start}, {stop}, {rest}, {{", *indented(body), "})"]
 
     def lines(self) -> list[str]:
         body, tile = self.values.lines[-1], ""

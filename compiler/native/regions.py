@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,9 @@ from gradfuse.compiler.native.places import Affine, Buffer, Element, Role
 from gradfuse.compiler.native.steps import Block, Nest, Region, Step, walk
 
 _WORTHWHILE_SECONDS = 8e-6  # a shorter run of nests gains nothing from blocks or threads
+_WEIGHTY = 0.03  # the share of a region's time from which a member has a say in its shape
 _TASK_SECONDS = 4e-6
-_BLOCK_BYTES = 1 << 15
+_BLOCK_BYTES = 1 << 14
 _SUM_BYTES = 1 << 16  # the largest array that each task may have its own copy of
 _ALL_SUMS_BYTES = 1 << 18
 _MATRIX_BYTES = 1 << 16  # the largest matrix that each block may be multiplied by
@@ -94,9 +96,8 @@ class _Growth:
         for buffer in shared & (self.written | nest.writes):
             if cuts[buffer] != self.cuts[buffer]:
                 return False
-        if self.members and not any(
-            type(cuts[buffer]) is tuple and cuts[buffer] == self.cuts[buffer] for buffer in shared
-        ):
+        connected = any(type(cuts[buffer]) is tuple and cuts[buffer] == self.cuts[buffer] for buffer in shared)
+        if self.members and not connected and (nest.reads or loop):  # a fill is for a later member
             return False
         self.members[nest] = loop
         self.written |= nest.writes
@@ -114,21 +115,20 @@ class _Growth:
         covered = sum(share * nest.seconds() for share, nest in zip(outer, self.members))
         return covered * (0.6 if sizes.typical(self.size) < 4 else 1)
 
+    def _fewest_rows(self, nest: Nest, loop: int) -> float:
+        """The shortest block on which a member runs well."""
+        if nest.is_product:
+            whole = next((x.loops() for x in nest.accesses() if loop not in x.loops()), None)
+            rows = [sizes.typical(size) for i, size in enumerate(nest.space) if i != loop and i not in (whole or ())]
+            return 1 if whole is None else _PRODUCT_ROWS / math.prod(rows)
+        return _SHORTEST_RUN if loop == len(nest.space) - 1 else 1
+
     def _step(self) -> int:
         size = sizes.typical(self.size)
-        row = sum(buffer.type.nbytes for buffer, cut in self.cuts.items() if type(cut) is tuple) / size
-        step = max(_BLOCK_BYTES / max(row, 1), 1.0)
-        for nest, loop in self.members.items():
-            if nest.is_product:
-                sides = (
-                    x.buffer.type.elements / x.buffer.shape[-1]
-                    for x in nest.accesses()
-                    if sizes.is_static(x.buffer.shape[-1:])
-                )
-                step = max(step, _PRODUCT_ROWS * size / max(sides, default=size))
-            elif loop == len(nest.space) - 1:
-                step = max(step, _SHORTEST_RUN if len(self.members) == 1 else _SHORTEST_RUN // 8)
-        step = int(min(step, -(-size // 2)))
+        row = max(sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is tuple) for nest in self.members) / size
+        weighty = (pair for pair in self.members.items() if pair[0].seconds() >= _WEIGHTY * self.seconds())
+        wanted = max(_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
+        step = int(min(wanted, -(-size // 2)))
         unit = 8 if step >= 8 else 1
         even = (n for n in range(step // unit * unit, step // 2, -unit) if type(self.size) is int and size % n == 0)
         return next(even, step // unit * unit)
@@ -154,14 +154,26 @@ class _Growth:
         return region
 
 
+def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
+    """The best region that starts with the first step, unless that is slight and steers the rest the wrong way."""
+
+    def best(start: Nest) -> _Growth:
+        ahead = steps[steps.index(start) :]
+        return max((_Growth(ahead, loop, frugal) for loop in range(len(start.space))), key=_Growth.merit)
+
+    seed = steps[0]
+    if not isinstance(seed, Nest) or 64 * seed.seconds() < _WORTHWHILE_SECONDS or not seed.space:
+        return None
+    found = best(seed)
+    first = next((nest for nest in found.members if nest.seconds() >= _WEIGHTY * found.seconds()), seed)
+    return found if first is seed or best(first).merit() <= found.merit() else None
+
+
 def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step]:
     done: list[Step] = []
     pending = steps[::-1]
     while pending:
-        step, best = pending[-1], None
-        if isinstance(step, Nest) and 64 * step.seconds() >= _WORTHWHILE_SECONDS:
-            ahead = pending[: -2 * _MOST_MEMBERS : -1]
-            best = max((_Growth(ahead, loop, frugal) for loop in range(len(step.space))), key=_Growth.merit)
+        step, best = pending[-1], _grown(pending[: -2 * _MOST_MEMBERS : -1], frugal)
         if best is None or best.seconds() < _WORTHWHILE_SECONDS:
             pending.pop()
             done.append(Block(step.head, _gather(step.body, uses, frugal)) if isinstance(step, Block) else step)

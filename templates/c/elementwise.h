@@ -1,9 +1,12 @@
 /* What loop nests are written in. Each function has a form for scalars and one for vectors, with the same bits. */
 
 /* The body runs for each vector from start to stop, with `lanes` in use: all of them, and `rest` in a last one. */
-#define FOR_VECTORS(T, i, start, stop, rest, ...) {                             \
+#define FOR_VECTORS(...) VECTOR_LOOP(, __VA_ARGS__)
+#define FOR_FEW_VECTORS(...) VECTOR_LOOP(UNROLLED, __VA_ARGS__)
+#define VECTOR_LOOP(pragma, T, i, start, stop, rest, ...) {                     \
     i64 i = (start);                                                            \
-    for (const i64 end_ = (stop) - WIDTH_##T; i <= end_; i += WIDTH_##T) {      \
+    const i64 end_ = (stop) - WIDTH_##T;                                        \
+    pragma for (; i <= end_; i += WIDTH_##T) {                                  \
         const int lanes = WIDTH_##T;                                            \
         __VA_ARGS__                                                             \
     }                                                                           \
