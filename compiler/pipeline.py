@@ -24,6 +24,7 @@ from gradfuse.compiler.passes.roll import roll
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.passes.tapes import thin_tapes
+from gradfuse.compiler.passes.transposes import sink_transposes
 from gradfuse.compiler.program import Program
 
 Observer = Callable[[str, Graph], None]
@@ -82,7 +83,7 @@ def for_c(doubtful: set[int] | None = None) -> dict[str, Pass]:
     """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
     return {
         "tapes": thin_tapes,
-        "layout": in_bodies(_tidy(partial(layout, short=_SHORTER_THAN_A_VECTOR))),
+        "layout": in_bodies(_tidy(sink_transposes, partial(layout, short=_SHORTER_THAN_A_VECTOR))),
         "regions": recompute_regions,
     }
 

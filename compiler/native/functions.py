@@ -158,7 +158,7 @@ class Writer:
             f"{{(void *){self.pointer(x)}}}" if x.role is Role.GIVEN else f"{{{self.pointer(x)}}}" for x in use.buffers
         ]
         given += [f"{{.size = {scope.named_size(name)}}}" for name in use.sizes]
-        layout = scope.size(region.size), region.step, region.grain, region.most_tasks
+        layout = scope.size(region.size), region.step, region.grain, region.most_tasks, int(region.alternates)
         memory = units.scratch_offsets(scope, scratch)[1], scratch.sums.size
         words = [
             f"(Word[]){{{', '.join(given) or '{0}'}}}",

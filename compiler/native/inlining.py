@@ -10,6 +10,7 @@ from gradfuse.compiler.loops import binds
 from gradfuse.compiler.native import forms, routines
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE
 from gradfuse.compiler.ops.contract import Contract, terms
+from gradfuse.compiler.ops.cumulative import CUMSUM
 from gradfuse.compiler.ops.elementwise import CAST, WHERE, Elementwise
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE
 from gradfuse.compiler.ops.loops import REVOLVE, SCAN, SEGMENTS
@@ -61,6 +62,8 @@ def is_native(node: Node) -> bool:
         return forms.named(node.op.ufunc.__name__, node.dtype) is not None
     if isinstance(node.op, Contract):
         return node.inputs[0].dtype == node.inputs[1].dtype and node.dtype.kind != "b"
+    if node.op is CUMSUM:
+        return node.dtype.kind == "f" and node.params == {"axis": -1}
     if node.op is GUARD:
         return not node.inputs[0].ndim
     if node.op in (GATHER, SCATTER) and any(x.dtype.kind == "b" for x in node.inputs[1 + node.op.updates :]):

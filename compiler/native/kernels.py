@@ -66,6 +66,8 @@ class Kernel:
         self._after: list[list[str]] = [[] for _ in range(self.depth + 1)]  # for each level, below its inner loop
         self._run_starts: list[str] = []
         self._run_ends: list[str] = []
+        self._later: list[list[str]] = []
+        self._piece = scope.take("piece")
         for statement in nest.statements:
             self._statement(statement)
 
@@ -101,9 +103,35 @@ class Kernel:
         if statement.combine and kept < self.depth and not target.indirect():
             total = self._accumulated(statement, value, kept)
             self._after[kept] += self._store(statement, total, not direct, kept)
+        elif self._would_stall(statement):
+            self._add_later(statement, value)
         elif target.buffer in self.nest.writes:
             values.lines[-1] += self._store(statement, value, bool(statement.combine), self.depth)
         values.written(target, None if statement.combine or target.indirect() else value)
+
+    def _would_stall(self, statement: Statement) -> bool:
+        """Whether it adds to a vector that straddles one just stored, which a processor must wait for."""
+        values, target = self.values, statement.target
+        if not statement.adds or self.order.vector is not self.loops[-1] or not values.is_contiguous(target):
+            return False
+        earlier = self.nest.statements[: self.nest.statements.index(statement)]
+        gaps = [
+            s.target.offset().added(target.offset().scaled(-1)) for s in earlier if s.target.buffer is target.buffer
+        ]
+        alone = all(s.adds for s in self.nest.statements[len(earlier) :] if s.target.buffer is target.buffer)
+        near = any(not gap.terms and type(gap.constant) is int and 0 < abs(gap.constant) < _RUN for gap in gaps)
+        return near and alone and target.buffer not in self.nest.reads
+
+    def _add_later(self, statement: Statement, value: Term) -> None:
+        """Keep a piece of the values aside, and add them in a loop of their own."""
+        values, name = self.values, self.scope.take("later")
+        address = f"&{name}[{values.variables[self.loops[-1].number]} - {self._piece}]"
+        self._run_starts.append(f"{values.lanes} {name}[{_RUN} * WIDTH_{values.lanes}];")
+        values.lines[-1].append(
+            f"store_{values.lanes}({address}, WIDTH_{values.lanes}, {values.splat(value, statement.target.dtype)});"
+        )
+        kept = Term(f"load_{values.lanes}({address}, WIDTH_{values.lanes})", self.depth, True)
+        self._later.append(self._store(statement, kept, True, self.depth))
 
     def _accumulated(self, statement: Statement, value: Term, level: int) -> Term:
         """Reduce over the loops within `level`, in a register."""
@@ -153,7 +181,11 @@ class Kernel:
             return ["UNROLLED"] * inside + plain_loop(variable, start, stop, body)
         rest = self._rest(loop, *bounds(self.scope, loop))
         cost = self._additions([loop]) * sum(statement.cost for statement in self.nest.statements)
-        macro = "FOR_FEW_VECTORS" if self.depth > 1 and cost <= _MOST_UNROLLED and self._additions([loop]) <= 8 else "FOR_VECTORS"
+        macro = (
+            "FOR_FEW_VECTORS"
+            if self.depth > 1 and cost <= _MOST_UNROLLED and self._additions([loop]) <= 8
+            else "FOR_VECTORS"
+        )
         return [f"{macro}({self.values.lanes}, {variable}, {start}, {stop}, {rest}, {{", *indented(body), "})"]
 
     def lines(self) -> list[str]:
@@ -162,10 +194,11 @@ class Kernel:
             loop, (start, stop) = self.loops[level], bounds(self.scope, self.loops[level])
             if loop is not self.loops[-1]:
                 body = self._loop(loop, start, stop, body)
-            elif self._run_starts and self._additions([loop]) > _RUN:
-                piece = self.scope.take("piece")
+            elif self._later or (self._run_starts and self._additions([loop]) > _RUN):
+                piece = self._piece
                 step = f"{_RUN} * WIDTH_{self.values.lanes}" if loop is self.order.vector else str(_RUN)
-                inner = self._loop(loop, piece, f"least({piece} + {step}, {stop})", body)
+                end = f"least({piece} + {step}, {stop})"
+                inner = [line for part in (body, *self._later) for line in self._loop(loop, piece, end, part)]
                 body = plain_loop(piece, start, stop, [*self._run_starts, *inner, *self._run_ends], step)
             elif self.order.tile:
                 tile = self.scope.take("tile")

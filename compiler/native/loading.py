@@ -57,7 +57,12 @@ def c_function(
     def build() -> None:
         if (text := module["_C_TEXT"]) is None:
             raise OSError("its .c file is missing, or is not the one that was saved with it")
-        flags = "-Werror=incompatible-pointer-types", "-DGRADFUSE_ONLY", f"-DGRADFUSE_ONLY_{name}"
+        flags = (
+            "-Werror=incompatible-pointer-types",
+            "-Werror=int-conversion",
+            "-DGRADFUSE_ONLY",
+            f"-DGRADFUSE_ONLY_{name}",
+        )
         path, runtime = shared_library(text, flags), c_runtime(text)
         if blas:
             try:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from gradfuse.compiler import sizes
-from gradfuse.compiler.native.places import Buffer, Role
+from gradfuse.compiler.native.places import Buffer, Role, typical
 from gradfuse.compiler.native.steps import Block, Callback, Line, Region, Step, walk
 
 _LINE_BYTES = 64
@@ -79,8 +79,8 @@ class Scratch:
         for buffer in region.sums:
             self.sums.place(buffer)
         self.thread_bytes = self.arena.size + sum(padded(buffer.held.nbytes) for buffer in self.varying)
-        blocks = -(-sizes.typical(region.size) // region.step)
-        tasks = min(blocks, max(region.most_tasks, blocks // 16 + 1))  # as in `threads.h`
+        blocks = -(-typical(region.size) // region.step)
+        tasks = min(blocks, region.most_tasks)
         self.bytes = self.thread_bytes + tasks * self.sums.size + 2 * _ALLOCATION_BYTES
 
 

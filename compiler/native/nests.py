@@ -15,10 +15,6 @@ _MOST_STATEMENTS = 48
 _SMALL_BYTES = 1 << 12
 
 
-def _adds(statement: Statement) -> bool:
-    return statement.combine == "add" and statement.first is None
-
-
 def _is_pointwise(statement: Statement, space: Shape) -> bool:
     """Whether each point of the nest writes an element of its own."""
     moving = [[term for term, _ in part.terms if type(term) is int] for part in statement.target.index]
@@ -31,7 +27,7 @@ def _can_share(writer: Statement, other: Statement, space: Shape) -> bool:
     """Whether `other` finds the same in `writer`'s buffer when the two run point by point."""
     target = writer.target
     touched = [element for element in other.read if element.buffer is target.buffer]
-    if other.target.buffer is target.buffer and not (_adds(writer) and _adds(other)):
+    if other.target.buffer is target.buffer and not (writer.adds and other.adds):
         touched.append(other.target)
     pointwise = _is_pointwise(writer, space)
     return all((pointwise and element == target) or apart(element, target, space) for element in touched)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.native.places import Affine, Element, Wrap, times
+from gradfuse.compiler.native.places import Affine, Element, Wrap, times, typical
 from gradfuse.compiler.native.steps import Nest, Position, parts
 
 _SHORT = 8  # iterations of a loop that is worth unrolling inside the vector loop
@@ -30,7 +29,7 @@ class Loop:
 
     @property
     def typical(self) -> int:
-        return sizes.typical(self.size) if self.scale is None else self.step * sizes.typical(self.scale)
+        return typical(self.size) if self.scale is None else self.step * typical(self.scale)
 
     @property
     def most(self) -> Any:

@@ -42,6 +42,11 @@ class Buffer:
         return Type((*self.shape[:axis], length, *self.shape[axis + 1 :]), self.type.dtype)
 
 
+def typical(size: Any) -> int:
+    """For estimates. A size such as `n - 2000` is not always empty, though it is at a typical `n`."""
+    return max(sizes.typical(size), 1)
+
+
 def times(a: Any, b: Any) -> Any:
     """The product of two sizes, without SymPy where that can be avoided."""
     return 0 if a == 0 or b == 0 else b if a == 1 else a if b == 1 else a * b

@@ -13,11 +13,12 @@ from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Node, Op, Type
 from gradfuse.compiler.native import forms, routines, views
 from gradfuse.compiler.native.lowering import RULES, Lowering, apply, number
-from gradfuse.compiler.native.places import Affine, Buffer, Element, Index, Lookup, plus, spanning
+from gradfuse.compiler.native.places import Affine, Buffer, Element, Index, Lookup, plus, product, spanning
 from gradfuse.compiler.native.products import ABSORBS_FIRST, ABSORBS_SECOND, BLAS_OPERAND_BYTES
 from gradfuse.compiler.native.steps import Block, Line, Nest, Position, Statement, Value, elements
 from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
+from gradfuse.compiler.ops.cumulative import CUMSUM
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, sliced_shape
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.moving import PUT_AT, placed
@@ -207,6 +208,15 @@ def _scatter(low: Lowering, node: Node) -> None:
     array, indices, axis = node.inputs[0], node.inputs[2:], node.params["axis"]
     shape = GATHER.infer(array.type, *(x.type for x in indices), axis=axis).shape
     _update(low, node, shape, lambda index: _looked_up(low, array, indices, axis, index, shape))
+
+
+@rule(CUMSUM)
+def _cumsum(low: Lowering, node: Node) -> None:
+    source, buffer = low.memory(node.inputs[0]), low.new(node)
+    text = f"cumsum_{forms.c_type(node.dtype)}({{0}}, {{1}}, {{2}}, {{3}});"
+    operands = buffer, source, product(node.shape[:-1]), node.shape[-1]
+    low.steps.append(Line(text, *operands, writes=[buffer], origin=node.origin, fixed=False))
+    low.hold(node, buffer)
 
 
 @rule(GUARD)

@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.native.forms import Form, c_type
-from gradfuse.compiler.native.places import Affine, Buffer, Element
+from gradfuse.compiler.native.places import Affine, Buffer, Element, typical
 from gradfuse.compiler.ops.basic import Data
 from gradfuse.compiler.origin import NOWHERE, Origin
 from gradfuse.compiler.sizes import Shape
@@ -89,6 +88,11 @@ class Statement:
     combine: str = ""
     first: Number | None = None
 
+    @property
+    def adds(self) -> bool:
+        """Whether it adds to what its target held, so that it commutes with others that do."""
+        return self.combine == "add" and self.first is None
+
     @functools.cached_property
     def read(self) -> list[Element]:
         return list(dict.fromkeys([*elements(self.value), *self.target.sources()]))
@@ -150,7 +154,11 @@ class Nest(Step):
 
     @property
     def points(self) -> int:
-        return math.prod(map(sizes.typical, self.space))
+        return math.prod(map(typical, self.space))
+
+    def takes_value(self, buffer: Buffer) -> bool:
+        """Whether its C function is given a scalar itself, and not its address."""
+        return not buffer.shape and buffer not in self.writes and not self.is_product
 
     def accesses(self) -> list[Element]:
         return [element for statement in self.statements for element in (*statement.read, statement.target)]
@@ -171,6 +179,7 @@ class Region(Step):
         self.reads = set().union(*(nest.reads for nest in members))
         self.writes = set().union(*(nest.writes for nest in members))
         self.grain, self.most_tasks = 1, 1  # the fewest blocks in a task, and the most tasks
+        self.alternates = False  # neighbouring tasks add to the same elements, and must not run together
 
     @property
     def is_even(self) -> bool:

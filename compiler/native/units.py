@@ -55,7 +55,7 @@ def scratch_offsets(scope: Scope, scratch: Scratch) -> tuple[dict[Buffer, str], 
 def arguments_of(
     scope: Scope, nest: Nest, use: Use, pointer: Callable[[Buffer], str], value: Callable[[Buffer], str]
 ) -> list[str]:
-    arguments = [value(x) if not x.shape and x not in nest.writes else pointer(x) for x in use.buffers]
+    arguments = [value(x) if nest.takes_value(x) else pointer(x) for x in use.buffers]
     return arguments + [scope.named_size(name) for name in use.sizes]
 
 
@@ -74,7 +74,7 @@ class Units:
     def nest(self, nest: Nest, cut: Cut | None = None, region: Region | None = None) -> Use:
         scope, started = Scope(), region.sums if region else ()
         buffers = list(dict.fromkeys(x.buffer for x in nest.accesses() if x.buffer in nest.buffers))
-        by_value = {buffer for buffer in buffers if not buffer.shape and buffer not in nest.writes}
+        by_value = {buffer for buffer in buffers if nest.takes_value(buffer)}
         parameters = [self._parameter(scope, buffer, by_value, nest.writes) for buffer in buffers]
         if nest.is_product:
             lines, checks = product_lines(scope, nest, cut, started), False

@@ -50,7 +50,9 @@ def _thinned(sweep: Loop, forward: Node, private: set[Node]) -> None:
 
     def copy(node: Node) -> Node:
         if node not in copies:
-            feed, outer = (sweep.sequence, loop.sequences) if node in loop.sequences else (sweep.invariant, loop.invariants)
+            feed, outer = (
+                (sweep.sequence, loop.sequences) if node in loop.sequences else (sweep.invariant, loop.invariants)
+            )
             copies[node] = feed(outer[node])
         return copies[node]
 

@@ -96,6 +96,12 @@ INLINE i64 checked(i64 i, i64 size, int *bad) {
         if (i >= 0 && i + lanes <= size) return load_##T(row + i, lanes);                                   \
         return LANEWISE(T, row[wrapped(i + lane, size)]);                                                   \
     }                                                                                                       \
+    INLINE void cumsum_##T(T *sums, const T *x, i64 rows, i64 n) {                                          \
+        for (i64 end = n; end <= rows * n && n; end += n) {                                                 \
+            T sum = -0.0;                                                                                   \
+            for (i64 i = end - n; i < end; i++) sums[i] = sum += x[i];                                      \
+        }                                                                                                   \
+    }                                                                                                       \
     MATH v##T expit_v##T(v##T x) {                                                                          \
         v##T small = exp_v##T(-abs_v##T(x));                                                                \
         return where_v##T(x >= 0, splat_##T(1), small) / (1 + small);                                       \

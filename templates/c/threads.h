@@ -126,48 +126,75 @@ typedef struct {
     Block *block;
     const Word *given;
     Blocks blocks;
-    i64 task_length, scratch_bytes;
-    char *scratch, *sums;
+    const Sum *sums;
+    int sum_count, parity;
+    i64 task_length, thread_bytes;
+    char *scratch, *partial;
     atomic_int bad;
 } Region;
 
-static void region_task(void *job, i64 task, int thread) {
-    Region *region = job;
-    char *scratch = region->scratch + thread * region->scratch_bytes;
-    char *sums = memset(region->sums + task * region->blocks.sums_bytes, 0, region->blocks.sums_bytes);
-    i64 step = region->blocks.step, end = least((task + 1) * region->task_length, region->blocks.size);
-    for (i64 first = task * region->task_length; first < end; first += step) {
-        if (region->block(region->given, first, least(first + step, end), scratch, sums)) region->bad = 1;
-    }
-}
+enum { RUN_OF_BLOCKS = 16, SMALL_SUM = 64 };
 
-#define DEFINE_ADD(T)                                                                                     \
+#define DEFINE_SUMS(T)                                                                                    \
     static void add_##T(T *total, const T *x, i64 count) {                                                \
         i64 i = 0;                                                                                        \
         for (; i + WIDTH_##T <= count; i += WIDTH_##T)                                                    \
             store_##T(total + i, WIDTH_##T, load_##T(total + i, WIDTH_##T) + load_##T(x + i, WIDTH_##T)); \
         for (; i < count; i++) total[i] += x[i];                                                          \
+    }                                                                                                     \
+    /* Moves a run's sum into the total, and leaves what rounding took for the next run to start from. */ \
+    static void bank_##T(T *total, T *run, i64 count, int last) {                                         \
+        for (i64 i = 0; i < count; i++) {                                                                 \
+            T sum = total[i] + run[i], taken = sum - total[i];                                            \
+            T error = (total[i] - (sum - taken)) + (run[i] - taken);                                      \
+            total[i] = sum, run[i] = last ? sum : error - error == 0 ? error : 0;                         \
+        }                                                                                                 \
     }
-DEFINE_ADD(f64)
-DEFINE_ADD(f32)
+DEFINE_SUMS(f64)
+DEFINE_SUMS(f32)
 
 static void add_sum(const Sum *sum, void *total, const void *x) {
     if (sum->item_bytes == 8) add_f64(total, x, sum->count);
     else add_f32(total, x, sum->count);
 }
 
+/* So that a sum over many blocks is as accurate as a pairwise one. NumPy does not add long rows pairwise either. */
+static void bank_sums(const Region *region, f64 (*totals)[SMALL_SUM], char *partial, int last) {
+    for (const Sum *sum = region->sums; sum < region->sums + region->sum_count; sum++, totals++) {
+        void *run = partial + sum->offset;
+        if (sum->count <= SMALL_SUM && sum->item_bytes == 8) bank_f64(*totals, run, sum->count, last);
+        else if (sum->count <= SMALL_SUM) bank_f32((f32 *)*totals, run, sum->count, last);
+    }
+}
+
+static void region_task(void *job, i64 task, int thread) {
+    Region *region = job;
+    if (region->blocks.alternates) task = 2 * task + region->parity;
+    char *scratch = region->scratch + thread * region->thread_bytes;
+    char *partial = memset(region->partial + task * region->blocks.sums_bytes, 0, region->blocks.sums_bytes);
+    i64 step = region->blocks.step, end = least((task + 1) * region->task_length, region->blocks.size), done = 0;
+    int banks = region->sum_count && region->task_length > RUN_OF_BLOCKS * step;
+    f64 totals[banks ? region->sum_count : 1][SMALL_SUM];
+    if (banks) memset(totals, 0, sizeof totals);
+    for (i64 first = task * region->task_length; first < end; first += step) {
+        if (region->block(region->given, first, least(first + step, end), scratch, partial)) region->bad = 1;
+        if (banks && ++done % RUN_OF_BLOCKS == 0) bank_sums(region, totals, partial, 0);
+    }
+    if (banks) bank_sums(region, totals, partial, 1);
+}
+
 static void in_blocks(Call *call, Block *block, const Word *given, Blocks blocks, int sum_count, const Sum *sums) {
     i64 count = (most(blocks.size, 0) + blocks.step - 1) / blocks.step;
     i64 each = most(blocks.grain, (count + blocks.most_tasks - 1) / blocks.most_tasks);
-    if (sum_count && blocks.sums_bytes <= 512) each = least(each, 16); /* short runs, so that long sums are pairwise */
     i64 tasks = most((count + each - 1) / each, 1), scratch_bytes = in_lines(blocks.scratch_bytes);
     int threads = least(least(thread_count(), call->most_threads), tasks);
     char *memory = allocate(call, (f64)threads * scratch_bytes + (f64)tasks * blocks.sums_bytes);
-    Region region = {block, given, blocks, each * blocks.step, scratch_bytes, memory, memory + threads * scratch_bytes};
-    run_tasks(region_task, &region, tasks, threads);
+    Region region = {block, given, blocks, sums, sum_count, 0, each * blocks.step, scratch_bytes, memory, memory + threads * scratch_bytes};
+    run_tasks(region_task, &region, blocks.alternates ? (tasks + 1) / 2 : tasks, threads);
+    if (blocks.alternates) region.parity = 1, run_tasks(region_task, &region, tasks / 2, threads);
     if (region.bad) leave_to_numpy(call);
     for (const Sum *sum = sums; sum_count--; sum++) {
-        char *own = region.sums + sum->offset;
+        char *own = region.partial + sum->offset;
         for (i64 gap = 1; gap < tasks; gap *= 2) {
             for (i64 i = 0; i + gap < tasks; i += 2 * gap)
                 add_sum(sum, own + i * blocks.sums_bytes, own + (i + gap) * blocks.sums_bytes);
