@@ -16,6 +16,8 @@ from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing.captured import Read, Watch
 from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime import modules, taping
+from gradfuse.runtime.display.notebook import notebook_html
+from gradfuse.runtime.display.passes import Census
 from gradfuse.runtime.stats import Stats
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
@@ -34,8 +36,10 @@ class _Saved(NamedTuple):
 class Compiled:
     """A function compiled for one signature. Calling it gives the value."""
 
-    def __init__(self, fn: Callable[..., Any] | None, options: Options, first: Variant) -> None:
-        self._fn, self._options, self._variants = fn, options, [first]
+    def __init__(
+        self, fn: Callable[..., Any] | None, options: Options, first: Variant, census: Census | None = None
+    ) -> None:
+        self._fn, self._options, self._variants, self._census = fn, options, [first], census
         self._module, self._lock, self._warned = first.module, threading.Lock(), False
 
     @property
@@ -167,6 +171,9 @@ class Compiled:
         first = self._variants[0]
         return f"<compiled {first.name}({', '.join(first.parameters)})>"
 
+    def _repr_html_(self) -> str:
+        return notebook_html(self._variants[0])
+
 
 def compile(
     fn: Callable[..., Any],
@@ -187,4 +194,5 @@ def compile(
     must bound each named size. A trace of more than `max_nodes` operations is refused.
     """
     options = Options(argnums, has_aux, backend, memory_budget, optimize, max_sizes, max_nodes)
-    return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch(snapshot=True)))
+    census = Census()
+    return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch(snapshot=True), census.observe), census)

@@ -42,6 +42,7 @@ class Body:
         self.borrowed: list[str] = []  # variables of the loop being written that belong to no node
         self.lines: list[str] = []
         self.peak_bytes = self._bytes = 0
+        self.held: dict[Node, int] = {}  # the most bytes alive during each statement
         self._storage = Storage(graph)
         self._origin: Origin | None = None
         self._dying: dict[int, list[Node]] = defaultdict(list)
@@ -61,7 +62,10 @@ class Body:
     def write(self) -> Body:
         for position, node in enumerate(self.graph.nodes):
             if node.op is not INPUT and node.op is not PART and node not in self.plan.inline:
+                so_far, self.peak_bytes = self.peak_bytes, 0
                 self._statement(node, position)
+                self.held[node] = max(self.peak_bytes, self._bytes)
+                self.peak_bytes = max(self.peak_bytes, so_far)
         return self
 
     def results(self) -> list[str]:

@@ -1,0 +1,203 @@
+"""A function's schedule as boxes: from the IR on the NumPy back end, and from the loop nests on the native one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gradfuse.compiler import syntax
+from gradfuse.compiler.codegen.expressions import Scope
+from gradfuse.compiler.codegen.prelude import Prelude
+from gradfuse.compiler.codegen.statements import Body
+from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.native import steps as native
+from gradfuse.compiler.native.functions import Plan, described
+from gradfuse.compiler.native.places import Buffer
+from gradfuse.compiler.ops.basic import INPUT, PART
+from gradfuse.compiler.ops.loops import BLOCKS, REVOLVE, SCAN, SEGMENTS
+from gradfuse.compiler.origin import Origin
+from gradfuse.compiler.passes.storage import Storage
+from gradfuse.runtime.display.passes import bodies
+from gradfuse.runtime.display.sources import role_of
+from gradfuse.runtime.display.text import counted
+
+
+@dataclass(eq=False)
+class Box:
+    """An operation; or, with `children`, a group whose `role` is "fused", "loop" or "branch"."""
+
+    title: str
+    detail: str
+    role: str
+    origins: list[Origin] = field(default_factory=list)
+    inputs: list[Box] = field(default_factory=list)
+    children: list[Box] = field(default_factory=list)
+    kept: bool = False  # it belongs to the forward pass, and the backward pass reads its memory
+    held: int | None = None  # the most bytes alive while it runs, for a step of the function itself
+
+    @property
+    def label(self) -> list[str]:
+        places = [origin.role + origin.label for origin in self.origins[:1] if origin.file]
+        return [f"{self.title} {self.detail}".strip(), *places, *["kept for the backward pass"] * self.kept]
+
+    @property
+    def hint(self) -> str:
+        return syntax.printable(", ".join(self.label))
+
+
+def leaves(boxes: Sequence[Box]) -> Iterator[Box]:
+    for box in boxes:
+        yield from leaves(box.children) if box.children else [box]
+
+
+def _group(node: Node) -> Box:
+    if node.op is BLOCKS:
+        title, role = f"fused: {node.params['step']} of {node.params['size']} at a time", "fused"
+    elif node.op is SCAN:
+        title, role = f"loop: {node.params['length']} steps{', in reverse' * node.params['reverse']}", "loop"
+    elif node.op in (SEGMENTS, REVOLVE):
+        title, role = f"loop: {node.params['length']} steps, {node.params['slots']} checkpoints", "loop"
+    else:
+        title, role = node.op.name, "branch"
+    return Box(title, "", role, [node.origin])
+
+
+def _inside(node: Node, group: Box, given: list[Box | None]) -> list[Box | None]:
+    """Fill a group from a node's sub-graphs, and return the boxes of its results."""
+    results: list[Box | None] = []
+    for body in reversed(bodies(node).values()) if node.op is REVOLVE else bodies(node).values():
+        # A body's last inputs are the node's; a loop in segments has checkpoints in place of the first.
+        fed = dict(zip(body.inputs[::-1], given[::-1])) if node.op is not REVOLVE else {}
+        children, made = _from_nodes(body, dict.fromkeys(body.inputs) | fed)
+        group.children += children
+        results = [made[output] for output in body.outputs] if body is node.params["body"] else results
+    first = next(leaves([group]))
+    if node.op is REVOLVE or group.role == "branch":
+        first.inputs += [box for box in given if box and box not in first.inputs]
+    return results + [[*leaves([group])][-1]] * (len(node.type.parts) - len(results))
+
+
+def _from_nodes(graph: Graph, made: dict[Node, Box | None]) -> tuple[list[Box], dict[Node, Box | None]]:
+    boxes: list[Box] = []
+    results: dict[Node, list[Box | None]] = {}
+    for node in graph.nodes:
+        given = [made[source] for source in node.inputs]
+        if node in made:
+            continue
+        if node.op is PART:
+            made[node] = results[node.inputs[0]][node.params["index"]] if node.inputs[0] in results else given[0]
+        elif "body" in node.params:
+            boxes.append(group := _group(node))
+            made[node], results[node] = group, _inside(node, group, given)
+        elif node.op is INPUT:
+            made[node] = argument = Box(node.name or "input", str(node.type), "input")
+            boxes.append(argument)
+        elif not node.inputs and not node.ndim:  # plain numbers would only crowd the drawing
+            made[node] = None
+        else:
+            title = f"{node.name} = " * bool(node.name) + node.op.name
+            inputs = list(dict.fromkeys(filter(None, given)))
+            made[node] = step = Box(title, str(node.type), role_of(node.origin), [node.origin], inputs)
+            boxes.append(step)
+    storage = Storage(graph)
+    for source in (x for node in graph.nodes if role_of(node.origin) != "forward" for x in node.inputs):
+        buffer = storage.buffer(source)
+        if buffer is not None and role_of(buffer.origin) == "forward" and (box := made[buffer]):
+            box.kept = box.role == "forward"
+    return boxes, made
+
+
+def from_graph(graph: Graph, frugal: bool) -> list[Box]:
+    boxes, made = _from_nodes(graph, {})
+    scope = Scope(Prelude(), graph, frugal)
+    for node, held in Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write().held.items():
+        if box := made[node]:
+            box.held = held
+    return boxes
+
+
+def _nest_box(nest: native.Nest) -> Box:
+    applied = [x for s in nest.statements for x in native.parts(s.value) if isinstance(x, native.Apply)]
+    origins = [x.origin for x in applied] + [statement.origin for statement in nest.statements]
+    names = ", ".join(dict.fromkeys(s.target.buffer.name for s in nest.statements if s.target.buffer.name))
+    count = len(set(applied)) + sum(bool(statement.combine) for statement in nest.statements)
+    work = "product" if nest.is_product else "copy" if not count else "1 op" if count == 1 else f"{count} fused ops"
+    space = f"over {'×'.join(map(str, nest.space))}" if nest.space else "scalar"
+    return Box(f"{names} = " * bool(names) + work, space, role_of(origins[-1]), list(dict.fromkeys(origins[::-1])))
+
+
+def _from_steps(steps: Sequence[native.Step], writers: dict[Buffer, Box]) -> list[Box]:
+    boxes = []
+    for step in steps:
+        if isinstance(step, native.Region):
+            box = Box(f"fused: {step.step} of {step.size} at a time", "", "fused")
+            box.children = _from_steps(list(step.members), writers)
+        elif isinstance(step, native.Block):
+            kind = "branch" if step.head.text.startswith("if") else "loop"
+            box = Box(kind, "", kind, [step.head.origin], children=_from_steps(step.body, writers))
+        else:
+            if isinstance(step, native.Nest):
+                box = _nest_box(step)
+            elif isinstance(step, native.Callback):
+                origin = step.graph.nodes[-1].origin
+                box = Box(", ".join(dict.fromkeys(described(step))) or "call", "in NumPy", role_of(origin), [origin])
+            else:
+                assert isinstance(step, native.Line)
+                name = step.text.partition("(")[0].split(">")[-1]
+                box = Box(name if name.isidentifier() else "statement", "in C", role_of(step.origin), [step.origin])
+            read = [buffer for buffer in sorted(step.buffers, key=lambda x: x.serial) if buffer in writers]
+            box.inputs = list(dict.fromkeys(writers[buffer] for buffer in read))
+            for buffer in read:
+                late = box.role != "forward" and writers[buffer].role == "forward"
+                writers[buffer].kept |= late and bool(buffer.shape) and buffer.window is None
+            writers |= dict.fromkeys(step.writes, box)
+        boxes.append(box)
+    return boxes
+
+
+def _most_inside(plan: Plan, step: native.Step) -> int:
+    """The bytes that a step holds beyond the buffers that were there before it, or that it leaves behind."""
+    if isinstance(step, native.Region):
+        return plan.memory.scratch[step].bytes
+    if isinstance(step, native.Block):
+        return max(_levels(plan, step.body), default=0)
+    return step.scratch if isinstance(step, native.Line) else 0
+
+
+def _levels(plan: Plan, steps: Sequence[native.Step]) -> Iterator[int]:
+    live = 0
+    for step in steps:
+        live += sum(buffer.held.nbytes + buffer.owns for buffer in plan.memory.born[step])
+        yield live + _most_inside(plan, step)
+        live -= sum(buffer.held.nbytes + buffer.owns for buffer in plan.memory.dying[step])
+
+
+def from_plan(plan: Plan) -> list[Box]:
+    given = {buffer: Box(buffer.name or "input", str(buffer.type), "input") for buffer in plan.arguments}
+    boxes = _from_steps(plan.steps, dict(given))
+    results = sum(buffer.type.nbytes for buffer in plan.results)  # a C function allocates them first
+    for box, level in zip(boxes, _levels(plan, plan.steps)):
+        box.held = results + level
+    return [*given.values(), *boxes]
+
+
+def summarised(boxes: Sequence[Box], most: int) -> list[Box]:
+    """One box for each source line and role; or for several of them, if that still gives more than `most`."""
+    members: dict[object, list[Box]] = {}
+    for box in leaves(boxes):
+        members.setdefault((box.role, *(origin[:2] for origin in box.origins[:1])), []).append(box)
+    groups, merged = list(members.values()), dict[Box, Box]()
+    stride = math.ceil(len(groups) / most)
+    for start in range(0, len(groups), stride):
+        group = [box for part in groups[start : start + stride] for box in part]
+        origins = list(dict.fromkeys(origin for box in group for origin in box.origins))
+        whole = Box(origins[0].label if origins else "inputs", counted(len(group), "node"), group[0].role, origins)
+        whole.kept = any(box.kept for box in group)
+        merged |= dict.fromkeys(group, whole)
+    sources: dict[Box, dict[Box, None]] = {whole: {} for whole in merged.values()}
+    for box, whole in merged.items():
+        sources[whole] |= dict.fromkeys(merged[source] for source in box.inputs if source in merged)
+    for whole, inputs in sources.items():
+        whole.inputs = [source for source in inputs if source is not whole]
+    return list(sources)

@@ -1,0 +1,91 @@
+"""The report's parts, gathered for its templates."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from typing import NamedTuple
+
+from gradfuse.compiler import sizes, syntax
+from gradfuse.compiler.budget import parse_bytes
+from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.native.functions import plan
+from gradfuse.compiler.native.lowering import UnsupportedError
+from gradfuse.runtime.display import boxes, drawing, listings, memory, notebook, passes
+from gradfuse.runtime.display.sources import Sources
+from gradfuse.runtime.display.text import render, size
+from gradfuse.runtime.stats import Value
+from gradfuse.runtime.variant import Options, Variant
+
+_MOST_ROWS = 100
+
+
+class Schedule(NamedTuple):
+    name: str
+    boxes: list[boxes.Box]
+    results: int  # bytes
+
+
+def _graphs(variant: Variant) -> dict[str, Graph]:
+    return {"value" if variant.no_gradient else "value_and_grad": variant.graph}
+
+
+def _boxes(graph: Graph, in_c: bool, frugal: bool) -> list[boxes.Box]:
+    if in_c:
+        with contextlib.suppress(UnsupportedError):  # then the module runs its NumPy form
+            return boxes.from_plan(plan(graph, frugal, lambda step: 0))
+    return boxes.from_graph(graph, frugal)
+
+
+def _schedules(variant: Variant, options: Options) -> list[Schedule]:
+    token = sizes.BOUNDS.set({name: int(bound) for name, bound in (options.max_sizes or {}).items()})
+    try:
+        return [
+            Schedule(
+                name,
+                _boxes(graph, variant.text.c_source is not None, options.memory_budget is not None),
+                sum(node.type.nbytes for node in graph.outputs),
+            )
+            for name, graph in _graphs(variant).items()
+        ]
+    finally:
+        sizes.BOUNDS.reset(token)
+
+
+def _largest(values: list[Value]) -> list[tuple[str, str, int, int]]:
+    """The name, line, number and total bytes of like values."""
+    rows = [(syntax.printable(x.name), syntax.printable(x.line), n, n * x.bytes) for x, n in Counter(values).items()]
+    return sorted(rows, key=lambda row: -row[3])[:_MOST_ROWS]
+
+
+def html(variant: Variant, options: Options, census: passes.Census | None) -> str:
+    origins = (node.origin for graph in _graphs(variant).values() for node in passes.all_nodes(graph))
+    sources, text = Sources([variant.place, *origins]), variant.text
+    budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
+    schedules, functions = _schedules(variant, options), notebook.main_functions(variant)
+    code = [listings.python_listings(text.source, functions, sources)]
+    code += [listings.c_listings(text.c_source, sources)] if text.c_source else []
+    values = {"Kept for the backward pass": variant.stats.kept, "Recomputed": variant.stats.recomputed}
+    return render(
+        "report.html.j2",
+        name=syntax.printable(variant.name),
+        signature=notebook.signature(variant),
+        summary=notebook.summary(variant) | ({} if budget is None else {"budget": size(budget)}),
+        code=code,
+        files=sources.files(),
+        charts={x.name: memory.chart(x.boxes, sources, x.results, budget) for x in schedules},
+        drawings={x.name: drawing.draw(x.boxes, sources) for x in schedules},
+        most_boxes=drawing.MOST_BOXES,
+        passes=passes.table(variant.stats.nodes, census),
+        values={title: _largest(found) for title, found in values.items() if found},
+        most_rows=_MOST_ROWS,
+        module=text.source,
+    )
+
+
+def dot(variant: Variant, options: Options) -> str:
+    """The whole graph, however large, for Graphviz."""
+    schedules = _schedules(variant, options)
+    numbers = {box: i for i, box in enumerate(box for x in schedules for box in boxes.leaves(x.boxes))}
+    edges = [(numbers[source], i) for box, i in numbers.items() for source in box.inputs if source in numbers]
+    return render("graph.dot.j2", name=variant.name, schedules=schedules, numbers=numbers, edges=edges)

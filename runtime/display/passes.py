@@ -1,0 +1,83 @@
+"""What each pass did to the graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gradfuse.compiler.ir import Graph, Node
+
+_MOST_LISTED = 6
+_PURPOSES = {
+    "trace": "Records the function's operations",
+    "roll": "Turns matching iterations into loops",
+    "prepare": "Simplifies the forward graph",
+    "stabilise": "Sends no gradient through a shift that cancels",
+    "adjoint": "Adds the backward graph",
+    "merge": "Runs each loop once for its value and its tape",
+    "unmark": "Drops the adjoint's marks",
+    "fold": "Computes what is constant",
+    "simplify": "Applies algebraic identities",
+    "cse": "Computes repeated expressions once",
+    "dce": "Removes what nothing reads",
+    "loops": "Hoists invariant work, and batches the steps' products",
+    "relax": "Makes absorbing products plain, behind a final test",
+    "regroup": "Makes sums of products contractions",
+    "layout": "Moves a short inner axis outward",
+    "regions": "Recomputes gf.checkpoint regions",
+    "checkpoints": "Fits the memory budget, and fuses",
+    "fuse": "Runs work on large arrays in cache-sized blocks",
+}
+
+
+def bodies(node: Node) -> dict[str, Graph]:
+    return {key: value for key, value in node.params.items() if isinstance(value, Graph)}
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """A graph's nodes, with those inside its loops and regions."""
+    for node in graph.nodes:
+        yield node
+        if "body" in node.params:
+            for body in bodies(node).values():
+                yield from all_nodes(body)
+
+
+class Census:
+    """How many of each op the graph had after each pass. The graphs themselves would take too much memory."""
+
+    def __init__(self) -> None:
+        self.ops: dict[str, Counter[str]] = {}
+
+    def observe(self, name: str, graph: Graph) -> None:
+        self.ops[name] = Counter(node.op.name for node in all_nodes(graph))
+
+
+class Row(NamedTuple):
+    name: str
+    purpose: str
+    nodes: int
+    change: str
+    ops: str  # the largest changes, by op
+
+
+def _signed(number: int) -> str:
+    return f"{number:+,}".replace("-", "−") if number else ""
+
+
+def table(nodes: dict[str, int], census: Census | None) -> list[Row]:
+    rows: list[Row] = []
+    before: Counter[str] = Counter()
+    for name, count in nodes.items():
+        after = census.ops[name] if census else before
+        changes = [(after[op] - before[op], op) for op in sorted({*after, *before} - {"input", "part"})]
+        changes = sorted((item for item in changes if item[0]), key=lambda item: -abs(item[0]))
+        ops = [f"{_signed(change)} {op}" for change, op in changes[:_MOST_LISTED]] + ["…"] * (
+            len(changes) > _MOST_LISTED
+        )
+        rows.append(
+            Row(name, _PURPOSES.get(name, ""), count, _signed(count - rows[-1].nodes if rows else 0), ", ".join(ops))
+        )
+        before = after
+    return rows
