@@ -14,9 +14,10 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import GUARD, PathError
 from gradfuse.runtime import modules
-from gradfuse.runtime.compiled import Compiled, compile
+from gradfuse.runtime.compiled import Compiled
 from gradfuse.runtime.display import page, passes
 from gradfuse.runtime.lazy import Gradient, Lazy
+from gradfuse.runtime.subject import compiled_form
 from gradfuse.runtime.variant import Variant
 
 _DOT_SUFFIXES = ".dot", ".gv"
@@ -26,15 +27,11 @@ _CODE_SUFFIXES = ".py", ".ipynb", ".c", ".npy", ".npz"
 def _compiled(fn: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Compiled:
     if isinstance(fn, modules.Loaded) or (isinstance(fn, Compiled) and not isinstance(fn.graph, Graph)):
         raise GradfuseError("a loaded or unpickled function has no graph to report on", "Pass the plain function.")
-    if isinstance(fn, Compiled):
-        if options:
-            raise GradfuseError("a compiled function already has its options", f"Leave out {', '.join(options)}.")
-        return fn
-    if callable(fn) and not args:
+    if callable(fn) and not args and not isinstance(fn, Compiled):
         raise BadTypeError("a function that is not compiled needs arguments", "Pass arrays or gf.spec after it.")
     if isinstance(fn, Lazy):  # what a call of it would compile
-        return compile(fn._fn if isinstance(fn, Gradient) else fn, *args, **vars(fn._options) | options)
-    return compile(fn, *args, **options)
+        fn, options = fn._fn if isinstance(fn, Gradient) else fn, vars(fn._options) | options
+    return compiled_form(fn, args, options)
 
 
 def _variant(compiled: Compiled, args: tuple[Any, ...]) -> Variant:
