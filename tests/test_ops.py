@@ -1,5 +1,7 @@
 """Every row of the op table, against NumPy for the value and central differences for the derivatives."""
 
+import warnings
+
 import numpy as np
 import pytest
 from op_table import all_cases
@@ -47,6 +49,34 @@ def assert_values(results, expected, tolerance):
         np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance * scale, strict=True)
 
 
+def assert_transforms(case, loss, reference, direction, apart, curvature):
+    """Forward mode over reverse mode, batched, on two rows. In the second, every cotangent is exactly 0."""
+    args, argnums = case.arguments(), case.argnums
+
+    def objective(xs, weight):
+        given = dict(enumerate(copies(args))) | dict(zip(argnums, xs))
+        value = loss(*given.values())[0]
+        total = weight * value + (value - gf.stop_gradient(value)) ** 2 / 2
+        return np.stack([total])[0], value  # an index discards, so the products are those that absorb
+
+    def on_row(xs, weight):
+        return gf.jvp(lambda xs: gf.grad(objective, has_aux=True)(xs, weight), [xs], [direction])
+
+    rows, weights = [args, moved(args, argnums, apart, 1e-4)], np.array([1.0, 0.0])
+    stacked = [np.stack([row[i] for row in rows]) for i in argnums]
+    with warnings.catch_warnings():  # forward mode cannot tell that the loss ignores an SVD's arbitrary vectors
+        warnings.filterwarnings("ignore", ".*picks arbitrarily")
+        (gradients, values), (products, slopes) = gf.vmap(on_row, optimize=False)(stacked, weights)
+    for k, (row, weight) in enumerate(zip(rows, weights)):
+        (value, _), gradient = reference(*row)
+        slope, tolerance = inner(gradient, direction), 1e-9 * case.tolerance
+        assert_values([values[k], slopes[k]], [value, slope], tolerance)
+        assert_values([g[k] for g in gradients], [weight * g for g in gradient], tolerance)
+        assert_values(
+            [p[k] for p in products], [weight * c + slope * g for c, g in zip(curvature, gradient)], tolerance
+        )
+
+
 @pytest.mark.parametrize("case", [case for _, case in CASES], ids=[name for name, _ in CASES])
 def test_op(case):
     args, argnums = case.arguments(), case.argnums
@@ -78,6 +108,8 @@ def test_op(case):
     ends = [inner(runs[-1](*moved(args, argnums, second, step))[1], first) for step in (STEP, -STEP)]
     bound = 1e-5 * (size + np.sqrt(inner(curvature, curvature))) * case.tolerance
     np.testing.assert_allclose(inner(curvature, second), (ends[0] - ends[1]) / (2 * STEP), rtol=0, atol=bound)
+
+    assert_transforms(case, loss, runs[-1], first, second, curvature)
 
     if case.single:
         args = case.arguments(np.float32)
