@@ -122,6 +122,21 @@ def test_the_first_product_with_the_basis_is_left_out():
         assert "contract" not in str(f.graph)
 
 
+def test_a_checkpoint_saves_memory_in_an_inner_gradient():
+    def layer(x):
+        return np.sin(np.cumsum(np.sin(np.cumsum(np.sin(x)))))
+
+    def network(x, layer):
+        for _ in range(6):
+            x = layer(x)
+        return x.sum()
+
+    x = np.linspace(0, 1e-8, 2000)
+    plain, lean = (value_of(gf.grad(lambda x, f=f: network(x, f)), x) for f in (layer, gf.checkpoint(layer)))
+    close(lean(x), plain(x))
+    assert lean.stats.peak_bytes < 0.7 * plain.stats.peak_bytes
+
+
 def test_an_inner_derivative_takes_what_it_captures_as_constant():
     def outer(x):
         return x * gf.jvp(lambda y: x * y**2, (x,), (1.0,))[1] + gf.jacobian(lambda y: x + y)(x)

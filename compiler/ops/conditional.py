@@ -29,6 +29,7 @@ class When(Op):
 def when(condition: Array, compute: Callable[[], Array | None]) -> Array | None:
     """`compute()`, which is known to be 0 unless `condition` holds, and is skipped then if that can be arranged."""
     from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks
+    from gradfuse.compiler.passes.loops import in_bodies
 
     trace = condition._recorder()
     start, pinned = IDENTITY(condition).node.serial, len(trace.pinned)
@@ -51,7 +52,7 @@ def when(condition: Array, compute: Callable[[], Array | None]) -> Array | None:
     for node in sorted(made, key=lambda node: node.serial):
         inner[node] = node.on(tuple(inner[source] for source in node.inputs))
     body = Graph(tuple(inner[node] for node in given), list(inner.values()), (inner[result.node],))
-    return trace.wrap(trace.add(WHEN, (condition.node, *given), {"body": dce(cse(drop_marks(body)))}))[0]
+    return trace.wrap(trace.add(WHEN, (condition.node, *given), {"body": dce(cse(in_bodies(drop_marks)(body)))}))[0]
 
 
 WHEN = When("when")

@@ -11,6 +11,7 @@ from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT
 from gradfuse.compiler.passes.cleanup import cse, dce
 from gradfuse.compiler.passes.loops import in_bodies, merge_loops, tidy_loops
+from gradfuse.compiler.passes.regions import recompute_regions
 from gradfuse.compiler.passes.rewriting import rewrite
 from gradfuse.compiler.passes.roll import roll
 from gradfuse.compiler.passes.simplify import simplify
@@ -79,7 +80,7 @@ class Recording:
 
 def tidy(graph: Graph) -> Graph:
     """The passes that keep a graph's derivatives as well as its value."""
-    graph = dce(cse(simplify(cse(dce(graph)), final=False)))
+    graph = dce(cse(simplify(cse(graph), final=False)))
     return tidy_loops(graph, final=False, batch=False)
 
 
@@ -98,11 +99,14 @@ def _unmarked(_: Node, node: Node) -> Node | None:
     return Node(node.op, node.inputs, node.params, node.type, node.origin._replace(backward=False), node.name)
 
 
-def derived(compute: Callable[[], Sequence[Node]]) -> list[Node]:
+def derived(compute: Callable[[], Sequence[Node]], reverse: bool = False) -> list[Node]:
     """What `compute` makes with derivative rules, cleaned and added to the current trace.
 
     There it is forward code: later passes take liberties with a backward pass, on the grounds that nothing reads it.
+    `reverse` says that it is a reverse sweep, which computes the inner values of `gf.checkpoint` regions again.
     """
     if current().eager:
         return list(compute())
-    return apart(compute).after(tidy).after(in_bodies(lambda graph: rewrite(graph, _unmarked))).inline()
+    closure = apart(compute).after(tidy)
+    closure = closure.after(recompute_regions) if reverse else closure
+    return closure.after(in_bodies(lambda graph: rewrite(graph, _unmarked))).inline()

@@ -17,10 +17,12 @@ from gradfuse.compiler.transforms.calls import Call, matched
 from gradfuse.compiler.transforms.closures import derived
 
 
-def _pair(call: Call, compute: Callable[[], tuple[list[Node], list[Node]]]) -> tuple[Any, list[Node]]:
+def _pair(
+    call: Call, compute: Callable[[], tuple[list[Node], list[Node]]], reverse: bool = True
+) -> tuple[Any, list[Node]]:
     """The call's result and its derivatives, from `pull` or `push`."""
     with call.deriving():
-        nodes = derived(lambda: [node for part in compute() for node in part])
+        nodes = derived(lambda: [node for part in compute() for node in part], reverse)
     return call.as_result(nodes[: len(call.outputs)]), nodes[len(call.outputs) :]
 
 
@@ -47,7 +49,7 @@ def jvp(
     like, seeds = iter(call.sources), []
     for i, (tree, _) in enumerate(call.arguments):
         seeds += matched(tree, like, tangents[i], names[i] if names else f"tangents[{i}]", strict=True)
-    result, slopes = _pair(call, lambda: call.push(seeds, range(len(call.values))))
+    result, slopes = _pair(call, lambda: call.push(seeds, range(len(call.values))), reverse=False)
     tangent = call.value.build(map(current().wrap, slopes), statics=False)
     return (result[0], tangent, result[1]) if has_aux else (result, tangent)
 

@@ -18,7 +18,7 @@ from gradfuse.compiler.ops import indexing, moving, shape
 from gradfuse.compiler.ops.basic import IDENTITY, INPUT, PART
 from gradfuse.compiler.ops.cumulative import CUMSUM
 from gradfuse.compiler.ops.custom import CUSTOM
-from gradfuse.compiler.ops.elementwise import ADD, COMPLEX, SUBTRACT, WHERE, absorb
+from gradfuse.compiler.ops.elementwise import ADD, CAST, COMPLEX, IMAG, NEGATIVE, REAL, SUBTRACT, WHERE, absorb
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.ops.opaque import ARANGE
@@ -30,7 +30,7 @@ from gradfuse.compiler.transforms.closures import again, apart
 
 # These are linear in their float inputs together, so the VJP of the VJP would only be a detour to the op itself.
 _LINEAR = frozenset(
-    {ADD, SUBTRACT, WHERE, SUM, CUMSUM, IDENTITY, moving.SLICE_AT, moving.PUT_AT}
+    {ADD, SUBTRACT, NEGATIVE, CAST, REAL, IMAG, COMPLEX, WHERE, SUM, CUMSUM, IDENTITY, moving.SLICE_AT, moving.PUT_AT}
     | {indexing.SLICE, indexing.PUT_SLICE, indexing.GATHER, indexing.SCATTER}
     | {shape.RESHAPE, shape.TRANSPOSE, shape.BROADCAST, shape.CONCATENATE, shape.STACK, shape.ROLL}
 )
