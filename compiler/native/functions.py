@@ -12,7 +12,7 @@ from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.loops import own_sizes
 from gradfuse.compiler.native import forms, loops, nests, regions, units  # noqa: F401  (loops registers its rules)
 from gradfuse.compiler.native.forms import c_type
-from gradfuse.compiler.native.lowering import Lowering, Shared, UnsupportedError
+from gradfuse.compiler.native.lowering import Lowering, Shared, UnsupportedError, require_types
 from gradfuse.compiler.native.memory import Memory, is_variable
 from gradfuse.compiler.native.places import Buffer, Element, Role
 from gradfuse.compiler.native.steps import Apply, Block, Callback, Line, Nest, Region, Step, walk
@@ -47,9 +47,7 @@ class Plan:
 def plan(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Plan:
     if (count := _node_count(graph)) > MOST_NODES:
         raise UnsupportedError(f"it has {count:,} operations, and C is written for at most {MOST_NODES:,}")
-    for node in (*graph.inputs, *graph.outputs):
-        if not forms.is_native(node.dtype) and node.dtype.char not in "FD":
-            raise UnsupportedError(f"C has no {node.dtype}")
+    require_types((*graph.inputs, *graph.outputs))
     arguments = [Buffer(node.type, node.name, Role.GIVEN) for node in graph.inputs]
     results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]
     lowering = Lowering(Shared(frugal), graph, arguments)
@@ -121,7 +119,7 @@ class Writer:
             else:
                 lines.append(self._declared(buffer, f"gf->allocate(call, {byte_count(self.scope, buffer)})"))
         for buffer in self.plan.results:
-            if buffer in self._undeclared and buffer in step.writes and buffer not in later:
+            if buffer in self._undeclared and buffer in step.buffers and buffer not in later:
                 self._undeclared.remove(buffer)
                 lines.append(self._result(buffer))
         return lines
@@ -158,7 +156,14 @@ class Writer:
             f"{{(void *){self.pointer(x)}}}" if x.role is Role.GIVEN else f"{{{self.pointer(x)}}}" for x in use.buffers
         ]
         given += [f"{{.size = {scope.named_size(name)}}}" for name in use.sizes]
-        layout = scope.size(region.size), region.step, region.grain, region.most_tasks, int(region.alternates)
+        layout = (
+            scope.size(region.size),
+            region.step,
+            region.grain,
+            region.sums_grain,
+            region.most_tasks,
+            int(region.alternates),
+        )
         memory = units.scratch_offsets(scope, scratch)[1], scratch.sums.size
         words = [
             f"(Word[]){{{', '.join(given) or '{0}'}}}",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node
@@ -21,6 +22,7 @@ from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESH
 from gradfuse.compiler.ops.windows import OVERLAP_ADD, WINDOWS
 
 _MOST_REDONE = 6  # additions' worth of work that a reader may repeat to save storing a value
+_HUGE = 1 << 40  # a shift or a step that could overflow an address
 _DEEPEST = 12  # views on views
 
 _SAME_ELEMENTS = frozenset({RESHAPE, TRANSPOSE, BROADCAST})
@@ -46,6 +48,10 @@ def _has_native_type(node: Node) -> bool:
     return all(forms.is_native(part.dtype) and 0 not in part.shape for part in node.type.parts or [node.type])
 
 
+def _numbers(value: Any) -> list[Any]:
+    return [number for item in value for number in _numbers(item)] if isinstance(value, tuple) else [value]
+
+
 def is_native(node: Node) -> bool:
     if node.op in (INPUT, CONSTANT, SIZE):
         return True
@@ -62,6 +68,8 @@ def is_native(node: Node) -> bool:
         return forms.named(node.op.ufunc.__name__, node.dtype) is not None
     if isinstance(node.op, Contract):
         return node.inputs[0].dtype == node.inputs[1].dtype and node.dtype.kind != "b"
+    if any(type(number) is int and abs(number) >= _HUGE for number in _numbers(tuple(node.params.values()))):
+        return False
     if node.op is CUMSUM:
         return node.dtype.kind == "f" and node.params == {"axis": -1}
     if node.op is GUARD:

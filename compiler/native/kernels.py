@@ -138,7 +138,7 @@ class Kernel:
         values, dtype = self.values, statement.target.dtype
         vector = values.vector is not None
         across = values.vector is not None and values.levels[values.vector] > level
-        type, name = values.type(dtype, vector), self.scope.take(statement.target.buffer.name or "total")
+        type, name = values.type(dtype, vector), self.scope.take("total")
         first = Term("0" if statement.first is None else values.value(statement.first).text, 0)
         start, total = values.splat(first, dtype) if vector else first.text, Term(name, level, vector)
         if vector:
@@ -171,7 +171,9 @@ class Kernel:
         """The lanes of the last vector: a constant wherever that can be known."""
         known = sizes.is_static((loop.size,)) and (loop.scale is None or loop.most % 8 == 0)
         whole_blocks = loop.scale is not None and sizes.is_static((loop.size, loop.most)) and loop.size % loop.most == 0
-        length: Any = loop.most if whole_blocks else loop.size if known else f"({stop} - {start})"
+        length: Any = (
+            loop.most if whole_blocks else loop.size if known else stop if start == "0" else f"({stop} - {start})"
+        )
         return f"{length} % WIDTH_{self.values.lanes}"
 
     def _loop(self, loop: Loop, start: str, stop: str, body: list[str]) -> list[str]:

@@ -41,6 +41,13 @@ class Shared:
     uses_blas: bool = False
 
 
+def require_types(nodes: Sequence[Node]) -> None:
+    """C can hold complex values for NumPy, though it does not compute with them."""
+    for node in nodes:
+        if not forms.is_native(node.dtype) and node.dtype.char not in "FD":
+            raise UnsupportedError(f"C has no {node.dtype}")
+
+
 def number(value: Any, dtype: Any) -> Number:
     return Number(Data(np.asarray(value, dtype)))
 
@@ -124,6 +131,8 @@ class Lowering:
             self.hold(node, shared)
         elif node.op in inlining.VIEWS or isinstance(node.op, Elementwise):
             buffer = self.new(node)
+            if node.op is SLICE and not node.ndim and node.inputs[0].name:
+                buffer.name = buffer.name or f"{node.inputs[0].name} {node.params['index']}"
             self.fill(buffer, node.shape, lambda index: self._computed(node, index))
             self.hold(node, buffer)
         else:
@@ -261,6 +270,7 @@ class Lowering:
         for node in nodes:
             new[node] = node.on(tuple(new[source] for source in node.inputs))
         leaving = [node for node in nodes if node in outputs or not members.issuperset(self.users[node])]
+        require_types([*given, *leaving])
         graph = Graph(tuple(new[node] for node in given), list(new.values()), tuple(new[node] for node in leaving))
         inputs, results = [self.memory(node) for node in given], [self.new(node) for node in leaving]
         for node, buffer in zip(leaving, results):

@@ -80,7 +80,7 @@ class Scratch:
             self.sums.place(buffer)
         self.thread_bytes = self.arena.size + sum(padded(buffer.held.nbytes) for buffer in self.varying)
         blocks = -(-typical(region.size) // region.step)
-        tasks = min(blocks, region.most_tasks)
+        tasks = min(blocks, region.most_tasks, max(blocks // region.sums_grain, 2))  # as in `threads.h`
         self.bytes = self.thread_bytes + tasks * self.sums.size + 2 * _ALLOCATION_BYTES
 
 

@@ -12,7 +12,7 @@ from gradfuse.compiler.codegen.module import FORMAT_VERSION, Function, Module, W
 from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.native import functions, loading, routines
+from gradfuse.compiler.native import functions, loading
 from gradfuse.compiler.native.functions import Plan, described, given_sizes
 from gradfuse.compiler.native.lowering import UnsupportedError
 from gradfuse.compiler.native.source import CFunction, c_source
@@ -113,7 +113,7 @@ class _Caller(Writer):
             self.numpy_calls |= dict.fromkeys(described(step) if step.graph.outputs or step.found else ())
         constants = [self.prelude.constant(data) for data in plan.shared.constants]
         words = "globals()", syntax.string(name), *given, syntax.tuple_of(constants), syntax.tuple_of(calls)
-        blas = {"blas": "True"} if plan.shared.uses_blas and routines.has_scipy() else {}
+        blas = {"blas": "True"} if plan.shared.uses_blas else {}
         self.definitions.append(f"_c_{name} = {syntax.call(self.prelude.function(loading.c_function), *words, **blas)}")
 
     def _call(self, scope: Scope, graph: Graph, passed: list[str], own: list[str], sized: list[str]) -> Any:

@@ -12,18 +12,16 @@ from gradfuse.compiler.native.steps import Apply, Nest
 from gradfuse.compiler.native.text import Scope, quoted
 from gradfuse.compiler.native.values import Values
 
-ABSORBS_FIRST, ABSORBS_SECOND = 1, 2
-BLAS_OPERAND_BYTES = 1 << 20  # a product may go to BLAS if an array is this large
-
 
 def product_lines(scope: Scope, nest: Nest, cut: Cut | None, started: Collection[Buffer]) -> list[str]:
-    (statement,), loops, absorbing = nest.statements, merged(nest, cut), nest.absorbing or 0
-    assert isinstance(statement.value, Apply)
+    (statement,), loops = nest.statements, merged(nest, cut)
+    assert isinstance(statement.value, Apply) and nest.product is not None
+    absorbing = nest.product.absorbing
     a, b = (operand for operand in statement.value.operands if isinstance(operand, Element))
     c = statement.target
     last = min((loop for loop in loops if loop.number in c.loops()), key=lambda x: c.offset().factor(x.number) != 1)
     if last.number in a.loops():
-        a, b, absorbing = b, a, (absorbing & ABSORBS_FIRST) * ABSORBS_SECOND + absorbing // ABSORBS_SECOND
+        a, b, absorbing = b, a, absorbing[::-1]
 
     def longest(outside: Element, taken: list[Loop | None]) -> Loop | None:
         free = (loop for loop in loops if loop.number not in outside.loops() and loop not in taken)
@@ -54,9 +52,9 @@ def product_lines(scope: Scope, nest: Nest, cut: Cut | None, started: Collection
         return f"(Matrix){{{values.address(element)}, {', '.join(strides)}}}"
 
     flags = ["ADDING"] * (repeats or c.buffer in started)
-    flags += [name for bit, name in ((ABSORBS_FIRST, "A_ABSORBS"), (ABSORBS_SECOND, "B_ABSORBS")) if absorbing & bit]
+    flags += [name for name, absorbs in zip(("A_ABSORBS", "B_ABSORBS"), absorbing) if absorbs]
     flags += ["THREADED"] * (cut is None)
-    flags += ["MAY_USE_BLAS"] * (max(x.buffer.type.nbytes for x in (a, b, c)) >= BLAS_OPERAND_BYTES)
+    flags += ["MAY_USE_BLAS"] * nest.product.blas
     lines = [
         f"gf->product_{c_type(c.dtype)}({', '.join(map(length, sides))}, {' | '.join(flags) or 0},",
         f"    {matrix(c, rows, columns)}, {matrix(a, rows, depth)}, {matrix(b, depth, columns)});",

@@ -165,10 +165,12 @@ class _Growth:
         )
         weighty = (pair for pair in self.members.items() if pair[0].seconds() >= _WEIGHTY * self.seconds())
         wanted = max(_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
+        if not sizes.is_static((self.size,)):
+            return int(wanted) if wanted < 8 else int(wanted) // 8 * 8
         count = max(2 * round(size / wanted / 2), 2)  # even, so that two threads get as much
         unit = 8 if size >= 8 * count else 1
         step = unit * -(-size // (count * unit))
-        even = (n for n in range(step, 2 * step // 3, -unit) if type(self.size) is int and size % n == 0)
+        even = (n for n in range(step, 2 * step // 3, -unit) if size % n == 0)
         return next((n for n in even if size // n % 2 == 0 or size // n > 16), step)
 
     def region(self, uses: Counter[Buffer], frugal: bool) -> Region:
@@ -190,10 +192,15 @@ class _Growth:
         if halo := max(_halo(self.cuts[buffer]) for buffer in self.written):
             region.grain, region.alternates = max(region.grain, -(-halo // region.step)), True
         # Each task's sums must be cleared and added up, which should take a small share of the time.
-        room = _FRUGAL_SUMS_BYTES if frugal else self.seconds() * _SUMS_BYTES_PER_SECOND
-        tasks = int(room / max(sum(buffer.type.nbytes for buffer in sums), 1))
-        region.most_tasks = min(max(tasks - tasks % 2, 2), _MOST_TASKS)
+        sums_bytes = max(sum(buffer.type.nbytes for buffer in sums), 1)
+        region.sums_grain = math.ceil(sums_bytes / _SUMS_BYTES_PER_SECOND * blocks / self.seconds())
+        region.most_tasks = min(max(_FRUGAL_SUMS_BYTES // sums_bytes, 2), _MOST_TASKS) if frugal else _MOST_TASKS
         return region
+
+
+def _is_worthwhile(seconds: float, space: sizes.Shape) -> bool:
+    """A named size with no bound may be as large as anything."""
+    return seconds >= _WORTHWHILE_SECONDS or bool(sizes.names_in(space) - (sizes.BOUNDS.get() or {}).keys())
 
 
 def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
@@ -204,7 +211,7 @@ def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
         return max((_Growth(ahead, loop, frugal) for loop in range(len(start.space))), key=_Growth.merit)
 
     seed = steps[0]
-    if not isinstance(seed, Nest) or 64 * seed.seconds() < _WORTHWHILE_SECONDS or not seed.space:
+    if not isinstance(seed, Nest) or not seed.space or not _is_worthwhile(64 * seed.seconds(), seed.space):
         return None
     found = best(seed)
     first = next((nest for nest in found.members if nest.seconds() >= _WEIGHTY * found.seconds()), seed)
@@ -216,7 +223,7 @@ def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step
     pending = steps[::-1]
     while pending:
         step, best = pending[-1], _grown(pending[: -2 * _MOST_MEMBERS : -1], frugal)
-        if best is None or best.seconds() < _WORTHWHILE_SECONDS:
+        if best is None or not best.members or not _is_worthwhile(best.seconds(), (best.size,)):
             pending.pop()
             done.append(Block(step.head, _gather(step.body, uses, frugal)) if isinstance(step, Block) else step)
             continue

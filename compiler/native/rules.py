@@ -14,8 +14,7 @@ from gradfuse.compiler.ir import Node, Op, Type
 from gradfuse.compiler.native import forms, routines, views
 from gradfuse.compiler.native.lowering import RULES, Lowering, apply, number
 from gradfuse.compiler.native.places import Affine, Buffer, Element, Index, Lookup, plus, product, spanning
-from gradfuse.compiler.native.products import ABSORBS_FIRST, ABSORBS_SECOND, BLAS_OPERAND_BYTES
-from gradfuse.compiler.native.steps import Block, Line, Nest, Position, Statement, Value, elements
+from gradfuse.compiler.native.steps import Block, Line, Nest, Position, Product, Statement, Value, elements
 from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
 from gradfuse.compiler.ops.cumulative import CUMSUM
@@ -29,6 +28,7 @@ from gradfuse.compiler.ops.windows import OVERLAP_ADD
 from gradfuse.compiler.sizes import Shape
 
 _LEAST_SIDE, _LEAST_PRODUCTS = 4, 512  # a smaller matrix product is a nest like any other
+_BLAS_SIDE = 192  # with a shorter side, BLAS spends too long on copies
 
 Rule = Callable[[Lowering, Node], None]
 
@@ -66,9 +66,14 @@ def _reduce(low: Lowering, node: Node) -> None:
     low.hold(node, buffer)
 
 
-def _is_matrix_product(node: Node, lengths: dict[str, Any]) -> bool:
+def _sides(node: Node, lengths: dict[str, Any]) -> list[int]:
+    """The rows, the columns and the depth of a product."""
     left, right, result = (set(term) for term in terms(node.params["spec"]))
-    sides = [math.prod(sizes.typical(lengths[c]) for c in side) for side in (left - right, right - left, left - result)]
+    return [math.prod(sizes.typical(lengths[c]) for c in side) for side in (left - right, right - left, left - result)]
+
+
+def _is_matrix_product(node: Node, lengths: dict[str, Any]) -> bool:
+    (left, right, _), sides = map(set, terms(node.params["spec"])), _sides(node, lengths)
     last = [label for label in terms(node.params["spec"])[2] if lengths[label] != 1][-1:]
     shared = bool(left & right & set(last))
     return node.dtype.kind == "f" and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCTS and not shared
@@ -112,8 +117,9 @@ def _contract(low: Lowering, node: Node) -> None:
         columns = next(part.terms[0][0] for part in kept[::-1] if part.terms)
         x, y = (_with_unit_stride(low, x, space, columns) if columns in x.loops() else x for x in operands)
         statement = Statement(target, apply("multiply", x, y), node.origin, "add", zero)
-        low.steps.append(Nest(space, [statement], absorbs * ABSORBS_FIRST + both * ABSORBS_SECOND))
-        low.shared.uses_blas |= max(x.type.nbytes for x in (a, b, node)) >= BLAS_OPERAND_BYTES
+        blas = min(_sides(node, lengths)) >= _BLAS_SIDE and routines.has_scipy()
+        low.steps.append(Nest(space, [statement], Product((absorbs, both), blas)))
+        low.shared.uses_blas |= blas
     else:
         name = "absorbing_multiply" + "_both" * both if absorbs and node.dtype.kind == "f" else "multiply"
         value = apply(name, low.read(a, first), low.read(b, second))

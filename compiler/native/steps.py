@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -129,20 +129,25 @@ class Step:
         )
 
 
+class Product(NamedTuple):
+    absorbing: tuple[bool, bool]  # for each operand, whether its zeros silence an inf or NaN in the other
+    blas: bool  # whether it may be large enough for BLAS
+
+
 class Nest(Step):
     """Statements in one set of loops. A target that is not among `writes` is read only here, and is not stored.
 
-    With `absorbing` set, it is one matrix product, and that says which operands' zeros silence an inf or NaN.
+    With `product`, it is one matrix product.
     """
 
-    def __init__(self, space: Shape, statements: Sequence[Statement], absorbing: int | None = None) -> None:
-        self.space, self.statements, self.absorbing = space, list(statements), absorbing
+    def __init__(self, space: Shape, statements: Sequence[Statement], product: Product | None = None) -> None:
+        self.space, self.statements, self.product = space, list(statements), product
         self.reads = {element.buffer for statement in statements for element in statement.read}
         self.writes = {statement.target.buffer for statement in statements}
 
     @property
     def is_product(self) -> bool:
-        return self.absorbing is not None
+        return self.product is not None
 
     @property
     def lanes(self) -> str:
@@ -178,7 +183,7 @@ class Region(Step):
         self.members, self.size, self.step, self.sums = members, size, step, sums
         self.reads = set().union(*(nest.reads for nest in members))
         self.writes = set().union(*(nest.writes for nest in members))
-        self.grain, self.most_tasks = 1, 1  # the fewest blocks in a task, and the most tasks
+        self.grain = self.sums_grain = self.most_tasks = 1  # see `Blocks` in `runtime.h`
         self.alternates = False  # neighbouring tasks add to the same elements, and must not run together
 
     @property

@@ -74,6 +74,8 @@ class Units:
     def nest(self, nest: Nest, cut: Cut | None = None, region: Region | None = None) -> Use:
         scope, started = Scope(), region.sums if region else ()
         buffers = list(dict.fromkeys(x.buffer for x in nest.accesses() if x.buffer in nest.buffers))
+        for buffer in sorted(buffers, key=lambda buffer: not buffer.name):  # the user's names have first choice
+            scope.name(buffer)
         by_value = {buffer for buffer in buffers if nest.takes_value(buffer)}
         parameters = [self._parameter(scope, buffer, by_value, nest.writes) for buffer in buffers]
         if nest.is_product:

@@ -63,7 +63,10 @@ def moved(node: Node, index: Index, require: Require) -> Index:
         return tuple(index[axis] for axis in inverse(node.params["axes"]))
     if node.op is ROLL:
         axis = node.params["axis"]
-        wrapped = Affine.of(Wrap(index[axis].shifted(-node.params["shift"]), node.shape[axis]))
+        shift, size = node.params["shift"], node.shape[axis]
+        if sizes.is_static((shift, size)):
+            shift = (shift + size // 2) % size - size // 2
+        wrapped = Affine.of(Wrap(index[axis].shifted(-shift), size))
         return tuple(wrapped if i == axis else part for i, part in enumerate(index))
     if node.op is WINDOWS:
         found = list(index[: source.ndim])

@@ -1,4 +1,4 @@
-"""Work on a transposed array in the order in which it lies in memory, and transpose the result. NumPy does so itself."""
+"""Work on a transposed array in the order in which it lies in memory, as NumPy does, and transpose the result."""
 
 from __future__ import annotations
 

@@ -9,9 +9,9 @@ typedef union { void *array; i64 size; } Word;
 typedef struct { void *start; i64 bytes; } Span;
 typedef struct { const void *start; i64 row, column; } Matrix; /* with its strides */
 
-/* A loop of `size` in blocks of `step`. A task has `grain` blocks or more, and each thread has its own scratch.
+/* A loop of `size` in blocks of `step`. A task has `grain` blocks or more, and `sums_grain` if there are more than two.
    With `alternates`, neighbouring tasks add to the same elements, so the even ones run before the odd ones. */
-typedef struct { i64 size, step, grain, most_tasks, alternates; f64 scratch_bytes; i64 sums_bytes; } Blocks;
+typedef struct { i64 size, step, grain, sums_grain, most_tasks, alternates; f64 scratch_bytes; i64 sums_bytes; } Blocks;
 /* An array that blocks add to. Each task adds to zeros of its own at `offset`, and those are summed in a fixed order. */
 typedef struct { void *target; i64 offset, count; int item_bytes, adding; } Sum;
 typedef int Block(const Word *given, i64 first, i64 last, char *scratch, char *sums);

@@ -185,7 +185,9 @@ static void region_task(void *job, i64 task, int thread) {
 
 static void in_blocks(Call *call, Block *block, const Word *given, Blocks blocks, int sum_count, const Sum *sums) {
     i64 count = (most(blocks.size, 0) + blocks.step - 1) / blocks.step;
-    i64 each = most(blocks.grain, (count + blocks.most_tasks - 1) / blocks.most_tasks);
+    i64 wanted = least(least(count / blocks.grain, most(count / blocks.sums_grain, 2)), blocks.most_tasks);
+    wanted = wanted < 2 ? 1 : wanted - wanted % 2;
+    i64 each = most((count + wanted - 1) / wanted, 1);
     i64 tasks = most((count + each - 1) / each, 1), scratch_bytes = in_lines(blocks.scratch_bytes);
     int threads = least(least(thread_count(), call->most_threads), tasks);
     char *memory = allocate(call, (f64)threads * scratch_bytes + (f64)tasks * blocks.sums_bytes);
