@@ -82,7 +82,7 @@ def for_speed(doubtful: set[int] | None = None) -> dict[str, Pass]:
 def for_c(doubtful: set[int] | None = None) -> dict[str, Pass]:
     """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
     return {
-        "tapes": thin_tapes,
+        "tapes": _tidy(thin_tapes, _loops(True, False)),
         "layout": in_bodies(_tidy(sink_transposes, partial(layout, short=_SHORTER_THAN_A_VECTOR))),
         "regions": recompute_regions,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import sys
@@ -65,11 +66,10 @@ def c_function(
         )
         path, runtime = shared_library(text, flags), c_runtime(text)
         if blas:
-            try:
+            with contextlib.suppress(ImportError):  # products do without, and factorisations leave the call to NumPy
                 from scipy.linalg import cython_blas, cython_lapack
-            except ImportError as error:
-                raise OSError(f"it calls BLAS through SciPy, which cannot be imported: {error}") from None
-            runtime.link_blas(cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)
+
+                runtime.link_blas(cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)
         arrays = tuple(np.require(constant, requirements=["C", "A"]) for constant in constants)
         module[f"_c_{name}"] = runtime.function(path, f"gradfuse_{name}", pattern, check, arrays, callbacks)
 

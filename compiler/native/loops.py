@@ -23,7 +23,7 @@ def _counter(name: str) -> Element:
 
 
 def _parts(low: Lowering, node: Node) -> dict[int, Node]:
-    return {user.params["index"]: user for user in low.users[node]}
+    return {user.params["index"]: user for user in low.users[node] if low.users[user] or user in low.graph.outputs}
 
 
 def _state(low: Lowering, node: Node, firsts: Sequence[Node], names: Sequence[Node]) -> list[Buffer]:
@@ -89,7 +89,7 @@ def _scan(low: Lowering, node: Node) -> None:
     body.run(results)
     _move(body, graph.outputs, state)
     text = "for ({0} = {1} - 1; {0} >= 0; {0}--)" if node.params["reverse"] else "for ({0} = 0; {0} < {1}; {0}++)"
-    head = Line(text, step, length, writes=[step.buffer], origin=node.origin)
+    head = Line(text, step, length, writes=[step.buffer, *stacked.values()], origin=node.origin)
     low.steps.append(Block(head, [*lines, *body.steps]))
     for i, part in parts.items():
         low.hold(part, state[i] if i < count else stacked[i])
@@ -128,8 +128,9 @@ class _Segments:
         _move(body, graph.outputs, state)
         return [*lines, *body.steps]
 
-    def finish(self, steps: list[Step]) -> None:
-        self.low.steps += steps
+    def finish(self, head: Line, body: list[Step]) -> None:
+        head.writes.update(self.stacked.values())  # so that they outlive the pointers to their rows
+        self.low.steps.append(Block(head, body))
         for i, part in self.parts.items():
             if i < len(self.state) or i in self.stacked:
                 self.low.hold(part, self.state[i] if i < len(self.state) else self.stacked[i])
@@ -165,7 +166,7 @@ def _segments(low: Lowering, node: Node) -> None:
     ]
     operands = loop.start, length, loop.stop, checkpoints
     head = Line("for ({3} = {0} = 0; {0} < {1}; {0} = {2})", *operands, writes=[loop.start.buffer, checkpoints.buffer])
-    loop.finish([Block(head, body)])
+    loop.finish(head, body)
     low.hold(loop.parts[last], checkpoints.buffer)
 
 
@@ -197,6 +198,6 @@ def _revolve(low: Lowering, node: Node) -> None:
         Block(Line("if ({0} < {1}) /* too long to keep whole: go on to a new checkpoint */", loop.stop, end), onward),
         Block(Line("if ({0} == {1})", loop.stop, end), back),
     ]
-    loop.finish([Block(Line("for ({0} = {1}; {0} > 0;)", end, node.params["length"], writes=[end.buffer]), body)])
+    loop.finish(Line("for ({0} = {1}; {0} > 0;)", end, node.params["length"], writes=[end.buffer]), body)
     slot = max(_CHECKPOINT_BYTES + sum(x.type.nbytes for x in held), node.params["ratio"] * _tape_bytes(graph))
     checkpoints.buffer.owns = int(node.params["slots"] * slot)

@@ -166,9 +166,10 @@ def _overlap_add(low: Lowering, node: Node) -> None:
 def _looked_up(low: Lowering, array: Node, indices: tuple[Node, ...], axis: int, index: Index, shape: Shape) -> Index:
     """The index into `array`, from that into `array[:, *indices]`, which has this shape."""
     end = len(shape) - (array.ndim - axis - len(indices))
+    for size in array.shape:
+        low.require(0, "<", size)  # a bad index reads element 0 before the call fails
     found = []
     for source, size in zip(indices, array.shape[axis:]):
-        low.require(0, "<", size)  # a bad index reads element 0 before the call fails
         position = low.element(source, views.stretched(index[axis:end], shape[axis:end], source.shape, low.require))
         found.append(Affine.of(Lookup(position, size)))
     return (*index[:axis], *found, *index[end:])

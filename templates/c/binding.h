@@ -125,7 +125,15 @@ static PyObject *new_function(PyObject *module, PyObject *args) {
 
 static void after_fork(void) { forget_threads(), forget_blas_holders(); }
 
-static PyMethodDef methods[] = {{"function", new_function, METH_VARARGS}, {"link_blas", link_blas, METH_O}, {NULL}};
+/* Frees the blocks that are kept for later calls, so that what the next call needs can be measured. */
+static PyObject *release_memory(PyObject *module, PyObject *unused) {
+    for (Workspace *workspace = idle_workspaces; workspace; workspace = workspace->next)
+        for (Header *block; (block = workspace->spare);) workspace->spare = block->next, PyMem_RawFree(block->start);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"function", new_function, METH_VARARGS}, {"link_blas", link_blas, METH_O},
+                                {"release_memory", release_memory, METH_NOARGS}, {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradfuse_runtime", NULL, 0, methods};
 
 EXPORTED PyObject *PyInit_gradfuse_runtime(void) {

@@ -5,7 +5,7 @@
 #define TYPED(name, count) ((void (*)(ARGUMENTS_##count))(sizeof(T) == 8 ? blas.d##name : blas.s##name))
 
 static void around_lapack_T(Call *call, i64 n, i64 columns, int change) {
-    if (change > 0 && most(n, columns) > INT32_MAX) leave_to_numpy(call);
+    if (change > 0 && (!blas.dgemm || most(n, columns) > INT32_MAX)) leave_to_numpy(call);
     if (n >= LARGE_MATRIX) rest_threads();
     else if (n > SMALL_MATRIX || columns > SMALL_MATRIX) hold_blas(change);
 }
