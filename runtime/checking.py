@@ -13,7 +13,7 @@ from gradfuse.compiler import program, tables, trees
 from gradfuse.compiler.ir import Type
 from gradfuse.runtime import taping
 from gradfuse.runtime.compiled import Compiled
-from gradfuse.runtime.subject import compiled_form, require_values
+from gradfuse.runtime.subject import aligned, compiled_form, require_values
 
 _EVERY_ELEMENT = 16  # a larger parameter is probed along random directions instead
 _DIRECTIONS = 3
@@ -64,8 +64,7 @@ class Report:
             (r.parameter, r.type, f"{r.norm:.3g}", f"{r.eager:.1e}", f"{r.differences:.1e}", verdict(r.ok))
             for r in self.rows
         ]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table] if self.rows else []
+        lines = aligned(table) if self.rows else []
         lines.append(f"value vs NumPy: {self.value_error:.1e}  {verdict(self.value_error <= self.tolerances.value)}")
         if any(not row.ok and row.eager <= self.tolerances.eager for row in self.rows):
             lines.append("Differences also disagree at a kink or jump, and through gf.stop_gradient or a custom rule.")
@@ -83,7 +82,8 @@ def _labelled_like(x: Any, example: Any) -> Any:
     return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
 
 
-def _norm(x: Any) -> float:
+def norm(x: Any) -> float:
+    """The 2-norm, scaled so that the squares neither overflow nor underflow."""
     magnitudes = np.abs(_double(x) + 0.0)
     top = float(magnitudes.max(initial=0))
     return top * float(np.linalg.norm(magnitudes / top)) if 0 < top < math.inf else top
@@ -94,15 +94,15 @@ def _error(found: Any, expected: Any, floor: float) -> float:
     if found.shape != expected.shape:
         return math.inf
     same = (found == expected) | (np.isnan(found) & np.isnan(expected))
-    gap = _norm(np.where(same, 0, found - expected))
-    error = gap and gap / max(_norm(np.where(np.isfinite(expected), expected, 0)), floor, 1e-300)
+    gap = norm(np.where(same, 0, found - expected))
+    error = gap and gap / max(norm(np.where(np.isfinite(expected), expected, 0)), floor, 1e-300)
     return math.inf if math.isnan(error) else error
 
 
 def _directions(x: Any, rng: np.random.Generator) -> Iterator[Any]:
     units = (1, 1j) if x.dtype.kind == "c" else (1,)
     sizes = np.where(np.isfinite(x), np.abs(x), 0)
-    scale = _norm(sizes) / math.sqrt(max(x.size, 1)) or 1.0
+    scale = norm(sizes) / math.sqrt(max(x.size, 1)) or 1.0
     if x.size <= _EVERY_ELEMENT:
         return (scale * unit * row.reshape(x.shape) for row in np.eye(x.size) for unit in units)
     return (scale * unit * rng.standard_normal(x.shape) for _ in range(_DIRECTIONS) for unit in units)
@@ -110,10 +110,10 @@ def _directions(x: Any, rng: np.random.Generator) -> Iterator[Any]:
 
 def _difference_error(at: Callable[[Any], float], x: Any, g: Any, floor: float, bound: float) -> float:
     """The largest error of the gradient `g` along any direction, each at the step that suits it best."""
-    worst, size = 0.0, max(_norm(g), floor)
+    worst, size = 0.0, max(norm(g), floor)
     for direction in _directions(x, np.random.default_rng(0)):
         slope, best = float(np.sum(g * direction).real), math.inf
-        length = _norm(direction) / math.sqrt(np.count_nonzero(direction))
+        length = norm(direction) / math.sqrt(np.count_nonzero(direction))
         for step in _STEPS:
             high, low = at(x + step * direction), at(x - step * direction)
             rounding = 4 * np.finfo(float).eps * (abs(high) + abs(low)) / max(step, _STEPS[0])
@@ -163,7 +163,7 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
 
     eager = taping.value_and_grad(lambda *given: projected(program.call_routed(plain, given, {})), options.argnums)
     ours, theirs = trees.flatten(gradient)[0], trees.flatten(eager(*args)[1])[0]
-    floor = tolerances.eager * _norm([_norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
+    floor = tolerances.eager * norm([norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
     exact = list(trees.map_leaves(lambda x: x if type(x) is float else _labelled_like(_double(x), x), args))
     names, rows = program.argument_names(plain, len(args)), list[Row]()
     for position in program.positions(program.checked_argnums(options.argnums, len(args))):
@@ -184,5 +184,5 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
             to_eager = _error(g, reference, floor)
             to_differences = _difference_error(at, np.asarray(leaves[i]), _double(g), floor, tolerances.differences)
             ok = to_eager <= tolerances.eager and to_differences <= tolerances.differences
-            rows.append(Row(path, str(Type(g.shape, g.dtype)), _norm(g), to_eager, to_differences, ok))
+            rows.append(Row(path, str(Type(g.shape, g.dtype)), norm(g), to_eager, to_differences, ok))
     return Report(value_error, rows, tolerances)

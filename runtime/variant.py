@@ -18,13 +18,15 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.loops import binds
 from gradfuse.compiler.native import module as native
-from gradfuse.compiler.program import Program, trace_program
+from gradfuse.compiler.origin import Origin
+from gradfuse.compiler.program import Program, name_of, trace_program
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.trace import MAX_NODES
-from gradfuse.runtime import modules
+from gradfuse.runtime import modules, progress
 from gradfuse.runtime.stats import summarise
 
 MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
+C_FUNCTIONS = "_c_value", "_c_value_and_grad", "_c_forward", "_c_backward"  # those that a native module may have
 
 
 def warn_eager(name: str) -> None:
@@ -89,6 +91,16 @@ def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) 
             raise GradfuseError(cause, "Compute this outside the function, and pass it in.", node.origin)
 
 
+def _user_lines(program: Program) -> set[Origin]:
+    found, graphs = {program.place, *(marks.origin for marks in program.loops)}, [program.graph]
+    while graphs:
+        for node in graphs.pop().nodes:
+            found.add(node.origin)
+            if "body" in node.params:
+                graphs.append(node.params["body"])
+    return {Origin(*origin[:3]) for origin in found if origin.file}
+
+
 class Variant:
     def __init__(
         self,
@@ -99,11 +111,27 @@ class Variant:
         watch: Watch,
         observe: pipeline.Observer | None = None,
     ) -> None:
+        with progress.compiling(name_of(fn), "tracing"):
+            self._generate(fn, args, kwargs, options, watch, observe)
+            progress.stage("loading the module")
+            self.module = self._execute()
+            self._build("value" if self.no_gradient else "value_and_grad")
+
+    def _generate(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        options: Options,
+        watch: Watch,
+        observe: pipeline.Observer | None,
+    ) -> None:
         nodes: dict[str, int] = {}
         bounds = {name: int(bound) for name, bound in (options.max_sizes or {}).items()}
 
         def count(name: str, graph: Graph) -> None:
             nodes[name] = len(graph)
+            progress.stage(f"running the passes, {len(graph):,} nodes after {name}")
             if observe is not None:
                 observe(name, graph)
 
@@ -124,11 +152,20 @@ class Variant:
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
         self.no_gradient = "" if graphs.value_and_grad else codegen.why_no_gradient(program)
-        self.module = self._execute()
-        self._build("value" if graphs.value_and_grad is None else "value_and_grad")
+        self.user_lines = _user_lines(program)  # in full, whereas the module's comments leave out the folders
 
     def _execute(self) -> types.ModuleType:
-        return modules.execute(self.text.source, self.text.stored, self.text.live, c_source=self.text.c_source)
+        module = modules.execute(self.text.source, self.text.stored, self.text.live, c_source=self.text.c_source)
+        for name in C_FUNCTIONS if progress.is_shown() else ():
+            if hasattr(module, name):
+                setattr(module, name, self._showing_build(getattr(module, name)))
+        return module
+
+    def _showing_build(self, stand_in: Any) -> Callable[..., Any]:
+        """A C function's stand-in, which builds it on the first call and then gives way to it."""
+        first_call = progress.compiling(self.name, "building C")(stand_in)
+        vars(first_call)["build"] = progress.compiling(self.name, "building C")(stand_in.build)
+        return first_call  # type: ignore[no-any-return]
 
     def _build(self, name: str) -> None:
         """Build the main function now, so that a missing compiler is an error. The others wait for their first call."""

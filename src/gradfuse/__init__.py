@@ -13,9 +13,11 @@ from gradfuse.compiler.scan import checkpoint, scan
 from gradfuse.compiler.trees import spec
 from gradfuse.runtime.checking import check
 from gradfuse.runtime.compiled import compile
+from gradfuse.runtime.diagnosis import diagnose
 from gradfuse.runtime.lazy import grad, value_and_grad
 from gradfuse.runtime.modules import load
 from gradfuse.runtime.products import jvp, vjp
+from gradfuse.runtime.profiling import profile
 from gradfuse.runtime.transforms import hessian, hvp, jacobian, vmap
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "checkpoint",
     "compile",
     "custom_vjp",
+    "diagnose",
     "eager",
     "from_sympy",
     "grad",
@@ -34,6 +37,7 @@ __all__ = [
     "load",
     "nn",
     "optim",
+    "profile",
     "ravel",
     "scan",
     "spec",
