@@ -146,6 +146,7 @@ class Variant:
                 graphs = passes.lower(pipeline.NUMPY, count)
                 self.text = codegen.generate(program, graphs, bounds)
             self.graph = graphs.main
+            self.graphs: pipeline.Graphs | None = graphs
             main = graphs.halves[1] if graphs.halves and graphs.budgeted and not graphs.value_and_grad else self.graph
             self.stats = summarise(main, graphs.value, self.text, graphs.disconnected, nodes)
         self.watch: Watch | None = watch
@@ -180,7 +181,7 @@ class Variant:
             raise BadTypeError(self.no_gradient, origin=self.place)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"module": None, "watch": None, "graph": str(self.graph)}
+        return vars(self) | {"module": None, "watch": None, "graphs": None, "graph": str(self.graph)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

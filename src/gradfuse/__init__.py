@@ -18,6 +18,7 @@ from gradfuse.runtime.lazy import grad, value_and_grad
 from gradfuse.runtime.modules import load
 from gradfuse.runtime.products import jvp, vjp
 from gradfuse.runtime.profiling import profile
+from gradfuse.runtime.report import report
 from gradfuse.runtime.transforms import hessian, hvp, jacobian, vmap
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "optim",
     "profile",
     "ravel",
+    "report",
     "scan",
     "spec",
     "stop_gradient",
