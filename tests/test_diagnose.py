@@ -138,6 +138,11 @@ def overflow_beside_a_nan(x):
     return np.sum(product[1])
 
 
+def sum_that_overflows_too(x):
+    y = np.exp(709.5 + x[:, None] * np.ones(3))  # here
+    return np.sum(y)
+
+
 def saturated(x):
     e = np.exp(1000 * x)  # here
     return np.sum(e / e.sum())
@@ -154,11 +159,22 @@ def saturated(x):
         overwritten,
         other_row,
         overflow_beside_a_nan,
+        sum_that_overflows_too,
         saturated,
     ],
 )
 def test_only_what_reaches_the_result_is_blamed(fn):
     assert blamed(fn, X).phase == "forward"
+
+
+def test_many_harmless_causes_come_before_the_real_one():
+    def loss(x):
+        y = np.zeros(40)
+        for i in range(40):
+            y[i] = np.log(x - i)  # here
+        return np.sum(y[30:] ** 2)
+
+    assert blamed(loss, 0.5).step == 30
 
 
 def test_harmless_values_are_ok():

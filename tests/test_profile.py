@@ -123,7 +123,7 @@ def chain_arguments():
     return [np.eye(32)] * 4, np.random.default_rng(0).random((2000, 32))
 
 
-@pytest.mark.parametrize("options", [{}, {"memory_budget": "2500KiB"}])
+@pytest.mark.parametrize("options", [{}, {"backend": "native"}, {"memory_budget": "2500KiB"}])
 def test_peak_bytes_agree_with_the_plan(options):
     args = chain_arguments()
     f = gf.compile(chain, *args, **options)

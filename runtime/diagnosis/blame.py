@@ -94,6 +94,8 @@ def _by_trial(result: Any, bad: Any, evaluate: Evaluate, inputs: Sequence[Any], 
     new = bad
     for stand_in in _STAND_INS:
         new = new & recurs(0, stand_in) if new.any() else new
+    if (overflowed := new & np.isinf(result)).any():  # a NaN shows whether it also had an inf among its inputs
+        new = new & (~overflowed | recurs(0, math.nan))
     found = np.where(new, NEW, 0)
     causes = np.unique(np.concatenate([np.asarray(blame)[blame != 0] for blame in blames if blame is not None]))
     for cause in causes[:_MOST_TRIALS] if len(causes) > 1 else ():
