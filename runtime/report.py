@@ -29,7 +29,7 @@ def _compiled(fn: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Compil
         raise GradfuseError("a loaded or unpickled function has no graph to report on", "Pass the plain function.")
     if callable(fn) and not args and not isinstance(fn, Compiled):
         raise BadTypeError("a function that is not compiled needs arguments", "Pass arrays or gf.spec after it.")
-    if isinstance(fn, Lazy):  # what a call of it would compile
+    if isinstance(fn, Lazy) and "argnums" not in options:  # what a call of it would compile
         fn, options = fn._fn if isinstance(fn, Gradient) else fn, vars(fn._options) | options
     return compiled_form(fn, args, options)
 

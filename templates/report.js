@@ -80,7 +80,9 @@ function press(event, pane) {
   const [[back, on], [before, after]] = box.hasAttribute("aria-orientation") ? [across, along] : [along, across];
   const steps = { [back]: -1, [on]: 1, PageUp: -20, PageDown: 20, Home: -Infinity, End: Infinity };
   let target = null;
-  if (event.key in steps) {
+  if (event.shiftKey && across.includes(event.key)) {
+    pane.scroller?.scrollBy(event.key === "ArrowLeft" ? -120 : 120, 0);
+  } else if (event.key in steps) {
     target = options[Math.max(0, Math.min(options.length - 1, at + steps[event.key]))];
   } else if (event.key === "n" || event.key === "p") {
     const rest = [...options.slice(at + 1), ...options.slice(0, at)];

@@ -14,7 +14,7 @@ from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.native import steps as native
 from gradfuse.compiler.native.functions import Plan, described
 from gradfuse.compiler.native.places import Buffer
-from gradfuse.compiler.ops.basic import INPUT, PART
+from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.loops import BLOCKS, REVOLVE, SCAN, SEGMENTS
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.storage import Storage
@@ -72,6 +72,7 @@ def _inside(node: Node, group: Box, given: list[Box | None]) -> list[Box | None]
         children, made = _from_nodes(body, dict.fromkeys(body.inputs) | fed)
         group.children += children
         results = [made[output] for output in body.outputs] if body is node.params["body"] else results
+    group.children = group.children or [Box("copy", "", role_of(node.origin), [node.origin])]
     first = next(leaves([group]))
     if node.op is REVOLVE or group.role == "branch":
         first.inputs += [box for box in given if box and box not in first.inputs]
@@ -82,17 +83,14 @@ def _from_nodes(graph: Graph, made: dict[Node, Box | None]) -> tuple[list[Box], 
     boxes: list[Box] = []
     results: dict[Node, list[Box | None]] = {}
     for node in graph.nodes:
-        given = [made[source] for source in node.inputs]
         if node in made:
             continue
+        given = [made[source] for source in node.inputs]
         if node.op is PART:
             made[node] = results[node.inputs[0]][node.params["index"]] if node.inputs[0] in results else given[0]
         elif "body" in node.params:
             boxes.append(group := _group(node))
             made[node], results[node] = group, _inside(node, group, given)
-        elif node.op is INPUT:
-            made[node] = argument = Box(node.name or "input", str(node.type), "input")
-            boxes.append(argument)
         elif not node.inputs and not node.ndim:  # plain numbers would only crowd the drawing
             made[node] = None
         else:
@@ -109,12 +107,13 @@ def _from_nodes(graph: Graph, made: dict[Node, Box | None]) -> tuple[list[Box], 
 
 
 def from_graph(graph: Graph, frugal: bool) -> list[Box]:
-    boxes, made = _from_nodes(graph, {})
+    given = {node: Box(node.name or "input", str(node.type), "input") for node in graph.inputs}
+    boxes, made = _from_nodes(graph, dict(given))
     scope = Scope(Prelude(), graph, frugal)
     for node, held in Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write().held.items():
         if box := made[node]:
             box.held = held
-    return boxes
+    return [*given.values(), *boxes]
 
 
 def _nest_box(nest: native.Nest) -> Box:

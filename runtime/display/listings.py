@@ -21,7 +21,9 @@ class Listing(NamedTuple):
 
     @property
     def width(self) -> int:
-        return max((sum(len(token.text) for token in line.tokens) for line in self.lines), default=0)
+        return max(
+            (sum(2 if kind == "gap" else len(text) for kind, text in line.tokens) for line in self.lines), default=0
+        )
 
 
 def function_span(lines: list[str], name: str) -> range:
@@ -29,6 +31,14 @@ def function_span(lines: list[str], name: str) -> range:
     starts = {line[4:].partition("(")[0]: i for i, line in enumerate(lines) if line.startswith("def ")}
     start = starts.get(f"_numpy_{name}", starts[name])
     return range(start, next(i for i in range(start, len(lines)) if not lines[i] and not lines[i + 1]))
+
+
+def input_names(source: str, name: str) -> list[str]:
+    """The variables that a function takes its arguments apart into; none for `backward`, which is given others."""
+    module = source.split("\n")
+    span = function_span(module, name)
+    targets, found, _ = " ".join(module[span.start + 2 : span.stop]).partition(" = _arguments(")
+    return re.findall(r"[^\s(),]+", targets) if found else []
 
 
 def _link(comment: str, sources: Sources, names: str) -> tuple[str, str] | None:
@@ -58,6 +68,15 @@ def _comments(rows: list[list[Token]]) -> dict[int, str]:
     return found
 
 
+def _with_gap(tokens: list[Token]) -> list[Token]:
+    """Set apart the spaces that line up a shape comment, which would push it out of a narrow pane."""
+    if len(tokens) < 2 or tokens[-1].kind != "comment" or not "".join(token.text for token in tokens[:-1]).strip():
+        return tokens
+    kind, text = tokens[-2]
+    code = text.rstrip()
+    return [*tokens[:-2], Token(kind, code), Token("gap", text[len(code) :]), tokens[-1]]
+
+
 def _linked(texts: list[str], rows: list[list[Token]], first: int, sources: Sources) -> list[Line]:
     """A comment holds for the code at its depth and deeper, up to a blank line or the next such comment."""
     names = "|".join(map(re.escape, sources.by_name)) or "(?!)"
@@ -81,7 +100,7 @@ def _linked(texts: list[str], rows: list[list[Token]], first: int, sources: Sour
                 ruling.append((depth, waiting))
             waiting = None
             link = ruling[-1][1] if ruling and not _HOUSEKEEPING.match(text) else link
-        lines.append(Line(first + i + 1, tokens, *link))
+        lines.append(Line(first + i + 1, _with_gap(tokens), *link))
     return lines
 
 
@@ -96,7 +115,10 @@ def python_listings(source: str, names: list[str], sources: Sources) -> list[Lis
         (lines,) = functions
         cut = next((i for i, line in enumerate(lines) if line.role in ("backward", "recomputed")), None)
         functions = [lines] if cut is None else [lines[:cut], lines[cut:]]
-    return [Listing(name, name.capitalize(), lines) for name, lines in zip(("forward", "backward"), functions)]
+    note = " in NumPy" * any(line.startswith("def _numpy_") for line in module)
+    if len(functions) == 1:
+        return [Listing("forward", f"Value{note}", functions[0])]
+    return [Listing("forward", f"Forward{note}", functions[0]), Listing("backward", f"Backward{note}", functions[1])]
 
 
 def c_listings(source: str, sources: Sources) -> list[Listing]:

@@ -39,7 +39,8 @@ def chart(boxes: Sequence[Box], sources: Sources, results: int, budget: int | No
     for start in range(0, len(steps), stride):
         run = steps[start : start + stride]
         highest = max(run, key=lambda box: box.held or 0)
-        held, role = highest.held or 0, [*leaves([highest])][-1].role
+        held, roles = highest.held or 0, {box.role for box in leaves([highest])}
+        role = "both" if {"forward", "backward"} <= roles else min(roles)  # a reverse loop that recomputes is backward
         keys = sources.keys(origin for box in (highest, *leaves(run)) for origin in box.origins)
         bars.append(Bar(held, round(100 * held / top, 2), role, keys, f"{size(held)}: {highest.hint}"))
     return Chart(bars, len(steps), peak, results, top, None if limit is None else round(100 * limit / top, 2))

@@ -40,7 +40,7 @@ def _boxes(graph: Graph, in_c: bool, frugal: bool) -> list[boxes.Box]:
 def _schedules(variant: Variant, options: Options) -> list[Schedule]:
     token = sizes.BOUNDS.set({name: int(bound) for name, bound in (options.max_sizes or {}).items()})
     try:
-        return [
+        schedules = [
             Schedule(
                 name,
                 _boxes(graph, variant.text.c_source is not None, options.memory_budget is not None),
@@ -50,6 +50,11 @@ def _schedules(variant: Variant, options: Options) -> list[Schedule]:
         ]
     finally:
         sizes.BOUNDS.reset(token)
+    for schedule in schedules:
+        inputs = (box for box in schedule.boxes if box.role == "input")
+        for box, name in zip(inputs, listings.input_names(variant.text.source, schedule.name)):
+            box.title = name
+    return schedules
 
 
 def _largest(values: list[Value]) -> list[tuple[str, str, int, int]]:
