@@ -15,7 +15,6 @@ from helpers import X
 import gradfuse as gf
 from gradfuse import cli
 from gradfuse.runtime.display import drawing
-from gradfuse.runtime.report import report
 
 HOSTILE = '</script><img src=x onerror="alert(1)">&amp;\\'
 
@@ -58,7 +57,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def page(*args, **options):
-    return Page(report(*args, **options).read_text(encoding="utf-8"))
+    return Page(gf.report(*args, **options).read_text(encoding="utf-8"))
 
 
 def wave(x):
@@ -132,7 +131,10 @@ def test_other_kinds_of_function():
     def vector(x):
         return np.sin(x) * 2
 
-    assert "np.cos" in page(vector, X).linked("return np.sin(x) * 2", "backward")
+    halves = page(vector, X)
+    assert "np.cos" in halves.linked("return np.sin(x) * 2", "backward")
+    assert "cos" in halves.linked("return np.sin(x) * 2", "graph", "node", "backward")
+    assert "exp" in page(lambda x: np.exp(x) * 2, X).find("graph", "node", "kept")[0]["text"]
     assert not page(vector, X, argnums=None).find("backward")
     assert "np.sin" in page(gf.vmap(vector), np.ones((2, 3))).linked("return np.sin(x) * 2", "forward")
     assert "np.cos" in page(gf.grad(wave), X).linked("y = np.sin", "backward")
@@ -194,7 +196,7 @@ def test_users_text_stays_text(monkeypatch):
     assert "np.cos" in found.linked(HOSTILE, "backward")
     assert [x["tag"] for x in found.elements + cell.elements if x["tag"] in ("script", "img")] == ["script"]
     assert [path.parent for path in Path().rglob("*.html")] == [Path()]
-    unquoted = re.sub(r'"(?:[^"\\\n]|\\.)*"', "", report(f, path="f.dot").read_text())
+    unquoted = re.sub(r'"(?:[^"\\\n]|\\.)*"', "", gf.report(f, path="f.dot").read_text())
     assert not re.search('["<&]|img', unquoted)
 
 
@@ -212,12 +214,12 @@ def test_a_large_graph_is_summarised(monkeypatch):
 
 
 def test_dot():
-    text = report(wave, X, path="wave.dot").read_text()
+    text = gf.report(wave, X, path="wave.dot").read_text()
     ids = {op: re.search(rf'(n\d+) \[label="(\w+ = )?{op} ', text)[1] for op in ("x", "sin", "exp", "cos")}
     edges = set(re.findall(r"(n\d+) -> (n\d+);", text))
     assert {(ids["x"], ids["sin"]), (ids["sin"], ids["exp"]), (ids["x"], ids["cos"])} <= edges
     assert (ids["sin"], ids["cos"]) not in edges
-    text = report(steps, X, path="steps.gv").read_text()
+    text = gf.report(steps, X, path="steps.gv").read_text()
     assert text.count('label="loop: ') == 2 and text.count("{") == text.count("}")
 
 
@@ -232,20 +234,20 @@ def test_notebook_display():
 
 def test_mistakes_lose_nothing():
     f = gf.compile(wave, X)
-    assert report(f) == Path("wave_report.html")
+    assert gf.report(f) == Path("wave_report.html")
     Path("model.py").write_text("mine")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     for message, call in {
-        "already has its options": lambda: report(f, argnums=None),
-        "needs arguments": lambda: report(wave),
-        "no folder": lambda: report(f, path="missing/a.html"),
-        "is a folder": lambda: report(f, path="."),
-        "no place for a report": lambda: report(f, path="model.py"),
-        "file's name": lambda: report(f, path=3),
-        "no graph": lambda: report(pickle.loads(pickle.dumps(f))),
-        "all of them, or none": lambda: report(f, X, "out.html"),
-        "shape": lambda: report(f, np.ones(7)),
-        "function is needed": lambda: report(3.0, X),
+        "already has its options": lambda: gf.report(f, argnums=None),
+        "needs arguments": lambda: gf.report(wave),
+        "no folder": lambda: gf.report(f, path="missing/a.html"),
+        "is a folder": lambda: gf.report(f, path="."),
+        "no place for a report": lambda: gf.report(f, path="model.py"),
+        "file's name": lambda: gf.report(f, path=3),
+        "no graph": lambda: gf.report(pickle.loads(pickle.dumps(f))),
+        "all of them, or none": lambda: gf.report(f, X, "out.html"),
+        "shape": lambda: gf.report(f, np.ones(7)),
+        "function is needed": lambda: gf.report(3.0, X),
     }.items():
         with pytest.raises((gf.GradfuseError, OSError, TypeError), match=message):
             call()

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from gradfuse.runtime.report import report
+import gradfuse as gf
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 
@@ -34,7 +34,7 @@ def browser():
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     weights = {f"<img src={n}>": np.ones((n, n + 1)) for n in range(2, 40)}
-    return report(loss, weights, np.ones((5, 2)), path=tmp_path_factory.mktemp("report") / "loss.html").as_uri()
+    return gf.report(loss, weights, np.ones((5, 2)), path=tmp_path_factory.mktemp("report") / "loss.html").as_uri()
 
 
 @pytest.fixture

@@ -106,9 +106,14 @@ def _from_nodes(graph: Graph, made: dict[Node, Box | None]) -> tuple[list[Box], 
     return boxes, made
 
 
-def from_graph(graph: Graph, frugal: bool) -> list[Box]:
+def from_graph(graph: Graph, frugal: bool, saved: Sequence[int]) -> list[Box]:
+    """`saved` are the positions of the outputs that another function, `backward`, reads."""
     given = {node: Box(node.name or "input", str(node.type), "input") for node in graph.inputs}
     boxes, made = _from_nodes(graph, dict(given))
+    storage = Storage(graph)
+    for position in saved:
+        if (buffer := storage.buffer(graph.outputs[position])) and (box := made[buffer]):
+            box.kept = box.role == "forward"
     scope = Scope(Prelude(), graph, frugal)
     for node, held in Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write().held.items():
         if box := made[node]:
@@ -172,9 +177,12 @@ def _levels(plan: Plan, steps: Sequence[native.Step]) -> Iterator[int]:
         live -= sum(buffer.held.nbytes + buffer.owns for buffer in plan.memory.dying[step])
 
 
-def from_plan(plan: Plan) -> list[Box]:
+def from_plan(plan: Plan, saved: Sequence[int]) -> list[Box]:
     given = {buffer: Box(buffer.name or "input", str(buffer.type), "input") for buffer in plan.arguments}
-    boxes = _from_steps(plan.steps, dict(given))
+    writers = dict(given)
+    boxes = _from_steps(plan.steps, writers)
+    for buffer in writers.keys() & {plan.results[position] for position in saved}:
+        writers[buffer].kept |= bool(buffer.shape)
     results = sum(buffer.type.nbytes for buffer in plan.results)  # a C function allocates them first
     for box, level in zip(boxes, _levels(plan, plan.steps)):
         box.held = results + level

@@ -27,34 +27,35 @@ class Schedule(NamedTuple):
 
 
 def _graphs(variant: Variant) -> dict[str, Graph]:
-    return {"value" if variant.no_gradient else "value_and_grad": variant.graph}
+    graphs, names = variant.graphs, notebook.main_functions(variant)
+    assert graphs is not None
+    return dict(zip(names, graphs.halves if graphs.halves and variant.no_gradient else [graphs.main]))
 
 
-def _boxes(graph: Graph, in_c: bool, frugal: bool) -> list[boxes.Box]:
-    if in_c:
+def _boxes(variant: Variant, name: str, graph: Graph) -> list[boxes.Box]:
+    graphs = variant.graphs
+    assert graphs is not None
+    saved = range(len(graphs.value.outputs), len(graph.outputs)) if name == "forward" else ()
+    if variant.text.c_source is not None:
         with contextlib.suppress(UnsupportedError):  # then the module runs its NumPy form
-            return boxes.from_plan(plan(graph, frugal, lambda step: 0))
-    return boxes.from_graph(graph, frugal)
+            return boxes.from_plan(plan(graph, graphs.budgeted, lambda step: 0), saved)
+    return boxes.from_graph(graph, graphs.budgeted, saved)
+
+
+def _schedule(variant: Variant, name: str, graph: Graph) -> Schedule:
+    found = _boxes(variant, name, graph)
+    inputs = (box for box in found if box.role == "input")
+    for box, variable in zip(inputs, listings.input_names(variant.text.source, name)):
+        box.title = variable
+    return Schedule(name, found, sum(node.type.nbytes for node in graph.outputs))
 
 
 def _schedules(variant: Variant, options: Options) -> list[Schedule]:
     token = sizes.BOUNDS.set({name: int(bound) for name, bound in (options.max_sizes or {}).items()})
     try:
-        schedules = [
-            Schedule(
-                name,
-                _boxes(graph, variant.text.c_source is not None, options.memory_budget is not None),
-                sum(node.type.nbytes for node in graph.outputs),
-            )
-            for name, graph in _graphs(variant).items()
-        ]
+        return [_schedule(variant, name, graph) for name, graph in _graphs(variant).items()]
     finally:
         sizes.BOUNDS.reset(token)
-    for schedule in schedules:
-        inputs = (box for box in schedule.boxes if box.role == "input")
-        for box, name in zip(inputs, listings.input_names(variant.text.source, schedule.name)):
-            box.title = name
-    return schedules
 
 
 def _largest(values: list[Value]) -> list[tuple[str, str, int, int]]:
@@ -65,7 +66,7 @@ def _largest(values: list[Value]) -> list[tuple[str, str, int, int]]:
 
 def html(variant: Variant, options: Options, census: passes.Census | None) -> str:
     origins = (node.origin for graph in _graphs(variant).values() for node in passes.all_nodes(graph))
-    sources, text = Sources([variant.place, *origins]), variant.text
+    sources, text = Sources([variant.place, *origins, *sorted(variant.user_lines)]), variant.text
     budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
     schedules, functions = _schedules(variant, options), notebook.main_functions(variant)
     code = [listings.python_listings(text.source, functions, sources)]
