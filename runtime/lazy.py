@@ -20,6 +20,7 @@ from gradfuse.compiler.tracing import hooks
 from gradfuse.compiler.tracing.captured import Read, Watch
 from gradfuse.compiler.tracing.trace import MAX_NODES, TAPE
 from gradfuse.runtime import taping
+from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.tensor import Tensor
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
@@ -160,6 +161,11 @@ class Lazy:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} of {program.name_of(self._fn)}>"
+
+    def _repr_html_(self) -> str | None:
+        """The form that ran last. Before the first call there is none, and a notebook shows the plain repr."""
+        last = self.__variants__._last
+        return None if last is None else notebook_html(last[0])
 
 
 def require_function(fn: Any) -> None:

@@ -88,3 +88,13 @@ def test_a_single_bool_as_an_index_and_as_a_numpy_scalar():
     for flag in np.True_, np.False_:
         for found, expected in zip(f(x, flag, 1.0), fn(x, flag, 1.0)):
             np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_lambdas_on_one_line_that_differ_only_in_their_parameters():
+    a, b = (lambda x, y: x - y), (lambda y, x: x - y)
+    assert [gf.value_and_grad(fn)(3.0, 1.0) for fn in (a, b)] == [(2, 1), (-2, -1)]
+
+
+def test_a_python_int_beyond_int64():
+    u = np.arange(3, dtype=np.uint64)
+    np.testing.assert_array_equal(gf.compile(lambda u: u + 2**63, u, argnums=None)(u), u + 2**63, strict=True)

@@ -232,6 +232,13 @@ def test_notebook_display():
         assert any(x["tag"] == "span" and x["text"] == "def" for x in cell.elements)
 
 
+def test_notebook_display_after_a_first_call():
+    for made in (gf.grad(wave), gf.hessian(wave)):
+        assert made._repr_html_() is None
+        made(X)
+        assert "np.cos" in made._repr_html_()
+
+
 def test_mistakes_lose_nothing():
     f = gf.compile(wave, X)
     assert gf.report(f) == Path("wave_report.html")

@@ -61,7 +61,8 @@ def is_native(node: Node) -> bool:
         return False
     if node.op is SCAN:  # NumPy would get a copy of the whole array for each update
         body: Graph = node.params["body"]
-        return not binds(node) and all(is_native(step) for step in body.nodes if step.op.updates or step.op is SCAN)
+        finds_sizes = binds(node) - sizes.names_in(node.params["length"])
+        return not finds_sizes and all(is_native(step) for step in body.nodes if step.op.updates or step.op is SCAN)
     if isinstance(node.op, Elementwise):
         return form_of(node) is not None
     if isinstance(node.op, Reduce):

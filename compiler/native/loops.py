@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Graph, Node, Type
-from gradfuse.compiler.native import forms
+from gradfuse.compiler.native import forms, inlining
 from gradfuse.compiler.native.lowering import Lowering, UnsupportedError
 from gradfuse.compiler.native.places import Buffer, Element, Role, product, spanning
 from gradfuse.compiler.native.rules import rule
@@ -173,7 +173,7 @@ def _segments(low: Lowering, node: Node) -> None:
 def _tape_bytes(graph: Graph) -> int:
     """What each step of a segment keeps for its reverse sweep."""
     kept = (node for node in graph.nodes if node.shape[:1] == (STEPS,) and node.inputs and node not in graph.outputs)
-    return sum(node.type.nbytes for node in kept)
+    return sum(node.type.nbytes * (1 if inlining.is_native(node) else 3) for node in kept)  # NumPy's are copied
 
 
 @rule(REVOLVE)

@@ -11,6 +11,7 @@ import ast
 import copy
 import dis
 import functools
+import inspect
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -51,8 +52,14 @@ def outer_names(code: CodeType) -> set[str]:
     return {*loads, *code.co_freevars}
 
 
+def _parameters(code: CodeType) -> tuple[Any, ...]:
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    count = code.co_argcount + code.co_kwonlyargcount + starred.bit_count()
+    return code.co_varnames[:count], code.co_posonlyargcount, code.co_argcount, starred
+
+
 def _essence(code: CodeType) -> list[Any]:
-    return [
+    return [*map(_parameters, nested_code(code))] + [
         (i.opname.replace("LOAD_METHOD", "LOAD_ATTR"), None if i.opcode in dis.hasjrel else repr(i.argval))
         if not isinstance(i.argval, CodeType | frozenset)
         else (i.opname, i.argval if isinstance(i.argval, frozenset) else None)
@@ -105,7 +112,9 @@ def _routed(code: CodeType, source: str) -> Routed | None:
             # pytest compiles asserts into something else, so its functions can be matched by name alone.
             rewritten = any("@pytest_ar" in part.co_names for part in nested_code(code))
             plain = _compile(definition, owner, code, code.co_freevars)
-            if plain.co_name != code.co_name or not (rewritten or _essence(plain) == _essence(code)):
+            if (plain.co_name, _parameters(plain)) != (code.co_name, _parameters(code)):
+                continue
+            if not (rewritten or _essence(plain) == _essence(code)):
                 continue
         except SyntaxError:
             continue
