@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import gradfuse as gf
 from gradfuse import _commands
 from gradfuse.compiler import origin
+from gradfuse.runtime import progress
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,7 +32,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(argv)
     try:
-        return int(given.run(given))
+        with progress.shown_on(sys.stderr):
+            return int(given.run(given))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
