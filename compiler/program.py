@@ -285,7 +285,11 @@ def trace_program(
     inputs = [node for argument in arguments for node in argument.leaves]
     graph = Graph.reaching([*inputs, *hidden], outputs, trace.pinned)
     if sum(node.op is INPUT for node in graph.nodes) > len(graph.inputs):
-        raise GradfuseError("a value from inside a gf.scan step is used outside it", "Return it from the step.", place)
+        raise GradfuseError(
+            "a value from inside a gf.scan step is used outside it, or one from under gf.vmap is",
+            "Return it from that function.",
+            place,
+        )
     ordered = {path for path, spy in spies.items() if getattr(spy, "iterated", True) and len(spy) > 1}
     layouts = layouts if trace.layout_matters else {}
     columns = {path: found.reliance() for path, found in labels.items()}

@@ -287,7 +287,8 @@ def _docstring_text(text: str) -> str:
 
 
 def title(program: Program) -> str:
-    return f"{program.name} from {program.place.label}" if program.place.file else program.name
+    name = f"{program.name} from {program.place.label}" if program.place.file else program.name
+    return f"Value of {name}" if program.argnums is None else f"Value and gradient of {name}"
 
 
 def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module:

@@ -96,7 +96,10 @@ class View:
                 "the array that is written to is read-only", "Write to a .copy() of it, or to a Tensor's .data."
             )
         if self.cell.born != self.cell.trace.step_start:
-            raise GradfuseError("the step of a gf.scan writes to an array from outside it", "Put that in the carry.")
+            raise GradfuseError(
+                "the step of a gf.scan writes to an array from outside it, or a function under gf.vmap does",
+                "Put that in the carry, or return the values.",
+            )
         cell, view, add = self.cell, self, self.cell.trace.add
         while (parent := view.parent) is not None:
             if view.op is SLICE:

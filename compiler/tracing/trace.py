@@ -24,6 +24,7 @@ from gradfuse.compiler.tracing.values import Values
 
 _LARGEST_PROBE = 10**9
 
+_TRACED_ONCE = "the step of a gf.scan is traced once for all steps, and a function under gf.vmap once for all rows"
 MAX_NODES = 500_000  # operations; with their constants and their adjoints, that is about two million nodes
 
 
@@ -272,8 +273,7 @@ class Trace:
         """A decision such as `n > 0`, which comes out the same for all but empty arrays."""
         if self.varies_with(node) != {"size"}:
             raise GradfuseError(
-                "Python needs a value here, but "
-                + ("the step of a gf.scan is traced once for all" if self.step_start else "a gf.spec has no values"),
+                "Python needs a value here, but " + (_TRACED_ONCE if self.step_start else "a gf.spec has no values"),
                 "Use np.where in place of the decision, or use a plain loop and example arrays.",
             )
         graph = Graph.reaching((), [node])

@@ -33,7 +33,8 @@ static int thread_count(void) {
 #endif
     const char *text = getenv("OMP_NUM_THREADS");
     long asked = text ? strtol(text, NULL, 10) : 0;
-    return pool.size = most(1, least(asked > 0 ? asked : cores, MOST_THREADS));
+    pool.size = most(1, least(asked > 0 ? asked : cores, MOST_THREADS));
+    return pool.size;
 }
 
 static void pause_briefly(unsigned turns) {

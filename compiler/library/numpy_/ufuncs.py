@@ -31,7 +31,7 @@ from gradfuse.compiler.tracing.define import (
 )
 from gradfuse.compiler.tracing.trace import current
 
-_WEAK: dict[str, type] = {"i": int, "f": float, "c": complex}
+_WEAK: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
 ACCUMULATIONS: dict[Any, Any] = {}  # ufunc -> function(array, axis, dtype), for those that need no Python loop
 
