@@ -174,6 +174,12 @@ def test_an_index_out_of_range_raises_index_error(lookup, bad, count):
     assert_alike(in_c(f.value_and_grad, x, good, good, last), gf.eager.value_and_grad(fn)(x, good, good, last))
 
 
+def test_an_index_is_checked_even_if_another_axis_is_empty():
+    f = native(lambda x, columns: x[:, columns].sum(), gf.spec(("n", 3)), np.array([0, 1]))
+    with pytest.raises(IndexError):
+        f.value_and_grad(np.ones((0, 3)), np.array([0, 7]))
+
+
 def test_a_failed_guard_takes_the_other_path_or_raises():
     def fn(x):
         return np.sin(x).sum() if x.sum() > 0 else np.sum(x**3)

@@ -60,6 +60,15 @@ def test_matrix_products_of_every_awkward_size(dtype):
         assert_alike(in_c(f, *args), fn(*args), 200 * np.finfo(dtype).eps, f"{m} by {k} by {n}")
 
 
+def test_vector_additions_that_half_overlap():
+    """gcc 12's predictive commoning loses some of these."""
+
+    def fn(arrays):
+        return sum(np.sum(np.lib.stride_tricks.sliding_window_view(x, 5, axis=0) ** 2) for x in arrays)
+
+    agrees_in_c(fn, [RNG.standard_normal(shape) for shape in [(16, 2), (20,), (12, 3), (9, 4)]])
+
+
 def definite(*shape, dtype="float64"):
     root = RNG.standard_normal((*shape, shape[-1]))
     return (root @ root.mT / shape[-1] + np.eye(shape[-1])).astype(dtype)
@@ -157,7 +166,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name, rows", [("mixing", "n"), ("recurrent", 1024)])
+@pytest.mark.parametrize("name, rows", [("mixing", "n"), ("stepper", 1024), ("recurrent", 1024)])
 def test_a_memory_budget_holds(name, rows):
     (fn, params), data = MODELS[name], RNG.standard_normal((1024, 32))
     plain = gf.compile(fn, params, gf.spec((rows, 32)))
@@ -166,7 +175,20 @@ def test_a_memory_budget_holds(name, rows):
     for x in [data, data[:5]] if bounds else [data]:
         result, peak = measured(f, params, x)
         assert_alike(result, plain.value_and_grad(params, x), 1e-9)
-        assert peak <= f.stats.peak_bytes <= budget
+        assert peak <= f.stats.peak_bytes <= budget and not f.stats.numpy_calls
     if bounds:
         with pytest.raises(ValueError, match="size n is 2048 in x, but max_sizes allows 1024"):
             f.grad(params, np.vstack([data, data]))
+
+
+def test_a_loop_of_named_length_under_a_budget():
+    def fn(k, xs):
+        return gf.scan(lambda u, x: (np.sin(k * u + x), None), k, xs)[0].sum()
+
+    k, plain = np.linspace(0.5, 1, 2000), gf.compile(fn, gf.spec(2000), gf.spec("n"))
+    f = native(fn, k, gf.spec("n"), memory_budget="400KiB", max_sizes={"n": 500})
+    for n in 0, 1, 37, 500:
+        xs = RNG.standard_normal(n)
+        result, peak = measured(f, k, xs)
+        assert_alike(result, plain.value_and_grad(k, xs))
+        assert peak <= 400 * 1024
