@@ -1,12 +1,22 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench docs clean
+.PHONY: demo test test-native sanitize lint bench docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
 
 test: .venv/ready
 	.venv/bin/python -m pytest -n auto --maxprocesses 4
+
+# The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
+NATIVE_TESTS = --native tests/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_native_programs.py
+test-native: .venv/ready
+	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
+
+sanitize: .venv/ready
+	CC=gcc GRADFUSE_CFLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

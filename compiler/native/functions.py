@@ -232,7 +232,7 @@ class Writer:
             else:
                 self._undeclared.add(buffer)
         head.append(f"gf->begin(call, {most_threads});")
-        if self.memory.arena.size:
+        if self.memory.arena.offsets:
             head.append(f"char *arena = gf->allocate(call, {self.memory.arena.size});")
         body = self._steps(plan.steps)
         for position, name in enumerate(self.reported, len(plan.results)):

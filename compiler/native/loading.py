@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +51,11 @@ def c_runtime(text: str) -> Any:
     return sys.modules[key]
 
 
+def try_c_runtime(text: str) -> None:
+    with contextlib.suppress(OSError, ImportError):
+        c_runtime(text)
+
+
 def c_function(
     module: dict[str, Any], name: str, pattern: Any, check: Any, constants: Any, callbacks: Any, blas: bool = False
 ) -> Callable[..., Any]:
@@ -64,7 +70,13 @@ def c_function(
             "-DGRADFUSE_ONLY",
             f"-DGRADFUSE_ONLY_{name}",
         )
-        path, runtime = shared_library(text, flags), c_runtime(text)
+        beside = threading.Thread(target=try_c_runtime, args=(text,))  # on a new machine, both take a second or so
+        beside.start()
+        try:
+            path = shared_library(text, flags)
+        finally:
+            beside.join()
+        runtime = c_runtime(text)
         if blas:
             with contextlib.suppress(ImportError):  # products do without, and factorisations leave the call to NumPy
                 from scipy.linalg import cython_blas, cython_lapack

@@ -205,7 +205,8 @@ class Lowering:
         self.write(space, self.at(buffer, shape, index), value(index))
 
     def write(self, space: Shape, target: Element, value: Value, combine: str = "", first: Any = None) -> None:
-        self.steps.append(Nest(space, [Statement(target, value, self.origin, combine, first)]))
+        if 0 not in space:
+            self.steps.append(Nest(space, [Statement(target, value, self.origin, combine, first)]))
 
     def at(self, buffer: Buffer, shape: Shape, index: Index) -> Element:
         """An element of a buffer that is seen in another shape."""

@@ -17,9 +17,6 @@ from gradfuse.compiler import trees
 
 
 def _measure(call: Callable[[], Any]) -> int:
-    for name, runtime in list(sys.modules.items()):
-        if name.startswith("gradfuse_runtime_") and hasattr(runtime, "release_memory"):
-            runtime.release_memory()  # else C would work in blocks that it kept from an earlier call
     before = tracemalloc.get_traced_memory()[0]
     tracemalloc.reset_peak()
     result = call()

@@ -44,6 +44,7 @@ static int run(Function *self, PyObject **leaves, Py_ssize_t count, PyObject **r
     Call call;
     memset(&call.released, 0, sizeof call - offsetof(Call, released));
     call.leaves = leaves, call.leaf_count = count, call.frugal = self->frugal;
+    call.reuses = !self->frugal && PyTraceMalloc_Untrack(0, 0) == -2; /* while tracemalloc is on, it sees every block */
     call.constants = self->constants, call.callbacks = self->callbacks;
     if (!(call.workspace = take_workspace())) return PyErr_NoMemory(), RAISED;
     call.results = PyTuple_New(self->results);
@@ -125,15 +126,7 @@ static PyObject *new_function(PyObject *module, PyObject *args) {
 
 static void after_fork(void) { forget_threads(), forget_blas_holders(); }
 
-/* Frees the blocks that are kept for later calls, so that what the next call needs can be measured. */
-static PyObject *release_memory(PyObject *module, PyObject *unused) {
-    for (Workspace *workspace = idle_workspaces; workspace; workspace = workspace->next)
-        for (Header *block; (block = workspace->spare);) workspace->spare = block->next, PyMem_RawFree(block->start);
-    Py_RETURN_NONE;
-}
-
-static PyMethodDef methods[] = {{"function", new_function, METH_VARARGS}, {"link_blas", link_blas, METH_O},
-                                {"release_memory", release_memory, METH_NOARGS}, {NULL}};
+static PyMethodDef methods[] = {{"function", new_function, METH_VARARGS}, {"link_blas", link_blas, METH_O}, {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradfuse_runtime", NULL, 0, methods};
 
 EXPORTED PyObject *PyInit_gradfuse_runtime(void) {

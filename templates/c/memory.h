@@ -13,7 +13,7 @@ struct Call {
     Py_ssize_t leaf_count, taken;
     Workspace *workspace;
     Header *used;
-    int frugal, most_threads;
+    int frugal, reuses, most_threads;
 };
 
 static Workspace *idle_workspaces; /* guarded by Python's lock */
@@ -51,7 +51,7 @@ static Header *new_block(size_t bytes) {
 static void *allocate(Call *call, f64 wanted) {
     if (!(wanted >= 0 && wanted < 0x1p48)) leave_to_numpy(call);
     Header **spare = &call->workspace->spare, *best = NULL, *largest = NULL;
-    for (Header *block = call->frugal ? NULL : *spare; block; block = block->next) {
+    for (Header *block = call->reuses ? *spare : NULL; block; block = block->next) {
         if (block->bytes >= wanted && (!best || block->bytes < best->bytes)) best = block;
         if (!largest || block->bytes > largest->bytes) largest = block;
     }
@@ -66,7 +66,7 @@ static void *allocate(Call *call, f64 wanted) {
 static void release(Call *call, void *data) {
     Header *block = (Header *)data - 1;
     unlink_block(&call->used, block);
-    if (call->frugal || block->bytes > MOST_KEPT_BYTES) PyMem_RawFree(block->start);
+    if (!call->reuses || block->bytes > MOST_KEPT_BYTES) PyMem_RawFree(block->start);
     else link_block(&call->workspace->spare, block);
 }
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 
 import gradfuse as gf
-from gradfuse import _arguments
-from gradfuse._commands import _target
+from gradfuse._commands import _target, _values
 
 HELP = "compare with NumPy, eager and central differences"
 
@@ -16,12 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    fn, args, options = _target.load(given)
-    values = _arguments.with_values(args)
-    try:
-        compiled = gf.compile(fn, *args, **options)
-    except gf.GradfuseError:  # a decision needs values; any other error comes again
-        compiled = gf.compile(fn, *values, **options)
+    compiled, values = _values.compiled_with_values(given)
     report = gf.check(compiled, *values)
     print(report)
     return 0 if report.ok else 1
