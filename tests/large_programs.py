@@ -310,7 +310,8 @@ class Builder:
         output = self.choice(["p", "q.sum()", "carry[0]", "(p * row)[::-1]"])
         call = f"gf.scan(step, ({first}, np.cos({first})), {sequence}, reverse={self.choice([True, False])})"
         result = self.choice(["p + q", "ys", "ys * q.mean()"])
-        return f"def step(carry, row):\n    {body}\n    return (p, q), {output}\n(p, q), ys = {call}\nv = {result}"
+        carry = f"(p.astype({a}.dtype), q.astype({a}.dtype))"  # a step may meet a wider type
+        return f"def step(carry, row):\n    {body}\n    return {carry}, {output}\n(p, q), ys = {call}\nv = {result}"
 
     def add(self, propose):
         """Keep a proposal if NumPy runs it, scaled so that its elements stay near 1."""
