@@ -162,8 +162,9 @@ def test_a_saved_module_whose_c_is_missing_or_changed_warns_once_and_is_right(fo
 
 
 def test_a_saved_module_that_never_called_scipy_does_not_need_it(folder):
-    code = "warnings.simplefilter('ignore'); print(len(bits()))"
-    assert python(START + code, folder, blocked=["gradfuse", "scipy"]) == "64\n"
+    native(lambda a: np.linalg.cholesky(a).trace(), np.eye(20)).save(folder / "factor.py")
+    code = "import factor; print(len(bits()), factor.grad(np.eye(20)).trace())"
+    assert python(START + code, folder, blocked=["gradfuse", "scipy"]) == "64 10.0\n"
 
 
 def test_compiling_without_scipy(tmp_path):
