@@ -116,6 +116,8 @@ class Variant:
             progress.stage("loading the module")
             self.module = self._execute()
             self._build("value" if self.no_gradient else "value_and_grad")
+            if options.memory_budget is not None:  # a build takes memory that the budget does not cover
+                self._build("backward")
 
     def _generate(
         self,

@@ -109,7 +109,7 @@ def test_fused_blocks_and_arguments():
     found = gf.profile(f, x, seconds=0)
     assert "# Fused" in f.source and np.all(x == 1) and found.calls == 1
     assert min(by_text(found)["y = np.exp(np.sin(x))"]) > 0
-    assert sum(line.seconds for line in found.lines) <= found.seconds
+    assert sum(line.seconds for line in found.lines) <= found.seconds * (1 + 1e-12)  # the shares are rounded
 
 
 def chain(ws, x):

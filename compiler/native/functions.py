@@ -8,7 +8,7 @@ from typing import Any
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.codegen.module import size_names
-from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.loops import own_sizes
 from gradfuse.compiler.native import forms, loops, nests, regions, units  # noqa: F401  (loops registers its rules)
 from gradfuse.compiler.native.forms import c_type
@@ -24,9 +24,9 @@ from gradfuse.compiler.origin import Origin
 MOST_NODES = 20_000  # past this, the C compiler would take minutes
 
 
-def _node_count(graph: Graph) -> int:
+def _all_nodes(graph: Graph) -> list[Node]:
     bodies = (value for node in graph.nodes for value in node.params.values() if isinstance(value, Graph))
-    return len(graph) + sum(map(_node_count, bodies))
+    return [*graph.nodes, *(node for body in bodies for node in _all_nodes(body))]
 
 
 @dataclass
@@ -45,15 +45,17 @@ class Plan:
 
 
 def plan(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Plan:
-    if (count := _node_count(graph)) > MOST_NODES:
-        raise UnsupportedError(f"it has {count:,} operations, and C is written for at most {MOST_NODES:,}")
+    nodes = _all_nodes(graph)
+    if len(nodes) > MOST_NODES:
+        raise UnsupportedError(f"it has {len(nodes):,} operations, and C is written for at most {MOST_NODES:,}")
     require_types((*graph.inputs, *graph.outputs))
     arguments = [Buffer(node.type, node.name, Role.GIVEN) for node in graph.inputs]
     results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]
     lowering = Lowering(Shared(frugal), graph, arguments)
     lowering.run(list(zip(graph.outputs, results)))
-    steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, frugal)), frugal)
-    return Plan(arguments, results, steps, lowering.shared, Memory(steps, callback_bytes))
+    in_order = frugal or any(node.origin.region for node in nodes)  # moving steps about would undo a checkpoint
+    steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, in_order)), in_order)
+    return Plan(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))
 
 
 def _type_code(buffer: Buffer) -> str:

@@ -12,7 +12,7 @@ from gradfuse.compiler.native.steps import Block, Callback, Line, Region, Step, 
 
 _LINE_BYTES = 64
 _ALLOCATION_BYTES = 128  # for a header and alignment
-_CALL_BYTES = 4096  # Python's own
+_ARRAY_BYTES, _CALL_BYTES = 192, 4096  # Python's own, for each result and for a call
 
 
 def padded(nbytes: int) -> int:
@@ -90,7 +90,7 @@ class Memory:
     `peak_bytes` is for one thread; each further one takes `thread_bytes`.
     """
 
-    def __init__(self, steps: list[Step], callback_bytes: Callable[[Callback], int]) -> None:
+    def __init__(self, steps: list[Step], results: int, callback_bytes: Callable[[Callback], int]) -> None:
         self.arena = Arena()
         self.born: dict[Step, list[Buffer]] = defaultdict(list)
         self.dying: dict[Step, list[Buffer]] = defaultdict(list)
@@ -101,7 +101,7 @@ class Memory:
         self._known: set[Buffer] = set()
         self._allocated = self._most = 0
         self._plan(steps)
-        self.peak_bytes = self.arena.size + self._most + _ALLOCATION_BYTES + _CALL_BYTES
+        self.peak_bytes = self.arena.size + self._most + _ALLOCATION_BYTES + results * _ARRAY_BYTES + _CALL_BYTES
 
     def _plan(self, steps: list[Step]) -> None:
         deeper: set[Buffer] = set()

@@ -44,8 +44,10 @@ def _can_join(first: Nest, second: Nest) -> bool:
     return all(_can_share(a, b, first.space) and _can_share(b, a, first.space) for a, b in pairs)
 
 
-def is_small(step: Step) -> bool:
-    return all(buffer.type.nbytes <= _SMALL_BYTES for buffer in step.writes)
+def is_small(step: Step, beside: Nest) -> bool:
+    """Whether a step can be moved past a nest with little effect on the peak memory."""
+    limit = max([_SMALL_BYTES, *(buffer.type.nbytes // 16 for buffer in beside.buffers)])
+    return all(buffer.type.nbytes <= limit for buffer in step.writes)
 
 
 def _join_earlier(steps: list[Step], position: int, frugal: bool) -> int | None:
@@ -63,7 +65,7 @@ def _join_earlier(steps: list[Step], position: int, frugal: bool) -> int | None:
             joined = Nest(nest.space, step.statements + nest.statements)
             steps[at : position + 1] = [*needed[::-1], joined, *passed[::-1]]
             return at + len(needed)
-        if frugal and not is_small(step):  # the order of large steps is the budget's
+        if frugal and not is_small(step, nest):  # the order of large steps is the budget's
             return None
         (needed if feeds or step.depends(nest) else passed).append(step)
     return None

@@ -117,7 +117,7 @@ class _Growth:
             late = any(step.depends(other) for other in after)
             if not late and isinstance(step, Nest) and any(self._join(step, i) for i in range(len(step.space))):
                 self.before, self.after, self.length = list(before), list(after), position
-            elif frugal and not is_small(step):
+            elif frugal and not is_small(step, seed):
                 break
             else:
                 (after if late or any(map(step.depends, self.members)) else before).append(step)
