@@ -6,15 +6,16 @@ from collections.abc import Collection
 from typing import Any
 
 from gradfuse.compiler import sizes
-from gradfuse.compiler.native import forms
+from gradfuse.compiler.native import forms, stages
 from gradfuse.compiler.native.ordering import Cut, Loop, Order, ordered
 from gradfuse.compiler.native.places import Buffer
-from gradfuse.compiler.native.steps import Nest, Statement
+from gradfuse.compiler.native.steps import Apply, Nest, Statement
 from gradfuse.compiler.native.text import Scope, indented
 from gradfuse.compiler.native.values import Term, Values
 
 _RUN = 16  # additions in a row, before the sum so far joins a compensated total; NumPy's runs are as long
 _MOST_UNROLLED = 128  # instructions
+_STAGE_COST = 32
 _LOOP_NAMES = "ijkmpq"
 
 
@@ -66,8 +67,7 @@ class Kernel:
         self._after: list[list[str]] = [[] for _ in range(self.depth + 1)]  # for each level, below its inner loop
         self._run_starts: list[str] = []
         self._run_ends: list[str] = []
-        self._later: list[list[str]] = []
-        self._piece = scope.take("piece")
+        self._stage_cost = 0
         for statement in nest.statements:
             self._statement(statement)
 
@@ -93,6 +93,7 @@ class Kernel:
 
     def _statement(self, statement: Statement) -> None:
         values, target = self.values, statement.target
+        self._end_long_stage(statement)
         value = values.value(statement.value)
         values.announce(statement.origin)
         kept = values.level(target.loops())
@@ -103,35 +104,27 @@ class Kernel:
         if statement.combine and kept < self.depth and not target.indirect():
             total = self._accumulated(statement, value, kept)
             self._after[kept] += self._store(statement, total, not direct, kept)
-        elif self._would_stall(statement):
-            self._add_later(statement, value)
         elif target.buffer in self.nest.writes:
+            values.lines[-1] += [stages.BREAK] * self._would_stall(statement)
             values.lines[-1] += self._store(statement, value, bool(statement.combine), self.depth)
         values.written(target, None if statement.combine or target.indirect() else value)
+
+    def _end_long_stage(self, statement: Statement) -> None:
+        cost = statement.value.form.cost if isinstance(statement.value, Apply) else 0
+        long = self._stage_cost >= _STAGE_COST // 2 and self._stage_cost + cost > _STAGE_COST
+        if long and self._additions(self.loops[-1:]) >= _RUN // 2:
+            self.values.lines[-1].append(stages.BREAK)
+            self._stage_cost = 0
+        self._stage_cost += cost
 
     def _would_stall(self, statement: Statement) -> bool:
         """Whether it adds to a vector that straddles one just stored, which a processor must wait for."""
         values, target = self.values, statement.target
         if not statement.adds or self.order.vector is not self.loops[-1] or not values.is_contiguous(target):
             return False
-        earlier = self.nest.statements[: self.nest.statements.index(statement)]
-        gaps = [
-            s.target.offset().added(target.offset().scaled(-1)) for s in earlier if s.target.buffer is target.buffer
-        ]
-        alone = all(s.adds for s in self.nest.statements[len(earlier) :] if s.target.buffer is target.buffer)
-        near = any(not gap.terms and type(gap.constant) is int and 0 < abs(gap.constant) < _RUN for gap in gaps)
-        return near and alone and target.buffer not in self.nest.reads
-
-    def _add_later(self, statement: Statement, value: Term) -> None:
-        """Keep a piece of the values aside, and add them in a loop of their own."""
-        values, name = self.values, self.scope.take("later")
-        address = f"&{name}[{values.variables[self.loops[-1].number]} - {self._piece}]"
-        self._run_starts.append(f"{values.lanes} {name}[{_RUN} * WIDTH_{values.lanes}];")
-        values.lines[-1].append(
-            f"store_{values.lanes}({address}, WIDTH_{values.lanes}, {values.splat(value, statement.target.dtype)});"
-        )
-        kept = Term(f"load_{values.lanes}({address}, WIDTH_{values.lanes})", self.depth, True)
-        self._later.append(self._store(statement, kept, True, self.depth))
+        earlier = (s.target for s in self.nest.statements[: self.nest.statements.index(statement)])
+        gaps = [other.offset().added(target.offset().scaled(-1)) for other in earlier if other.buffer is target.buffer]
+        return any(not gap.terms and type(gap.constant) is int and 0 < abs(gap.constant) < _RUN for gap in gaps)
 
     def _accumulated(self, statement: Statement, value: Term, level: int) -> Term:
         """Reduce over the loops within `level`, in a register."""
@@ -190,24 +183,32 @@ class Kernel:
         )
         return [f"{macro}({self.values.lanes}, {variable}, {start}, {stop}, {rest}, {{", *indented(body), "})"]
 
+    def _innermost(self, loop: Loop, start: str, stop: str) -> list[str]:
+        """The innermost loop, in pieces if it has stages or long sums."""
+        body, vector = self.values.lines[-1], loop is self.order.vector
+        in_stages = vector and stages.BREAK in body
+        if not in_stages and not (self._run_starts and self._additions([loop]) > _RUN):
+            return [*self._run_starts, *self._loop(loop, start, stop, stages.joined(body)), *self._run_ends]
+        piece, width = self.scope.take("piece"), f"WIDTH_{self.values.lanes}"
+        step, slot = (
+            f"{_RUN} * {width}" if vector else str(_RUN),
+            f"(u64)({self.values.variables[loop.number]} - {piece}) / {width}",
+        )
+        arrays, parts = stages.staged(body, "slot", _RUN) if in_stages else ([], [stages.joined(body)])
+        head = [f"const u64 slot = {slot};"] * bool(arrays)
+        loops = [
+            line for part in parts for line in self._loop(loop, piece, f"least({piece} + {step}, {stop})", head + part)
+        ]
+        return plain_loop(piece, start, stop, [*self._run_starts, *arrays, *loops, *self._run_ends], step)
+
     def lines(self) -> list[str]:
-        body, tile = self.values.lines[-1], ""
-        for level in reversed(range(self.depth)):
-            loop, (start, stop) = self.loops[level], bounds(self.scope, self.loops[level])
-            if loop is not self.loops[-1]:
-                body = self._loop(loop, start, stop, body)
-            elif self._later or (self._run_starts and self._additions([loop]) > _RUN):
-                piece = self._piece
-                step = f"{_RUN} * WIDTH_{self.values.lanes}" if loop is self.order.vector else str(_RUN)
-                end = f"least({piece} + {step}, {stop})"
-                inner = [line for part in (body, *self._later) for line in self._loop(loop, piece, end, part)]
-                body = plain_loop(piece, start, stop, [*self._run_starts, *inner, *self._run_ends], step)
-            elif self.order.tile:
-                tile = self.scope.take("tile")
-                body = self._loop(loop, tile, f"least({tile} + {self.order.tile}, {stop})", body)
-            else:
-                body = [*self._run_starts, *self._loop(loop, start, stop, body), *self._run_ends]
-            if tile and not level:
-                body = plain_loop(tile, *bounds(self.scope, self.loops[-1]), body, str(self.order.tile))
-            body = [*self.values.lines[level], *body, *self._after[level]]
-        return [*self._prologue, *body]
+        start, stop = bounds(self.scope, self.loops[-1])
+        tile = self.scope.take("tile") if self.order.tile else ""
+        part = (tile, f"least({tile} + {self.order.tile}, {stop})") if tile else (start, stop)
+        body = self._innermost(self.loops[-1], *part)
+        for level in reversed(range(1, self.depth)):
+            loop = self.loops[level - 1]
+            body = self._loop(loop, *bounds(self.scope, loop), [*self.values.lines[level], *body, *self._after[level]])
+        if tile:
+            body = plain_loop(tile, start, stop, body, str(self.order.tile))
+        return [*self._prologue, *self.values.lines[0], *body, *self._after[0]]

@@ -12,7 +12,7 @@ from gradfuse.compiler.native.nests import is_small
 from gradfuse.compiler.native.places import Buffer, Element, Role, typical
 from gradfuse.compiler.native.steps import Block, Nest, Region, Step, walk
 
-_WORTHWHILE_SECONDS = 8e-6  # a shorter run of nests gains nothing from blocks or threads
+_WORTHWHILE_SECONDS = 3e-5  # a shorter run of nests gains nothing from blocks or threads
 _WEIGHTY = 0.03  # the share of a region's time from which a member has a say in its shape
 _TASK_SECONDS = 4e-6
 _BLOCK_BYTES = 1 << 14

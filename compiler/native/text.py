@@ -16,7 +16,7 @@ _RESERVED = re.compile(
     r"""auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|inline|int|long
     |register|restrict|return|short|signed|sizeof|static|struct|switch|typedef|union|unsigned|void|volatile|while
     |asm|typeof\w*|alignas|alignof|bool|true|false|nullptr|constexpr|static_assert|thread_local|linux|unix|i386|sun
-    |vector|pixel|errno|math_errhandling|[vmu]?[fiubcBIU]\d+|in_lines|\w+_[vm]?[fiub]\d+|(loop|region)_\d+|size_t|memcpy|gf|call|bad
+    |vector|pixel|errno|math_errhandling|[vmu]?[fiubcBIU]\d+|in_lines|\w+_[vm]?[fiub]\d+|(loop|region)_\d+|size_t|memcpy|gf|call|bad|slot
     |arena|scratch|sums|given|lane|lanes|first|last|checked|wrapped|modulo|floor_divide|least|most|power
     |(a?(sin|cos|tan)h?|atan2|cbrt|exp2|log2|log10|floor|ceil|trunc|rint|hypot|fmod|fmax|fmin|nextafter)f?""",
     re.VERBOSE,
@@ -102,4 +102,4 @@ class Scope:
         """A function's text without its names and comments: equal for functions that do the same."""
         numbers = {name: f"${i}" for i, name in enumerate(self.taken)}
         bare = re.sub(r"\s*/\*.*?\*/", "", "\n".join(lines))
-        return re.sub(r"\b[A-Za-z_]\w*", lambda found: numbers.get(found[0], found[0]), bare)
+        return re.sub(r"\b[A-Za-z](\w*[^\W_])?", lambda found: numbers.get(found[0], found[0]), bare)

@@ -160,10 +160,10 @@ static void product_task_T(void *job, i64 task, int thread) {
 /* c = a @ b, or with ADDING c += a @ b. */
 static void product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix b) {
     f64 work = (f64)m * n * k * sizeof(T);
-    if (work < 2e6) return own_product_T(m, n, k, flags, c, a, b);
+    if (work < 4e6) return own_product_T(m, n, k, flags, c, a, b);
     if (!blas.dgemm || flags & ADDING || least(least(m, n), k) < BLAS_SIDE) flags &= ~MAY_USE_BLAS;
     int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.set_threads);
-    int threads = shares ? fmin(thread_count(), work / 1e6) : 1, by_rows = m >= n;
+    int threads = shares ? fmin(thread_count(), work / 2e6) : 1, by_rows = m >= n;
     i64 size = by_rows ? m : n, unit = by_rows ? TILE_ROWS : 2 * W;
     i64 piece = ((size + threads - 1) / threads + unit - 1) / unit * unit, tasks = (size + piece - 1) / piece;
     Product_T job = {m, n, k, piece, flags, by_rows, c, a, b};
