@@ -143,6 +143,9 @@ class _Growth:
 
     def merit(self) -> float:
         """The work that it covers, less for blocks that are few or that cut the innermost loop."""
+        if len(self.members) == 1 and (seed := next(iter(self.members))).is_product:
+            batched = all(self.members[seed] in element.loops() for element in seed.accesses())
+            return seed.seconds() * batched  # a plain product divides itself among the threads
         outer = (
             0.6 if 0 < loop == len(nest.space) - 1 and not nest.is_product else 1 for nest, loop in self.members.items()
         )
@@ -223,7 +226,7 @@ def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step
     pending = steps[::-1]
     while pending:
         step, best = pending[-1], _grown(pending[: -2 * _MOST_MEMBERS : -1], frugal)
-        if best is None or not best.members or not _is_worthwhile(best.seconds(), (best.size,)):
+        if best is None or not best.merit() or not _is_worthwhile(best.seconds(), (best.size,)):
             pending.pop()
             done.append(Block(step.head, _gather(step.body, uses, frugal)) if isinstance(step, Block) else step)
             continue

@@ -22,7 +22,10 @@
 
 INLINE i64 floor_divide(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 INLINE i64 modulo(i64 a, i64 b) { return b == 0 ? 0 : a - b * floor_divide(a, b); }
-INLINE i64 wrapped(i64 i, i64 size) { return __builtin_expect((u64)i < (u64)size, 1) ? i : modulo(i, size); }
+INLINE i64 wrapped(i64 i, i64 size) {
+    i64 near = i < 0 ? i + size : i >= size ? i - size : i;
+    return __builtin_expect((u64)near < (u64)size, 1) ? near : modulo(i, size);
+}
 INLINE i64 truncated_i64(f64 x) { return fabs(x) < 0x1p63 ? (i64)x : INT64_MIN; }
 INLINE i32 truncated_i32(f64 x) { return fabs(x) < 0x1p31 ? (i32)x : INT32_MIN; }
 

@@ -109,7 +109,8 @@ static void own_product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Ma
         for (i64 j = 0; j < n; j += width) {
             int columns = least(width, n - j);
             const T *right = (const T *)b.start + p * b.row + j * b.column;
-            int scattered = b.row * length * (i64)sizeof(T) > 1 << 14 && m > 4 * TILE_ROWS;
+            i64 stride = b.row * (i64)sizeof(T); /* a multiple of 1,024 bytes uses few of the cache's sets */
+            int scattered = stride * length > 1 << 14 && m > (stride % 1024 ? 12 : 3) * TILE_ROWS;
             int packed = b.column != 1 || columns % W || scattered;
             if (packed) pack_T(panel, length, columns, right, b.row, b.column);
             for (i64 i = top, rows; i < bottom; i += rows) {
