@@ -4,6 +4,7 @@ python benchmarks/scaling.py
 """
 
 import inspect
+import statistics
 
 import workloads
 from compare import seconds_per_call
@@ -39,20 +40,23 @@ def enlarged(build, changes):
     return names[build.__name__]
 
 
-def measured(build):
-    """Seconds for a call, and the bytes that it holds beyond its arguments and results."""
+def compiled(build):
+    """A call, and the bytes that it holds beyond its arguments and results."""
     fn, args = build()
     f = gf.compile(fn, *args, backend="native")
     assert not f.stats.numpy_calls
-    return seconds_per_call(lambda: f.value_and_grad(*args), 0.5), f.stats.peak_bytes
+    return lambda: f.value_and_grad(*args), f.stats.peak_bytes
 
 
 def main():
     print("| Workload | Arithmetic | Time | Data | Memory |\n|---|--:|--:|--:|--:|")
     for name, (changes, work, data) in LARGER.items():
         build = workloads.WORKLOADS[name]
-        (time, memory), (more_time, more_memory) = measured(build), measured(enlarged(build, changes))
-        print(f"| {name} | {work}x | {more_time / time:.1f}x | {data}x | {more_memory / memory:.1f}x |", flush=True)
+        (small, memory), (large, more_memory) = compiled(build), compiled(enlarged(build, changes))
+        # In turn, since the machine's speed drifts.
+        rounds = [seconds_per_call(large, 0.1) / seconds_per_call(small, 0.1) for _ in range(5)]
+        time = statistics.median(rounds)
+        print(f"| {name} | {work}x | {time:.1f}x | {data}x | {more_memory / memory:.1f}x |", flush=True)
 
 
 if __name__ == "__main__":
