@@ -24,7 +24,7 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python benchmarks/compare.py --systems gradfuse-numpy,jax-jit,autograd
+	.venv-bench/bin/python benchmarks/compare.py --systems gradfuse-native,gradfuse-numpy,jax-jit
 
 # Rewrites the files that are generated from the code: docs/coverage.md and tests/golden.
 docs: .venv/ready

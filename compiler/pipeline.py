@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from gradfuse.compiler import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
 from gradfuse.compiler.budget import Fitter, peak_bytes
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.graphs import Graphs
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.passes import halves
@@ -97,27 +98,6 @@ class Target(NamedTuple):
 
 
 NUMPY = Target(for_speed, lambda graph, shrink: in_bodies(partial(fuse, shrink=shrink))(graph), peak_bytes)
-
-
-@dataclass
-class Graphs:
-    """What each function of the module computes."""
-
-    value: Graph
-    value_and_grad: Graph | None = None  # if the value is one real scalar
-    halves: tuple[Graph, Graph] | None = None  # `forward` and `backward`
-    doubtful: set[int] = field(default_factory=set)  # outputs of `value_and_grad` that need a finiteness test
-    disconnected: list[str] = field(default_factory=list)
-    budgeted: bool = False  # then `forward` saves only the arguments, and `backward` starts again from them
-
-    @property
-    def main(self) -> Graph:
-        return self.value if self.value_and_grad is None else self.value_and_grad
-
-    def mapped(self, step: Pass) -> Graphs:
-        halves = self.halves and (step(self.halves[0]), step(self.halves[1]))
-        fused = None if self.value_and_grad is None else step(self.value_and_grad)
-        return replace(self, value=step(self.value), value_and_grad=fused, halves=halves)
 
 
 class BudgetError(GradfuseError):

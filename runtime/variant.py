@@ -15,6 +15,7 @@ from gradfuse.compiler import pipeline, sizes
 from gradfuse.compiler.budget import parse_bytes
 from gradfuse.compiler.codegen import module as codegen
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.graphs import Graphs
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.loops import binds
 from gradfuse.compiler.native import module as native
@@ -148,7 +149,7 @@ class Variant:
                 graphs = passes.lower(pipeline.NUMPY, count)
                 self.text = codegen.generate(program, graphs, bounds)
             self.graph = graphs.main
-            self.graphs: pipeline.Graphs | None = graphs
+            self.graphs: Graphs | None = graphs
             main = graphs.halves[1] if graphs.halves and graphs.budgeted and not graphs.value_and_grad else self.graph
             self.stats = summarise(main, graphs.value, self.text, graphs.disconnected, nodes)
         self.watch: Watch | None = watch

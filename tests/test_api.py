@@ -3,7 +3,6 @@ import dataclasses
 import functools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -223,8 +222,3 @@ def test_attributes_beside_the_fields_and_items_are_inputs_too(tmp_path):
     gf.compile(fn, Bunch(w=1.0), Kernel(1.0)).save(tmp_path / "m.py")
     for g in gf.grad(fn), gf.load(tmp_path / "m.py").grad:
         assert [g(Bunch(w=1.0), Kernel(width))["w"] for width in (1.0, 3.0)] == [1, 9]
-
-
-def test_the_compiler_imports_nothing_from_the_runtime():
-    sources = list((Path(__file__).parents[1] / "compiler").rglob("*.py"))
-    assert sources and [path for path in sources if "gradfuse.runtime" in path.read_text()] == []

@@ -518,4 +518,4 @@ def test_a_script_with_no_client_and_no_main_guard(tmp_path):
 
 def test_importing_without_dask_names_the_extra(tmp_path):
     code = "import gradfuse\ntry:\n    import gradfuse.distributed\nexcept ImportError as error:\n    print(error)"
-    assert "gradfuse[distributed]" in python(code, tmp_path, blocked=["dask", "distributed"])
+    assert 'pip install ".[distributed]"' in python(code, tmp_path, blocked=["dask", "distributed"])

@@ -1,23 +1,48 @@
-"""The manual's Python examples run, and its coverage table is what the code gives."""
+"""Every code block of the manual runs, and its coverage table is what the code gives."""
 
 import re
 import runpy
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 from helpers import python
 
+from gradfuse import cli
+
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```" in page.read_text()]
+
+
+def run_command(line):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "make":  # `make test` cannot run itself, and tests/test_examples.py runs the demo
+        subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
+    else:
+        assert program == "gradfuse" and cli.main(arguments) == 0, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_code_blocks(page, tmp_path, monkeypatch, capsys):
+    """A page's Python blocks are its model.py. The other blocks are commands to run on that, or output of either."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "model.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
-    namespace = runpy.run_path("model.py")
-    for excerpt in re.findall(r"```py\n(.*?)```", page.read_text(), re.DOTALL):  # generated code that a page shows
-        assert excerpt in namespace["f"].source
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    (tmp_path / "model.py").write_text("\n".join(text for kind, text in blocks if kind == "python"))
+    names, printed = runpy.run_path("model.py"), capsys.readouterr().out
+    for kind, text in blocks:
+        if kind == "sh":
+            for line in text.replace("\\\n", "").splitlines():
+                run_command(line)
+        elif kind == "console":
+            line, _, output = text.removeprefix("$ ").partition("\n")
+            capsys.readouterr()
+            run_command(line)
+            assert capsys.readouterr().out == output
+        elif kind == "py" and "f" not in names:  # an excerpt of gradfuse itself
+            assert any(text in path.read_text() for path in (ROOT / "compiler").rglob("*.py"))
+        elif kind != "python":
+            assert text in (printed if kind == "text" else getattr(names["f"], {"py": "source", "c": "c_source"}[kind]))
 
 
 def test_coverage_table(matches_file):

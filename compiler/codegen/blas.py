@@ -10,8 +10,8 @@ from typing import Any
 
 from gradfuse.compiler.codegen.prelude import is_kernel, kernel_source
 from gradfuse.compiler.ir import Array, Graph
+from gradfuse.compiler.linalg.common import scipy_routine
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import scipy_routine
 
 
 @functools.cache

@@ -14,11 +14,11 @@ from gradfuse.compiler.codegen.expressions import Scope
 from gradfuse.compiler.codegen.interface import Unpacker, pack, wrapped
 from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
+from gradfuse.compiler.graphs import Graphs
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.loops import binds
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, WHERE
-from gradfuse.compiler.pipeline import Graphs
 from gradfuse.compiler.program import Program
 
 FORMAT_VERSION = 2  # the newest: a module with a C file beside it. One without is of format 1.

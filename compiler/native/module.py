@@ -11,6 +11,7 @@ from gradfuse.compiler.codegen.expressions import Scope
 from gradfuse.compiler.codegen.module import FORMAT_VERSION, Function, Module, Writer, assemble, protects
 from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
+from gradfuse.compiler.graphs import Graphs
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.native import functions, loading
 from gradfuse.compiler.native.functions import Plan, described, given_sizes
@@ -18,7 +19,7 @@ from gradfuse.compiler.native.lowering import UnsupportedError
 from gradfuse.compiler.native.source import CFunction, c_source
 from gradfuse.compiler.native.steps import Callback
 from gradfuse.compiler.native.units import Units
-from gradfuse.compiler.pipeline import NUMPY, BudgetError, Graphs, Observer, Pipeline, Target, for_c
+from gradfuse.compiler.pipeline import NUMPY, BudgetError, Observer, Pipeline, Target, for_c
 from gradfuse.compiler.program import Program
 from gradfuse.compiler.trees import Tree
 

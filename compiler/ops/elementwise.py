@@ -26,7 +26,10 @@ def broadcast_labels(shape: sizes.Shape, result: sizes.Shape) -> tuple[int | Non
 
 
 class Elementwise(Op):
-    """`function` on each element, with one derivative rule for each input. No rules means no known derivative."""
+    """`function` on each element, with one derivative rule for each input. No rules means no known derivative.
+
+    `formula(sympy, *inputs)` says what it means, for `gf.to_sympy` and the proof of its rules.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,11 @@ class Elementwise(Op):
         symbol: str = "",
         dtype: Callable[..., Any] | None = None,
         discards: bool = False,
+        formula: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(name or function.__name__)
         self.function, self.rules, self.symbol, self.discards = function, rules, symbol, discards
+        self.formula = formula
         self.is_ufunc = isinstance(function, np.ufunc)
         self._dtype = functools.cache(dtype or self._loop_dtype)
         self.slowness = 1.0 if (symbol and symbol != "**") or self.name in _CHEAP else 6.0
@@ -270,7 +275,7 @@ Elementwise(np.expm1, lambda g, out, x: g * np.exp(x))
 Elementwise(np.log2, lambda g, out, x: g / _LN2 / x)
 Elementwise(np.log10, lambda g, out, x: g / _LN10 / x)
 Elementwise(np.log1p, lambda g, out, x: g / (1 + x))
-Elementwise(np.sin, lambda g, out, x: g * np.cos(x))
+Elementwise(np.sin, lambda g, out, x: g * np.cos(x), formula=lambda sp, x: sp.sin(x))
 Elementwise(np.cos, lambda g, out, x: -g * np.sin(x))
 Elementwise(np.tan, lambda g, out, x: g * (1 + out * out))
 Elementwise(np.sinh, lambda g, out, x: g * np.cosh(x))

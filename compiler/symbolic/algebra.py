@@ -135,7 +135,9 @@ class Algebra:
 
     def form(self, name: str) -> forms.Form:
         """An elementwise op's form, made safe for large inputs."""
-        return forms.DIRECT.get(name) or functools.partial(self.apply, forms.FORMS[name])
+        form = forms.form_of(name)
+        assert form is not None
+        return form if name in forms.DIRECT else functools.partial(self.apply, form)
 
     def each(self, form: forms.Form, *arrays: Array) -> Array:
         """`form` on each element of arrays that broadcast."""

@@ -137,10 +137,10 @@ class Evaluation:
         name = node.op.name
         if node.op is CAST:
             return self.algebra.each(self._cast_form(node), *arrays)
-        table = forms.LOGICAL if node.inputs[-1].dtype.kind == "b" else forms.FORMS
-        if name not in table:
+        logical = node.inputs[-1].dtype.kind == "b"
+        if (forms.LOGICAL.get(name) if logical else forms.form_of(name)) is None:
             raise _no_formula(node.op.describe(**node.params))
-        form = table[name] if table is forms.LOGICAL else self.algebra.form(name)
+        form = forms.LOGICAL[name] if logical else self.algebra.form(name)
         try:
             return self.algebra.each(functools.partial(form, **params), *arrays)
         except (TypeError, ValueError) as error:  # such as an ordering of complex numbers

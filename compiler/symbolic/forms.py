@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
 from sympy.functions.elementary.piecewise import ExprCondPair
 
+from gradfuse.compiler.ir import Op
 from gradfuse.compiler.symbolic.exact import Formula
 
 Form = Callable[..., Formula]
@@ -165,7 +167,7 @@ LOGICAL: dict[str, Form] = {
 }
 
 _NUMPY: dict[str, Form] = {
-    **{name: getattr(sp, name) for name in "sqrt exp log sin cos tan sinh cosh tanh sign floor conjugate".split()},
+    **{name: getattr(sp, name) for name in "sqrt exp log cos tan sinh cosh tanh sign floor conjugate".split()},
     **{f"arc{name}": getattr(sp, f"a{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
     **dict.fromkeys(("maximum", "fmax", "first_maximum"), _extreme(sp.Max)),
     **dict.fromkeys(("minimum", "fmin"), _extreme(sp.Min)),
@@ -283,3 +285,9 @@ _SPECIAL: dict[str, Form] = {
 }
 
 FORMS: dict[str, Form] = DIRECT | _NUMPY | _SPECIAL
+
+
+def form_of(name: str) -> Form | None:
+    """From the tables above, or else the op's own `formula`."""
+    own = getattr(Op.registry.get(name), "formula", None)
+    return FORMS.get(name) or (own and functools.partial(own, sp))

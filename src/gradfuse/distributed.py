@@ -17,7 +17,7 @@ try:
     from distributed import Client, default_client
 except ImportError as error:
     raise ImportError(
-        f'gradfuse.distributed needs Dask ({error}). Install the extra: pip install "gradfuse[distributed]"'
+        f'gradfuse.distributed needs Dask ({error}). In a clone of gradfuse, run: pip install ".[distributed]"'
     ) from error
 
 from gradfuse.compiler import context, program, tables, trees

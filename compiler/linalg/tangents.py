@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from gradfuse.compiler.adjoint import Sweep, active_nodes
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node
 from gradfuse.compiler.ops.basic import IDENTITY, INPUT, PART
@@ -58,8 +59,6 @@ def dependence(values: Array, targets: Sequence[Array], barriers: Collection[str
 
     None if the way is too long, or meets an op that is named in `barriers`.
     """
-    from gradfuse.compiler.adjoint import active_nodes
-
     whole, outputs = values.node.inputs[0], tuple(target.node for target in targets)
     nodes = _since(whole.inputs[0], outputs, _MOST_VISITED, _MOST_EARLIER)
     if nodes is None:
@@ -78,8 +77,6 @@ def dependence(values: Array, targets: Sequence[Array], barriers: Collection[str
 
 def tangents(path: Graph, directions: Sequence[Array]) -> list[list[Array]] | None:
     """For each direction of the path's inputs, the slopes of its outputs. None if an op on it has no derivative."""
-    from gradfuse.compiler.adjoint import Sweep
-
     trace = directions[0]._recorder()
 
     def pull(nodes: Sequence[Node], sources: Sequence[Node], seeds: Sequence[tuple[Node, Node]]) -> list[Node | None]:

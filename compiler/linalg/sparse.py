@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.linalg.common import like_last
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import like_last
 
 
 def sparse_matrix(data: Array, indices: Array, starts: Array, shape: tuple[int, int], transposed: bool) -> Any:

@@ -10,8 +10,7 @@ import functools
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import (
+from gradfuse.compiler.linalg.common import (
     adjoint,
     conjugate,
     conjugating,
@@ -25,6 +24,7 @@ from gradfuse.compiler.ops.linalg.common import (
     scipy_routine,
     triangle,
 )
+from gradfuse.compiler.ops.kernel import Kernel
 
 _SMALL = 12  # a stack of matrices up to this size is faster in NumPy's own loop than in one LAPACK call for each
 

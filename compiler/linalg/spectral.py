@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import (
+from gradfuse.compiler.linalg.common import (
     adjoint,
     conjugating,
     diagonal,
@@ -16,9 +15,10 @@ from gradfuse.compiler.ops.linalg.common import (
     half_triangle,
     real_dtype,
 )
-from gradfuse.compiler.ops.linalg.freedom import phase_slopes, row_mask, with_real_entries
-from gradfuse.compiler.ops.linalg.general import SOLVE_COTANGENT
-from gradfuse.compiler.ops.linalg.ties import over_complex_gaps, over_gaps
+from gradfuse.compiler.linalg.freedom import phase_slopes, row_mask, with_real_entries
+from gradfuse.compiler.linalg.general import SOLVE_COTANGENT
+from gradfuse.compiler.linalg.ties import over_complex_gaps, over_gaps
+from gradfuse.compiler.ops.kernel import Kernel
 
 
 def scipy_eigh(a: Array, UPLO: str, driver: str) -> tuple[Array, Array]:

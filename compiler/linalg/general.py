@@ -7,8 +7,8 @@ import contextlib
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.linalg.common import keep_zeros, like_first, like_last, outer_sum, real_dtype
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import keep_zeros, like_first, like_last, outer_sum, real_dtype
 
 
 def solve_cotangent(a: Array, g: Array) -> Array:

@@ -11,8 +11,8 @@ import warnings
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.linalg.common import adjoint, conjugate, like_first
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
 
 
 def significant(x: Array, scale: Array) -> Array:

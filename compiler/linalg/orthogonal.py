@@ -8,18 +8,18 @@ import numpy as np
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.ops.elementwise import nonzero_or_one
-from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import adjoint, conjugating, diagonal_matrix, hermitian, real_dtype
-from gradfuse.compiler.ops.linalg.freedom import (
+from gradfuse.compiler.linalg.common import adjoint, conjugating, diagonal_matrix, hermitian, real_dtype
+from gradfuse.compiler.linalg.freedom import (
     UNLESS_ARBITRARY,
     leading_columns,
     phase_slopes,
     row_mask,
     with_real_entries,
 )
-from gradfuse.compiler.ops.linalg.ties import over_gaps
-from gradfuse.compiler.ops.linalg.triangular import SOLVE_TRIANGULAR
+from gradfuse.compiler.linalg.ties import over_gaps
+from gradfuse.compiler.linalg.triangular import SOLVE_TRIANGULAR
+from gradfuse.compiler.ops.elementwise import nonzero_or_one
+from gradfuse.compiler.ops.kernel import Kernel
 
 
 def pseudo_inverse(a: Array, u: Array, s: Array, vh: Array, kept: Array) -> Array:

@@ -13,11 +13,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.ops.conditional import when
+from gradfuse.compiler.linalg.common import adjoint, conjugate, like_first
+from gradfuse.compiler.linalg.freedom import significant
+from gradfuse.compiler.linalg.rarely import when
+from gradfuse.compiler.linalg.tangents import dependence, reads_matrix, tangents
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
-from gradfuse.compiler.ops.linalg.freedom import significant
-from gradfuse.compiler.ops.linalg.tangents import dependence, reads_matrix, tangents
 
 # Derivatives through these are themselves in doubt at a tie, or need not be linear in the cotangent.
 _BARRIERS = frozenset(

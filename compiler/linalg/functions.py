@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.linalg.common import each_matrix, like_first, like_last, real_dtype
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import each_matrix, like_first, like_last, real_dtype
 
 
 def matrix_exp(a: Array) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.linalg.common import each_matrix, identity, keep_zeros, like_last, scipy_routine
+from gradfuse.compiler.linalg.triangular import SOLVE_TRIANGULAR
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import each_matrix, identity, keep_zeros, like_last, scipy_routine
-from gradfuse.compiler.ops.linalg.triangular import SOLVE_TRIANGULAR
 
 
 def lu_factor(a: Array) -> tuple[Array, Array]:

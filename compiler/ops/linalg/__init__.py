@@ -1,1 +1,0 @@
-"""Primitives of linear algebra. Each works on the last two axes, and maps over the others."""
