@@ -1,61 +1,24 @@
-"""One of a module's functions in C: from its graph to its lines."""
+"""The lines of one of a module's C functions, from its plan."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.codegen.module import size_names
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.loops import own_sizes
-from gradfuse.compiler.native import forms, loops, nests, regions, units  # noqa: F401  (loops registers its rules)
+from gradfuse.compiler.native import units
 from gradfuse.compiler.native.forms import c_type
-from gradfuse.compiler.native.lowering import Lowering, Shared, UnsupportedError, require_types
-from gradfuse.compiler.native.memory import Memory, is_variable
+from gradfuse.compiler.native.memory import is_variable
 from gradfuse.compiler.native.places import Buffer, Element, Role
-from gradfuse.compiler.native.steps import Apply, Block, Callback, Line, Nest, Region, Step, walk
+from gradfuse.compiler.native.plans import Plan
+from gradfuse.compiler.native.steps import Apply, Block, Callback, Line, Nest, Region, Step
 from gradfuse.compiler.native.text import Scope, comment, indented, quoted
 from gradfuse.compiler.native.units import Units, byte_count, wrapped
 from gradfuse.compiler.native.values import Values
 from gradfuse.compiler.origin import Origin
-
-MOST_NODES = 20_000  # past this, the C compiler would take minutes
-
-
-def _all_nodes(graph: Graph) -> list[Node]:
-    bodies = (value for node in graph.nodes for value in node.params.values() if isinstance(value, Graph))
-    return [*graph.nodes, *(node for body in bodies for node in _all_nodes(body))]
-
-
-@dataclass
-class Plan:
-    """A graph as fused steps, with its memory laid out."""
-
-    arguments: list[Buffer]
-    results: list[Buffer]
-    steps: list[Step]
-    shared: Shared
-    memory: Memory
-
-    @property
-    def callbacks(self) -> list[Callback]:
-        return [step for step in walk(self.steps) if isinstance(step, Callback)]
-
-
-def plan(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Plan:
-    nodes = _all_nodes(graph)
-    if len(nodes) > MOST_NODES:
-        raise UnsupportedError(f"it has {len(nodes):,} operations, and C is written for at most {MOST_NODES:,}")
-    require_types((*graph.inputs, *graph.outputs))
-    arguments = [Buffer(node.type, node.name, Role.GIVEN) for node in graph.inputs]
-    results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]
-    lowering = Lowering(Shared(frugal), graph, arguments)
-    lowering.run(list(zip(graph.outputs, results)))
-    in_order = frugal or any(node.origin.region for node in nodes)  # moving steps about would undo a checkpoint
-    steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, in_order)), in_order)
-    return Plan(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))
 
 
 def _type_code(buffer: Buffer) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 from gradfuse.compiler import sizes
 from gradfuse.compiler.native import forms, stages
@@ -15,18 +14,16 @@ from gradfuse.compiler.native.values import Term, Values
 
 _RUN = 16  # additions in a row, before the sum so far joins a compensated total; NumPy's runs are as long
 _MOST_UNROLLED = 128  # instructions
-_STAGE_COST = 32
+_STAGE_COST = 32  # about one exp or tanh
+_WIDEST = 8  # lanes
 _LOOP_NAMES = "ijkmpq"
 
 
 def bounds(scope: Scope, loop: Loop) -> tuple[str, str]:
     if loop.scale is None:
         return "0", scope.size(loop.size)
-    return (
-        ("first", "last")
-        if loop.scale == 1
-        else (f"{scope.size(loop.scale)} * first", f"{scope.size(loop.scale)} * last")
-    )
+    factor = "" if loop.scale == 1 else f"{scope.size(loop.scale)} * "
+    return f"{factor}first", f"{factor}last"
 
 
 def plain_loop(variable: str, start: str, stop: str, body: list[str], step: str = "") -> list[str]:
@@ -160,13 +157,17 @@ class Kernel:
             total *= loop.most / width if type(loop.most) is int else float("inf")
         return total
 
-    def _rest(self, loop: Loop, start: str, stop: str) -> str:
+    def _rest(self, loop: Loop) -> str:
         """The lanes of the last vector: a constant wherever that can be known."""
-        known = sizes.is_static((loop.size,)) and (loop.scale is None or loop.most % 8 == 0)
-        whole_blocks = loop.scale is not None and sizes.is_static((loop.size, loop.most)) and loop.size % loop.most == 0
-        length: Any = (
-            loop.most if whole_blocks else loop.size if known else stop if start == "0" else f"({stop} - {start})"
-        )
+        start, length = bounds(self.scope, loop)
+        if loop.scale is not None:
+            static = sizes.is_static((loop.size, loop.most))
+            if static and loop.size % loop.most == 0:
+                length = str(loop.most)
+            elif static and loop.most % _WIDEST == 0:  # then only the last block has a rest
+                length = str(loop.size)
+            else:
+                length = f"({length} - {start})"
         return f"{length} % WIDTH_{self.values.lanes}"
 
     def _loop(self, loop: Loop, start: str, stop: str, body: list[str]) -> list[str]:
@@ -174,14 +175,11 @@ class Kernel:
         if loop is not self.order.vector:
             inside = self.order.vector is not None and loop is self.loops[-1]
             return ["UNROLLED"] * inside + plain_loop(variable, start, stop, body)
-        rest = self._rest(loop, *bounds(self.scope, loop))
-        cost = self._additions([loop]) * sum(statement.cost for statement in self.nest.statements)
-        macro = (
-            "FOR_FEW_VECTORS"
-            if self.depth > 1 and cost <= _MOST_UNROLLED and self._additions([loop]) <= 8
-            else "FOR_VECTORS"
-        )
-        return [f"{macro}({self.values.lanes}, {variable}, {start}, {stop}, {rest}, {{", *indented(body), "})"]
+        vectors = self._additions([loop])
+        cost = vectors * sum(statement.cost for statement in self.nest.statements)
+        few = self.depth > 1 and vectors <= 8 and cost <= _MOST_UNROLLED  # then sums across rows stay in registers
+        arguments = f"{self.values.lanes}, {variable}, {start}, {stop}, {self._rest(loop)}"
+        return [f"FOR_{'FEW_' * few}VECTORS({arguments}, {{", *indented(body), "})"]
 
     def _innermost(self, loop: Loop, start: str, stop: str) -> list[str]:
         """The innermost loop, in pieces if it has stages or long sums."""
@@ -190,15 +188,11 @@ class Kernel:
         if not in_stages and not (self._run_starts and self._additions([loop]) > _RUN):
             return [*self._run_starts, *self._loop(loop, start, stop, stages.joined(body)), *self._run_ends]
         piece, width = self.scope.take("piece"), f"WIDTH_{self.values.lanes}"
-        step, slot = (
-            f"{_RUN} * {width}" if vector else str(_RUN),
-            f"(u64)({self.values.variables[loop.number]} - {piece}) / {width}",
-        )
+        step = f"{_RUN} * {width}" if vector else str(_RUN)
         arrays, parts = stages.staged(body, "slot", _RUN) if in_stages else ([], [stages.joined(body)])
-        head = [f"const u64 slot = {slot};"] * bool(arrays)
-        loops = [
-            line for part in parts for line in self._loop(loop, piece, f"least({piece} + {step}, {stop})", head + part)
-        ]
+        head = [f"const u64 slot = (u64)({self.values.variables[loop.number]} - {piece}) / {width};"] * bool(arrays)
+        end = f"least({piece} + {step}, {stop})"
+        loops = [line for part in parts for line in self._loop(loop, piece, end, head + part)]
         return plain_loop(piece, start, stop, [*self._run_starts, *arrays, *loops, *self._run_ends], step)
 
     def lines(self) -> list[str]:

@@ -13,9 +13,10 @@ from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.graphs import Graphs
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.native import functions, loading
-from gradfuse.compiler.native.functions import Plan, described, given_sizes
+from gradfuse.compiler.native import functions, loading, plans
+from gradfuse.compiler.native.functions import described, given_sizes
 from gradfuse.compiler.native.lowering import UnsupportedError
+from gradfuse.compiler.native.plans import Plan
 from gradfuse.compiler.native.source import CFunction, c_source
 from gradfuse.compiler.native.steps import Callback
 from gradfuse.compiler.native.units import Units
@@ -41,7 +42,7 @@ def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tu
 
 
 def _plan(graph: Graph, frugal: bool) -> Plan:
-    return functions.plan(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
+    return plans.plan(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
 
 
 def _peak_bytes(graph: Graph) -> int:

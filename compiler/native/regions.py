@@ -5,93 +5,22 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from gradfuse.compiler import sizes
+from gradfuse.compiler.native.cuts import SUMMED, TANGLED, Part, cuts_of, halo
 from gradfuse.compiler.native.nests import is_small
-from gradfuse.compiler.native.places import Buffer, Element, Role, typical
+from gradfuse.compiler.native.places import Buffer, Role, typical
 from gradfuse.compiler.native.steps import Block, Nest, Region, Step, walk
 
 _WORTHWHILE_SECONDS = 3e-5  # a shorter run of nests gains nothing from blocks or threads
 _WEIGHTY = 0.03  # the share of a region's time from which a member has a say in its shape
 _TASK_SECONDS = 4e-6
 _BLOCK_BYTES = 1 << 14
-_SUM_BYTES = 1 << 16  # the largest array that each task may have its own copy of
-_LARGEST_SUM_BYTES, _WORK_PER_SUM = 1 << 22, 16  # or this large, if each element is added to this often
-_WIDEST_HALO = 8
 _FRUGAL_SUMS_BYTES, _SUMS_BYTES_PER_SECOND = 1 << 14, 1e8
-_MATRIX_BYTES = 1 << 16  # the largest matrix that each block may be multiplied by
 _PRODUCT_ROWS = 48
 _SHORTEST_RUN = 256  # elements, where the loop that is cut is the innermost
 _MOST_TASKS, _MOST_MEMBERS, _MOST_PASSED = 64, 128, 24
-
-_WHOLE, _SUMMED, _TANGLED = "whole", "summed", "tangled"
-
-
-class _Part(NamedTuple):
-    """Position i of the loop touches `scale * i + least` to `scale * i + most` on this axis of a buffer."""
-
-    axis: int
-    scale: Any
-    least: Any
-    most: Any
-
-
-def _cut(element: Element, loop: int) -> Any:
-    """How the blocks of a loop divide a buffer: a `_Part` if each has a part of its own."""
-    moving = [(axis, part) for axis, part in enumerate(element.index) if loop in part.loops()]
-    if not moving:
-        return _WHOLE
-    axis, part = moving[0]
-    if len(moving) > 1 or [term for term, _ in part.terms] != [loop]:
-        return _TANGLED
-    return _Part(axis, part.terms[0][1], part.constant, part.constant)
-
-
-def _sums_fit(nest: Nest, target: Buffer, frugal: bool) -> bool:
-    """Whether each task may have its own copy of an array that it adds to."""
-    if target.type.dtype.kind != "f" or not sizes.is_static(target.shape):
-        return False
-    slight = not frugal and not nest.is_product and _WORK_PER_SUM * target.type.elements <= nest.points
-    return target.type.nbytes <= (_SUM_BYTES if not slight else _LARGEST_SUM_BYTES)
-
-
-def _neighbourly(a: Any, b: Any) -> Any:
-    """The cut of an array that is added to at two distances from a block, as in the adjoint of a stencil."""
-    if type(a) is not _Part or type(b) is not _Part or (a.axis, a.scale) != (b.axis, b.scale):
-        return _TANGLED
-    if not sizes.is_static((a.least, a.most, b.least, b.most)):
-        return _TANGLED
-    both = a._replace(least=min(a.least, b.least), most=max(a.most, b.most))
-    return both if both.most - both.least <= _WIDEST_HALO else _TANGLED
-
-
-def _cuts(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
-    """How blocks divide each of a nest's buffers, or None if they would not be independent."""
-    found: dict[Buffer, Any] = {}
-
-    def note(buffer: Buffer, cut: Any) -> None:
-        old = found.setdefault(buffer, cut)
-        only_added = buffer not in nest.reads and all(s.adds for s in nest.statements if s.target.buffer is buffer)
-        found[buffer] = cut if old == cut else _neighbourly(old, cut) if only_added else _TANGLED
-
-    for statement in nest.statements:
-        for element in statement.read:
-            note(element.buffer, _cut(element, loop))
-        target, cut = statement.target, _cut(statement.target, loop)
-        summed = cut in (_WHOLE, _TANGLED) and statement.combine == "add" and _sums_fit(nest, target.buffer, frugal)
-        note(target.buffer, _SUMMED if summed else cut)
-    found = {buffer: cut for buffer, cut in found.items() if buffer in nest.buffers}
-    if any(found[buffer] in (_WHOLE, _TANGLED) for buffer in nest.writes):
-        return None
-    if nest.is_product and any(cut == _WHOLE and x.type.nbytes > _MATRIX_BYTES for x, cut in found.items()):
-        return None  # it does better whole, on threads of its own
-    return found
-
-
-def _halo(cut: Any) -> int:
-    """How far a block reaches into its neighbours' parts."""
-    return int(cut.most - cut.least) if type(cut) is _Part and cut.most != cut.least else 0
 
 
 class _Growth:
@@ -123,19 +52,19 @@ class _Growth:
                 (after if late or any(map(step.depends, self.members)) else before).append(step)
 
     def _join(self, nest: Nest, loop: int) -> bool:
-        cuts = _cuts(nest, loop, self.frugal) if nest.space[loop] == self.size else None
+        cuts = cuts_of(nest, loop, self.frugal) if nest.space[loop] == self.size else None
         if cuts is None:
             return False
         shared = cuts.keys() & self.cuts.keys()
         for buffer in shared & (self.written | nest.writes):
-            if cuts[buffer] != self.cuts[buffer] or _halo(cuts[buffer]):
+            if cuts[buffer] != self.cuts[buffer] or halo(cuts[buffer]):
                 return False
-        connected = any(type(cuts[buffer]) is _Part and cuts[buffer] == self.cuts[buffer] for buffer in shared)
+        connected = any(type(cuts[buffer]) is Part and cuts[buffer] == self.cuts[buffer] for buffer in shared)
         if self.members and not connected and (nest.reads or loop):  # a fill is for a later member
             return False
         self.members[nest] = loop
         self.written |= nest.writes
-        self.cuts |= {buffer: cut if self.cuts.get(buffer, cut) == cut else _TANGLED for buffer, cut in cuts.items()}
+        self.cuts |= {buffer: cut if self.cuts.get(buffer, cut) == cut else TANGLED for buffer, cut in cuts.items()}
         return True
 
     def seconds(self) -> float:
@@ -146,10 +75,10 @@ class _Growth:
         if len(self.members) == 1 and (seed := next(iter(self.members))).is_product:
             batched = all(self.members[seed] in element.loops() for element in seed.accesses())
             return seed.seconds() * batched  # a plain product divides itself among the threads
-        outer = (
-            0.6 if 0 < loop == len(nest.space) - 1 and not nest.is_product else 1 for nest, loop in self.members.items()
-        )
-        covered = sum(share * nest.seconds() for share, nest in zip(outer, self.members))
+        covered = 0.0
+        for nest, loop in self.members.items():
+            innermost = 0 < loop == len(nest.space) - 1 and not nest.is_product
+            covered += nest.seconds() * (0.6 if innermost else 1)
         narrow = next(iter(self.members.values()), 0) > 0 and typical(self.size) < _SHORTEST_RUN // 4
         return covered * (0.3 if narrow else 1) * (0.6 if typical(self.size) < 4 else 1)
 
@@ -163,9 +92,8 @@ class _Growth:
 
     def _step(self) -> int:
         size = typical(self.size)
-        row = (
-            max(sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is _Part) for nest in self.members) / size
-        )
+        divided = (sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is Part) for nest in self.members)
+        row = max(divided) / size
         weighty = (pair for pair in self.members.items() if pair[0].seconds() >= _WEIGHTY * self.seconds())
         wanted = max(_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
         if not sizes.is_static((self.size,)):
@@ -179,21 +107,21 @@ class _Growth:
     def region(self, uses: Counter[Buffer], frugal: bool) -> Region:
         sums: dict[Buffer, bool] = {}
         for statement in (statement for nest in self.members for statement in nest.statements):
-            if self.cuts.get(statement.target.buffer) == _SUMMED:
+            if self.cuts.get(statement.target.buffer) == SUMMED:
                 sums.setdefault(statement.target.buffer, statement.first is not None)
         region = Region(self.members, self.size, self._step(), sums)
         inside = Counter(buffer for nest in self.members for buffer in nest.buffers)
         for buffer in self.written:
             cut = self.cuts[buffer]
-            whole = type(cut) is _Part and cut[1:] == (1, 0, 0) and buffer.shape[cut.axis] == self.size
+            whole = type(cut) is Part and cut[1:] == (1, 0, 0) and buffer.shape[cut.axis] == self.size
             if whole and buffer.role is Role.TEMPORARY and inside[buffer] == uses[buffer]:
                 buffer.window = cut.axis, region.step
         windows = {buffer for buffer in self.written if buffer.window}
         region.reads, region.writes = region.reads - windows, region.writes - windows
         blocks = typical(self.size) / region.step
         region.grain = max(1, round(_TASK_SECONDS * blocks / self.seconds()))
-        if halo := max(_halo(self.cuts[buffer]) for buffer in self.written):
-            region.grain, region.alternates = max(region.grain, -(-halo // region.step)), True
+        if reach := max(halo(self.cuts[buffer]) for buffer in self.written):
+            region.grain, region.alternates = max(region.grain, -(-reach // region.step)), True
         # Each task's sums must be cleared and added up, which should take a small share of the time.
         sums_bytes = max(sum(buffer.type.nbytes for buffer in sums), 1)
         region.sums_grain = math.ceil(sums_bytes / _SUMS_BYTES_PER_SECOND * blocks / self.seconds())

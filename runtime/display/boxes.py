@@ -12,8 +12,9 @@ from gradfuse.compiler.codegen.prelude import Prelude
 from gradfuse.compiler.codegen.statements import Body
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.native import steps as native
-from gradfuse.compiler.native.functions import Plan, described
+from gradfuse.compiler.native.functions import described
 from gradfuse.compiler.native.places import Buffer
+from gradfuse.compiler.native.plans import Plan
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.loops import BLOCKS, REVOLVE, SCAN, SEGMENTS
 from gradfuse.compiler.origin import Origin

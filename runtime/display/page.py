@@ -9,8 +9,8 @@ from typing import NamedTuple
 from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.budget import parse_bytes
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.native.functions import plan
 from gradfuse.compiler.native.lowering import UnsupportedError
+from gradfuse.compiler.native.plans import plan
 from gradfuse.runtime.display import boxes, drawing, listings, memory, notebook, passes
 from gradfuse.runtime.display.sources import Sources
 from gradfuse.runtime.display.text import render, size
