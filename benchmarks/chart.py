@@ -33,7 +33,7 @@ def main(results, picture):
         axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios], padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log")
-    axes.set_xlim(0.12, 70)
+    axes.set_xlim(0.1, 70)
     axes.set_xticks([0.25, 0.5, 1, 2, 4, 8, 16, 32], ["0.25", "0.5", "1", "2", "4", "8", "16", "32"])
     axes.minorticks_off()
     axes.set_yticks(range(len(order)), [f"{workload} ({peers[workload]})" for workload in order])
