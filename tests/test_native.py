@@ -238,7 +238,7 @@ def test_many_calls_leak_nothing(lookup):
 
     def calls(count):
         for i in range(count):
-            sorting.value_and_grad(x[: 600 - i])
+            sorting.value_and_grad(x[: 600 - i % 100])
             lookup[1].value_and_grad(x[::2], index, index, np.int64(0))  # copied
             lookup[1].value_and_grad(x.view(Tagged), index, index, np.int64(0))  # checked in Python
             assert "IndexError" in outcome(lookup[1].value_and_grad, x[:5], index, index, np.int64(0))
@@ -248,10 +248,10 @@ def test_many_calls_leak_nothing(lookup):
 
     tracemalloc.start()
     try:
-        before, after = calls(100), calls(100)
+        before, after = calls(1000), calls(1000)  # Python's own caches take some hundreds to fill
     finally:
         tracemalloc.stop()
-    assert after[0] - before[0] < 100 * 16 and after[1:] == before[1:]
+    assert after[0] - before[0] < 1000 * 8 and after[1:] == before[1:]
 
 
 def test_a_call_that_is_left_to_numpy_is_noticed(lookup):

@@ -95,3 +95,14 @@ def test_format_1_still_opens():
     close([value, module(p, x)], [np.tanh(x @ TABLE.T / 100).sum() + 9] * 2)
     for g in gradient, module.grad(p, x), module.backward(module.forward(p, x)[1], 1.0):
         close([*g["w"], g["b"]], [*np.tanh(x @ TABLE.T / 100).sum(0), 6])
+
+
+@pytest.mark.filterwarnings("error")  # its C must still build
+def test_format_2_still_opens():
+    """Format 1's function with `np.sort(..., axis=0)` round the tanh, as a native module. Never regenerate it."""
+    module = gf.load(Path(__file__).parent / "formats" / "version_2.py")
+    p, x = {"w": np.ones(40), "b": 3.0}, np.array([X, -2 * X])
+    value, gradient = module.value_and_grad(p, x)
+    close([value, module(p, x)], [np.tanh(x @ TABLE.T / 100).sum() + 9] * 2)
+    for g in gradient, module.grad(p, x), module.backward(module.forward(p, x)[1], 1.0):
+        close([*g["w"], g["b"]], [*np.tanh(x @ TABLE.T / 100).sum(0), 6])
