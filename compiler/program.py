@@ -89,12 +89,20 @@ def argument_names(fn: Any, count: int) -> list[str]:
     return names + [f"{rest}{i}" for i in range(count - len(names))]
 
 
+def listed_argnums(argnums: Any) -> tuple[Any, ...]:
+    given = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
+    if not given or not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in given):
+        raise BadTypeError(
+            f"argnums must be an int, a tuple of ints or None, not {argnums!r}",
+            "Arguments go to the function that is returned, as in gf.grad(fn)(x).",
+        )
+    return given
+
+
 def checked_argnums(argnums: Any, count: int) -> ArgNums:
     if argnums is None:
         return None
-    given = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
-    if not given or not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in given):
-        raise BadTypeError(f"argnums must be an int, a tuple of ints or None, not {argnums!r}")
+    given = listed_argnums(argnums)
     if not all(-count <= n < count for n in given):
         raise GradfuseError(
             f"argnums={argnums!r}, but {count} positional argument{' was' if count == 1 else 's were'} given",

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from gradfuse.compiler.program import listed_argnums
 from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.compiler.transforms import derivatives, jacobians, mapping
 from gradfuse.runtime.lazy import Lazy, decorating
@@ -56,6 +57,7 @@ def jacobian(
 
     It is one batched pass, forward or reverse by the sizes. Like `gf.grad`, it compiles on first call.
     """
+    listed_argnums(argnums)
     options = Options(None, False, backend, memory_budget, optimize, max_nodes=max_nodes)
     return decorating(fn, Jacobian, options, argnums, has_aux)
 
@@ -71,6 +73,7 @@ def hessian(
     max_nodes: int = MAX_NODES,
 ) -> Any:
     """The Jacobian of `fn`'s Jacobian, or `(hessian, aux)` with `has_aux`. It compiles on first call."""
+    listed_argnums(argnums)
     options = Options(None, False, backend, memory_budget, optimize, max_nodes=max_nodes)
     return decorating(fn, Hessian, options, argnums, has_aux)
 

@@ -20,7 +20,7 @@ from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.loops import binds
 from gradfuse.compiler.native import module as native
 from gradfuse.compiler.origin import Origin
-from gradfuse.compiler.program import Program, name_of, trace_program
+from gradfuse.compiler.program import Program, listed_argnums, name_of, trace_program
 from gradfuse.compiler.tracing.captured import Watch
 from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime import modules, progress
@@ -52,6 +52,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.backend not in ("numpy", "native"):
             raise GradfuseError(f"there is no backend {self.backend!r}", 'Use backend="numpy" or backend="native".')
+        if self.argnums is not None:
+            listed_argnums(self.argnums)
         if self.memory_budget is not None:
             parse_bytes(self.memory_budget)
         if not isinstance(self.max_sizes or {}, Mapping):

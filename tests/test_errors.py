@@ -202,3 +202,9 @@ def test_a_class_pattern_on_a_traced_value():
 
     with pytest.raises(gf.GradfuseError, match="isinstance"):
         gf.compile(fn, 1.0)
+
+
+@pytest.mark.parametrize("transform", [gf.grad, gf.jacobian, gf.hessian])
+def test_data_in_place_of_argnums_is_refused_at_once(transform):
+    with pytest.raises(gf.GradfuseError, match="Arguments go to the function that is returned"):
+        transform(np.sum, np.ones(3))

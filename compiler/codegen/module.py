@@ -268,7 +268,8 @@ def why_no_gradient(program: Program) -> str:
     found = interface.describe(program.value, (node.type for node in program.graph.outputs))
     return (
         f"{program.name} returns {found}, and a gradient needs one real scalar; "
-        "use `out, saved = forward(*args)` and `backward(saved, cotangent)`, or has_aux=True for further results"
+        "sum it, use gf.jacobian, or use `out, saved = forward(*args)` and `backward(saved, cotangent)`; "
+        "has_aux=True allows further results"
     )
 
 
