@@ -1,12 +1,15 @@
 """Every code block of the manual runs, and its coverage table is what the code gives."""
 
+import pkgutil
 import re
 import runpy
 import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy
 from helpers import python
 
 from gradfuse import cli
@@ -46,4 +49,11 @@ def test_code_blocks(page, tmp_path, monkeypatch, capsys):
 
 
 def test_coverage_table(matches_file):
-    matches_file(ROOT / "docs" / "coverage.md", python("import coverage_table; coverage_table.main()", ROOT / "docs"))
+    page, table = ROOT / "docs" / "coverage.md", python("import coverage_table; coverage_table.main()", ROOT / "docs")
+    if (np.__version__[:4], scipy.__version__[:5]) == ("2.4.", "1.17."):  # those that the page is generated with
+        matches_file(page, table)
+    # Other versions have other names. Those that they do have must be traced.
+    found = dict(re.findall(r"^\| `([\w.]+)` \| (.*) \|$", table, re.MULTILINE))
+    for path, names in re.findall(r"^\| `([\w.]+)` \| (.*) \|$", page.read_text(), re.MULTILINE):
+        space = pkgutil.resolve_name(path)
+        assert set(names.split(", ")) & set(getattr(space, "__all__", dir(space))) <= set(found[path].split(", "))

@@ -130,7 +130,9 @@ def roots(p: Any) -> Array:
     require_full_degree(c[0])
     if len(c) == 1:
         return asarray(np.zeros(0))
-    return np.linalg.eigvals(np.vstack([-c[1:] / c[0], np.eye(len(c) - 2, len(c) - 1, dtype=c.dtype)]))
+    found = np.linalg.eigvals(np.vstack([-c[1:] / c[0], np.eye(len(c) - 2, len(c) - 1, dtype=c.dtype)]))
+    narrows = c.dtype.kind != "c" and found.dtype.kind == "c"  # from NumPy 2.5 on, eigvals leaves that to its caller
+    return found.real if narrows and np.all(found.imag == 0) else found
 
 
 as_written(np.poly, np.polyfit)

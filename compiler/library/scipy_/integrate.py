@@ -68,6 +68,17 @@ def _ratio(a: Array, b: Array) -> Array:
 @implements(integrate.simpson)
 def simpson(y: Array, x: Array | None = None, *, dx: Operand = 1.0, axis: int = -1) -> Array:
     axis, dx = as_axis(axis, y.ndim), operand(dx)
+    result = _simpson(y, x, dx, axis)
+    # SciPy's dtype varies with its version, the rank and the count's parity, so ask it.
+    n = y.shape[axis]
+    count = min(n, 4 - n % 2) if isinstance(n, int) else 3
+    sample = np.ones((1,) * (y.ndim - 1) + (count,), y.dtype)
+    points = None if x is None else np.arange(count).astype(x.dtype).reshape(sample.shape[-x.ndim :])
+    step = 1.0 if dx.weak else dx.dtype.type(1)
+    return cast(result, np.result_type(integrate.simpson(sample, points, dx=step)))
+
+
+def _simpson(y: Array, x: Array | None, dx: Array, axis: int) -> Array:
     n, f = y.shape[axis], np.moveaxis(y, axis, -1)
     if n == 2:
         return 0.5 * (dx if x is None else _gaps(y, x, axis)[..., 0]) * (f[..., 0] + f[..., 1])

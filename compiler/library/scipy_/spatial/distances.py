@@ -136,7 +136,9 @@ def _register(name: str, metric: Callable[..., Array]) -> None:
         result = metric(u, v, *args, **options)
         p = args[0] if args else options.get("p", 2)
         if metric in (_euclidean, _seuclidean) or (metric is _minkowski and not is_traced(p) and p == 2):
-            return current().wrap(cast(result, np.float64).node, weak=True)  # SciPy returns a Python float
+            sample = np.ones(2, np.float32)
+            if type(distance.euclidean(sample, sample)) is float:  # as it is before SciPy 1.18
+                return current().wrap(cast(result, np.float64).node, weak=True)
         return result
 
 

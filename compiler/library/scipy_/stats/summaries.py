@@ -113,7 +113,8 @@ def moment(
 ) -> Array:
     a, order = _sample(a, "moment", nan_policy), concrete(order, "the order of a moment")
     if np.ndim(order):
-        return np.stack([moment(a, one, axis, center=center, keepdims=keepdims) for one in order])
+        stacked = np.stack([moment(a, one, axis, center=center, keepdims=keepdims) for one in order])
+        return cast(stacked, stats.moment(np.arange(3).astype(a.dtype), [2, 3]).dtype)  # it varies with the version
     if order != int(order) or order < 0:
         raise unhandled("scipy.stats.moment", "an order that is not a count")
     centred = a - (a.mean(axis, keepdims=True) if center is None else cast(center, a.dtype))
