@@ -174,6 +174,7 @@ def test_an_index_out_of_range_raises_index_error(lookup, bad, count):
     assert_alike(in_c(f.value_and_grad, x, good, good, last), gf.eager.value_and_grad(fn)(x, good, good, last))
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="NumPy itself does not raise there")
 def test_an_index_is_checked_even_if_another_axis_is_empty():
     f = native(lambda x, columns: x[:, columns].sum(), gf.spec(("n", 3)), np.array([0, 1]))
     with pytest.raises(IndexError):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from gradfuse.compiler import sizes
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import PART
@@ -9,9 +11,11 @@ from gradfuse.compiler.ops.contract import Contract, terms
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.indexing import Span
 from gradfuse.compiler.ops.moving import At
+from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
 from gradfuse.compiler.tracing.cells import Strides, dense_strides, order_of, reshaped_strides
 
+_ALWAYS_BUFFERS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # in a reduction
 _UFUNC_BUFFER = 8192  # elements, for each operand that NumPy must cast or cannot walk in one run
 
 
@@ -70,10 +74,12 @@ class Storage:
 
     def scratch(self, node: Node) -> int:
         """Bytes that are alive only while the node is computed."""
+        reduces = _ALWAYS_BUFFERS and isinstance(node.op, Contract | Reduce)
+        buffer = reduces and min(node.inputs[0].type.elements, _UFUNC_BUFFER) * node.dtype.itemsize
         if isinstance(node.op, Contract):
-            return node.op.scratch(node) + sum(self._copied_operand(node, i) for i in range(2))
+            return buffer + node.op.scratch(node) + sum(self._copied_operand(node, i) for i in range(2))
         if not isinstance(node.op, Elementwise) or not node.type.shape:
-            return node.op.scratch(node)
+            return buffer + node.op.scratch(node)
         dense = dense_strides(node.shape)
         awkward = sum(x.ndim > 0 and (x.shape != node.shape or self._strides[x] != dense) for x in node.inputs)
         return node.op.scratch(node) + awkward * min(node.type.elements, _UFUNC_BUFFER) * node.dtype.itemsize

@@ -204,8 +204,8 @@ class Adam(Optimizer):
     def _rule(self, lr: Array, step: Array) -> _Rule:
         # The bias corrections go into two scalars, in float64, so that they cost no pass over the arrays.
         beta1, beta2 = (as_array(beta, np.float64) for beta in self.betas)
-        root = np.sqrt(1 - beta2 ** (step + 1))
-        size, eps = lr * root / (1 - beta1 ** (step + 1)), self.eps * root
+        root = np.sqrt(1 - np.power(beta2, step + 1))  # before NumPy 2.3, `**` would ask for the count's value
+        size, eps = lr * root / (1 - np.power(beta1, step + 1)), self.eps * root
 
         def rule(parameter: Array, gradient: Array, mean: Array, square: Array) -> list[Array]:
             if self.weight_decay is not None and self.decoupled:

@@ -55,5 +55,12 @@ def isin(
     return as_it_stands(np.isin, element, tests, assume_unique, invert, kind=kind)
 
 
+if hasattr(np, "in1d"):  # until NumPy 2.4
+
+    @implements(np.in1d)
+    def in1d(ar1: Array, ar2: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None) -> Array:
+        return isin(ar1.ravel(), ar2, assume_unique, invert, kind=kind)
+
+
 for _function in np.array_equal, np.array_equiv:
     implements(_function)(functools.partial(as_it_stands, _function))

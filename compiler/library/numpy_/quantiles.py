@@ -108,7 +108,8 @@ def _weighted_ranks(sample: Sample, q: Array, weights: Array) -> Array:
     total = totals.max(-1, keepdims=True, initial=0)
     require((total > 0) | (asarray(sample.count) == 0), "the weights of a quantile must not all be zero")
     cdf = cast(totals / total, q.dtype)[..., None, :]
-    return np.sum((cdf < q[:, None]) | (cdf == 0), -1)
+    skips = bool(np.quantile([0, 1], 0, method="inverted_cdf", weights=[0, 1]))  # NumPy 2.1 does not
+    return np.sum((cdf < q[:, None]) | ((cdf == 0) & skips), -1)
 
 
 def _blended(sample: Sample, ranks: Array, last: Array, dtype: Any) -> Array:
