@@ -14,7 +14,7 @@ test-native: .venv/ready
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
 sanitize: .venv/ready
-	CC=gcc GRADFUSE_CFLAGS="-Og -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	CC="env -u LD_PRELOAD gcc" GRADFUSE_CFLAGS="-Og -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
