@@ -16,8 +16,8 @@ import statistics
 import numpy as np
 
 import gradfuse as gf
-from gradfuse.compiler.passes.checkpoints import Chain
-from gradfuse.compiler.passes.trim import Profile, trims
+from gradfuse.compiler.passes.memory.checkpoints import Chain
+from gradfuse.compiler.passes.memory.trim import Profile, trims
 
 ROWS, WIDTHS = 128, (16, 32, 48)
 UNIT = 8 * ROWS * WIDTHS[0]  # budgets go down in steps of the smallest activation

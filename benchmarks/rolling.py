@@ -12,7 +12,7 @@ from unittest import mock
 from workloads import WORKLOADS
 
 import gradfuse as gf
-from gradfuse.compiler.passes import roll
+from gradfuse.compiler.passes.loops import roll
 
 ROUNDS, CALLS = 60, 3
 

@@ -7,26 +7,26 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gradfuse.compiler import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
-from gradfuse.compiler.budget import Fitter, peak_bytes
+from gradfuse.compiler.autodiff import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
+from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.graphs import Graphs
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.passes import halves
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks, fold
 from gradfuse.compiler.passes.fuse import fuse
 from gradfuse.compiler.passes.layout import layout
-from gradfuse.compiler.passes.loops import has_loops, in_bodies, merge_loops, tidy_loops
-from gradfuse.compiler.passes.regions import recompute_regions
+from gradfuse.compiler.passes.loops.roll import roll
+from gradfuse.compiler.passes.loops.tapes import thin_tapes
+from gradfuse.compiler.passes.loops.tidy import has_loops, in_bodies, merge_loops, tidy_loops
+from gradfuse.compiler.passes.memory.budget import Fitter, peak_bytes
+from gradfuse.compiler.passes.memory.recompute import recompute_regions
 from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.relax import relax
-from gradfuse.compiler.passes.roll import roll
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
-from gradfuse.compiler.passes.tapes import thin_tapes
 from gradfuse.compiler.passes.transposes import sink_transposes
-from gradfuse.compiler.program import Program
+from gradfuse.compiler.tracing.program import Program
 
 Observer = Callable[[str, Graph], None]
 Pass = Callable[[Graph], Graph]

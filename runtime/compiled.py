@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 from numpy.linalg import LinAlgError
 
-from gradfuse.compiler import context, program
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.ir import Graph, context
 from gradfuse.compiler.ops.basic import PathError
-from gradfuse.compiler.tracing.captured import Read, Watch
+from gradfuse.compiler.tracing import program
+from gradfuse.compiler.tracing.captured.watch import Read, Watch
 from gradfuse.compiler.tracing.trace import MAX_NODES
-from gradfuse.runtime import modules, taping
+from gradfuse.runtime import modules
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.display.passes import Census
+from gradfuse.runtime.eager import taping
 from gradfuse.runtime.stats import Stats
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import context, program, tables, trees
-from gradfuse.compiler.codegen.checks import ArgumentError
+from gradfuse.compiler.backends.numpy.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
+from gradfuse.compiler.ir import context
 from gradfuse.compiler.ops.basic import PathError
-from gradfuse.compiler.tracing import hooks
-from gradfuse.compiler.tracing.captured import Read, Watch
+from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing.captured.watch import Read, Watch
+from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import MAX_NODES, TAPE
-from gradfuse.runtime import taping
 from gradfuse.runtime.display.notebook import notebook_html
-from gradfuse.runtime.tensor import Tensor
+from gradfuse.runtime.eager import taping
+from gradfuse.runtime.eager.tensor import Tensor
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant, warn_eager
 
 _MOST_SIGNATURES = 256

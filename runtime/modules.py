@@ -16,10 +16,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from gradfuse.compiler.codegen.checks import ArgumentError
-from gradfuse.compiler.codegen.module import FORMAT_VERSION, Module
+from gradfuse.compiler.backends.c.building.loading import support_mark
+from gradfuse.compiler.backends.numpy.checks import ArgumentError
+from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Module
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.native.loading import support_mark
 from gradfuse.compiler.ops.basic import PathError
 
 _STAMP = re.compile(r"^GRADFUSE_FORMAT = (\d+)$", re.MULTILINE)

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import context, trees
+from gradfuse.compiler.autodiff import derivatives
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.trace import MAX_NODES
-from gradfuse.compiler.transforms import derivatives
-from gradfuse.runtime import taping
+from gradfuse.runtime.eager import taping
 from gradfuse.runtime.lazy import Lazy, Variants, eagerly, has_tensors, require_function
 from gradfuse.runtime.variant import Options, Variant
 

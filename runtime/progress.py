@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TextIO
 
-from gradfuse.compiler.syntax import printable
+from gradfuse.compiler.ops.syntax import printable
 
 QUIET_SECONDS = 1.0  # a shorter compile shows nothing
 _REDRAW_SECONDS = 0.1

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradfuse.compiler.codegen.module import Module
+from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.ops.loops import REVOLVE, SCAN
-from gradfuse.compiler.passes.storage import Storage
+from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN
+from gradfuse.compiler.passes.memory.storage import Storage
 
 
 class Value(NamedTuple):

@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradfuse.compiler import pipeline, sizes
-from gradfuse.compiler.budget import parse_bytes
-from gradfuse.compiler.codegen import module as codegen
+from gradfuse.compiler import pipeline
+from gradfuse.compiler.backends.c import module as native
+from gradfuse.compiler.backends.graphs import Graphs
+from gradfuse.compiler.backends.numpy import module as codegen
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.graphs import Graphs
-from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.loops import binds
-from gradfuse.compiler.native import module as native
+from gradfuse.compiler.ir import Graph, sizes
+from gradfuse.compiler.ops.control.loop import binds
 from gradfuse.compiler.origin import Origin
-from gradfuse.compiler.program import Program, listed_argnums, name_of, trace_program
-from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.passes.memory.budget import parse_bytes
+from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.program import Program, listed_argnums, name_of, trace_program
 from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime import modules, progress
 from gradfuse.runtime.stats import summarise

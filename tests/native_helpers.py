@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 import gradfuse as gf
-from gradfuse.compiler.trees import flatten
+from gradfuse.compiler.tracing.trees import flatten
 
 _NUMPY_FORM = re.compile(r"_numpy_(value|value_and_grad|forward|backward)")
 

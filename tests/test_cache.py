@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 from gradfuse import cli
-from gradfuse.compiler.codegen.prelude import Prelude
-from gradfuse.compiler.native import cache
-from gradfuse.compiler.native.cache import shared_library
+from gradfuse.compiler.backends.c.building import cache
+from gradfuse.compiler.backends.c.building.cache import shared_library
+from gradfuse.compiler.backends.numpy.prelude import Prelude
 
 CC = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
 pytestmark = pytest.mark.skipif(CC is None, reason="needs a C compiler")

@@ -7,7 +7,7 @@ import pytest
 from corpus import edge_cases, field_programs, programs
 
 import gradfuse as gf
-from gradfuse.compiler.trees import flatten
+from gradfuse.compiler.tracing.trees import flatten
 
 PROGRAMS = programs.PROGRAMS | field_programs.PROGRAMS
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

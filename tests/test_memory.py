@@ -10,8 +10,8 @@ from helpers import close
 
 import gradfuse as gf
 from gradfuse.cli import main
-from gradfuse.compiler.passes.revolve import next_stop, repeated_steps
-from gradfuse.compiler.trees import flatten
+from gradfuse.compiler.passes.memory.revolve import next_stop, repeated_steps
+from gradfuse.compiler.tracing.trees import flatten
 
 RNG = np.random.default_rng(0)
 DATA = RNG.standard_normal((1024, 32))

@@ -8,7 +8,7 @@ import scipy.linalg
 from native_helpers import agrees_in_c, assert_alike, in_c, native
 
 import gradfuse as gf
-from gradfuse.compiler.trees import flatten
+from gradfuse.compiler.tracing.trees import flatten
 
 RNG = np.random.default_rng(0)
 

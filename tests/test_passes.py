@@ -10,10 +10,10 @@ import pytest
 from helpers import close
 
 import gradfuse as gf
-from gradfuse.compiler import interpret
+from gradfuse.compiler.ir import interpret
 from gradfuse.compiler.passes.rewriting import verify
-from gradfuse.compiler.tracing.captured import Watch
-from gradfuse.compiler.trees import flatten
+from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.trees import flatten
 from gradfuse.runtime.variant import Options, Variant
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse.runtime import profiling
+from gradfuse.runtime.tools import profiling
 
 X = np.linspace(0.5, 1, 4)
 

@@ -13,7 +13,7 @@ import sympy as sp
 from proving import is_zero, near, outputs
 
 from gradfuse import GradfuseError
-from gradfuse.compiler import adjoint
+from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.ir import Graph, Op, Type
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.ops.elementwise import Elementwise

@@ -8,7 +8,7 @@ import sympy as sp
 from proving import is_zero, outputs
 
 import gradfuse as gf
-from gradfuse.compiler import adjoint
+from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.ir import Node
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, STOP_GRADIENT, Data
 from gradfuse.compiler.ops.contract import CONTRACT
@@ -23,8 +23,8 @@ from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.rewriting import rewrite, verify
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
-from gradfuse.compiler.program import argument_names, trace_program
 from gradfuse.compiler.tracing.define import asarray
+from gradfuse.compiler.tracing.program import argument_names, trace_program
 
 # A case's parameters say what it takes. The position i is 1.
 SHAPES = {"s": (), "u": (2,), "v": (3,), "w": (3,), "a": (2, 3), "b": (2, 3), "c": (3, 2), "t": (2, 3, 2), "m": (9, 2)}

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import context
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array
-from gradfuse.compiler.tables import Labels, is_frame, is_frozen, is_labelled
+from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, full, is_traced
+from gradfuse.compiler.tracing.tables import Labels, is_frame, is_frozen, is_labelled
 
 REMEDY = "Take the values with .to_numpy(), and go on in NumPy."
 

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import origin, sizes, trees
+from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Node, Type
+from gradfuse.compiler.ir import Node, Type, sizes
 from gradfuse.compiler.ops.basic import SIZE
 from gradfuse.compiler.ops.opaque import OPAQUE, Call, Slot, arrays_in
-from gradfuse.compiler.tracing import rewrite, routing, table
+from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
+from gradfuse.compiler.tracing.python import rewrite, routing
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import context
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import context
 from gradfuse.compiler.library.columns import Column, aligned, as_column, refusal
-from gradfuse.compiler.tables import Labels, is_frame, is_labelled
-from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, is_traced
+from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.tables import Labels, is_frame, is_labelled
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX
-from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, implements, is_traced, operand, promote
+from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 

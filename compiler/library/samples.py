@@ -12,8 +12,9 @@ from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.ops.order import ARGSORT
-from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, inexact, is_traced, operand
+from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import syntax
 from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.syntax import Writer
 from gradfuse.compiler.origin import NOWHERE, Origin
-from gradfuse.compiler.syntax import Writer
 
 _HASHED_BYTES = 4096
 

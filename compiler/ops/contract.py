@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import FLOPS_PER_SECOND, Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import FLOPS_PER_SECOND, Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.ops.shape import render_reshape, render_transpose
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 LETTERS = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
 _LONG_DOT = 48  # below this, einsum's loop beats one BLAS call for each row

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.rows import lined_up
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 Rule: TypeAlias = "Callable[..., Array] | None"  # (g, out, *inputs) -> cotangent; None where the slope is 0
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ir.sizes import Shape, Size
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.elementwise import absorb, broadcast_labels
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import BROADCAST, zeros_like
-from gradfuse.compiler.sizes import Shape, Size
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 
 class Span(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import syntax
 from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.rows import repeated, varies
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 
 class Kernel(Op):

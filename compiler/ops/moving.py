@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler import syntax
 from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import zeros_like
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 
 class At(NamedTuple):

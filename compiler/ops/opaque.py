@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import context, sizes, syntax
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ir import Array, Node, Op, Type, context, sizes
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 
 @dataclass(frozen=True)

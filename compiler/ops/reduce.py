@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.elementwise import absorb
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 _SHORT_ROW = 128  # up to here NumPy does not sum pairwise either, so einsum is as accurate
 _MANY_ROWS = 64

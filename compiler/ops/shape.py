@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes, syntax
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import broadcast_labels
 from gradfuse.compiler.ops.rows import lined_up, repeated
-from gradfuse.compiler.sizes import Shape
-from gradfuse.compiler.syntax import Writer
+from gradfuse.compiler.ops.syntax import Writer
 
 
 def without_ones(shape: Shape) -> Shape:

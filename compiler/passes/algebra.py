@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops.basic import SIZE, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import (

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gradfuse.compiler.ir import Node, Op
+from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import CONSTANT
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
 from gradfuse.compiler.origin import NOWHERE
 from gradfuse.compiler.passes.cleanup import folded
-from gradfuse.compiler.sizes import Shape
 
 Rule = Callable[["Builder", Node], Node | None]
 

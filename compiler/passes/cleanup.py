@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, Identity
-from gradfuse.compiler.ops.custom import CUSTOM
+from gradfuse.compiler.ops.control.custom import CUSTOM
 from gradfuse.compiler.ops.elementwise import ADD, MULTIPLY, Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.rewriting import rewrite

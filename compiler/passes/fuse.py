@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Graph, Node, Type
+from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ops.basic import INPUT, PART
 from gradfuse.compiler.ops.contract import Contract, terms
+from gradfuse.compiler.ops.control.scan import BLOCKS
 from gradfuse.compiler.ops.elementwise import Elementwise
-from gradfuse.compiler.ops.loops import BLOCKS
 
 LARGE_BYTES = 1 << 20  # arrays that no longer fit in a core's own cache
 BLOCK_BYTES = 1 << 18

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.reduce import Reduce

@@ -14,8 +14,8 @@ import numpy as np
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SQUARE, SUBTRACT
-from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.ops.reduce import SUM, kept_shape
 from gradfuse.compiler.ops.shape import without_ones
 from gradfuse.compiler.passes.builder import Builder

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from gradfuse.compiler.ir import Graph, Node, Op
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, DIVIDE, MULTIPLY
-from gradfuse.compiler.ops.loops import SCAN
-from gradfuse.compiler.passes.loops import in_bodies
+from gradfuse.compiler.passes.loops.tidy import in_bodies
 from gradfuse.compiler.passes.rewriting import rewrite
 
 _PLAIN: dict[Op, Op] = {ABSORBING_MULTIPLY: MULTIPLY, ABSORBING_DIVIDE: DIVIDE, ABSORBING_CONTRACT: CONTRACT}

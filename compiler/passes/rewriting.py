@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops.basic import INPUT
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops.basic import GUARD, value_of
 from gradfuse.compiler.ops.elementwise import ADD
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, composed, sliced_shape

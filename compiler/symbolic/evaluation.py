@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from gradfuse.compiler import interpret, sizes
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ir import Array, Graph, Node, interpret, sizes
 from gradfuse.compiler.ops.basic import GUARD, PART, Identity
 from gradfuse.compiler.ops.contract import Contract, terms
-from gradfuse.compiler.ops.custom import CUSTOM
+from gradfuse.compiler.ops.control.custom import CUSTOM
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import CAST, Elementwise
-from gradfuse.compiler.ops.loops import SCAN
 from gradfuse.compiler.symbolic import forms
 from gradfuse.compiler.symbolic.algebra import MOST_PARTS_IN_ALL, MOST_STEPS, Algebra, as_formulas, too_large
 from gradfuse.compiler.symbolic.arrays import ARRAY_FORMS, MOVES, move

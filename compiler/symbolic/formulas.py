@@ -11,16 +11,22 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from gradfuse.compiler import adjoint, loop_adjoint, sizes, trees  # noqa: F401  (loop_adjoint registers its rule)
-from gradfuse.compiler.codegen.interface import describe
+from gradfuse.compiler.autodiff import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
+from gradfuse.compiler.backends.numpy.interface import describe
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ir import (
+    Array,
+    Graph,
+    Node,
+    sizes,  # noqa: F401  (loop_adjoint registers its rule)
+)
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks
-from gradfuse.compiler.passes.loops import in_bodies, merge_loops
+from gradfuse.compiler.passes.loops.tidy import in_bodies, merge_loops
 from gradfuse.compiler.passes.stabilise import stabilise
-from gradfuse.compiler.program import Program, place_of, trace_program
 from gradfuse.compiler.symbolic.algebra import too_large
 from gradfuse.compiler.symbolic.evaluation import Evaluation, require_small
+from gradfuse.compiler.tracing import trees  # noqa: F401  (loop_adjoint registers its rule)
+from gradfuse.compiler.tracing.program import Program, place_of, trace_program
 
 MOST_SYMBOLS = 500
 MOST_OPERATIONS = 2_000  # in the trace

@@ -14,18 +14,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.adjoint import unbroadcast
+from gradfuse.compiler.autodiff.adjoint import unbroadcast
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.basic import Identity
-from gradfuse.compiler.ops.custom import CUSTOM
+from gradfuse.compiler.ops.control.custom import CUSTOM
 from gradfuse.compiler.ops.elementwise import COMPLEX
 from gradfuse.compiler.symbolic import stand_ins
 from gradfuse.compiler.symbolic.exact import Formula
 from gradfuse.compiler.symbolic.lowering import Lowering, is_complex, without_form
-from gradfuse.compiler.tracing import hooks
 from gradfuse.compiler.tracing.define import asarray, fresh, is_traced, operand, result_type
+from gradfuse.compiler.tracing.python import hooks
 
 _MOST_TERMS = 1000  # of a Sum or Product that is written out
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import GradfuseError, ShapeError
-from gradfuse.compiler.ir import Node, Op
+from gradfuse.compiler.ir import Node, Op, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX, IMAG, REAL
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, composed
 from gradfuse.compiler.ops.shape import RESHAPE, TRANSPOSE, inverse, reshape_groups

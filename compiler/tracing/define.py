@@ -10,9 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gradfuse.compiler import context, sizes
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, context, sizes
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import CAST, REAL
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, STACK

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradfuse.compiler import context
 from gradfuse.compiler.errors import GradfuseError, ShapeError
+from gradfuse.compiler.ir import context
 from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.tracing.cells import order_of
 from gradfuse.compiler.tracing.tracer import Tracer

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gradfuse.compiler import context, interpret, origin, sizes
+from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Graph, Node, Op, Type, now
+from gradfuse.compiler.ir import Graph, Node, Op, Type, context, interpret, now, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, IDENTITY, INPUT, PART, SIZE, Data
 from gradfuse.compiler.ops.elementwise import for_ufunc
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
-from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import Cell, View, order_of
 from gradfuse.compiler.tracing.shadows import Shadows
 from gradfuse.compiler.tracing.tracer import Tracer

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradfuse.compiler import context, sizes
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import Node, context, sizes
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import View
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, as_key
 from gradfuse.compiler.ops.shape import BROADCAST
 

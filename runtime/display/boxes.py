@@ -6,19 +6,19 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gradfuse.compiler import syntax
-from gradfuse.compiler.codegen.expressions import Scope
-from gradfuse.compiler.codegen.prelude import Prelude
-from gradfuse.compiler.codegen.statements import Body
+from gradfuse.compiler.backends.c import steps as native
+from gradfuse.compiler.backends.c.places import Buffer
+from gradfuse.compiler.backends.c.plans import Plan
+from gradfuse.compiler.backends.c.writing.functions import described
+from gradfuse.compiler.backends.numpy.expressions import Scope
+from gradfuse.compiler.backends.numpy.prelude import Prelude
+from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.native import steps as native
-from gradfuse.compiler.native.functions import described
-from gradfuse.compiler.native.places import Buffer
-from gradfuse.compiler.native.plans import Plan
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PART
-from gradfuse.compiler.ops.loops import BLOCKS, REVOLVE, SCAN, SEGMENTS
+from gradfuse.compiler.ops.control.scan import BLOCKS, REVOLVE, SCAN, SEGMENTS
 from gradfuse.compiler.origin import Origin
-from gradfuse.compiler.passes.storage import Storage
+from gradfuse.compiler.passes.memory.storage import Storage
 from gradfuse.runtime.display.passes import bodies
 from gradfuse.runtime.display.sources import role_of
 from gradfuse.runtime.display.text import counted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gradfuse.compiler import syntax
+from gradfuse.compiler.ops import syntax
 from gradfuse.runtime.display.listings import function_span
 from gradfuse.runtime.display.text import counted, python_tokens, render, size
 

@@ -6,11 +6,11 @@ import contextlib
 from collections import Counter
 from typing import NamedTuple
 
-from gradfuse.compiler import sizes, syntax
-from gradfuse.compiler.budget import parse_bytes
-from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.native.lowering import UnsupportedError
-from gradfuse.compiler.native.plans import plan
+from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
+from gradfuse.compiler.backends.c.plans import plan
+from gradfuse.compiler.ir import Graph, sizes
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.passes.memory.budget import parse_bytes
 from gradfuse.runtime.display import boxes, drawing, listings, memory, notebook, passes
 from gradfuse.runtime.display.sources import Sources
 from gradfuse.runtime.display.text import render, size

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from gradfuse.compiler import syntax
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.origin import Origin
 from gradfuse.runtime.display.text import Token, python_tokens
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from gradfuse.compiler import syntax
-from gradfuse.compiler.codegen.module import templates
+from gradfuse.compiler.backends.numpy.module import templates
+from gradfuse.compiler.ops import syntax
 
 _KINDS = {"COMMENT": "comment", "NUMBER": "number", "STRING": "string"}
 _C_TOKENS = re.compile(

@@ -9,10 +9,11 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from gradfuse.compiler import program, sizes, trees
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.tracing.captured import Read, Watch
-from gradfuse.compiler.trees import Spec, Tree
+from gradfuse.compiler.ir import sizes
+from gradfuse.compiler.tracing import program, trees
+from gradfuse.compiler.tracing.captured.watch import Read, Watch
+from gradfuse.compiler.tracing.trees import Spec, Tree
 from gradfuse.runtime.sharding import tasks
 from gradfuse.runtime.sharding.failures import blamed
 from gradfuse.runtime.sharding.link import Link

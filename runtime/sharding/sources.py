@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 from distributed import Future
 
-from gradfuse.compiler import trees
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
+from gradfuse.compiler.tracing import trees
 from gradfuse.runtime.sharding import tasks
 from gradfuse.runtime.sharding.failures import blamed
 from gradfuse.runtime.sharding.link import Link

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler import program, tables, trees
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.origin import NOWHERE
-from gradfuse.compiler.trees import Spec, Tree
+from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing.trees import Spec, Tree
 from gradfuse.runtime.sharding.failures import Failure
 from gradfuse.runtime.variant import Variant
 

@@ -6,19 +6,19 @@ interface. The rest is private.
 
 from gradfuse import eager, nn, optim, testing
 from gradfuse._sympy import from_sympy, to_sympy
-from gradfuse.compiler.custom import custom_vjp, stop_gradient
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ravel import ravel
-from gradfuse.compiler.scan import checkpoint, scan
-from gradfuse.compiler.trees import spec
-from gradfuse.runtime.checking import check
+from gradfuse.compiler.library.gradfuse_.custom import custom_vjp, stop_gradient
+from gradfuse.compiler.library.gradfuse_.ravel import ravel
+from gradfuse.compiler.library.gradfuse_.scan import checkpoint, scan
+from gradfuse.compiler.tracing.trees import spec
 from gradfuse.runtime.compiled import compile
-from gradfuse.runtime.diagnosis import diagnose
 from gradfuse.runtime.lazy import grad, value_and_grad
 from gradfuse.runtime.modules import load
 from gradfuse.runtime.products import jvp, vjp
-from gradfuse.runtime.profiling import profile
-from gradfuse.runtime.report import report
+from gradfuse.runtime.tools.checking import check
+from gradfuse.runtime.tools.diagnosis import diagnose
+from gradfuse.runtime.tools.profiling import profile
+from gradfuse.runtime.tools.report import report
 from gradfuse.runtime.transforms import hessian, hvp, jacobian, vmap
 
 __all__ = [

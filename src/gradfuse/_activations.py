@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gradfuse._operands import floats, laid_out_like, one_of
-from gradfuse.compiler.custom import custom_vjp
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.gradfuse_.custom import custom_vjp
 from gradfuse.compiler.ops.activations import FIRST_MAXIMUM
 
 _FAR = 40.0  # beyond it gelu is x or 0, even in float64

@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import origin, sizes, trees
+from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import sizes
+from gradfuse.compiler.tracing import trees
 
 _DTYPE = re.compile(r"([fiuc])(\d+)")
 _EXAMPLE_SIZE = 5  # of a named size, where values must be made up

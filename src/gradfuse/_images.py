@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradfuse._operands import BadValueError, floats, laid_out_like, one_of
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.activations import FIRST_MAXIMUM
 
 Pair: TypeAlias = int | tuple[int, int]

@@ -20,8 +20,9 @@ except ImportError as error:
         f'gradfuse.distributed needs Dask ({error}). In a clone of gradfuse, run: pip install ".[distributed]"'
     ) from error
 
-from gradfuse.compiler import context, program, tables, trees
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.tracing import program, tables, trees
 from gradfuse.runtime.sharding import sources, step, tasks
 from gradfuse.runtime.sharding.link import Link
 from gradfuse.runtime.sharding.local import Local

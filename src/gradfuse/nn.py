@@ -9,10 +9,9 @@ import numpy as np
 from gradfuse._activations import gelu, relu, sigmoid
 from gradfuse._images import avg_pool2d, conv2d, max_pool2d
 from gradfuse._operands import as_array, floats, is_zero, number, one_of
-from gradfuse.compiler import sizes
-from gradfuse.compiler.custom import stop_gradient
 from gradfuse.compiler.errors import BadIndexError, BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.library.gradfuse_.custom import stop_gradient
 from gradfuse.compiler.ops.elementwise import absorb, nonzero_or_one
 from gradfuse.compiler.tracing import define
 

@@ -16,12 +16,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradfuse._operands import BadValueError, as_array, is_zero, number
-from gradfuse.compiler import program, sizes, trees
-from gradfuse.compiler.custom import stop_gradient
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.library.gradfuse_.custom import stop_gradient
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
-from gradfuse.compiler.tracing import define, hooks
+from gradfuse.compiler.tracing import define, program, trees
+from gradfuse.compiler.tracing.python import hooks
 
 __all__ = ["Optimizer", "adam", "adamw", "clip_by_global_norm", "sgd"]
 

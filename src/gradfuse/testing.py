@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradfuse.runtime.checking import check
+from gradfuse.runtime.tools.checking import check
 
 __all__ = ["assert_gradients"]
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.shapes import vstack
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import implements

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadIndexError, BadTypeError, GradfuseError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.creation import arange
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import (

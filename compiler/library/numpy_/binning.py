@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.basic import STOP_GRADIENT

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.ufuncs import ACCUMULATIONS
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.cumulative import RUNNING

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadIndexError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.shapes import view
 from gradfuse.compiler.ops.indexing import GATHER, SCATTER, SLICE, WHOLE, Span
 from gradfuse.compiler.ops.opaque import NONZERO

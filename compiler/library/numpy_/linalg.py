@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _linalg as named  # type: ignore[attr-defined, unused-ignore]
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_._matrices import MatrixShapeError, matrices, solved, square
-from gradfuse.compiler.linalg.common import adjoint, hermitian, identity, real_dtype
-from gradfuse.compiler.linalg.general import DETERMINANT, INVERSE, INVERSE_OR_NAN, SLOGDET, SOLVE
-from gradfuse.compiler.linalg.orthogonal import PSEUDO_INVERSE, QR, SVD
-from gradfuse.compiler.linalg.spectral import EIG, EIGH
-from gradfuse.compiler.linalg.triangular import CHOLESKY
+from gradfuse.compiler.ops.linalg.common import adjoint, hermitian, identity, real_dtype
+from gradfuse.compiler.ops.linalg.general import DETERMINANT, INVERSE, INVERSE_OR_NAN, SLOGDET, SOLVE
+from gradfuse.compiler.ops.linalg.orthogonal import PSEUDO_INVERSE, QR, SVD
+from gradfuse.compiler.ops.linalg.spectral import EIG, EIGH
+from gradfuse.compiler.ops.linalg.triangular import CHOLESKY
 from gradfuse.compiler.tracing.define import (
     Operand,
     as_size,

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, cast, implements, is_traced

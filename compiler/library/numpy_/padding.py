@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, as_size, asarray, cast, full, implements, is_traced
 from gradfuse.compiler.tracing.tracer import Tracer

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.contract import CONTRACT, canonical
 from gradfuse.compiler.tracing.define import as_axes, asarray, cast, fresh, implements, promote
 

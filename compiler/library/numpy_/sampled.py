@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.creation import arange
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.line_convolution import CONVOLVE_LINES

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.assembly import resize
 from gradfuse.compiler.library.numpy_.indexing import bounded, getitem, setitem
 from gradfuse.compiler.library.numpy_.shapes import view

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.order import ARGSORT, EVEN_TIES
 from gradfuse.compiler.tracing.define import as_axes, full, implements

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array, Op
+from gradfuse.compiler.ir import Array, Op, sizes
 from gradfuse.compiler.ops.indexing import SLICE, WHOLE, Span
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, ROLL, STACK, TRANSPOSE, reshape_groups
 from gradfuse.compiler.tracing import table

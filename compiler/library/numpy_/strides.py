@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import GradfuseError, ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.shapes import view
 from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.ops.shape import RESHAPE

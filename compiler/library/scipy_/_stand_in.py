@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from gradfuse.compiler import context
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.trace import current
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.tracing.define import (

@@ -9,7 +9,7 @@ from typing import Any
 import gradfuse as gf
 from gradfuse import _arguments
 from gradfuse._commands import _target
-from gradfuse.compiler import trees
+from gradfuse.compiler.tracing import trees
 from gradfuse.runtime.compiled import Compiled
 
 

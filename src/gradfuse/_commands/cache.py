@@ -6,7 +6,7 @@ import argparse
 import os
 import stat
 
-from gradfuse.compiler.native.cache import cache_bound, cache_entries, cache_folder, trim_cache
+from gradfuse.compiler.backends.c.building.cache import cache_bound, cache_entries, cache_folder, trim_cache
 
 HELP = "show or clear the cache of native builds"
 

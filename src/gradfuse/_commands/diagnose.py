@@ -6,7 +6,7 @@ import argparse
 
 import gradfuse as gf
 from gradfuse._commands import _target, _values
-from gradfuse.runtime.diagnosis import EXPLODING, VANISHING
+from gradfuse.runtime.tools.diagnosis import EXPLODING, VANISHING
 
 HELP = "show each gradient's norm, and find the op that made an inf or NaN"
 

@@ -7,7 +7,7 @@ import argparse
 from gradfuse._commands import _target
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.runtime.report import default_path, is_dot, report
+from gradfuse.runtime.tools.report import default_path, is_dot, report
 
 HELP = "write an HTML page of the source, gradient, graph and memory"
 

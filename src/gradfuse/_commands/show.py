@@ -8,7 +8,7 @@ from typing import Any
 import gradfuse as gf
 from gradfuse._commands import _target
 from gradfuse.compiler import origin
-from gradfuse.compiler.tracing.captured import Watch
+from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.runtime.variant import Options, Variant
 
 HELP = "print the module, its C source, the IR, or formulas"

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.interpolate.piecewise import column, from_bspline, placed
 from gradfuse.compiler.library.scipy_.interpolate.splines import cubic_spline

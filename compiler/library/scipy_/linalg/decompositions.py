@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.library.numpy_ import linalg, norms
 from gradfuse.compiler.library.numpy_._matrices import matrices, same_batch, square
 from gradfuse.compiler.library.scipy_.linalg.solvers import cholesky, floats, solve_triangular
-from gradfuse.compiler.linalg.common import adjoint, conjugate, hermitian
-from gradfuse.compiler.linalg.orthogonal import SCIPY_SVD
-from gradfuse.compiler.linalg.spectral import SCIPY_EIG, SCIPY_EIGH
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
+from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, hermitian
+from gradfuse.compiler.ops.linalg.orthogonal import SCIPY_SVD
+from gradfuse.compiler.ops.linalg.spectral import SCIPY_EIG, SCIPY_EIGH
 from gradfuse.compiler.tracing.define import asarray, cast, fresh, implements
 from gradfuse.compiler.tracing.trace import current
 

@@ -7,14 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_ import linalg
 from gradfuse.compiler.library.numpy_._matrices import matrices, same_batch, square
 from gradfuse.compiler.library.scipy_.linalg.solvers import floats
-from gradfuse.compiler.linalg.common import adjoint, conjugate, identity
-from gradfuse.compiler.linalg.functions import MATRIX_EXP, MATRIX_LOG, MATRIX_ROOT, SOLVE_SYLVESTER
+from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, identity
+from gradfuse.compiler.ops.linalg.functions import MATRIX_EXP, MATRIX_LOG, MATRIX_ROOT, SOLVE_SYLVESTER
 from gradfuse.compiler.tracing.define import cast, implements, inexact
 
 _DIRECT_BELOW = 10  # where SciPy changes its method

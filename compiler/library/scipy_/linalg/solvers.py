@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_ import linalg
 from gradfuse.compiler.library.numpy_._matrices import matrices, solved, square
-from gradfuse.compiler.linalg.common import adjoint, conjugate, hermitian, identity, real_dtype, triangle
-from gradfuse.compiler.linalg.elimination import LU_FACTOR, ROW_ORDER, SOLVE_BANDED, permuted, shifted, unpacked
-from gradfuse.compiler.linalg.triangular import SOLVE_TRIANGULAR
+from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, hermitian, identity, real_dtype, triangle
+from gradfuse.compiler.ops.linalg.elimination import LU_FACTOR, ROW_ORDER, SOLVE_BANDED, permuted, shifted, unpacked
+from gradfuse.compiler.ops.linalg.triangular import SOLVE_TRIANGULAR
 from gradfuse.compiler.tracing.define import asarray, cast, concrete, implements
 
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_._matrices import same_batch
 from gradfuse.compiler.tracing.define import asarray, full, implements
 

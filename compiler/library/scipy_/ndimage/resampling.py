@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.scipy_.ndimage.filters import PAD_MODES, for_each, image_function
 from gradfuse.compiler.tracing.define import asarray, cast
 

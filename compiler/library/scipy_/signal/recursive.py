@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_._sliding import slide
 from gradfuse.compiler.ops.filters import RECURSIVE_FILTER

@@ -8,11 +8,10 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import GradfuseError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.scipy_.sparse.triplets import Triplets, is_sparse
-from gradfuse.compiler.linalg.sparse import SPARSE_PRODUCT, SPARSE_SOLVE, TRIPLET_SOLVE
+from gradfuse.compiler.ops.linalg.sparse import SPARSE_PRODUCT, SPARSE_SOLVE, TRIPLET_SOLVE
 from gradfuse.compiler.tracing.define import asarray, cast, implements, operand
 
 _FORMATS = "bsr", "coo", "csc", "csr", "dia", "dok", "lil"

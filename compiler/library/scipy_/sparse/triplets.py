@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.scipy_._stand_in import StandIn, intercept
 from gradfuse.compiler.ops.indexing import SCATTER
-from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, asarray, cast, concrete, full, is_traced, operand, promote
+from gradfuse.compiler.tracing.python import hooks
 
 
 class DenseMatrix(StandIn):

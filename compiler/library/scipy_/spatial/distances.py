@@ -10,9 +10,8 @@ import numpy as np
 import scipy.spatial
 from scipy.spatial import distance
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.basic import STOP_GRADIENT

@@ -17,8 +17,9 @@ from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_._stand_in import StandIn
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
-from gradfuse.compiler.tracing import hooks, table
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, implements
+from gradfuse.compiler.tracing.python import hooks
 
 _SMALL = 1e-6  # below this squared angle, three terms of a series are exact
 _ORTHOGONALISES = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"

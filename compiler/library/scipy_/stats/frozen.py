@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.tracing import hooks
+from gradfuse.compiler.tracing.python import hooks
 
 
 def unsupported(name: str, method: str) -> GradfuseError:

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from gradfuse.compiler import sizes
 from gradfuse.compiler.errors import ShapeError, unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.tracing.define import as_axes, asarray, cast, concrete, implements, inexact, promote
 

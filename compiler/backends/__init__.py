@@ -1,0 +1,1 @@
+"""From optimised graphs to source text. The modules here serve both back ends."""

@@ -1,0 +1,1 @@
+"""From C text to a loaded library. Saved modules get copies of this code."""

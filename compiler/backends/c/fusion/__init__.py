@@ -1,0 +1,1 @@
+"""Joining steps, so that what passes between them stays in registers or in cache."""

@@ -1,0 +1,83 @@
+"""How the blocks of one loop divide the buffers of a nest, and whether they are independent."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from gradfuse.compiler.backends.c.places import Buffer, Element
+from gradfuse.compiler.backends.c.steps import Nest
+from gradfuse.compiler.ir import sizes
+
+_SUM_BYTES = 1 << 16  # the largest array that each task may have its own copy of
+_LARGEST_SUM_BYTES, _WORK_PER_SUM = 1 << 22, 16  # or this large, if each element is added to this often
+_WIDEST_HALO = 8
+_MATRIX_BYTES = 1 << 16  # the largest matrix that each block may be multiplied by
+
+# Beside a `Part`: each block reads all of a buffer; adds to a copy of its own; or uses it in some other way.
+WHOLE, SUMMED, TANGLED = "whole", "summed", "tangled"
+
+
+class Part(NamedTuple):
+    """Position i of the loop touches `scale * i + least` to `scale * i + most` on this axis of a buffer."""
+
+    axis: int
+    scale: Any
+    least: Any
+    most: Any
+
+
+def _cut(element: Element, loop: int) -> Any:
+    """How the blocks of a loop divide a buffer: a `Part` if each has a part of its own."""
+    moving = [(axis, part) for axis, part in enumerate(element.index) if loop in part.loops()]
+    if not moving:
+        return WHOLE
+    axis, part = moving[0]
+    if len(moving) > 1 or [term for term, _ in part.terms] != [loop]:
+        return TANGLED
+    return Part(axis, part.terms[0][1], part.constant, part.constant)
+
+
+def _sums_fit(nest: Nest, target: Buffer, frugal: bool) -> bool:
+    """Whether each task may have its own copy of an array that it adds to."""
+    if target.type.dtype.kind != "f" or not sizes.is_static(target.shape):
+        return False
+    slight = not frugal and not nest.is_product and _WORK_PER_SUM * target.type.elements <= nest.points
+    return target.type.nbytes <= (_SUM_BYTES if not slight else _LARGEST_SUM_BYTES)
+
+
+def _neighbourly(a: Any, b: Any) -> Any:
+    """The cut of an array that is added to at two distances from a block, as in the adjoint of a stencil."""
+    if type(a) is not Part or type(b) is not Part or (a.axis, a.scale) != (b.axis, b.scale):
+        return TANGLED
+    if not sizes.is_static((a.least, a.most, b.least, b.most)):
+        return TANGLED
+    both = a._replace(least=min(a.least, b.least), most=max(a.most, b.most))
+    return both if both.most - both.least <= _WIDEST_HALO else TANGLED
+
+
+def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
+    """How blocks divide each of a nest's buffers, or None if they would not be independent."""
+    found: dict[Buffer, Any] = {}
+
+    def note(buffer: Buffer, cut: Any) -> None:
+        old = found.setdefault(buffer, cut)
+        only_added = buffer not in nest.reads and all(s.adds for s in nest.statements if s.target.buffer is buffer)
+        found[buffer] = cut if old == cut else _neighbourly(old, cut) if only_added else TANGLED
+
+    for statement in nest.statements:
+        for element in statement.read:
+            note(element.buffer, _cut(element, loop))
+        target, cut = statement.target, _cut(statement.target, loop)
+        summed = cut in (WHOLE, TANGLED) and statement.combine == "add" and _sums_fit(nest, target.buffer, frugal)
+        note(target.buffer, SUMMED if summed else cut)
+    found = {buffer: cut for buffer, cut in found.items() if buffer in nest.buffers}
+    if any(found[buffer] in (WHOLE, TANGLED) for buffer in nest.writes):
+        return None
+    if nest.is_product and any(cut == WHOLE and x.type.nbytes > _MATRIX_BYTES for x, cut in found.items()):
+        return None  # it does better whole, on threads of its own
+    return found
+
+
+def halo(cut: Any) -> int:
+    """How far a block reaches into its neighbours' parts."""
+    return int(cut.most - cut.least) if type(cut) is Part and cut.most != cut.least else 0

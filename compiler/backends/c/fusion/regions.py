@@ -1,0 +1,168 @@
+"""Fusion across loops: runs of nests that can work on one block at a time, in cache and on several threads."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Part, cuts_of, halo
+from gradfuse.compiler.backends.c.fusion.nests import is_small
+from gradfuse.compiler.backends.c.places import Buffer, Role, typical
+from gradfuse.compiler.backends.c.steps import Block, Nest, Region, Step, walk
+from gradfuse.compiler.ir import sizes
+
+_WORTHWHILE_SECONDS = 3e-5  # a shorter run of nests gains nothing from blocks or threads
+_WEIGHTY = 0.03  # the share of a region's time from which a member has a say in its shape
+_TASK_SECONDS = 4e-6
+_BLOCK_BYTES = 1 << 14
+_FRUGAL_SUMS_BYTES, _SUMS_BYTES_PER_SECOND = 1 << 14, 1e8
+_PRODUCT_ROWS = 48
+_SHORTEST_RUN = 256  # elements, where the loop that is cut is the innermost
+_MOST_TASKS, _MOST_MEMBERS, _MOST_PASSED = 64, 128, 24
+
+
+class _Growth:
+    """Grows from the first of `steps` along one of its loops. Steps that do not fit go before it or after it."""
+
+    def __init__(self, steps: Sequence[Step], loop: int, frugal: bool) -> None:
+        seed = steps[0]
+        assert isinstance(seed, Nest)
+        self.size, self.frugal = seed.space[loop], frugal
+        self.members: dict[Nest, int] = {}
+        self.cuts: dict[Buffer, Any] = {}
+        self.written: set[Buffer] = set()
+        self.before: list[Step] = []
+        self.after: list[Step] = []
+        self.length = 1  # of the run of steps that it replaces
+        if not self._join(seed, loop):
+            return
+        before: list[Step] = []
+        after: list[Step] = []
+        for position, step in enumerate(steps[1:], 2):
+            if step.fixed or len(self.members) >= _MOST_MEMBERS or position - self.length > _MOST_PASSED:
+                break
+            late = any(step.depends(other) for other in after)
+            if not late and isinstance(step, Nest) and any(self._join(step, i) for i in range(len(step.space))):
+                self.before, self.after, self.length = list(before), list(after), position
+            elif frugal and not is_small(step, seed):
+                break
+            else:
+                (after if late or any(map(step.depends, self.members)) else before).append(step)
+
+    def _join(self, nest: Nest, loop: int) -> bool:
+        cuts = cuts_of(nest, loop, self.frugal) if nest.space[loop] == self.size else None
+        if cuts is None:
+            return False
+        shared = cuts.keys() & self.cuts.keys()
+        for buffer in shared & (self.written | nest.writes):
+            if cuts[buffer] != self.cuts[buffer] or halo(cuts[buffer]):
+                return False
+        connected = any(type(cuts[buffer]) is Part and cuts[buffer] == self.cuts[buffer] for buffer in shared)
+        if self.members and not connected and (nest.reads or loop):  # a fill is for a later member
+            return False
+        self.members[nest] = loop
+        self.written |= nest.writes
+        self.cuts |= {buffer: cut if self.cuts.get(buffer, cut) == cut else TANGLED for buffer, cut in cuts.items()}
+        return True
+
+    def seconds(self) -> float:
+        return sum(nest.seconds() for nest in self.members)
+
+    def merit(self) -> float:
+        """The work that it covers, less for blocks that are few or that cut the innermost loop."""
+        if len(self.members) == 1 and (seed := next(iter(self.members))).is_product:
+            batched = all(self.members[seed] in element.loops() for element in seed.accesses())
+            return seed.seconds() * batched  # a plain product divides itself among the threads
+        covered = 0.0
+        for nest, loop in self.members.items():
+            innermost = 0 < loop == len(nest.space) - 1 and not nest.is_product
+            covered += nest.seconds() * (0.6 if innermost else 1)
+        narrow = next(iter(self.members.values()), 0) > 0 and typical(self.size) < _SHORTEST_RUN // 4
+        return covered * (0.3 if narrow else 1) * (0.6 if typical(self.size) < 4 else 1)
+
+    def _fewest_rows(self, nest: Nest, loop: int) -> float:
+        """The shortest block on which a member runs well."""
+        if nest.is_product:
+            whole = next((x.loops() for x in nest.accesses() if loop not in x.loops()), None)
+            rows = [typical(size) for i, size in enumerate(nest.space) if i != loop and i not in (whole or ())]
+            return 1 if whole is None else _PRODUCT_ROWS / math.prod(rows)
+        return _SHORTEST_RUN if loop == len(nest.space) - 1 else 1
+
+    def _step(self) -> int:
+        size = typical(self.size)
+        divided = (sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is Part) for nest in self.members)
+        row = max(divided) / size
+        weighty = (pair for pair in self.members.items() if pair[0].seconds() >= _WEIGHTY * self.seconds())
+        wanted = max(_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
+        if not sizes.is_static((self.size,)):
+            return int(wanted) if wanted < 8 else int(wanted) // 8 * 8
+        count = max(2 * round(size / wanted / 2), 2)  # even, so that two threads get as much
+        unit = 8 if size >= 8 * count else 1
+        step = unit * -(-size // (count * unit))
+        even = (n for n in range(step, 2 * step // 3, -unit) if size % n == 0)
+        return next((n for n in even if size // n % 2 == 0 or size // n > 16), step)
+
+    def region(self, uses: Counter[Buffer], frugal: bool) -> Region:
+        sums: dict[Buffer, bool] = {}
+        for statement in (statement for nest in self.members for statement in nest.statements):
+            if self.cuts.get(statement.target.buffer) == SUMMED:
+                sums.setdefault(statement.target.buffer, statement.first is not None)
+        region = Region(self.members, self.size, self._step(), sums)
+        inside = Counter(buffer for nest in self.members for buffer in nest.buffers)
+        for buffer in self.written:
+            cut = self.cuts[buffer]
+            whole = type(cut) is Part and cut[1:] == (1, 0, 0) and buffer.shape[cut.axis] == self.size
+            if whole and buffer.role is Role.TEMPORARY and inside[buffer] == uses[buffer]:
+                buffer.window = cut.axis, region.step
+        windows = {buffer for buffer in self.written if buffer.window}
+        region.reads, region.writes = region.reads - windows, region.writes - windows
+        blocks = typical(self.size) / region.step
+        region.grain = max(1, round(_TASK_SECONDS * blocks / self.seconds()))
+        if reach := max(halo(self.cuts[buffer]) for buffer in self.written):
+            region.grain, region.alternates = max(region.grain, -(-reach // region.step)), True
+        # Each task's sums must be cleared and added up, which should take a small share of the time.
+        sums_bytes = max(sum(buffer.type.nbytes for buffer in sums), 1)
+        region.sums_grain = math.ceil(sums_bytes / _SUMS_BYTES_PER_SECOND * blocks / self.seconds())
+        region.most_tasks = min(max(_FRUGAL_SUMS_BYTES // sums_bytes, 2), _MOST_TASKS) if frugal else _MOST_TASKS
+        return region
+
+
+def _is_worthwhile(seconds: float, space: sizes.Shape) -> bool:
+    """A named size with no bound may be as large as anything."""
+    return seconds >= _WORTHWHILE_SECONDS or bool(sizes.names_in(space) - (sizes.BOUNDS.get() or {}).keys())
+
+
+def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
+    """The best region that starts with the first step, unless that is slight and steers the rest the wrong way."""
+
+    def best(start: Nest) -> _Growth:
+        ahead = steps[steps.index(start) :]
+        return max((_Growth(ahead, loop, frugal) for loop in range(len(start.space))), key=_Growth.merit)
+
+    seed = steps[0]
+    if not isinstance(seed, Nest) or not seed.space or not _is_worthwhile(64 * seed.seconds(), seed.space):
+        return None
+    found = best(seed)
+    first = next((nest for nest in found.members if nest.seconds() >= _WEIGHTY * found.seconds()), seed)
+    return found if first is seed or best(first).merit() <= found.merit() else None
+
+
+def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step]:
+    done: list[Step] = []
+    pending = steps[::-1]
+    while pending:
+        step, best = pending[-1], _grown(pending[: -2 * _MOST_MEMBERS : -1], frugal)
+        if best is None or not best.merit() or not _is_worthwhile(best.seconds(), (best.size,)):
+            pending.pop()
+            done.append(Block(step.head, _gather(step.body, uses, frugal)) if isinstance(step, Block) else step)
+            continue
+        del pending[-best.length :]
+        done += [*_gather(best.before, uses, frugal), best.region(uses, frugal)]
+        pending += best.after[::-1]
+    return done
+
+
+def gather(steps: list[Step], frugal: bool) -> list[Step]:
+    return _gather(steps, Counter(buffer for step in walk(steps) for buffer in step.buffers), frugal)

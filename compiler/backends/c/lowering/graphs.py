@@ -1,0 +1,293 @@
+"""A graph as steps over buffers: one nest for each stored node, which `nests.py` then joins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.backends.c.lowering import forms, inlining, views
+from gradfuse.compiler.backends.c.places import (
+    Affine,
+    Buffer,
+    Element,
+    Index,
+    Role,
+    merges,
+    product,
+    reindexed,
+    spanning,
+)
+from gradfuse.compiler.backends.c.steps import Apply, Callback, Line, Nest, Number, Position, Statement, Step, Value
+from gradfuse.compiler.ir import Graph, Node, Op, Type, sizes
+from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE, Data
+from gradfuse.compiler.ops.control.loop import binds
+from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.indexing import SLICE
+from gradfuse.compiler.ops.moving import SLICE_AT, At
+from gradfuse.compiler.ops.shape import RESHAPE
+from gradfuse.compiler.origin import NOWHERE
+
+# How to compute the nodes that are neither views nor elementwise, by op or by class of op.
+RULES: dict[Op | type[Op], Callable[[Lowering, Node], None]] = {}
+
+
+class UnsupportedError(Exception):
+    """A function that must run in its NumPy form as a whole."""
+
+
+@dataclass
+class Shared:
+    """What the graphs of one function have in common."""
+
+    frugal: bool  # under a budget
+    constants: dict[Data, Buffer] = field(default_factory=dict)
+    conditions: dict[tuple[Any, str, Any], None] = field(default_factory=dict)  # on the arguments' sizes
+    uses_blas: bool = False
+
+
+def require_types(nodes: Sequence[Node]) -> None:
+    """C can hold complex values for NumPy, though it does not compute with them."""
+    for node in nodes:
+        if not forms.is_native(node.dtype) and node.dtype.char not in "FD":
+            raise UnsupportedError(f"C has no {node.dtype}")
+
+
+def number(value: Any, dtype: Any) -> Number:
+    return Number(Data(np.asarray(value, dtype)))
+
+
+def apply(name: str, *operands: Value) -> Apply:
+    form = forms.named(name, operands[-1].dtype)
+    assert form is not None
+    return Apply(form, operands, operands[-1].dtype)
+
+
+class Lowering:
+    """`inputs` hold the graph's inputs, and those in `writable` may be overwritten. `outer` has the enclosing graph."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        graph: Graph,
+        inputs: Sequence[Buffer],
+        writable: Sequence[Buffer] = (),
+        outer: Lowering | None = None,
+    ) -> None:
+        self.shared, self.graph, self.outer = shared, graph, outer
+        self.steps: list[Step] = []
+        self.users, self.origin, self.position = graph.users(), NOWHERE, 0
+        self.invariant: set[Buffer] = set()  # inputs that are the same in each step of the enclosing loop
+        self._native = set(filter(inlining.is_native, graph.nodes))
+        self._inline = inlining.inlined(graph, self._native)
+        self._last: dict[Node, float] = dict.fromkeys(graph.outputs, math.inf)
+        for position, node in reversed(list(enumerate(graph.nodes))):
+            read_at = self._last.get(node, 0) if node in self._inline else position
+            for source in node.inputs:
+                self._last[source] = max(self._last.get(source, 0), read_at)
+        self._buffers: dict[Node, Buffer] = {}
+        self._until: dict[Buffer, float] = {}  # for those that may be overwritten, the position of the last read
+        self._destinations: dict[Node, Buffer] = {}
+        self._starts: dict[Node, list[Element]] = {}
+        self._until.update(dict.fromkeys(writable, 0))
+        for node, buffer in zip(graph.inputs, inputs, strict=True):
+            self.hold(node, buffer)
+
+    def run(self, results: Sequence[tuple[Node, Buffer]] = ()) -> None:
+        """Compute the graph, and leave each of `results` in its buffer."""
+        for node, buffer in results:
+            self._send(node, buffer)
+        waiting: list[Node] = []
+        for position, node in enumerate(self.graph.nodes):
+            self.position = position
+            if node.op in (INPUT, CONSTANT, SIZE, PART):
+                continue
+            if node not in self._native:
+                waiting += [node, *(self.users[node] if node.type.parts else ())]
+                continue
+            self.call_numpy(waiting)
+            self.origin, waiting = node.origin, []
+            self._compute(node)
+        self.call_numpy(waiting)
+        self.position = len(self.graph.nodes)
+        for node, buffer in results:
+            if self.stored(node) is not buffer:
+                self.origin = node.origin
+                self.copy(node, buffer)
+
+    def _send(self, node: Node, buffer: Buffer) -> None:
+        """Have a result made in its place, from the start of a chain of updates."""
+        while node not in self._destinations:
+            self._destinations[node] = buffer
+            if not (node.op.updates or node.op is RESHAPE) or node not in self._native:
+                return
+            node = node.inputs[0]
+            if len(self.users[node]) > 1 or node in self.graph.outputs or node not in self._native or not node.ndim:
+                return
+
+    def _compute(self, node: Node) -> None:
+        for size in node.shape:
+            self.require(0, "<=", size)
+        if node.op is SLICE_AT:
+            self._starts[node] = self.positions(node, node.inputs[1:])
+        if node in self._inline:
+            return
+        if node.op is RESHAPE and node.ndim and (shared := self.stored(node)) is not None:
+            self.hold(node, shared)
+        elif node.op in inlining.VIEWS or isinstance(node.op, Elementwise):
+            buffer = self.new(node)
+            if node.op is SLICE and not node.ndim and node.inputs[0].name:
+                buffer.name = buffer.name or f"{node.inputs[0].name} {node.params['index']}"
+            self.fill(buffer, node.shape, lambda index: self._computed(node, index))
+            self.hold(node, buffer)
+        else:
+            rule = RULES.get(node.op) or next(RULES[kind] for kind in type(node.op).__mro__ if kind in RULES)
+            rule(self, node)
+
+    def require(self, a: Any, symbol: str, b: Any) -> None:
+        """Leave the call to NumPy unless this holds of two sizes."""
+        if symbol == "==" and a == b or symbol == "<=" and a == 0 and isinstance(b, sizes.Size) and b.name:
+            return
+        if sizes.is_static((a, b)) and {"==": a == b, "<": a < b, "<=": a <= b}[symbol]:
+            return
+        if any(name.startswith(sizes.COMPUTED) for name in sizes.names_in((a, b))):
+            self.steps.append(Line(f"if (!({{0}} {symbol} {{1}})) gf->leave_to_numpy(call);", a, b))
+        else:
+            self.shared.conditions[a, symbol, b] = None
+
+    def new(self, node: Node) -> Buffer:
+        """A buffer for a node's value, which the caller fills and then holds."""
+        buffer = self._destinations.get(node) or Buffer(node.type, node.name)
+        self._until.setdefault(buffer, 0)
+        return buffer
+
+    def hold(self, node: Node, buffer: Buffer) -> None:
+        self._buffers[node] = buffer
+        buffer.name = buffer.name or node.name
+        if buffer in self._until:
+            self._until[buffer] = max(self._until[buffer], self._last.get(node, 0))
+
+    def stored(self, node: Node) -> Buffer | None:
+        """The buffer that has a node's elements in C order, if one does."""
+        while node not in self._buffers and node.op is RESHAPE and node in self._native and node.ndim:
+            self.require(product(node.shape), "==", product(node.inputs[0].shape))
+            node = node.inputs[0]
+        if node.op is CONSTANT and (node.ndim or not forms.is_native(node.dtype)):
+            return self.shared.constants.setdefault(node.params["data"], Buffer(node.type, node.name, Role.GIVEN))
+        return self._buffers.get(node)
+
+    def memory(self, node: Node) -> Buffer:
+        """A buffer with a node's elements in C order."""
+        buffer = self.stored(node)
+        if buffer is None:
+            buffer = self.new(node)
+            self.copy(node, buffer)
+            self.hold(node, buffer)
+        return buffer
+
+    def taken(self, source: Node, node: Node | None) -> Buffer:
+        """A buffer for `node` to overwrite, which holds `source`: its own if nothing reads that any more."""
+        buffer = self.stored(source)
+        if buffer is None or self._until.get(buffer, math.inf) > self.position:
+            return self.fresh(source, node)
+        return buffer
+
+    def fresh(self, source: Node, node: Node | None) -> Buffer:
+        buffer = Buffer(source.type, source.name) if node is None else self.new(node)
+        self._until.setdefault(buffer, 0)
+        self.copy(source, buffer)
+        return buffer
+
+    def copy(self, node: Node, buffer: Buffer) -> None:
+        if forms.is_native(node.dtype) and 0 not in node.shape:
+            self.fill(buffer, node.shape, lambda index: self.read(node, index))
+        else:
+            source, count = self.memory(node), product((*node.shape, node.dtype.itemsize))
+            self.steps.append(Line("memcpy({0}, {1}, {2});", buffer, source, count, writes=[buffer]))
+
+    def fill(self, buffer: Buffer, shape: Shape, value: Callable[[Index], Value]) -> None:
+        space, index = spanning(shape)
+        self.write(space, self.at(buffer, shape, index), value(index))
+
+    def write(self, space: Shape, target: Element, value: Value, combine: str = "", first: Any = None) -> None:
+        if 0 not in space:
+            self.steps.append(Nest(space, [Statement(target, value, self.origin, combine, first)]))
+
+    def at(self, buffer: Buffer, shape: Shape, index: Index) -> Element:
+        """An element of a buffer that is seen in another shape."""
+        return Element(buffer, reindexed(index, shape, buffer.shape))
+
+    def read(self, node: Node, index: Index) -> Value:
+        if node.op is CONSTANT and node.type.elements == 1:
+            return number(node.params["data"].array.reshape(()), node.dtype)
+        if node.op is SIZE:
+            return Position(Affine(node.params["size"]))
+        buffer = self.stored(node)
+        return self._computed(node, index) if buffer is None else self.at(buffer, node.shape, index)
+
+    def element(self, node: Node, index: Index) -> Element:
+        """A node's value, as an element in memory."""
+        value = self.read(node, index)
+        return value if isinstance(value, Element) else self.at(self.memory(node), node.shape, index)
+
+    def operand(self, node: Node, index: Index, shape: Shape) -> Value:
+        return self.read(node, views.stretched(index, shape, node.shape, self.require))
+
+    def _computed(self, node: Node, index: Index) -> Value:
+        source = node.inputs[0]
+        if isinstance(node.op, Elementwise):
+            form = inlining.form_of(node)
+            assert form is not None
+            operands = tuple(self.operand(x, index, node.shape) for x in node.inputs)
+            return Apply(form, operands, node.dtype, node.name, node.origin)
+        if node.op in (SLICE, SLICE_AT):
+            starts = iter(self._starts.get(node, ()))
+            return self.read(source, views.sliced(index, node.params["index"], source.shape, starts, self.require))
+        if node.op is not RESHAPE:
+            return self.read(source, views.moved(node, index, self.require))
+        self.require(product(node.shape), "==", product(source.shape))
+        if merges(source.shape, node.shape):
+            return self.at(self.memory(source), node.shape, index)
+        return self.read(source, reindexed(index, node.shape, source.shape))
+
+    def positions(self, node: Node, given: Sequence[Node]) -> list[Element]:
+        """The run-time positions of a slice, each in a variable once it is known to be in range."""
+        items = [(item, size) for item, size in zip(node.params["index"], node.inputs[0].shape) if type(item) is At]
+        found = []
+        for (item, size), source in zip(items, given, strict=True):
+            start = Element(Buffer(Type((), np.dtype(np.int64)), source.name or "at"))
+            reach = 0 if item.length is None else (item.length - 1) * item.step
+            if item.step < 0:
+                raise UnsupportedError("a moving slice runs backward")
+            text = "{0} = {1};" if item.length is not None else "{0} = {1} < 0 ? {1} + {2} : {1};"
+            text += "\nif ({0} < 0 || {0} >= {3}) gf->leave_to_numpy(call);"
+            operands = start, self.element(source, ()), size, size - reach if reach else size
+            self.steps.append(Line(text, *operands, writes=[start.buffer], fixed=False))
+            found.append(start)
+        return found
+
+    def callback(self, nodes: list[Node]) -> Callback:
+        members, outputs = set(nodes), set(self.graph.outputs)
+        read = dict.fromkeys(source for node in nodes for source in node.inputs if source not in members)
+        new = {node: node if node.op in (CONSTANT, SIZE) else INPUT.new(node.type, node.name) for node in read}
+        given = [node for node in read if new[node] is not node]
+        if any(node.type.parts for node in given):
+            raise UnsupportedError("NumPy reads a loop's results as a whole")
+        for node in nodes:
+            new[node] = node.on(tuple(new[source] for source in node.inputs))
+        leaving = [node for node in nodes if node in outputs or not members.issuperset(self.users[node])]
+        require_types([*given, *leaving])
+        graph = Graph(tuple(new[node] for node in given), list(new.values()), tuple(new[node] for node in leaving))
+        inputs, results = [self.memory(node) for node in given], [self.new(node) for node in leaving]
+        for node, buffer in zip(leaving, results):
+            self.hold(node, buffer)
+        found = sorted({name for node in nodes if node.op.pinned(node) for name in binds(node)})
+        return Callback(graph, inputs, results, found)
+
+    def call_numpy(self, nodes: list[Node]) -> None:
+        if nodes:
+            self.steps.append(self.callback(nodes))

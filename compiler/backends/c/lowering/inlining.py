@@ -1,0 +1,135 @@
+"""Which nodes have a C form, and which of those are computed where they are read rather than stored."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gradfuse.compiler.backends.c.lowering import forms, routines
+from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE
+from gradfuse.compiler.ops.contract import Contract, terms
+from gradfuse.compiler.ops.control.loop import binds
+from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN, SEGMENTS
+from gradfuse.compiler.ops.cumulative import CUMSUM
+from gradfuse.compiler.ops.elementwise import CAST, WHERE, Elementwise
+from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
+from gradfuse.compiler.ops.opaque import ARANGE
+from gradfuse.compiler.ops.reduce import Reduce
+from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
+from gradfuse.compiler.ops.windows import OVERLAP_ADD, WINDOWS
+
+_MOST_REDONE = 6  # additions' worth of work that a reader may repeat to save storing a value
+_HUGE = 1 << 40  # a shift or a step that could overflow an address
+_DEEPEST = 12  # views on views
+
+_SAME_ELEMENTS = frozenset({RESHAPE, TRANSPOSE, BROADCAST})
+VIEWS = _SAME_ELEMENTS | {SLICE, SLICE_AT, ROLL, WINDOWS}
+_MOVERS = VIEWS | {CONTIGUOUS, CONCATENATE, STACK, PUT_SLICE, PUT_AT, GATHER, SCATTER, ARANGE, OVERLAP_ADD}
+
+
+def form_of(node: Node) -> forms.Form | None:
+    """The C form of an elementwise node."""
+    if node.op is CAST:
+        return forms.cast(node.inputs[0].dtype, node.dtype)
+    dtypes = {source.dtype for source in node.inputs[node.op is WHERE :]}
+    if len(dtypes) > 1 or node.params.keys() - {"both"} or (node.op is WHERE and node.inputs[0].dtype != bool):
+        return None
+    dtype = dtypes.pop()
+    assert isinstance(node.op, Elementwise)
+    name = node.op.function.__name__ if node.op.is_ufunc else node.op.name + "_both" * bool(node.params.get("both"))
+    form = forms.named(name, dtype)
+    return form if node.dtype in (dtype, bool) else None
+
+
+def _has_native_type(node: Node) -> bool:
+    return all(forms.is_native(part.dtype) and 0 not in part.shape for part in node.type.parts or [node.type])
+
+
+def _numbers(value: Any) -> list[Any]:
+    return [number for item in value for number in _numbers(item)] if isinstance(value, tuple) else [value]
+
+
+def is_native(node: Node) -> bool:
+    if node.op in (INPUT, CONSTANT, SIZE):
+        return True
+    if node.op is PART:
+        return node.inputs[0].op in (SCAN, SEGMENTS, REVOLVE) and is_native(node.inputs[0])
+    if not all(map(_has_native_type, (node, *node.inputs))):
+        return False
+    if node.op is SCAN:  # NumPy would get a copy of the whole array for each update
+        body: Graph = node.params["body"]
+        finds_sizes = binds(node) - sizes.names_in(node.params["length"])
+        return not finds_sizes and all(is_native(step) for step in body.nodes if step.op.updates or step.op is SCAN)
+    if isinstance(node.op, Elementwise):
+        return form_of(node) is not None
+    if isinstance(node.op, Reduce):
+        return forms.named(node.op.ufunc.__name__, node.dtype) is not None
+    if isinstance(node.op, Contract):
+        return node.inputs[0].dtype == node.inputs[1].dtype and node.dtype.kind != "b"
+    if any(type(number) is int and abs(number) >= _HUGE for number in _numbers(tuple(node.params.values()))):
+        return False
+    if node.op is CUMSUM:
+        return node.dtype.kind == "f" and node.params == {"axis": -1}
+    if node.op is GUARD:
+        return not node.inputs[0].ndim
+    if node.op in (GATHER, SCATTER) and any(x.dtype.kind == "b" for x in node.inputs[1 + node.op.updates :]):
+        return False
+    if node.op in _MOVERS:
+        data = node.inputs if node.op in (CONCATENATE, STACK) else node.inputs[: 1 + node.op.updates]
+        return all(source.dtype == node.dtype for source in data)
+    return node.op in (SEGMENTS, REVOLVE) or routines.has_form(node)
+
+
+def _points(node: Node) -> int:
+    """How many times a node reads each operand, at most."""
+    if isinstance(node.op, Contract):
+        left, right, _ = terms(node.params["spec"])
+        lengths = dict(zip(left + right, node.inputs[0].shape + node.inputs[1].shape))
+        return math.prod(map(sizes.typical, lengths.values()))
+    return node.type.elements if isinstance(node.op, Elementwise) or node.op in (BROADCAST, WINDOWS, GATHER) else 0
+
+
+def _repeatedly_read(graph: Graph) -> set[Node]:
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        for source in node.inputs:
+            if _points(node) > source.type.elements or (node.op in VIEWS and node in found):
+                found.add(source)
+    return found
+
+
+def inlined(graph: Graph, native: set[Node]) -> set[Node]:
+    """Views, and cheap ops on at most one array of their own size: to redo those moves no more memory than to load.
+
+    Only exactly rounded ops are cheap, so every reader finds the same bits.
+    """
+    repeated = _repeatedly_read(graph)
+    updated = {node.inputs[0] for node in graph.nodes if node.op.updates}
+    work: dict[Node, frozenset[Node]] = {}  # for each inlined node, the inlined nodes that a read computes
+    arrays: dict[Node, frozenset[Node]] = {}
+    costs: dict[Node, int] = {}
+    for node in graph.nodes:
+        if node not in native or not node.ndim:
+            continue
+        if node.op in VIEWS:
+            source = node.inputs[0]
+            if node.op in (SLICE, SLICE_AT) and source in updated:  # a copy of the part lets the whole be overwritten
+                continue
+            costs[node] = 0
+            read = arrays.get(source, frozenset({source})) if node.op in _SAME_ELEMENTS else frozenset({node})
+        elif isinstance(node.op, Elementwise) and node not in repeated:
+            form = form_of(node)
+            assert form is not None
+            if not form.vector:
+                continue
+            costs[node] = form.cost
+            read = frozenset().union(*(arrays.get(source, {source}) for source in node.inputs))
+        else:
+            continue
+        done = frozenset({node}).union(*(work.get(source, ()) for source in node.inputs))
+        large = frozenset(array for array in read if 2 * array.type.elements > node.type.elements)
+        if len(done) <= _DEEPEST and sum(costs[part] for part in done) <= _MOST_REDONE and len(large) <= 1:
+            work[node], arrays[node] = done, large
+    return set(work)

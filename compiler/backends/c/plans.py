@@ -1,0 +1,48 @@
+"""A graph as fused steps with its memory laid out: all that is decided before C is written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gradfuse.compiler.backends.c.fusion import nests, regions  # noqa: F401  (loops registers its rules)
+from gradfuse.compiler.backends.c.lowering import scans  # noqa: F401  (loops registers its rules)
+from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, UnsupportedError, require_types
+from gradfuse.compiler.backends.c.memory import Memory
+from gradfuse.compiler.backends.c.places import Buffer, Role
+from gradfuse.compiler.backends.c.steps import Callback, Step, walk
+from gradfuse.compiler.ir import Graph, Node
+
+MOST_NODES = 20_000  # past this, the C compiler would take minutes
+
+
+def _all_nodes(graph: Graph) -> list[Node]:
+    bodies = (value for node in graph.nodes for value in node.params.values() if isinstance(value, Graph))
+    return [*graph.nodes, *(node for body in bodies for node in _all_nodes(body))]
+
+
+@dataclass
+class Plan:
+    arguments: list[Buffer]
+    results: list[Buffer]
+    steps: list[Step]
+    shared: Shared
+    memory: Memory
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        return [step for step in walk(self.steps) if isinstance(step, Callback)]
+
+
+def plan(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Plan:
+    nodes = _all_nodes(graph)
+    if len(nodes) > MOST_NODES:
+        raise UnsupportedError(f"it has {len(nodes):,} operations, and C is written for at most {MOST_NODES:,}")
+    require_types((*graph.inputs, *graph.outputs))
+    arguments = [Buffer(node.type, node.name, Role.GIVEN) for node in graph.inputs]
+    results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]
+    lowering = Lowering(Shared(frugal), graph, arguments)
+    lowering.run(list(zip(graph.outputs, results)))
+    in_order = frugal or any(node.origin.region for node in nodes)  # moving steps about would undo a checkpoint
+    steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, in_order)), in_order)
+    return Plan(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))

@@ -1,0 +1,235 @@
+"""What a native function is made of: statements in loop nests, regions of nests, and plain lines of C."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gradfuse.compiler.backends.c.lowering.forms import Form, c_type
+from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, typical
+from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.ops.basic import Data
+from gradfuse.compiler.origin import NOWHERE, Origin
+
+OPS_PER_SECOND = 4e9  # vector instructions on one core; like the widths below, it only steers choices
+_WIDTHS = {"f64": 4, "f32": 8, "": 1}
+
+
+@dataclass(frozen=True)
+class Number:
+    data: Data
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.array.dtype
+
+
+@dataclass(frozen=True)
+class Position:
+    """An index or a size, as a value."""
+
+    value: Affine
+    dtype = np.dtype(np.int64)
+
+
+@dataclass(frozen=True)
+class Apply:
+    form: Form
+    operands: tuple[Value, ...]
+    dtype: Any
+    name: str = field(default="", compare=False)
+    origin: Origin = field(default=NOWHERE, compare=False)
+
+
+Value: TypeAlias = "Element | Number | Position | Apply"
+
+
+def parts(value: Value) -> Iterator[Value]:
+    """A value, and all that it is computed from."""
+    yield value
+    if isinstance(value, Apply):
+        for operand in value.operands:
+            yield from parts(operand)
+    elif isinstance(value, Element):
+        yield from value.sources()
+
+
+def elements(value: Value) -> list[Element]:
+    return [part for part in parts(value) if isinstance(part, Element)]
+
+
+def _lanes(value: Value) -> set[str]:
+    """The float types that a value needs vectors of, with "" if it cannot be computed in vectors."""
+    if isinstance(value, Number) or (isinstance(value, Element) and not value.loops()):
+        return set()
+    if isinstance(value, Position):
+        return {""} if value.value.terms else set()
+    operands = value.operands if isinstance(value, Apply) else ()
+    found = {c_type(x.dtype) if x.dtype.kind == "f" else "" for x in (value, *operands) if x.dtype.kind != "b"}
+    return found.union([""] * (isinstance(value, Apply) and not value.form.vector), *map(_lanes, operands))
+
+
+@dataclass(eq=False)
+class Statement:
+    """`target = value` at each point of a nest; or, with `combine`, `target = combine(target, value)`.
+
+    A reduction has `first`, the value that its target starts from.
+    """
+
+    target: Element
+    value: Value
+    origin: Origin
+    combine: str = ""
+    first: Number | None = None
+
+    @property
+    def adds(self) -> bool:
+        """Whether it adds to what its target held, so that it commutes with others that do."""
+        return self.combine == "add" and self.first is None
+
+    @functools.cached_property
+    def read(self) -> list[Element]:
+        return list(dict.fromkeys([*elements(self.value), *self.target.sources()]))
+
+    @functools.cached_property
+    def lanes(self) -> str:
+        """The float type of the vectors that it can work on, or "" if it needs a plain loop."""
+        kind = self.target.dtype.kind
+        if kind != "f" and (kind != "b" or self.combine):
+            return ""
+        found = _lanes(self.value) | ({c_type(self.target.dtype)} if kind == "f" else set())
+        return found.pop() if len(found) == 1 else ""
+
+    @functools.cached_property
+    def cost(self) -> int:
+        return 1 + sum(part.form.cost if isinstance(part, Apply) else 1 for part in set(parts(self.value)))
+
+
+class Step:
+    reads: set[Buffer]
+    writes: set[Buffer]
+    fixed = False  # nothing may move past it
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return self.reads | self.writes
+
+    def depends(self, other: Step) -> bool:
+        """Whether the order of the two matters."""
+        return not (
+            self.writes.isdisjoint(other.writes)
+            and self.writes.isdisjoint(other.reads)
+            and self.reads.isdisjoint(other.writes)
+        )
+
+
+class Product(NamedTuple):
+    absorbing: tuple[bool, bool]  # for each operand, whether its zeros silence an inf or NaN in the other
+    blas: bool  # whether it may be large enough for BLAS
+
+
+class Nest(Step):
+    """Statements in one set of loops. A target that is not among `writes` is read only here, and is not stored.
+
+    With `product`, it is one matrix product.
+    """
+
+    def __init__(self, space: Shape, statements: Sequence[Statement], product: Product | None = None) -> None:
+        self.space, self.statements, self.product = space, list(statements), product
+        self.reads = {element.buffer for statement in statements for element in statement.read}
+        self.writes = {statement.target.buffer for statement in statements}
+
+    @property
+    def is_product(self) -> bool:
+        return self.product is not None
+
+    @property
+    def lanes(self) -> str:
+        return self.statements[0].lanes
+
+    @property
+    def width(self) -> int:
+        return _WIDTHS[self.lanes]
+
+    @property
+    def points(self) -> int:
+        return math.prod(map(typical, self.space))
+
+    def takes_value(self, buffer: Buffer) -> bool:
+        """Whether its C function is given a scalar itself, and not its address."""
+        return not buffer.shape and buffer not in self.writes and not self.is_product
+
+    def accesses(self) -> list[Element]:
+        return [element for statement in self.statements for element in (*statement.read, statement.target)]
+
+    def seconds(self) -> float:
+        cost = 0.7 if self.is_product else sum(statement.cost for statement in self.statements)
+        return self.points * cost / OPS_PER_SECOND / self.width
+
+
+class Region(Step):
+    """Nests that run block by block along one loop each, so that what passes between them stays in cache.
+
+    Blocks are independent but for `sums`, so threads share them out. `sums` says whether each starts from zero.
+    """
+
+    def __init__(self, members: dict[Nest, int], size: Any, step: int, sums: dict[Buffer, bool]) -> None:
+        self.members, self.size, self.step, self.sums = members, size, step, sums
+        self.reads = set().union(*(nest.reads for nest in members))
+        self.writes = set().union(*(nest.writes for nest in members))
+        self.grain = self.sums_grain = self.most_tasks = 1  # see `Blocks` in `runtime.h`
+        self.alternates = False  # neighbouring tasks add to the same elements, and must not run together
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the last block is as long as the others."""
+        return type(self.size) is int and self.size % self.step == 0
+
+
+class Line(Step):
+    """C text over operands: a buffer stands for its address, an element for its value, a tuple for a shape."""
+
+    def __init__(
+        self, text: str, *operands: Any, writes: Sequence[Buffer] = (), origin: Origin = NOWHERE, fixed: bool = True
+    ) -> None:
+        self.text, self.operands, self.origin, self.fixed = text, operands, origin, fixed
+        named = (x.buffer if isinstance(x, Element) else x for x in operands)
+        self.reads, self.writes = {x for x in named if isinstance(x, Buffer)}, set(writes)
+        self.scratch = 0  # bytes that it takes while it runs
+
+
+class Callback(Step):
+    """A graph that runs in NumPy, on copies of its inputs. `found` are the sizes that it decides."""
+
+    fixed = True
+
+    def __init__(self, graph: Graph, inputs: list[Buffer], outputs: list[Buffer], found: list[str]) -> None:
+        self.graph, self.inputs, self.outputs, self.found = graph, inputs, outputs, found
+        self.reads, self.writes = set(inputs), set(outputs)
+
+
+class Block(Step):
+    """`head { body }`: a loop or a branch."""
+
+    fixed = True
+
+    def __init__(self, head: Line, body: list[Step]) -> None:
+        self.head, self.body = head, body
+        self.reads = head.reads.union(*(step.reads for step in body))
+        self.writes = head.writes.union(*(step.writes for step in body))
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step that holds no others."""
+    for step in steps:
+        if isinstance(step, Block):
+            yield step.head
+            yield from walk(step.body)
+        else:
+            yield step

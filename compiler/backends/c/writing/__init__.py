@@ -1,0 +1,1 @@
+"""From steps to a tree of C, and from that to text."""

@@ -1,0 +1,107 @@
+"""The loops of a nest: which of them merge, in what order they run, and which works on vectors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gradfuse.compiler.backends.c.places import Affine, Element, Wrap, times, typical
+from gradfuse.compiler.backends.c.steps import Nest, Position, parts
+
+_SHORT = 8  # iterations of a loop that is worth unrolling inside the vector loop
+_HORIZONTAL_COST = 8
+_TILE = 128  # elements of the inner loop, where an access strides across it
+
+
+class Cut(NamedTuple):
+    """The loop of a nest that a region runs in blocks, and their length."""
+
+    loop: int
+    step: int
+
+
+@dataclass
+class Loop:
+    number: int
+    size: Any
+    scale: Any = None  # if it runs over a block: its iterations for each position of the loop that was cut
+    step: int = 0
+
+    @property
+    def typical(self) -> int:
+        return typical(self.size) if self.scale is None else self.step * typical(self.scale)
+
+    @property
+    def most(self) -> Any:
+        return self.size if self.scale is None else times(self.step, self.scale)
+
+
+def _offsets(nest: Nest) -> tuple[list[Affine], set[int]]:
+    """Every address, and the loops whose own value is needed."""
+    accesses = nest.accesses()
+    exact = [term.position for element in accesses for term in element.indirect() if isinstance(term, Wrap)]
+    exact += [part.value for s in nest.statements for part in parts(s.value) if isinstance(part, Position)]
+    return [element.offset() for element in accesses], set().union(*(position.loops() for position in exact))
+
+
+def merged(nest: Nest, cut: Cut | None) -> list[Loop]:
+    """The nest's loops, with each that steps over the whole of another folded into that."""
+    loops = [Loop(number, size) for number, size in enumerate(nest.space)]
+    if cut is not None:
+        loops[cut.loop].scale, loops[cut.loop].step = 1, cut.step
+    offsets, exact = _offsets(nest)
+    for outer in list(loops):
+        for inner in loops if nest.is_product else loops[loops.index(outer) + 1 :][:1]:
+            if inner is outer or inner.scale is not None or not exact.isdisjoint((outer.number, inner.number)):
+                continue
+            if all(x.factor(outer.number) == times(x.factor(inner.number), inner.size) for x in offsets):
+                inner.scale = None if outer.scale is None else times(outer.scale, inner.size)
+                inner.size, inner.step = times(outer.size, inner.size), outer.step
+                loops.remove(outer)
+                break
+    return loops
+
+
+def stride(element: Element, loop: int) -> Any:
+    """How far an access moves with a loop; None if that varies. A roll counts as moving evenly."""
+    offset = element.offset()
+    moving = [(term, factor) for term, factor in offset.terms if term in offset.indirect() and loop in term.loops()]
+    if not moving:
+        return offset.factor(loop)
+    (term, factor), direct = moving[0], offset.factor(loop)
+    rolls = isinstance(term, Wrap) and term.position.factor(loop) == 1 and not term.position.indirect()
+    return 1 if rolls and len(moving) == 1 and factor == 1 and direct == 0 else None
+
+
+def _cost(nest: Nest, loop: Loop, width: int) -> float:
+    """Instructions for each point, with this loop innermost."""
+    total = float(sum(statement.cost for statement in nest.statements))
+    accesses = {element for element in nest.accesses() if element.buffer in nest.buffers}
+    total += sum(2 * width for element in accesses if stride(element, loop.number) not in (0, 1))
+    vectors = -(-loop.typical // width)
+    sums = sum(bool(s.combine) and loop.number not in s.target.loops() for s in nest.statements)
+    return (total * vectors + 2 + _HORIZONTAL_COST * sums * (width > 1)) / loop.typical
+
+
+class Order(NamedTuple):
+    loops: list[Loop]
+    vector: Loop | None
+    tile: int = 0  # if not 0, the innermost loop runs in pieces of this length, outside all others
+
+
+def ordered(nest: Nest, cut: Cut | None) -> Order:
+    loops, width = merged(nest, cut), nest.width
+    if not loops or not nest.lanes:
+        return Order(loops, None)
+    last_wins = any(not s.combine and s.target.indirect() for s in nest.statements)
+    vector = min(reversed(loops[-1:] if last_wins else loops), key=lambda loop: _cost(nest, loop, width))
+    if _cost(nest, vector, width) > _cost(nest, loops[-1], 1):
+        return Order(loops, None)
+    others = [loop for loop in loops if loop is not vector]
+    kept = [s.target.loops() for s in nest.statements if s.combine]
+    short = others and type(others[-1].most) is int and others[-1].most <= _SHORT and not last_wins
+    if short and kept and all(vector.number in own and others[-1].number not in own for own in kept):
+        return Order([*others[:-1], vector, others[-1]], vector)  # so that a short sum across rows stays in a register
+    strided = any(stride(element, vector.number) not in (0, 1, None) for element in nest.accesses())
+    tiles = strided and others and not kept and not last_wins and vector.typical > 2 * _TILE
+    return Order([*others, vector], vector, _TILE if tiles else 0)

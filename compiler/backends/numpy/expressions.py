@@ -1,0 +1,143 @@
+"""Nodes as expressions over the variables of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.backends.names import Names
+from gradfuse.compiler.backends.numpy import blas, scalars
+from gradfuse.compiler.backends.numpy.buffers import Plan
+from gradfuse.compiler.backends.numpy.prelude import Prelude
+from gradfuse.compiler.ir import Graph, Node, Type, sizes
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, SIZE
+from gradfuse.compiler.ops.elementwise import (
+    ADD,
+    CAST,
+    DIVIDE,
+    MAXIMUM,
+    MINIMUM,
+    MULTIPLY,
+    SQUARE,
+    SUBTRACT,
+    Elementwise,
+)
+from gradfuse.compiler.ops.shape import BROADCAST, STACK
+
+_LARGE_BYTES = 1 << 16
+
+
+class Scope:
+    """The names of one generated function, and the `Writer` that ops render themselves with."""
+
+    def __init__(self, prelude: Prelude, graph: Graph | None = None, frugal: bool = False) -> None:
+        self.prelude, self.names = prelude, Names()
+        self.frugal = frugal  # under a budget, every array is freed as soon as it is dead
+        self.floats = graph is not None and scalars.worthwhile(graph)
+        self.matmul: Callable[..., Any] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None
+        self.sizes: dict[str, str] = {}
+        self.sizes_read: set[str] = set()
+
+    def size(self, name: str) -> str:
+        if name not in self.sizes:
+            self.sizes[name] = self.names.take(name)
+        return self.sizes[name]
+
+    def literal(self, value: Any) -> str:
+        if isinstance(value, sizes.Size):
+            self.sizes_read.update(value.names)
+            return value.source(self.size)
+        if isinstance(value, tuple):
+            return syntax.tuple_of([self.literal(item) for item in value])
+        if isinstance(value, np.dtype):
+            return syntax.dtype_name(value)
+        if isinstance(value, str):
+            return syntax.string(value) if len(value) < 40 else self.prelude.message(value)
+        if value is None or isinstance(value, int | float | complex | np.number | np.bool_):
+            return "None" if value is None else syntax.number(value)
+        self.prelude.unsavable.append(f"it passes a {type(value).__name__}, which has no literal, to a call-back")
+        return self.prelude.stand_in("OBJECT", value, "None")
+
+    def function(self, function: Callable[..., Any]) -> str:
+        return self.prelude.function(function)
+
+
+class Expressions:
+    def __init__(self, scope: Scope, plan: Plan) -> None:
+        self.scope, self.plan = scope, plan
+        self.variables: dict[Node, str] = {}
+
+    def is_python_float(self, node: Node) -> bool:
+        return self.scope.floats and scalars.is_float(node)
+
+    def read(self, node: Node, weak: bool = False) -> str:
+        """A node's value. With `weak`, a Python number will do in place of a NumPy scalar."""
+        if node.op is CONSTANT and node.ndim:
+            return self.scope.prelude.constant(node.params["data"])
+        if node.op is CONSTANT:
+            text = syntax.number(node.params["data"].array)
+            return text if weak else syntax.call(f"np.{node.dtype.name}", text)
+        if node.op is SIZE and weak:
+            return syntax.Expr(self.scope.literal(node.params["size"]), syntax.SUM)
+        if node in self.plan.implicit:
+            return self.read(node.inputs[0])
+        text = self.variables.get(node) or self.compute(node)
+        return syntax.call("np.float64", text) if not weak and self.is_python_float(node) else text
+
+    def inputs(self, node: Node) -> list[str]:
+        """Python numbers stand wherever the dtype is settled by something else."""
+        if node.op.updates:
+            return [self.read(source, weak=i > 0) for i, source in enumerate(node.inputs)]
+        if node.op is STACK:
+            return [self.read(source, weak=node.dtype == np.float64) for source in node.inputs]
+        if not isinstance(node.op, Elementwise):
+            return [self.read(source) for source in node.inputs]
+        if node.op is CAST:
+            return [self.read(node.inputs[0], weak=node.inputs[0].op is SIZE and node.dtype.kind == "f")]
+        if node.op in (MAXIMUM, MINIMUM) and node.type.nbytes >= _LARGE_BYTES and sizes.is_static(node.shape[-1:]):
+            return [self._as_row(source, node) for source in node.inputs]
+        firm = {x.dtype for x in node.inputs if x.ndim or not (x.op in (CONSTANT, SIZE) or self.is_python_float(x))}
+        if self.scope.floats and node.op.symbol[:1] in ("<", ">") and [u.op for u in self.plan.users[node]] == [GUARD]:
+            firm.add(np.dtype(np.float64))  # a Python bool will do
+        return [self.read(source, weak=source.dtype in firm) for source in node.inputs]
+
+    def _as_row(self, source: Node, node: Node) -> str:
+        """np.maximum has vector code for two arrays, and none for an array and a scalar."""
+        if source.ndim or node.ndim < 2:
+            return self.read(source, weak=not source.ndim)
+        row = Node(BROADCAST, (source,), {}, Type(node.shape[-1:], node.dtype), node.origin)
+        return BROADCAST.render_owned(self.scope, row, self.read(source, weak=True))
+
+    def compute(self, node: Node) -> str:
+        """The expression that makes a node's value from its inputs."""
+        if self.is_python_float(node):
+            if scalars.has_form(node):
+                return scalars.render(self.scope, node, [self.read(source, weak=True) for source in node.inputs])
+            return syntax.call("float", node.op.render(self.scope, node, *self.inputs(node)))
+        inputs = self.inputs(node)
+        if node.op is SQUARE and node.dtype.kind == "f":
+            return syntax.binary(inputs[0], "**", "2")
+        text = node.op.render(self.scope, node, *inputs)
+        return syntax.method(text, "copy") if node in self.plan.copied else text
+
+    def owned(self, node: Node) -> str:
+        """A node's value as a new array."""
+        if node.op is BROADCAST and node in self.plan.inline and node not in self.variables:
+            return BROADCAST.render_owned(self.scope, node, self.read(node.inputs[0], weak=True))
+        return syntax.method(self.read(node), "copy")
+
+    def augmented(self, node: Node, target: str) -> str | None:
+        """An overwriting node as `target += ...`, if it can be written so."""
+        first = node.inputs[0] is self.plan.overwrites[node]
+        if isinstance(node.op, Elementwise) and (
+            node.op in (ADD, MULTIPLY) or (first and node.op in (SUBTRACT, DIVIDE))
+        ):
+            return f"{target} {node.op.symbol}= {self.inputs(node)[first]}"
+        return None
+
+    def into(self, node: Node, target: str) -> str:
+        assert isinstance(node.op, Elementwise)
+        return syntax.call(self.scope.function(node.op.function), *self.inputs(node), out=target)

@@ -1,0 +1,184 @@
+"""Code that takes nested arguments apart, with checks, and puts nested results together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.backends.numpy import checks
+from gradfuse.compiler.backends.numpy.expressions import Scope
+from gradfuse.compiler.ir import Node, Type, sizes
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.tracing import tables, trees
+from gradfuse.compiler.tracing.trees import Tree, like
+
+_WIDTH = 100
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_literal, value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def static_source(scope: Scope, value: Any) -> str:
+    """A key or a static value. What has no literal is known to a saved module by its name alone."""
+    if isinstance(value, np.integer | np.str_):
+        value = value.item()
+    if type(value) is tuple and _is_literal(value):
+        return syntax.tuple_of([static_source(scope, item) for item in value])
+    if _is_literal(value):
+        return (
+            syntax.string(value)
+            if type(value) is str
+            else syntax.number(value)
+            if type(value) is float
+            else repr(value)
+        )
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    return scope.prelude.stand_in("OBJECT", value, f"[{syntax.string(name)}]")
+
+
+def _key_source(scope: Scope, key: Any) -> str:
+    if not _is_literal(key) and not isinstance(key, np.integer | np.str_):
+        scope.prelude.unsavable.append(f"a dict has a key of type {type(key).__name__}, which has no literal")
+    return static_source(scope, key)
+
+
+def leaf_name(path: str, tree: Tree) -> list[str]:
+    """A name for each leaf: its key if that is a word, else its place in the nearest container that has one."""
+    if tree.kind in ("leaf", "static"):
+        return [path] * (tree.kind == "leaf")
+    named = (key if isinstance(key, str) and key.isidentifier() else f"{path}_{key}" for key in tree.keys)
+    return [name for step, child in zip(named, tree.children) for name in leaf_name(step, child)]
+
+
+def describe(tree: Tree, types: Iterator[Type]) -> str:
+    """A nesting of types, for a docstring."""
+    if tree.kind == "leaf":
+        return str(next(types))
+    if tree.kind == "static":
+        value = tree.cls.value
+        return repr(value) if _is_literal(value) else str(getattr(value, "__name__", type(value).__name__))
+    items = [describe(child, types) for child in tree.children]
+    if tree.kind in ("tuple", "list"):
+        return syntax.tuple_of(items) if tree.kind == "tuple" else f"[{', '.join(items)}]"
+    if tree.kind == "dict":
+        keys = (repr(key) if _is_literal(key) else type(key).__name__ for key in tree.keys)
+        return "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items)) + "}"
+    return f"{tree.cls.__name__}({', '.join(f'{key}={item}' for key, item in zip(tree.keys, items))})"
+
+
+def wrapped(prefix: str, items: list[str], suffix: str = "") -> list[str]:
+    """`prefix a, b, c suffix`, over several lines if it is long."""
+    text = ", ".join(items) + "," * (len(items) == 1)
+    if len(prefix + text + suffix) <= _WIDTH and items:
+        return [prefix + text + suffix]
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1] + item) > _WIDTH:
+            lines.append("")
+        lines[-1] += f"{item}, "
+    return [f"{prefix}(", *(f"    {line.rstrip()}" for line in lines if line), f"){suffix}"]
+
+
+class Unpacker:
+    """Statements that check one nested value after another, and leave each leaf in a variable."""
+
+    def __init__(self, scope: Scope, check_leaf: Callable[[str, str, Node], str | None], ordered: set[str]) -> None:
+        self.scope, self.check_leaf, self.ordered = scope, check_leaf, ordered
+        self.lines: list[str] = []
+
+    def unpack(
+        self, variable: str, path: str, tree: Tree, leaves: Iterator[tuple[Node, str]], statics: bool = True
+    ) -> None:
+        scope, label = self.scope, syntax.string(path)
+        if tree.kind == "leaf":
+            node, name = next(leaves)
+            if checked := self.check_leaf(variable, path, node):
+                self.lines.append(f"{name} = {checked}")
+            return
+        if tree.kind == "static":
+            if statics and isinstance(tree.cls, tables.Frozen):
+                self.lines.append(syntax.call(scope.function(tables.frozen), variable, label, f'"{tree.cls.digest}"'))
+            elif statics:
+                expected = static_source(scope, tree.cls.value)
+                self.lines.append(syntax.call(scope.function(checks.static), variable, label, expected))
+            return
+        if tree.kind in ("tuple", "list"):
+            text = syntax.call(scope.function(checks.sequence), variable, label, tree.kind, str(len(tree.keys)))
+        else:
+            keys = syntax.tuple_of([_key_source(scope, key) for key in tree.keys])
+            options = {"ordered": "True"} if path in self.ordered else {}
+            check, *kind = (
+                (checks.mapping,) if tree.kind == "dict" else (checks.record, syntax.string(tree.cls.__name__))
+            )
+            text = syntax.call(scope.function(check), variable, label, *kind, keys, **options)
+        items = scope.names.take("items")
+        self.lines.append(f"{items} = {text}")
+        for i, (key, child) in enumerate(zip(tree.keys, tree.children)):
+            self.unpack(f"{items}[{i}]", path + trees.step_to(tree.kind, key), child, leaves, statics)
+        scope.names.release(items)
+
+
+def check_array(scope: Scope, columns: dict[str, tables.Reliance], variable: str, path: str, node: Node) -> str:
+    if path in columns:
+        wanted = [static_source(scope, item) for item in (path, *columns[path])]
+        variable = syntax.call(scope.function(tables.column), variable, *wanted, "_indexes")
+    shape = syntax.tuple_of([syntax.string(n.name or "") if isinstance(n, sizes.Size) else str(n) for n in node.shape])
+    dtype = scope.prelude.dtype(node.dtype)
+    named = [] if sizes.is_static(node.shape) else ["_sizes"]
+    return syntax.call(scope.function(checks.array), variable, syntax.string(path), shape, dtype, *named)
+
+
+def pack(scope: Scope, tree: Tree, leaves: Iterator[str], example: str = "") -> str:
+    """An expression for a nesting. With `example`, an argument's source, this is a gradient of that argument."""
+    if tree.kind == "leaf":
+        return next(leaves)
+    if tree.kind == "static":
+        value = tree.cls.value
+        if not example and not _is_literal(value):
+            scope.prelude.unsavable.append(f"the function returns a {type(value).__name__}, which has no literal")
+        return "None" if example else static_source(scope, value)
+    keys = [str(key) if tree.kind in ("tuple", "list") else _key_source(scope, key) for key in tree.keys]
+    steps = [
+        f".{key}" if tree.kind in ("namedtuple", "dataclass") else f"[{text}]" for key, text in zip(tree.keys, keys)
+    ]
+    items = [pack(scope, child, leaves, example and example + step) for child, step in zip(tree.children, steps)]
+    if tree.kind in ("tuple", "list"):
+        return syntax.tuple_of(items) if tree.kind == "tuple" else f"[{', '.join(items)}]"
+    pairs = "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items)) + "}"
+    if tree.cls is dict:
+        return pairs
+    if tree.kind == "namedtuple":
+        return f"{example or _class_source(scope, tree)}._make([{', '.join(items)}])"
+    cls = "" if example else _class_source(scope, tree)
+    return syntax.call(scope.function(like), example or f"{cls}.__new__({cls})", pairs)
+
+
+def _class_source(scope: Scope, tree: Tree) -> str:
+    """The class of a result. A saved module makes one of the same name and fields."""
+    if tree.kind == "dict":
+        return scope.prelude.stand_in("Class", tree.cls, "dict")
+    maker = "collections.namedtuple" if tree.kind == "namedtuple" else "dataclasses.make_dataclass"
+    scope.prelude.imports.add(maker.partition(".")[0])
+    fields = syntax.tuple_of(list(map(syntax.string, tree.keys)))
+    return scope.prelude.stand_in("Class", tree.cls, syntax.call(maker, syntax.string(tree.cls.__name__), fields))
+
+
+def needs_example(tree: Tree) -> bool:
+    """Whether a gradient of this nesting takes a container's class from the argument."""
+    return any(part.children and part.cls not in (tuple, list, dict) for _, part in tree.walk())
+
+
+def skeleton(value: Any) -> Any:
+    """A nested argument without its leaves, from which a gradient takes its containers' classes."""
+    if isinstance(value, tuple | list):
+        items = [skeleton(item) for item in value]
+        return value._make(items) if hasattr(value, "_make") else items
+    if isinstance(value, dict):
+        return like(value, {key: skeleton(item) for key, item in value.items()})
+    fields = [name for name in getattr(value, "__dataclass_fields__", ()) if hasattr(value, name)]
+    return like(value, {name: skeleton(getattr(value, name)) for name in fields}) if fields else None

@@ -1,0 +1,323 @@
+"""The generated module: its five functions, assembled by the Jinja template."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jinja2
+
+from gradfuse.compiler.backends.graphs import Graphs
+from gradfuse.compiler.backends.numpy import blocks, checks, interface, scalars
+from gradfuse.compiler.backends.numpy.expressions import Scope
+from gradfuse.compiler.backends.numpy.interface import Unpacker, pack, wrapped
+from gradfuse.compiler.backends.numpy.prelude import Prelude
+from gradfuse.compiler.backends.numpy.statements import Body
+from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
+from gradfuse.compiler.ops.control.loop import binds
+from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, WHERE
+from gradfuse.compiler.tracing.program import Program
+
+FORMAT_VERSION = 2  # the newest: a module with a C file beside it. One without is of format 1.
+_SILENCERS = frozenset({ABSORBING_MULTIPLY, ABSORBING_DIVIDE, ABSORBING_CONTRACT, WHERE})
+_MALLOC_KEEPS = 1 << 17  # glibc returns larger blocks to the system, until it has seen one freed
+_MALLOC_LEARNS = (1 << 25) - (1 << 16)  # the largest block that it learns from
+
+
+@dataclass
+class Module:
+    source: str
+    stored: dict[str, Any]
+    live: dict[str, Any]
+    unsavable: list[str]
+    peak_bytes: int
+    c_source: str | None = None
+    numpy_calls: tuple[str, ...] = ()  # the ops that the native form leaves to NumPy
+
+
+class Function(NamedTuple):
+    name: str
+    parameters: list[str]
+    doc: str
+    lines: list[str]
+    quiet: bool = False
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("gradfuse"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def protects(graph: Graph) -> bool:
+    """Whether an inf or NaN may turn up only to be discarded, so that a warning would mislead."""
+    bodies = (node.params["body"] for node in graph.nodes if "body" in node.params)
+    return any(node.op in _SILENCERS for node in graph.nodes) or any(map(protects, bodies))
+
+
+class Writer:
+    def __init__(self, program: Program, graphs: Graphs, bounds: dict[str, int], prelude: Prelude) -> None:
+        self.program, self.graphs, self.prelude = program, graphs, prelude
+        self.leaves = [node for argument in program.arguments for node in argument.leaves]
+        self.hidden = list(program.graph.inputs[len(self.leaves) :])
+        self.named = sorted(sizes.names_in(tuple(node.shape for node in self.leaves)))
+        self.bounds = {name: bound for name, bound in bounds.items() if name in self.named}
+        self.result_count = len(program.graph.outputs)
+        self.peak_bytes = 0
+        self._last: Body
+
+    def _scope(self, graph: Graph | None = None) -> tuple[Scope, list[str], list[str]]:
+        """A function's scope, its parameters, and the variables of the graph's inputs."""
+        scope = Scope(self.prelude, graph, self.graphs.budgeted)
+        parameters = [scope.names.take(argument.name) for argument in self.program.arguments]
+        for name in self.named:
+            scope.size(name)
+        variables = []
+        for argument, parameter in zip(self.program.arguments, parameters):
+            names = zip(argument.leaves, interface.leaf_name(argument.name, argument.tree))
+            leaf = argument.tree.kind == "leaf"
+            variables += (
+                [parameter]
+                if leaf
+                else [
+                    scope.names.take(node.name if node.name and name[-1].isdigit() and "_" in name else name)
+                    for node, name in names
+                ]
+            )
+        hidden = [scope.names.take(node.name) for node in self.hidden]
+        return scope, parameters + hidden, variables + hidden
+
+    def arguments(self) -> Function:
+        scope, parameters, variables = self._scope()
+        check = functools.partial(interface.check_array, scope, self.program.columns)
+        unpacker = Unpacker(scope, check, self.program.ordered)
+        leaves = zip(self.leaves, variables)
+        for argument, parameter in zip(self.program.arguments, parameters):
+            unpacker.unpack(parameter, argument.name, argument.tree, leaves)
+        lines = ["_sizes = {}"] * bool(self.named) + ["_indexes = {}"] * bool(self.program.columns) + unpacker.lines
+        paths = [path for argument in self.program.arguments for path in argument.tree.paths(argument.name)]
+        for path, variable in zip(paths, variables):
+            if path in self.program.layouts:
+                order = scope.literal(self.program.layouts[path])
+                lines.append(syntax.call(scope.function(checks.layout), variable, syntax.string(path), order))
+        hidden = [
+            name if node.ndim else f"np.float64({name})" for node, name in zip(self.hidden, variables[len(paths) :])
+        ]
+        for name, bound in sorted(self.bounds.items()):
+            lines.append(syntax.call(scope.function(checks.bounded), syntax.string(name), "_sizes", str(bound)))
+        found = [f"_sizes[{syntax.string(name)}][0]" for name in self.named]
+        lines += wrapped("return ", variables[: len(paths)] + hidden + found)
+        return Function("_arguments", parameters, "Check the arguments, and take them apart.", lines)
+
+    def _body(self, scope: Scope, graph: Graph, variables: list[str], head: list[str]) -> tuple[list[str], list[str]]:
+        floats = [name for node, name in zip(graph.inputs, variables) if scope.floats and scalars.is_float(node)]
+        head += [f"{name} = float({name})" for name in floats]
+        body = Body(scope, graph, variables).write()
+        results = body.results()
+        self.peak_bytes, self._last = body.peak_beyond_results(), body
+        return [*head, *[""] * bool(body.lines), *body.lines], results
+
+    def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
+        """The scope, parameters, lines and results of a function that takes the user's arguments."""
+        scope, parameters, variables = self._scope(graph)
+        if self.program.value.kind == "leaf" and graph.outputs[0].inputs:
+            graph.outputs[0].name = graph.outputs[0].name or "result"
+        if gradients:
+            self._name_gradients(graph.outputs[self.result_count :], variables)
+        targets = variables + [scope.size(name) for name in self.named]
+        call = syntax.call("_arguments", *parameters)
+        lines, results = self._body(scope, graph, variables, wrapped("", targets, f" = {call}") if targets else [call])
+        return scope, parameters, lines, results
+
+    def _name_gradients(self, gradients: tuple[Node, ...], variables: list[str]) -> None:
+        variable = dict(zip(self.leaves, variables))
+        sources = [node for argument in self.program.differentiated for node in argument.leaves]
+        for gradient, source in zip(gradients, sources):
+            if gradient.origin.backward and gradient.inputs:
+                gradient.name = f"d_{variable[source]}"
+
+    def _gradient(self, scope: Scope, results: list[str], examples: list[str]) -> str:
+        leaves = iter(results)
+        parts = [pack(scope, a.tree, leaves, example) for a, example in zip(self.program.differentiated, examples)]
+        return syntax.tuple_of(parts) if isinstance(self.program.argnums, tuple) else parts[0]
+
+    def _examples(self, parameters: list[str]) -> list[str]:
+        by_argument = {id(argument): name for argument, name in zip(self.program.arguments, parameters)}
+        return [by_argument[id(argument)] for argument in self.program.differentiated]
+
+    def value(self) -> Function:
+        scope, parameters, lines, results = self._entry(self.graphs.value)
+        lines.append(f"return {pack(scope, self.program.result, iter(results))}")
+        return Function("value", parameters, "The function's result.", lines, protects(self.graphs.value))
+
+    def value_and_grad(self, graph: Graph) -> Function:
+        scope, parameters, lines, results = self._entry(graph, gradients=True)
+        gradients = results[self.result_count :]
+        value = pack(scope, self.program.result, iter(results))
+        lines.append("")
+        if suspects := [results[position] for position in sorted(self.graphs.doubtful)]:
+            lines += [
+                "# If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.",
+                f"if not {syntax.call(scope.function(checks.finite), *suspects)}:",
+                *blocks.indented(self._second_attempt(scope, parameters, graph, value)),
+            ]
+        lines.append(f"return {value}, {self._gradient(scope, gradients, self._examples(parameters))}")
+        quiet = bool(suspects) or protects(graph)
+        return Function("value_and_grad", parameters, "The result and its gradient, in one pass.", lines, quiet)
+
+    def _second_attempt(self, scope: Scope, parameters: list[str], graph: Graph, value: str) -> list[str]:
+        if not self.graphs.budgeted:
+            return [f"_result, _saved = {syntax.call('forward', *parameters)}", "return _result, backward(_saved, 1.0)"]
+        variables, kept = self._last.variables, {*graph.inputs, *graph.outputs[: self.result_count]}
+        gradients = dict.fromkeys(variables[node] for node in graph.outputs if node not in kept and node in variables)
+        saved = self._saved(scope, parameters, [variables[node] for node in graph.inputs])
+        return [
+            *wrapped("del ", list(gradients)),
+            *wrapped("_saved = ", saved),
+            f"return {value}, backward(_saved, 1.0)",
+        ]
+
+    def _saved(self, scope: Scope, parameters: list[str], values: list[str]) -> list[str]:
+        """What `backward` is given: values, sizes, and the containers whose classes the gradient takes."""
+        examples = zip(self._examples(parameters), self.program.differentiated)
+        needed = (name for name, argument in examples if interface.needs_example(argument.tree))
+        skeletons = [syntax.call(scope.function(interface.skeleton), name) for name in needed]
+        return values + [scope.size(name) for name in self.saved_sizes()] + skeletons
+
+    def saved_sizes(self) -> list[str]:
+        assert self.graphs.halves is not None
+        first, second = self.graphs.halves
+        found = {name for node in first.nodes if node.op.pinned(node) for name in binds(node)}
+        return self.named + sorted(set() if self.graphs.budgeted else found & size_names(second))
+
+    def halves(self, first: Graph, second: Graph) -> list[Function]:
+        scope, parameters, lines, results = self._entry(first)
+        needed = [interface.needs_example(argument.tree) for argument in self.program.differentiated]
+        saved = self._saved(scope, parameters, results[self.result_count :])
+        lines += ["", *wrapped("_saved = ", saved), f"return {pack(scope, self.program.result, iter(results))}, _saved"]
+        forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, protects(first))
+
+        scope = Scope(self.prelude, second, self.graphs.budgeted)
+        parameters = [scope.names.take("saved"), scope.names.take("cotangent")]
+        examples = [
+            scope.names.take(argument.name) if need else "_"
+            for argument, need in zip(self.program.differentiated, needed)
+        ]
+        original = dict(zip(first.inputs, self._scope()[2]))
+        variables = [
+            scope.names.take(original.get(node) or node.name or "t") for node in first.outputs[self.result_count :]
+        ]
+        targets = (
+            variables + [scope.size(name) for name in self.saved_sizes()] + [name for name in examples if name != "_"]
+        )
+        outputs = self.program.graph.outputs[: len(self.program.value.paths())]
+        seeds = [scope.names.take(f"d_{node.name or 'result'}") if node.type.inexact else "" for node in outputs]
+
+        def check(variable: str, path: str, node: Node) -> str | None:
+            types = scope.literal(node.shape), syntax.dtype_name(node.dtype)
+            text = syntax.call(scope.function(checks.cotangent), variable, syntax.string(path), *types)
+            return text if node.type.inexact else None
+
+        unpacker = Unpacker(scope, check, set())
+        unpacker.unpack(parameters[1], "cotangent", self.program.value, zip(outputs, seeds), statics=False)
+        self._name_gradients(second.outputs, self._scope()[2])
+        head = wrapped("", targets, " = saved") + unpacker.lines
+        lines, results = self._body(scope, second, variables + list(filter(None, seeds)), head)
+        lines += ["", f"return {self._gradient(scope, results, examples)}"]
+        doc = "The gradient, from what `forward` saved and the result's cotangent."
+        return [forward, Function("backward", parameters, doc, lines, protects(second))]
+
+    def refusal(self, name: str, why: str) -> Function:
+        return Function(name, ["*args"], "Not available in this module.", [f"raise TypeError({syntax.string(why)})"])
+
+    def functions(self) -> tuple[list[Function], int]:
+        """The public functions, and the peak bytes of the one that gives the gradient."""
+        graphs, why = self.graphs, why_no_gradient(self.program)
+        if graphs.value_and_grad is None:
+            functions = [self.value(), self.refusal("value_and_grad", why), self.refusal("grad", why)]
+            peak_bytes = self.peak_bytes
+        else:
+            functions = [fused := self.value_and_grad(graphs.value_and_grad)]
+            peak_bytes, call = self.peak_bytes, syntax.call("value_and_grad", *fused.parameters)
+            with_aux = [f"(_, _aux), _gradient = {call}", "return _gradient, _aux"]
+            lines = with_aux if self.program.has_aux else [f"return {call}[1]"]
+            functions += [Function("grad", fused.parameters, "The gradient without the value.", lines), self.value()]
+        if graphs.halves is None:
+            return [*functions, self.refusal("forward", why), self.refusal("backward", why)], peak_bytes
+        functions += self.halves(*graphs.halves)
+        return functions, self.peak_bytes if graphs.value_and_grad is None else peak_bytes
+
+
+def size_names(graph: Graph) -> set[str]:
+    """The named sizes that a graph mentions."""
+    found = {name for node in graph.nodes for name in sizes.names_in((node.type, *node.params.values()))}
+    return found.union(*(size_names(node.params["body"]) for node in graph.nodes if "body" in node.params))
+
+
+def why_no_gradient(program: Program) -> str:
+    if program.argnums is None:
+        return f"{program.name} was compiled with argnums=None, which gives the value alone"
+    found = interface.describe(program.value, (node.type for node in program.graph.outputs))
+    return (
+        f"{program.name} returns {found}, and a gradient needs one real scalar; "
+        "sum it, use gf.jacobian, or use `out, saved = forward(*args)` and `backward(saved, cotangent)`; "
+        "has_aux=True allows further results"
+    )
+
+
+def signature(program: Program) -> list[str]:
+    chosen = {id(argument) for argument in program.differentiated}
+    lines = [
+        f"{a.name}: {interface.describe(a.tree, (node.type for node in a.leaves))}"
+        + "  (differentiated)" * (id(a) in chosen)
+        for a in program.arguments
+    ]
+    return [*lines, f"-> {interface.describe(program.result, (node.type for node in program.graph.outputs))}"]
+
+
+def _docstring_text(text: str) -> str:
+    return syntax.printable(text).replace("\\", "\\\\").replace('"', '\\"')
+
+
+def title(program: Program) -> str:
+    name = f"{program.name} from {program.place.label}" if program.place.file else program.name
+    return f"Value of {name}" if program.argnums is None else f"Value and gradient of {name}"
+
+
+def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module:
+    writer = Writer(program, graphs, bounds, Prelude())
+    functions, peak_bytes = writer.functions()
+    return assemble(writer, [*functions, writer.arguments()], peak_bytes)
+
+
+def assemble(writer: Writer, functions: list[Function], peak_bytes: int, version: int = 1) -> Module:
+    program, prelude = writer.program, writer.prelude
+    allocated = peak_bytes + sum(node.type.nbytes for node in writer.graphs.main.outputs)
+    if prelude.stored:
+        prelude.imports.add("os")
+    standard, others = prelude.import_lines()
+    source = (
+        templates()
+        .get_template("module.py.j2")
+        .render(
+            title=_docstring_text(title(program)),
+            signature=[_docstring_text(line) for line in signature(program)],
+            version=version,
+            standard_imports=standard,
+            other_imports=others,
+            stored=bool(prelude.stored),
+            definitions=prelude.definitions,
+            reserve=min(2 * allocated, _MALLOC_LEARNS) if allocated > _MALLOC_KEEPS else 0,
+            functions=functions,
+            kernels=[prelude.kernels[name] for name in sorted(prelude.kernels)],
+        )
+    )
+    return Module(source, prelude.stored, prelude.live, prelude.unsavable, peak_bytes)

@@ -1,0 +1,311 @@
+"""Loop nodes as `for` loops, and loops under a memory budget as `while` loops over their segments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradfuse.compiler.backends.numpy.blocks import indented
+from gradfuse.compiler.backends.numpy.buffers import Plan
+from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body
+from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.basic import PART, value_of
+from gradfuse.compiler.ops.control.loop import Loop
+from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN, SEGMENTS, STEPS
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
+from gradfuse.compiler.ops.shape import BROADCAST
+from gradfuse.compiler.passes.loops.tidy import progression
+from gradfuse.compiler.passes.memory.revolve import next_stop, tape_bytes
+
+_SCHEDULE_BYTES = 1 << 14  # for the schedule's own cache
+
+
+def _read(body: Body, node: Node) -> str:
+    return body.expressions.read(node, weak=body.expressions.is_python_float(node))
+
+
+def _tape(outer: Body, node: Node) -> list[Node]:
+    """The results that only one other loop reads, a row at a time. A Python list holds them with no copying."""
+    by_reader: dict[Node, list[Node]] = {}
+    for index, part in sorted(outer.parts(node).items()):
+        readers = outer.plan.users[part]
+        one_loop = len(readers) == 1 and readers[0].op is SCAN and part not in outer.plan.outputs
+        if index >= node.params["carries"] and one_loop and part in Loop.of(readers[0]).sequences.values():
+            by_reader.setdefault(readers[0], []).append(part)
+    return max(by_reader.values(), key=len, default=[])
+
+
+def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
+    """A variable with a carry's first value, which is the loop's to overwrite if `private`."""
+    taken = outer.plan.can_take(node, first)
+    if (
+        part is not None
+        and (taken or not first.ndim)
+        and node.inputs.count(first) == 1
+        and (variable := outer.hand_over(first, node))
+    ):
+        return outer.bind(part, variable, shares=first)
+    copy = first.ndim and not taken and (private or first.op is BROADCAST)
+    text = outer.expressions.owned(first) if copy else _read(outer, first)
+    if part is None:
+        variable = outer.scope.names.take(name or "t")
+        outer.borrowed.append(variable)
+    else:
+        own = outer.scope.names.take(name) if name and not part.name and part not in outer.targets else ""
+        variable = outer.bind(part, own, shares=first if taken else None)
+    outer.emit(f"{variable} = {text}", first.type if first.ndim else "")
+    return variable
+
+
+def _allocate(outer: Body, part: Node) -> str:
+    place = outer.destinations.get(part)
+    name = outer.bind(part, size=0 if place else None)
+    empty = syntax.call("np.empty", outer.scope.literal(part.shape), syntax.dtype_name(part.dtype))
+    outer.emit(f"{name} = {place or empty}", part.type)
+    return name
+
+
+def _range(picked: range) -> str:
+    bounds = picked.start, picked.stop, picked.step
+    return syntax.call("range", *map(str, bounds if picked.step != 1 else bounds[not picked.start : 2]))
+
+
+def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
+    """A loop's `for` line, the variable of each of its sequences, and that of its index."""
+    scope, users, outputs = outer.scope, loop.body.users(), loop.body.outputs
+    names = {
+        row: scope.names.take(row.name or ("kept" if array in outer.tapes else "item"))
+        for row, array in loop.sequences.items()
+    }
+    pairs: list[tuple[str, str]] = []
+    taped = {array: names[row] for row, array in loop.sequences.items() if array in outer.tapes}
+    for parts in dict.fromkeys(outer.tapes[array] for array in taped):
+        items = [taped[part] for part in parts]
+        tape = outer.variables[parts[0]]
+        pairs.append(
+            (items[0] if len(items) == 1 else syntax.tuple_of(items), f"reversed({tape})" if loop.reverse else tape)
+        )
+    index = ""
+    for row, array in loop.sequences.items():
+        picked = progression(value_of(array))
+        is_position = row not in outputs and all(
+            user.op in (SLICE_AT, PUT_AT) and row not in user.inputs[: 1 + user.op.updates] for user in users[row]
+        )
+        if picked is not None and is_position:
+            pairs.append((names[row], _range(picked[::-1] if loop.reverse else picked)))
+            index = names[row] if picked == range(len(picked)) else index
+        elif array not in taped:
+            text = outer.expressions.read(array)
+            text = syntax.subscript(text, "::-1") if loop.reverse else text
+            if outer.expressions.is_python_float(row):
+                text = syntax.call("map", "float", text) if scope.frugal else syntax.method(text, "tolist")
+            elif is_position and not row.ndim and not scope.frugal:
+                text = syntax.method(text, "tolist")
+            pairs.append((names[row], text))
+    if (indexed and not index) or not pairs:
+        index = scope.names.take("i") if indexed else ""
+        steps = syntax.call("range", scope.literal(loop.length))
+        pairs.insert(0, (index or "_", f"reversed({steps})" if loop.reverse else steps))
+    targets, iterables = zip(*pairs)
+    return (
+        f"for {', '.join(targets)} in {iterables[0] if len(pairs) == 1 else syntax.call('zip', *iterables)}:",
+        names,
+        index,
+    )
+
+
+def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
+    """The carries whose next value has memory that nothing else has."""
+    plan = Plan(loop.body)
+    roots = [plan.root.get(node) for node in (*loop.next.values(), *listed)]
+    return {
+        carry
+        for (carry, after), root in zip(loop.next.items(), roots)
+        if root is not None and plan.owns(root) and after in plan.whole and roots.count(root) == 1
+    }
+
+
+def _passed_through(loop: Loop, plan: Plan, value: Node) -> list[Node | None]:
+    """The carries that a value's memory has come through in earlier steps, and last where it is from."""
+    roots = [plan.root.get(value)]
+    while (root := roots[-1]) is not None and root in loop.next and root not in roots[:-1]:
+        roots.append(plan.root.get(loop.next[root]))
+    return roots
+
+
+def _can_rebind(plan: Plan, carry: Node, after: Node) -> bool:
+    """Whether a carry's next value can go straight into its variable."""
+    if not after.inputs or plan.overwritten(carry):
+        return False
+    maker = after.inputs[0] if after.op is PART else after
+    binds_first = maker.op in COMPOUND or maker.op.updates or maker in plan.overwrites  # and reads its inputs after
+    return plan.end.get(carry, 0) + binds_first <= plan.position[maker]
+
+
+def _scan(outer: Body, node: Node) -> int:
+    scope, loop, parts, tape = outer.scope, Loop.of(node), outer.parts(node), _tape(outer, node)
+    graph, count = loop.body, len(loop.carries)
+    listed = [graph.outputs[part.params["index"]] for part in tape]
+    fresh = _fresh_carries(loop, listed)
+    spent = {row for row, array in loop.sequences.items() if array in outer.spendable}
+    body = Body(scope, graph, [], frozenset(fresh | spent))
+    holders = [_passed_through(loop, body.plan, row) for row in listed]
+    kept_roots = {root for roots in holders for root in roots}
+    may_be_empty = loop.length != STEPS and (isinstance(loop.length, sizes.Size) or loop.length == 0)
+    outer.delete_dead()
+    outer.announce(node.origin)
+
+    for index, (carry, first) in enumerate(loop.carries.items()):
+        # A value on the tape must not be one that the code after this loop overwrites.
+        exposed = carry in kept_roots and first.ndim and outer.plan.owns(outer.plan.root[first])
+        private = bool(body.plan.overwritten(carry) or exposed or may_be_empty)
+        body.variables[carry] = _start(outer, node, first, parts.get(index), carry.name, private)
+    stacked = {i: _allocate(outer, part) for i, part in sorted(parts.items()) if i >= count and part not in tape}
+    if tape:
+        name = scope.names.take("tape")
+        outer.bind(tape[0], name, size=sizes.typical(loop.length) * tape_bytes(loop, listed))
+        outer.emit(f"{name} = []")
+        outer.tapes |= dict.fromkeys(tape, tuple(tape))
+        roots = [body.plan.root.get(row) for row in (*listed, *loop.next.values())]
+        for part, root in zip(tape, roots):
+            if root is not None and root.inputs and roots.count(root) == 1:
+                outer.spendable.add(part)
+    header, rows, index_name = _header(outer, loop, indexed=bool(stacked))
+    body.variables |= rows | {inside: _read(outer, value) for inside, value in loop.invariants.items()}
+    body.fixed = {body.variables[carry] for carry in loop.carries}
+    for carry, after in loop.next.items():
+        if _can_rebind(body.plan, carry, after):
+            body.targets.setdefault(after, body.variables[carry])
+    stores = {i: f"{array}[{index_name}] = {{}}".format for i, array in stacked.items()}
+    once = {i for i in stacked if graph.outputs.count(graph.outputs[i]) == 1}
+    body.sinks = {graph.outputs[i]: stores[i] for i in once}
+    body.write()
+
+    for i, store in stores.items():
+        if i not in once or body.sinks.pop(graph.outputs[i], None) is not None:
+            body.emit(store(_read(body, graph.outputs[i])))
+    if tape:
+        shared = [
+            row.ndim and (row not in body.plan.whole or roots[-1] in loop.sequences or roots[-1] in loop.invariants)
+            for row, roots in zip(listed, holders)
+        ]
+        items = [body.expressions.owned(row) if copy else _read(body, row) for row, copy in zip(listed, shared)]
+        if len(items) == 1:
+            body.emit(f"{outer.variables[tape[0]]}.append({items[0]})")
+        else:
+            body.emit(f"{outer.variables[tape[0]]}.append({syntax.tuple_of(items)})")
+    moves = [(body.variables[carry], _read(body, after)) for carry, after in loop.next.items()]
+    if moves := [(name, value) for name, value in moves if name != value]:
+        body.emit(" = ".join(", ".join(side) for side in zip(*moves)))
+    body.close()
+    outer.lines += [header, *indented(body.lines or ["pass"])]
+    if tape and loop.reverse:
+        outer.emit(f"{outer.variables[tape[0]]}.reverse()")
+    for index, carry in enumerate(loop.carries):
+        if index in parts and carry.ndim and carry not in fresh:
+            outer.emit(f"{body.variables[carry]} = {body.variables[carry]}.copy()")
+    held = [name for row, name in rows.items() if row.ndim and scope.frugal]
+    held += [name for name in outer.borrowed if scope.frugal]
+    if held:
+        outer.emit(" = ".join([*held, "None"]))
+    for name in filter(None, dict.fromkeys((*rows.values(), index_name, *outer.borrowed))):
+        scope.names.release(name)
+    outer.borrowed.clear()
+    unused = sum(carry.type.nbytes for index, carry in enumerate(loop.carries) if index not in parts)
+    again = sum(carry.type.nbytes for i, carry in enumerate(loop.carries) if i in parts and carry not in fresh)
+    return max(body.peak_bytes, again) + unused
+
+
+class _Segmented:
+    """What the forward and the reverse loop over segments have in common."""
+
+    def __init__(self, outer: Body, node: Node, firsts: tuple[Node, ...], rows: range) -> None:
+        self.outer, self.scope, self.params, parts = outer, outer.scope, node.params, outer.parts(node)
+        outer.delete_dead()
+        outer.announce(node.origin)
+        names = [inside.name for inside in node.params["body"].outputs]
+        self.state = [_start(outer, node, first, parts.get(i), names[i], True) for i, first in enumerate(firsts)]
+        self.stacked = {i: _allocate(outer, parts[i]) for i in rows if i in parts}
+        self.start, self.stop = (outer.scope.names.take(name) for name in ("start", "stop"))
+        self.steps, self.length = self.scope.size(STEPS.names[0]), self.scope.literal(node.params["length"])
+        fed = zip(node.inputs[len(node.inputs) - len(node.params["cut"]) :], node.params["cut"])
+        self.fed = [self._cut(_read(outer, x)) if cut else _read(outer, x) for x, cut in fed]
+        self.unused = sum(first.type.nbytes for i, first in enumerate(firsts) if i not in parts)
+        self.peak_bytes = 0
+
+    def _cut(self, array: str) -> str:
+        return syntax.subscript(array, f"{self.start}:{self.stop}")
+
+    def next_stop(self, end: str, checkpoints: str) -> list[str]:
+        free = f"{self.params['slots']} - len({checkpoints})"
+        stop = syntax.call(self.scope.function(next_stop), self.start, end, free, repr(self.params["ratio"]))
+        return [f"{self.stop} = {stop}", f"{self.steps} = {self.stop} - {self.start}"]
+
+    def run(self, graph: Graph, inputs: list[str], state: list[str], owned: Any = ()) -> list[str]:
+        """One segment, which leaves its carries in `state`."""
+        body = Body(self.scope, graph, inputs, frozenset(owned))
+        if graph is self.params["body"]:
+            body.destinations = {graph.outputs[i]: self._cut(name) for i, name in self.stacked.items()}
+        body.write()
+        if state:
+            body.emit(f"{', '.join(state)} = {', '.join(_read(body, node) for node in graph.outputs[: len(state)])}")
+        body.close()
+        self.peak_bytes = max(self.peak_bytes, body.peak_bytes)
+        return body.lines
+
+    def finish(self, names: list[str]) -> int:
+        if borrowed := [*self.outer.borrowed, *names]:
+            self.outer.emit(" = ".join([*borrowed, "None"]))
+        for name in (self.start, self.stop, *borrowed):
+            self.scope.names.release(name)
+        self.outer.borrowed.clear()
+        return self.peak_bytes + self.unused + _SCHEDULE_BYTES
+
+
+def _segments(outer: Body, node: Node) -> int:
+    count, last = node.params["carries"], len(node.type.parts) - 1
+    loop = _Segmented(outer, node, node.inputs[:count], range(count, last))
+    checkpoints = outer.bind(outer.parts(node)[last], outer.scope.names.take("checkpoints"))
+    outer.lines += [
+        f"# Only the carries are kept, at up to {node.params['slots']} steps.",
+        f"{checkpoints}, {loop.start} = [], 0",
+    ]
+    lines = [
+        f"{checkpoints}.append({syntax.tuple_of([loop.start, *loop.state])})",
+        *loop.next_stop(loop.length, checkpoints),
+        *loop.run(node.params["body"], loop.state + loop.fed, loop.state),
+        f"{loop.start} = {loop.stop}",
+    ]
+    outer.lines += [f"while {loop.start} < {loop.length}:", *indented(lines)]
+    return loop.finish([])
+
+
+def _revolve(outer: Body, node: Node) -> int:
+    count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
+    loop = _Segmented(outer, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
+    checkpoints, end = _read(outer, node.inputs[0]), outer.scope.names.take("end")
+    held = [outer.scope.names.take(carry.name or "t") for carry in advance.inputs[: len(advance.outputs)]]
+    split = len(advance.inputs) - len(held)
+    onward = [
+        *loop.run(advance, held + loop.fed[:split], held),
+        f"{checkpoints}.append({syntax.tuple_of([loop.stop, *held])})",
+    ]
+    owned = graph.inputs[len(held) : len(held) + count]
+    back = [
+        f"{checkpoints}.pop()",
+        *loop.run(graph, held + loop.state + loop.fed[split:], loop.state, owned),
+        f"{end} = {loop.start}",
+    ]
+    lines = [
+        f"{', '.join([loop.start, *held])}{',' * (not held)} = {checkpoints}[-1]",
+        *loop.next_stop(end, checkpoints),
+        f"if {loop.stop} < {end}:  # too long to keep whole: go on to a new checkpoint",
+        *indented(onward),
+        "else:",
+        *indented(back),
+    ]
+    outer.lines += [f"{end} = {loop.length}", f"while {end}:", *indented(lines)]
+    return loop.finish([end, *held])
+
+
+COMPOUND.update({SCAN: _scan, SEGMENTS: _segments, REVOLVE: _revolve})

@@ -1,0 +1,272 @@
+"""A graph as the statements of a function body."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from gradfuse.compiler.backends.numpy.buffers import FOREVER, LARGE_BYTES, Plan
+from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
+from gradfuse.compiler.ir import Graph, Node, Op, sizes
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
+from gradfuse.compiler.ops.control.loop import binds
+from gradfuse.compiler.origin import Origin
+from gradfuse.compiler.passes.memory.storage import Storage
+
+_COMMENT_COLUMN = 52
+_LONGEST_QUOTE = 160
+_DELETED_BYTES = 4 * LARGE_BYTES  # smaller arrays go when their name is next used
+_ARRAY_BYTES, _CALL_BYTES = 160, 8192  # Python's own, for each array and for a call
+
+# How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
+COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
+
+
+class Body:
+    """Writes `lines`, and follows the memory that they hold to find `peak_bytes`."""
+
+    def __init__(self, scope: Scope, graph: Graph, inputs: list[str], owned: frozenset[Node] = frozenset()) -> None:
+        self.scope, self.graph, self.plan = scope, graph, Plan(graph, owned)
+        self.expressions = Expressions(scope, self.plan)
+        self.variables = self.expressions.variables
+        self.variables.update(zip(graph.inputs, inputs))
+        self.sinks: dict[Node, Callable[[str], str]] = {}  # outputs that are stored as soon as they are computed
+        self.targets: dict[Node, str] = {}  # values that go straight into a loop's carry
+        self.fixed: set[str] = set()  # the carries' variables, which are not this body's to free
+        self.destinations: dict[Node, str] = {}  # where loops write results that someone else has allocated
+        self.tapes: dict[Node, tuple[Node, ...]] = {}  # results of loops that are held as one list of tuples
+        self.spendable: set[Node] = set()  # those of them whose rows share memory with nothing else
+        self.borrowed: list[str] = []  # variables of the loop being written that belong to no node
+        self.lines: list[str] = []
+        self.peak_bytes = self._bytes = 0
+        self.held: dict[Node, int] = {}  # the most bytes alive during each statement
+        self._storage = Storage(graph)
+        self._origin: Origin | None = None
+        self._dying: dict[int, list[Node]] = defaultdict(list)
+        self._holds: dict[str, Node] = {}  # variable -> the buffer that it keeps alive
+        self._holders: Counter[Node] = Counter()
+        self._buffer: dict[Node, Node | None] = {}  # value -> the node that first allocated its memory
+        self._size: dict[Node, int] = {}
+        self._dead: dict[str, None] = {}  # variables to delete before the next allocation
+        self._worth_deleting = 0 if scope.frugal else _DELETED_BYTES
+        self._wanted: dict[Node, str] = {}
+        for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
+            name = self._wanted[node] = node.name or self._wanted.get(node, "t")
+            source = self.plan.overwrites.get(node)
+            if source is not None and source.origin.backward == node.origin.backward:
+                self._wanted[source] = name
+
+    def write(self) -> Body:
+        for position, node in enumerate(self.graph.nodes):
+            if node.op is not INPUT and node.op is not PART and node not in self.plan.inline:
+                so_far, self.peak_bytes = self.peak_bytes, 0
+                self._statement(node, position)
+                self.held[node] = max(self.peak_bytes, self._bytes)
+                self.peak_bytes = max(self.peak_bytes, so_far)
+        return self
+
+    def results(self) -> list[str]:
+        """The outputs, each sharing memory with nothing else."""
+        claimed, texts = set(), []
+        if self.scope.frugal:
+            self.delete_dead()
+        for node in self.graph.outputs:
+            root = self.plan.root.get(node)
+            if root is None or (self.plan.owns(root) and node in self.plan.whole and root not in claimed):
+                texts.append(self.expressions.read(node))
+                claimed.add(root)
+            else:
+                texts.append(self.expressions.owned(node))
+                self._bytes += node.type.nbytes
+        self.peak_bytes = max(self.peak_bytes, self._bytes)
+        return texts
+
+    def close(self) -> None:
+        """End a loop's body: store its outputs, and free its large arrays and its names."""
+        for node, store in self.sinks.items():
+            self.emit(store(self.expressions.read(node, weak=True)))
+        self._dying[FOREVER] = [
+            node for node in dict.fromkeys(self.graph.outputs) if node in self.variables and node.inputs
+        ]
+        self.release(FOREVER)
+        self.delete_dead()
+
+    def emit(self, code: str, note: object = "") -> None:
+        self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
+
+    def announce(self, origin: Origin) -> None:
+        if origin[:5] != (self._origin or ())[:5] and origin.file:
+            self._origin = origin
+            text = origin.text if len(origin.text) <= _LONGEST_QUOTE else origin.text[:_LONGEST_QUOTE] + " ..."
+            self.lines += [""] * bool(self.lines) + [
+                syntax.printable(f"# {origin.role}{origin.label}  {text}").rstrip()
+            ]
+
+    def peak_beyond_results(self) -> int:
+        return max(self.peak_bytes - sum(node.type.nbytes for node in self.graph.outputs), 0) + _CALL_BYTES
+
+    def release(self, position: int) -> None:
+        """Free the names of the values that the statement at `position` is the last to read."""
+        for node in self._dying.pop(position, ()):
+            name = self.variables[node]
+            if name not in self.fixed:
+                self.scope.names.release(name)
+                if name in self._holds and self._size[self._holds[name]] >= self._worth_deleting:
+                    self._dead[name] = None
+
+    def hand_over(self, value: Node, reader: Node) -> str:
+        """The variable of a value that nothing reads after `reader`, for that to keep; "" if there is none."""
+        dying = self._dying[self.plan.position[reader]]
+        if value not in dying or self.variables[value] in self.fixed:
+            return ""
+        dying.remove(value)
+        return self.variables[value]
+
+    def _drop(self, name: str) -> None:
+        buffer = self._holds.pop(name, None)
+        if buffer is not None:
+            self._holders[buffer] -= 1
+            self._bytes -= _ARRAY_BYTES + (0 if self._holders[buffer] else self._size[buffer])
+
+    def delete_dead(self) -> None:
+        if self._dead:
+            self.lines.append(f"del {', '.join(self._dead)}")
+            for name in self._dead:
+                self._drop(name)
+            self._dead.clear()
+
+    def _buffer_of(self, node: Node) -> Node | None:
+        while node not in self._buffer and node not in self.plan.copied and node not in self._storage.bytes:
+            if not node.op.view or not node.ndim:
+                return None
+            node = node.inputs[0]
+        return self._buffer.get(node, node)
+
+    def bind(self, node: Node, name: str = "", shares: Node | None = None, size: int | None = None) -> str:
+        """Give a node a variable, and account for its memory: that of `shares`, or new memory of `size`."""
+        name = self.variables[node] = name or self.targets.get(node) or self.scope.names.take(self._wanted[node])
+        self._dead.pop(name, None)
+        if self.plan.end[node] != FOREVER:
+            self._dying[self.plan.end[node]].append(node)
+        buffer = self._buffer[node] = self._buffer_of(shares or self.plan.overwrites.get(node) or node)
+        if buffer is not None:
+            self._size.setdefault(buffer, buffer.type.nbytes if size is None else size)
+            self._bytes += _ARRAY_BYTES + (0 if self._holders[buffer] else self._size[buffer])
+            self._holders[buffer] += 1
+        self.peak_bytes = max(self.peak_bytes, self._bytes + self._scratch(node))
+        self._drop(name)
+        if buffer is not None:
+            self._holds[name] = buffer
+        return name
+
+    def _scratch(self, node: Node) -> int:
+        """What a statement allocates for a moment: its op's needs, and the values that are written into it."""
+        total, stack = 0, [node.inputs[0] if node.op is PART else node]
+        while stack:
+            part = stack.pop()
+            total += self._storage.scratch(part) if part.op not in COMPOUND else 0
+            inline = [source for source in part.inputs if source in self.plan.inline and source.inputs]
+            total += sum(
+                self._storage.bytes.get(x, 0) for x in inline if x not in self.plan.implicit and not self._holders[x]
+            )
+            stack += inline
+        return total
+
+    def parts(self, node: Node) -> dict[int, Node]:
+        return {user.params["index"]: user for user in self.plan.users[node]}
+
+    def _statement(self, node: Node, position: int) -> None:
+        allocates = node not in self.plan.overwrites and (not node.op.view or node in self._storage.bytes)
+        if self.scope.frugal or (allocates and node.type.nbytes >= _DELETED_BYTES):
+            self.delete_dead()
+        if node.op in COMPOUND:
+            extra = COMPOUND[node.op](self, node)
+            self.peak_bytes = max(self.peak_bytes, self._bytes + extra)
+            self._origin = None
+            self.release(position)
+        elif node.op is GUARD:
+            self._guard(node)
+            self.release(position)
+        elif node.op.updates or node in self.plan.overwrites:
+            self.announce(node.origin)
+            self._overwrite(node, position)
+        else:
+            self.announce(node.origin)
+            text = self.expressions.compute(node)
+            self.release(position)
+            if node in self.sinks and not self.plan.users[node]:
+                # The value gets no variable, but it exists until the sink has taken it.
+                passing = self._storage.bytes.get(node, 0) + self._scratch(node)
+                self.peak_bytes = max(self.peak_bytes, self._bytes + passing)
+                self.emit(self.sinks.pop(node)(text))
+            else:
+                self._assign(node, text)
+        if self._dying.get(position):  # a result that nothing reads
+            self.release(position)
+
+    def _assign(self, node: Node, text: str) -> None:
+        if not node.type.parts:
+            names = [self.bind(node)]
+            self.emit(f"{names[0]} = {text}", node.type if node.ndim else "")
+        else:
+            parts = self.parts(node)
+            unused = (f"_{i}" if node.op.pinned(node) else "_" for i in range(len(node.type.parts)))
+            names = [self.bind(parts[i]) if i in parts else blank for i, blank in enumerate(unused)]
+            self.emit(f"{', '.join(names)}{',' * (len(names) == 1)} = {text}", ", ".join(map(str, node.type.parts)))
+        if node.op.pinned(node):
+            for name, type in zip(names, node.type.parts or [node.type]):
+                for axis, size in enumerate(type.shape):
+                    if isinstance(size, sizes.Size) and size.name in binds(node):
+                        self.emit(f"{self.scope.size(size.name)} = {name}.shape[{axis}]")
+
+    def _overwrite(self, node: Node, position: int) -> None:
+        expressions, source = self.expressions, self.plan.overwrites.get(node)
+        dying = self._dying.get(position, [])
+        if source is not None and self.variables.get(source) in self.fixed:
+            target = self.bind(node, self.variables[source])
+        elif (
+            source is not None
+            and source in dying
+            and node not in self.targets
+            and self._wanted[node] in (self._wanted[source], "t")
+        ):
+            dying.remove(source)
+            target = self.bind(node, self.variables[source])
+        else:
+            start = expressions.owned(node.inputs[0]) if source is None else expressions.read(source)
+            if source in self.variables and not node.op.updates:  # one line can both compute and rename
+                code = expressions.into(node, start)
+                self.release(position)
+                self.emit(f"{self.bind(node)} = {code}", node.type)
+                return
+            target = self.bind(node)
+            self.emit(f"{target} = {start}", node.type)
+            if source is not None:
+                self.variables.setdefault(source, target)
+        if node.op.updates:
+            root = None if source is None else self.plan.root[source]
+            inputs = [
+                expressions.owned(x)
+                if root is not None and self.plan.root.get(x) is root
+                else expressions.read(x, True)
+                for x in node.inputs[1:]
+            ]
+            self.lines += node.op.render_update(self.scope, node, target, *inputs)
+        else:
+            self.emit(expressions.augmented(node, target) or expressions.into(node, target))
+        self.release(position)
+
+    def _guard(self, node: Node) -> None:
+        self.announce(node.origin)
+        source, expected = node.inputs[0], node.params["expected"]
+        value = self.expressions.read(source, weak=True)
+        if source.ndim:
+            failed = f"not np.array_equal({value}, {self.scope.prelude.constant(expected)})"
+        elif source.dtype == np.bool_:
+            failed = f"not {syntax.operand(value, syntax.COMPARE)}" if expected.array else value
+        else:
+            failed = syntax.binary(value, "!=", syntax.number(expected.array))
+        self.lines += [f"if {failed}:", f"    raise PathError({self.scope.prelude.message(node.params['message'])})"]

@@ -1,0 +1,58 @@
+"""Evaluate nodes one by one with NumPy: the eager tape, guards and constant folding all use this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.ir import Graph, Node, Type, sizes
+
+
+def bind_sizes(type: Type, value: Any, known: dict[str, int]) -> None:
+    """Learn the named sizes of `type` that are not yet known from a value of that type."""
+    for part, item in zip(type.parts, value if type.parts else ()):
+        bind_sizes(part, item, known)
+    for axis, size in enumerate(type.shape):
+        if isinstance(size, sizes.Size) and size.name:
+            known.setdefault(size.name, value.shape[axis])
+
+
+def step(node: Node, inputs: Sequence[Any], known: dict[str, int]) -> Any:
+    params = {key: sizes.substitute(value, known) for key, value in node.params.items()} if known else node.params
+    value = node.op.evaluate(*inputs, **params)
+    if node.op.pinned(node):
+        bind_sizes(node.type, value, known)
+    return value
+
+
+def evaluate(targets: Iterable[Node], values: MutableMapping[Node, Any], known: dict[str, int]) -> None:
+    """Add the targets, and all that they need, to `values`."""
+    missing, stack = set(), list(targets)
+    while stack:
+        node = stack.pop()
+        if node not in missing and node not in values:
+            missing.add(node)
+            stack.extend(node.inputs)
+    for node in sorted(missing, key=lambda node: node.serial):
+        values[node] = step(node, [values[source] for source in node.inputs], known)
+
+
+def run(graph: Graph, arguments: Sequence[Any], named: Mapping[str, int] | None = None) -> list[Any]:
+    """A graph's outputs. Each value is dropped after its last use."""
+    values = dict(zip(graph.inputs, arguments, strict=True))
+    known = dict(named or {})
+    for node, value in values.items():
+        bind_sizes(node.type, value, known)
+    last = {source: node for node in graph.nodes for source in node.inputs}
+    for output in graph.outputs:
+        last.pop(output, None)
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            if node not in values:
+                values[node] = step(node, [values[source] for source in node.inputs], known)
+                for source in node.inputs:
+                    if last.get(source) is node:
+                        values.pop(source, None)
+    return [values[node] for node in graph.outputs]

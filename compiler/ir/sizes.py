@@ -1,0 +1,272 @@
+"""Sizes that are names: a batch axis, or the length of `x[mask]`.
+
+SymPy does their algebra. It is imported on the first arithmetic, so a bare name costs nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradfuse.compiler.errors import GradfuseError, ShapeError
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.origin import in_library
+
+Dim: TypeAlias = "int | Size"
+Shape: TypeAlias = "tuple[Any, ...]"  # of Dim
+
+TYPICAL = 1024  # what estimates of time and memory take a name to be, unless it has a bound
+BOUNDS: ContextVar[dict[str, int] | None] = ContextVar("gradfuse_bounds", default=None)
+COMPUTED = "\0"  # starts the names of sizes that depend on values, apart from any name that a user can give
+_PROBES = 720720, 2 * 720720 * 17  # large and divisible by anything that a reshape is likely to ask for
+
+
+def _algebra(combine: Callable[[Any, Any], Any], fallback: Callable[[Any, Any], Any], flip: bool = False) -> Any:
+    def method(self: Size, other: Any) -> Any:
+        if not isinstance(other, int | np.integer | Size):
+            return fallback(other, self.traced()) if flip else fallback(self.traced(), other)
+        a, b = _expression(self), _expression(other)
+        return _from_expression(combine(b, a) if flip else combine(a, b))
+
+    return method
+
+
+def _as_number(function: Callable[[Any, Any], Any], flip: bool = False) -> Any:
+    return lambda self, other: function(other, self.traced()) if flip else function(self.traced(), other)
+
+
+def _ordering(compare: Callable[[Any, Any], Any]) -> Any:
+    def method(self: Size, other: Any) -> Any:
+        if isinstance(other, int | np.integer | Size):
+            known = compare(_expression(self), _expression(other))
+            if known in (True, False):
+                return bool(known)
+        return compare(self.traced(), other)
+
+    return method
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    return _sympy().floor(_sympy().cancel(a / b))
+
+
+class Size(context.Symbolic):
+    """A symbolic size. It acts as an int wherever its value is not needed while tracing."""
+
+    __slots__ = ("_key", "_typical", "names")
+    __array_priority__ = 50
+
+    def __init__(self, key: Any, typical: int = 0) -> None:
+        self._key = key  # a name, or a SymPy expression that is more than a name
+        self.names: tuple[str, ...] = (key,) if isinstance(key, str) else tuple(sorted(map(str, key.free_symbols)))
+        self._typical = typical
+
+    @property
+    def typical(self) -> int:
+        bounds = BOUNDS.get() or {}
+        return self._typical or _value_at(self, tuple([max(bounds.get(name, TYPICAL), 2) for name in self.names]))
+
+    @property
+    def name(self) -> str | None:
+        """The name, if this is a bare one."""
+        return self._key if isinstance(self._key, str) else None
+
+    def at(self, values: Mapping[str, int]) -> int:
+        if isinstance(self._key, str):
+            return values[self._key]
+        return int(self._key.xreplace({s: _sympy().Integer(values[s.name]) for s in self._key.free_symbols}))
+
+    def source(self, spell: Callable[[str], str]) -> str:
+        """Python source for this size, with each name written as `spell` says."""
+        return spell(self._key) if isinstance(self._key, str) else _source(self._key, spell)
+
+    def traced(self) -> Any:
+        return self._recorder().size_value(self)
+
+    def _recorder(self) -> context.Recorder:
+        recorder = context.ACTIVE.get()
+        if recorder is None:
+            raise GradfuseError(f"the size {self} is used outside the function that is being traced")
+        return recorder
+
+    def __repr__(self) -> str:
+        return self.source(lambda name: name.lstrip(COMPUTED))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def _same(self, other: object) -> bool:
+        return isinstance(other, Size) and type(self._key) is type(other._key) and bool(self._key == other._key)
+
+    # The compiler compares sizes as expressions. The user's code compares their values.
+    def __eq__(self, other: object) -> Any:
+        same = self._same(other)
+        return same if same or not _asked_by_user() else self.traced() == other
+
+    def __ne__(self, other: object) -> Any:
+        same = self._same(other)
+        return not same if same or not _asked_by_user() else self.traced() != other
+
+    def __index__(self) -> int:
+        return operator.index(self.traced())
+
+    def __bool__(self) -> bool:
+        return bool(self.traced() != 0)
+
+    def __float__(self) -> float:
+        return float(self.traced())
+
+    def __neg__(self) -> Any:
+        return -1 * self
+
+    def __pow__(self, other: Any) -> Any:
+        whole = isinstance(other, int) and other >= 0
+        return _from_expression(_expression(self) ** other) if whole else self.traced() ** other
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return self.traced().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.traced().__array_function__(func, types, args, kwargs)
+
+    __add__ = __radd__ = _algebra(operator.add, operator.add)
+    __mul__ = __rmul__ = _algebra(operator.mul, operator.mul)
+    __sub__, __rsub__ = _algebra(operator.sub, operator.sub), _algebra(operator.sub, operator.sub, True)
+    __floordiv__ = _algebra(_floor_divide, operator.floordiv)
+    __rfloordiv__ = _algebra(_floor_divide, operator.floordiv, True)
+    __mod__ = _algebra(lambda a, b: a - b * _floor_divide(a, b), operator.mod)
+    __rmod__ = _as_number(operator.mod, True)
+    __truediv__, __rtruediv__ = _as_number(operator.truediv), _as_number(operator.truediv, True)
+    __rpow__ = _as_number(operator.pow, True)
+    __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
+    __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
+
+
+@functools.lru_cache(maxsize=4096)
+def _value_at(size: Size, values: tuple[int, ...]) -> int:
+    return size.at(dict(zip(size.names, values)))
+
+
+def _asked_by_user() -> bool:
+    return context.ACTIVE.get() is not None and not in_library(sys._getframe(2))
+
+
+def _sympy() -> Any:
+    import sympy
+
+    return sympy
+
+
+def _expression(size: Any) -> Any:
+    if not isinstance(size, Size):
+        return _sympy().Integer(int(size))
+    return _sympy().Symbol(size.name, integer=True, nonnegative=True) if size.name else size._key
+
+
+@functools.lru_cache(maxsize=4096)
+def _from_expression(expression: Any) -> Dim:
+    expression = _sympy().expand(expression)
+    if expression.is_Integer:
+        return int(expression)
+    return Size(expression.name if expression.is_Symbol else expression)
+
+
+def _source(e: Any, spell: Callable[[str], str]) -> str:
+    def operand(part: Any) -> str:
+        text = _source(part, spell)
+        return text if part.is_Atom or type(part).__name__ in ("Max", "Min") else f"({text})"
+
+    if e.is_Atom:
+        return spell(e.name) if e.is_Symbol else str(e)
+    if e.is_Add:
+        first, *rest = e.as_ordered_terms()
+        signed = (("-", -t) if t.could_extract_minus_sign() else ("+", t) for t in rest)
+        return " ".join([_source(first, spell), *(f"{sign} {_source(t, spell)}" for sign, t in signed)])
+    if e.is_Mul:
+        return " * ".join(map(operand, e.as_ordered_factors()))
+    if e.is_Pow:
+        return f"{operand(e.base)} ** {operand(e.exp)}"
+    if type(e).__name__ == "floor":
+        return " // ".join(map(operand, _sympy().together(e.args[0]).as_numer_denom()))
+    return f"{type(e).__name__.lower()}({', '.join(_source(part, spell) for part in e.args)})"
+
+
+def larger(a: Any, b: Any) -> Any:
+    if isinstance(a, Size) or isinstance(b, Size):
+        return _from_expression(_sympy().Max(_expression(a), _expression(b)))
+    return max(a, b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    if isinstance(a, Size) or isinstance(b, Size):
+        return _from_expression(_sympy().Min(_expression(a), _expression(b)))
+    return min(a, b)
+
+
+def typical(size: Any) -> int:
+    return size.typical if isinstance(size, Size) else int(size)
+
+
+def count(shape: Iterable[Any]) -> Any:
+    """The number of elements of a shape."""
+    return math.prod(shape)
+
+
+def is_static(shape: Iterable[Any]) -> bool:
+    return not any(isinstance(size, Size) for size in shape)
+
+
+def names_in(value: Any) -> set[str]:
+    """The names that a size, or nested tuples of sizes, mention."""
+    if isinstance(value, Size):
+        return set(value.names)
+    return {name for item in value for name in names_in(item)} if isinstance(value, tuple) else set()
+
+
+def substitute(value: Any, sizes: Mapping[str, int]) -> Any:
+    """A size, or nested tuples that hold sizes, with numbers in their place."""
+    if isinstance(value, Size):
+        return value.at(sizes)
+    if isinstance(value, tuple) and names_in(value):
+        items = [substitute(item, sizes) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    return value
+
+
+def agree(a: Any, b: Any) -> bool:
+    """Whether two sizes can stand for each other. If that holds only for some values, each call checks it."""
+    if a == b:
+        return True
+    names = sorted(names_in((a, b)))
+    if not names:
+        return False
+    if not any(name.startswith(COMPUTED) for name in names):
+        for probe in _PROBES:
+            values = {name: probe * (2 * i + 1) for i, name in enumerate(names)}
+            if substitute(a, values) != substitute(b, values):
+                return False
+    recorder = context.ACTIVE.get()
+    return recorder is None or recorder.require_equal(a, b)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """NumPy's broadcasting. A named size never stretches, even when a call makes it 1."""
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape == result or not shape:
+            continue
+        rank = max(len(shape), len(result))
+        merged = []
+        for a, b in zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape):
+            if a != 1 and b != 1 and not agree(a, b):
+                raise ShapeError(f"shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
+            merged.append(b if a == 1 or (isinstance(a, Size) and isinstance(b, int) and b != 1) else a)
+        result = tuple(merged)
+    return result

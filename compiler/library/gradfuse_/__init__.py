@@ -1,0 +1,1 @@
+"""The functions of gradfuse's own that a traced function may call."""

@@ -1,0 +1,231 @@
+"""Derivatives that the user controls: `gf.stop_gradient` and `gf.custom_vjp`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import origin
+from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
+from gradfuse.compiler.ir import Array, Graph, Node, context, sizes
+from gradfuse.compiler.library.foreign import call_back
+from gradfuse.compiler.ops.basic import IDENTITY, STOP_GRADIENT
+from gradfuse.compiler.ops.control.custom import CUSTOM
+from gradfuse.compiler.tracing import program, trees
+from gradfuse.compiler.tracing.define import asarray, cast, full, is_traced
+from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.trace import Trace, current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+_IN_RULE: ContextVar[tuple[Any, ...]] = ContextVar("gradfuse_rules", default=())
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, which may be nested, as a value that no gradient flows through."""
+
+    def stopped(leaf: Any) -> Any:
+        if not is_traced(leaf):
+            return leaf
+        array = current().lift(leaf)
+        return current().wrap(STOP_GRADIENT(array).node, array.weak)
+
+    return trees.map_leaves(stopped, x)
+
+
+def _nodes(value: Any) -> tuple[list[Node], trees.Tree]:
+    leaves, tree = trees.flatten(value)
+    return [current().lift(hooks.latest(leaf)).node for leaf in leaves], tree
+
+
+def _inline_or_call_back(function: Any, args: Sequence[Any], named: Any = None, unknown: Sequence[Node] = ()) -> Any:
+    """Trace a function if it can be traced without a decision on the `unknown` values; else have it called back."""
+    trace = current()
+    guards = len(trace.pinned)
+    try:
+        with trace.routing():
+            copies = trees.map_leaves(
+                lambda leaf: leaf.copy() if isinstance(leaf, Tracer) and not leaf.weak else leaf, args
+            )
+            result = trees.map_leaves(hooks.latest, program.call_routed(function, copies, {}))
+        decided = Graph.reaching((), trace.pinned[guards:]).nodes if unknown else ()
+        if set(unknown).isdisjoint(decided):
+            return result
+    except Exception:  # if the function is at fault and not the tracing, calling it will say so
+        pass
+    trace.forget_guards(guards)
+    return call_back(named or function, *args)
+
+
+class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the same name)
+    """Give a function its own derivative, with `defvjp`, as in JAX.
+
+    Whatever can be traced is inlined. What cannot, such as a call into a C library, is called back at run time.
+    """
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._nondiff = fun, tuple(nondiff_argnums)
+        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """`fwd(*args)` gives `(result, residuals)`, and `bwd(*nondiff, residuals, cotangent)` the cotangents."""
+        self._rules = fwd, bwd
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return str(self.__qualname__)  # type: ignore[attr-defined]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_traced(trees.flatten((args, kwargs))[0]):
+            return (
+                self._fun(*args, **kwargs)
+                if context.ACTIVE.get() is None
+                else program.call_routed(self._fun, args, kwargs)
+            )
+        if self._rules is None:
+            raise GradfuseError(f"{program.name_of(self._fun)} has no derivative yet", "Call its defvjp(fwd, bwd).")
+        if kwargs or getattr(self._fun, "__defaults__", None):
+            bound = inspect.signature(self._fun).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if bound.kwargs:
+                raise BadTypeError("a custom_vjp function cannot have keyword-only arguments", "Make them positional.")
+            args = bound.args
+        return self._traced(current(), args)
+
+    def _traced(self, trace: Trace, args: tuple[Any, ...]) -> Any:
+        if (
+            _IN_RULE.get().count(self) >= trace.orders
+        ):  # its rules call it, and each order of derivative needs one level
+            return _inline_or_call_back(self._fun, args, named=self)
+        sources, _ = _nodes([arg for i, arg in enumerate(args) if i not in self._nondiff])
+        start = trace.constant(0)
+
+        def marked(leaf: Any) -> Any:
+            array = trace.lift(leaf)
+            return program.labelled_like(trace.wrap(IDENTITY(array).node, array.weak), leaf)
+
+        given = [arg if i in self._nondiff else trees.map_leaves(marked, arg) for i, arg in enumerate(args)]
+        entries = set(_nodes([arg for i, arg in enumerate(given) if i not in self._nondiff])[0])
+        result, residuals = self._forward(given)
+        outputs, tree = _nodes(result)
+        captured = [node for node in Graph.since(start, outputs, entries)[1] if node.type.inexact]
+
+        def backward(cotangents: Sequence[Array], unknown: Sequence[Node] = ()) -> list[Array]:
+            return self._backward(given, residuals, tree.build(iter(cotangents), statics=False), unknown)
+
+        rule, further = (
+            (lambda cotangents, _: backward(cotangents), []) if trace.eager else _recorded(trace, outputs, backward)
+        )
+        types_ = [node.type for node in outputs]
+
+        def complete(cotangents: Sequence[Array], values: Any) -> list[Array]:
+            filled = [full(t.shape, 0, t.dtype) if g is None else g for g, t in zip(cotangents, types_)]
+            return [*rule(filled, values), *[_Uncovered(program.name_of(self._fun))] * len(captured)]
+
+        whole = _Rule((self, rule), complete)
+        params = {"results": len(outputs), "arguments": len(sources) + len(captured), "rule": whole}
+        arrays = trace.wrap(trace.add(CUSTOM, (*outputs, *sources, *captured, *further), params))
+        return tree.build(map(program.labelled_like, arrays, trees.flatten(result)[0]))
+
+    def _forward(self, args: Sequence[Any]) -> Any:
+        assert self._rules is not None
+        token = _IN_RULE.set((*_IN_RULE.get(), self))
+        try:
+            pair = _inline_or_call_back(self._rules[0], args)
+        finally:
+            _IN_RULE.reset(token)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise BadTypeError(
+                "fwd must return a pair", "Return (result, residuals).", program.place_of(self._rules[0])
+            )
+        return pair
+
+    def _backward(self, args: Sequence[Any], residuals: Any, cotangent: Any, unknown: Sequence[Node]) -> list[Array]:
+        assert self._rules is not None
+        bwd, trace = self._rules[1], current()
+        token, outer, trace.origin = _IN_RULE.set((*_IN_RULE.get(), self)), trace.origin, None
+        try:
+            found = _inline_or_call_back(
+                bwd, [*(args[i] for i in self._nondiff), residuals, cotangent], unknown=unknown
+            )
+        finally:
+            _IN_RULE.reset(token)
+            trace.origin = outer
+        wanted, place = [arg for i, arg in enumerate(args) if i not in self._nondiff], program.place_of(bwd)
+        if not isinstance(found, tuple | list) or len(found) != len(wanted):
+            cause = f"bwd must return a tuple of {len(wanted)}, with a cotangent or None for each argument"
+            raise BadTypeError(cause, "For one argument, write `return (cotangent,)`.", place)
+        return [g for arg, part in zip(wanted, found) for g in _matched(arg, part, place)]
+
+
+class _Uncovered:
+    """The cotangent of a traced value that a function with a rule captures. It is an error only if it is needed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise GradfuseError(
+            f"{self.name} reads a differentiated value that its rule does not cover",
+            "Pass that value as an argument, and not among nondiff_argnums.",
+        )
+
+
+def _matched(argument: Any, cotangent: Any, place: origin.Origin) -> list[Array]:
+    """The cotangent of each of an argument's leaves."""
+    leaves, tree = trees.flatten(argument)
+    if cotangent is None or not leaves:
+        return [None] * len(leaves)
+    if tree.kind == "leaf":
+        g = asarray(cotangent)
+        if g.ndim != argument.ndim or not all(map(sizes.agree, g.shape, argument.shape)):
+            raise ShapeError(
+                f"bwd gave a cotangent of shape {g.shape} for an argument of shape {argument.shape}", "", place
+            )
+        return [cast(g, argument.dtype) if argument.node.type.inexact else None]
+    mine, theirs = trees.entries(argument), trees.entries(cotangent)
+    if mine is None or theirs is None or set(mine[1]) != set(theirs[1]):
+        raise BadTypeError("bwd gave a cotangent that is nested differently from its argument", "Match them.", place)
+    by_key = dict(zip(theirs[1], theirs[2]))
+    return [g for key, item in zip(mine[1], mine[2]) for g in _matched(item, by_key[key], place)]
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """Equal to another that does the same, so that a loop's iterations can match."""
+
+    form: tuple[Any, ...] = field(repr=False)
+    replay: Callable[..., list[Array]] = field(compare=False, repr=False)
+
+    def __call__(self, cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+        return self.replay(cotangents, values)
+
+
+def _recorded(trace: Trace, outputs: list[Node], backward: Any) -> tuple[Any, list[Node]]:
+    """Trace `bwd` now, while captured values are watched, as a rule that replays it; and the values that it reads."""
+    start = trace.constant(0)
+    slots = [trace.input(n.type, np.ones(n.shape, n.dtype)[()] if sizes.is_static(n.shape) else None) for n in outputs]
+    results = [None if g is None else g.node for g in backward(list(map(trace.wrap, slots)), slots)]
+    steps, further = Graph.since(start, filter(None, results))
+
+    def replay(cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+        now = current()
+        new = {old: value.node for old, value in zip([*slots, *further], [*cotangents, *values])}
+        for node in steps:
+            if node not in new:
+                new[node] = now.add(node.op, tuple(new[source] for source in node.inputs), node.params)
+                new[node].name = node.name
+        return [None if node is None else now.wrap(new[node]) for node in results]
+
+    local: dict[Node | None, int] = {node: i for i, node in enumerate(dict.fromkeys([*slots, *further, *steps]))}
+    form = [(n.op, n.type, *n.params.items(), *map(local.get, n.inputs)) for n in steps if n not in slots]
+    return _Rule((len(slots), len(further), tuple(form), *map(local.get, results)), replay), further

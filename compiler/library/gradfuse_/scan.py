@@ -1,0 +1,165 @@
+"""`gf.scan` and `gf.checkpoint`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler import origin
+from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
+from gradfuse.compiler.ir import Graph, Node, Type, context, sizes
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT
+from gradfuse.compiler.ops.control.loop import Loop, binds
+from gradfuse.compiler.tracing import program, trees
+from gradfuse.compiler.tracing.define import asarray, cast, is_traced, result_type
+from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.trace import Trace, current
+
+
+def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, whose inner values the backward pass computes again rather than keeps. Usable as a decorator."""
+    if not callable(fn):
+        raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Write gf.checkpoint(fn)(x).")
+
+    @functools.wraps(fn, updated=())
+    def region(*args: Any, **kwargs: Any) -> Any:
+        if context.ACTIVE.get() is None:
+            return fn(*args, **kwargs)
+        with current().checkpointed():
+            return program.call_routed(fn, args, kwargs)
+
+    return region
+
+
+def _numbers(value: Any) -> tuple[list[Any], trees.Tree]:
+    """Like `flatten`, but Python ints and bools are values too, as a counter in a carry must be."""
+    return trees.flatten(value, numbers=True)
+
+
+def _step(f: Callable[..., Any], carry: Any, x: Any, tree: trees.Tree) -> tuple[list[Any], list[Any], trees.Tree]:
+    result = f(carry, x) if context.ACTIVE.get() is None else program.call_routed(f, (carry, x), {})
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise BadTypeError("a scan's step must return a pair", "Return (carry, y); y may be None.", program.place_of(f))
+    leaves, found = _numbers(result[0])
+    if found != tree:
+        raise BadTypeError(
+            "a scan's step changes how its carry is nested", "Return it as it came.", program.place_of(f)
+        )
+    ys, y_tree = _numbers(result[1])
+    return list(map(hooks.latest, leaves)), list(map(hooks.latest, ys)), y_tree
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: Any = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Loop `carry, y = f(carry, x)` over the rows of `xs`, and return the last carry and the stacked `y`, as in JAX.
+
+    The step is traced once, so compile time does not depend on the length. `unroll` is a hint, and is not used.
+    """
+    if not callable(f):
+        raise BadTypeError(f"a function is needed, not a {type(f).__name__}", "Write gf.scan(f, init, xs).")
+    if not isinstance(length, int | np.integer | sizes.Size | None):
+        raise BadTypeError(f"a scan cannot have length {length}", "Give an int, or the size of an axis.")
+    rows, x_tree = _numbers(xs)
+    rows = [hooks.use(array) for array in rows]
+    if not all(np.ndim(array) for array in rows):
+        raise ShapeError("a scan's xs must be arrays with an axis to loop over", "Pass np.asarray(xs), not a list.")
+    lengths = [np.shape(array)[0] for array in rows] + ([] if length is None else [length])
+    if not lengths or not all(sizes.agree(lengths[0], other) for other in lengths):
+        raise ShapeError(f"a scan needs one length, and was given {lengths or 'none'}", "Check xs and length.")
+    if not isinstance(lengths[0], sizes.Size) and lengths[0] < 0:
+        raise ShapeError(f"a scan cannot have length {lengths[0]}", "Check length.")
+    order = slice(None, None, -1 if reverse else 1)
+    trace, rows = current(), [array[order] for array in rows]
+    run = _python_loop if trace.eager else functools.partial(_traced_loop, trace)
+    carry, ys = run(f, init, rows, x_tree, lengths[0] if isinstance(lengths[0], sizes.Size) else int(lengths[0]))
+    return carry, trees.map_leaves(lambda y: y[order], ys)
+
+
+def _private(leaf: Any) -> Any:
+    """A step gets its own carry and row, so that writing to them changes nothing else."""
+    return leaf.copy() if getattr(leaf, "ndim", 0) else leaf
+
+
+def _python_loop(f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length: Any) -> tuple[Any, Any]:
+    leaves, tree = _numbers(init)
+    steps = []
+    for i in range(max(length, 1)):  # with no steps, one on zeros shows the form of y
+        x = (array[i] if length else np.zeros(array.shape[1:], array.dtype)[()] for array in rows)
+        after, ys, y_tree = _step(f, tree.build(map(_private, leaves)), x_tree.build(map(_private, x)), tree)
+        leaves = after if length else list(map(_private, leaves))
+        steps.append(ys)
+    stacked = ((asarray if is_traced(column) else np.array)(column)[:length] for column in zip(*steps))
+    return tree.build(iter(leaves)), y_tree.build(stacked)
+
+
+def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length: Any) -> tuple[Any, Any]:
+    leaves, tree = _numbers(init)
+    firsts = [trace.lift(hooks.use(leaf)) for leaf in leaves]
+    for _ in range(len(firsts) + 1):  # a Python number takes the dtype that the step gives it
+        guards, start = len(trace.pinned), trace.constant(0)
+        carries = [trace.input(first.node.type) for first in firsts]
+        items = [trace.input(Type(np.shape(array)[1:], asarray(array).dtype)) for array in rows]
+        with trace.in_step():
+            carry = tree.build(trace.wrap(node, first.weak) for node, first in zip(carries, firsts))
+            after, ys, y_tree = _step(f, carry, x_tree.build(map(trace.wrap, items)), tree)
+        nexts = list(map(trace.lift, after))
+        changed = False
+        for i, (first, new) in enumerate(zip(firsts, nexts)):
+            dtype = result_type(first, new)
+            if first.shape != new.shape or (dtype != first.dtype and not first.weak):
+                raise BadTypeError(
+                    f"a scan's carry starts as {first.node.type}, and a step makes it {new.node.type}",
+                    "Give init the shape and dtype that the step returns.",
+                    program.place_of(f),
+                )
+            if first.weak and (dtype != first.dtype or not new.weak):
+                firsts[i], changed = trace.wrap(cast(first, dtype).node, new.weak), True
+        if not changed:
+            break
+        trace.forget_guards(guards)
+
+    loop = Loop(length, origin.caller(), carries={c: first.node for c, first in zip(carries, firsts)})
+    loop.sequences = {item: asarray(array).node for item, array in zip(items, rows)}
+    outputs = [cast(new, carry.dtype).node for new, carry in zip(nexts, carries)] + [asarray(y).node for y in ys]
+    _close(trace, loop, outputs, start, guards)
+    node = loop.node()
+    results = trace.wrap(trace.add(node.op, node.inputs, node.params))
+    return tree.build(iter(results)), y_tree.build(iter(results[len(carries) :]))
+
+
+def _close(trace: Trace, loop: Loop, outputs: list[Node], start: Node, guards: int) -> None:
+    """Make the body of all that depends on the carries and rows. What else the step computes stays outside."""
+    new = {node: node for node in (*loop.carries, *loop.sequences)}
+    own_sizes: set[str] = set()
+    outside: dict[Node, Node] = {}
+
+    def inside(node: Node) -> Node:
+        if node not in new and node not in outside:
+            outside[node] = (
+                Node(CONSTANT, (), node.params, node.type, node.origin) if node.op is CONSTANT else loop.invariant(node)
+            )
+            loop.steps += [outside[node]] * (outside[node].op is not INPUT)
+        return new.get(node) or outside[node]
+
+    for node in Graph.since(start, [*outputs, *trace.pinned[guards:]])[0]:
+        sized = own_sizes and not own_sizes.isdisjoint(sizes.names_in((node.shape, *node.params.values())))
+        if node not in new and (sized or any(source in new for source in node.inputs)):
+            new[node] = node.on(tuple(map(inside, node.inputs)))
+            loop.steps.append(new[node])
+            own_sizes |= binds(node) if node.op.pinned(node) else set()
+    if own_sizes & sizes.names_in(tuple(output.shape for output in outputs)):
+        raise GradfuseError("a scan's step returns an array whose size depends on values", "Use np.where, or sum it.")
+    results = list(map(inside, outputs))
+    loop.next, loop.rows = dict(zip(loop.carries, results)), results[len(loop.carries) :]
+    kept = [node for node in trace.pinned[guards:] if node not in new]
+    trace.forget_guards(guards)
+    trace.pinned += kept

@@ -1,0 +1,97 @@
+"""Eigenvalues and eigenvectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.linalg.common import (
+    adjoint,
+    conjugating,
+    diagonal,
+    diagonal_matrix,
+    half_triangle,
+    real_dtype,
+)
+from gradfuse.compiler.ops.linalg.freedom import phase_slopes, row_mask, with_real_entries
+from gradfuse.compiler.ops.linalg.general import SOLVE_COTANGENT
+from gradfuse.compiler.ops.linalg.ties import over_complex_gaps, over_gaps
+
+
+def scipy_eigh(a: Array, UPLO: str, driver: str) -> tuple[Array, Array]:
+    """SciPy's drivers pick other signs than NumPy's does."""
+    import scipy.linalg
+
+    values, vectors = np.empty(a.shape[:-1], a.real.dtype), np.empty(a.shape, a.dtype)
+    for index in np.ndindex(a.shape[:-2]):
+        values[index], vectors[index] = scipy.linalg.eigh(a[index], lower=UPLO == "L", driver=driver)
+    return values, vectors
+
+
+def complex_eig(a: Array) -> tuple[Array, Array]:
+    """np.linalg.eig, with a dtype that does not depend on the values."""
+    values, vectors = np.linalg.eig(a)
+    dtype = np.result_type(a, 1j)
+    return values.astype(dtype, copy=False), vectors.astype(dtype, copy=False)
+
+
+def scipy_eig(a: Array) -> tuple[Array, Array]:
+    import scipy.linalg
+
+    dtype = np.result_type(a, 1j)
+    values, vectors = np.empty(a.shape[:-1], dtype), np.empty(a.shape, dtype)
+    for index in np.ndindex(a.shape[:-2]):
+        values[index], vectors[index] = scipy.linalg.eig(a[index])
+    return values, vectors
+
+
+def largest_real_entries(vectors: Array) -> Array:
+    """A mask of the entry in each column that LAPACK made real."""
+    if not vectors.size:
+        return np.zeros(vectors.shape, bool)
+    rows = np.where(vectors.imag == 0, abs(vectors), 0).argmax(-2, keepdims=True)
+    return np.arange(vectors.shape[-2])[:, None] == rows
+
+
+def _eigh_type(a: Type, **params: Any) -> Type:
+    return Type.several([Type(a.shape[:-1], real_dtype(a.dtype)), a])
+
+
+@conjugating
+def _eigh_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, *, UPLO: str, **_: Any) -> Array:
+    (d_w, d_v), (w, v) = g, out
+    if d_v is None:
+        left = v * (2 * d_w)[..., None, :]
+    else:
+        if a.dtype.kind == "c":  # the reduction to a real tridiagonal matrix leaves this row alone
+            d_v = with_real_entries(d_v, v, row_mask(v, 0 if UPLO == "L" else -1), phase_slopes(v, d_v))
+        mixing = adjoint(v) @ d_v
+        middle = over_gaps(mixing, mixing, w, d_w)
+        left = v @ (middle if d_w is None else middle + diagonal_matrix(2 * d_w))
+    return half_triangle(left @ adjoint(v), lower=UPLO == "L")
+
+
+def _eig_type(a: Type) -> Type:
+    dtype = np.result_type(a.dtype, 1j)
+    return Type.several([Type(a.shape[:-1], dtype), Type(a.shape, dtype)])
+
+
+@conjugating
+def _eig_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array) -> Array:
+    (d_w, d_v), (w, v) = g, out
+    if d_v is None:
+        return SOLVE_COTANGENT(adjoint(v), d_w[..., None] * adjoint(v))
+    mixing = adjoint(v) @ with_real_entries(d_v, v, LARGEST_REAL_ENTRIES(v), phase_slopes(v, d_v))
+    numerator = mixing - (adjoint(v) @ v) * diagonal(mixing).real[..., None, :]  # each vector keeps length 1
+    middle = over_complex_gaps(numerator, mixing, w, d_w)
+    return SOLVE_COTANGENT(adjoint(v), (middle if d_w is None else middle + diagonal_matrix(d_w)) @ adjoint(v))
+
+
+EIGH = Kernel(np.linalg.eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True)
+SCIPY_EIGH = Kernel(scipy_eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True)
+EIG = Kernel(complex_eig, _eig_type, _eig_vjp, core=(2,))
+SCIPY_EIG = Kernel(scipy_eig, _eig_type, _eig_vjp, core=(2,))
+LARGEST_REAL_ENTRIES = Kernel(largest_real_entries, lambda v: Type(v.shape, np.dtype(bool)), None, core=(2,))

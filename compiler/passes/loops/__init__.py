@@ -1,0 +1,1 @@
+"""Passes that make loops, and that move work into and out of their bodies."""

@@ -1,0 +1,286 @@
+"""What a function read from outside its arguments, so that a later call can tell whether that has changed.
+
+Each read is a step from an earlier one: a global, then its attribute, then that one's item. An array or float
+that is followed becomes a hidden input; any other value is compiled in, and compared on each call.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextvars
+import enum
+import hashlib
+import operator
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, MappingView
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.tracing.trees import Static
+
+_ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
+_BY_IDENTITY = (types.FunctionType, types.CodeType, types.ModuleType, type, np.ufunc, enum.Enum)
+_BUFFERS = (np.ndarray, np.void, array.array, bytearray, memoryview)
+_METHODS = (types.MethodType, types.BuiltinMethodType)
+_NAMESPACES = ("SimpleNamespace", "Namespace")
+_SEQUENCES = (list, tuple, collections.deque, collections.UserList)
+_CONTAINERS = (*_SEQUENCES, dict, set, frozenset)
+_LARGE_BYTES = 1 << 16  # comparing a larger array on each call would cost more than folding it saves
+_LIBRARY_DEPTH = 2  # how far into a library's object, such as a spline or a sparse matrix, its data is looked for
+
+
+def same_atom(old: Any, new: Any) -> bool:
+    return old is new or (type(old) is type(new) and repr(old) == repr(new))
+
+
+def _belongs_to_library(value: Any) -> bool:
+    return _in_python(type(value)) or is_library(type(value).__module__, "")
+
+
+def _in_python(cls: type) -> bool:
+    """Whether a class is part of Python's standard library."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return cls.__module__.partition(".")[0] in sys.stdlib_module_names and (file is None or is_library("", file))
+
+
+def receiver(value: Any) -> Any:
+    """The object that a method is bound to; None for anything else."""
+    holder = value.__self__ if isinstance(value, _METHODS) else None
+    return None if isinstance(holder, types.ModuleType) else holder
+
+
+@dataclass
+class Read:
+    parent: int  # the read that gave the holder; -1 for a root
+    get: Callable[[Any], Any]
+    holds: Callable[[Any], bool]
+    path: tuple[Hashable, ...]
+    label: str
+    alias: int = -1  # an earlier read that must give this very object
+
+
+class Watch:
+    """`follow` holds the paths that have been seen to change; None makes no hidden inputs at all.
+
+    A `snapshot` is seldom compared, so it keeps digests of arrays rather than copies.
+    """
+
+    def __init__(self, follow: set[tuple[Hashable, ...]] | None = None, snapshot: bool = False) -> None:
+        self.follow, self._snapshot = follow, snapshot
+        self.reads: list[Read] = []
+        self.hidden: dict[int, Any] = {}  # read -> the traced input that stands for it
+        self.make_input: Callable[[Any, str], Any] | None = None
+        self.volatile = ""  # state that the function both changes and reads: no call can reuse this trace
+        self.catches = False  # the function may catch a LinAlgError, which compiled code cannot do
+        self._values: list[Any] = []
+        self._index: dict[int, int] = {}
+        self._steps: dict[tuple[Any, ...], int] = {}
+        self._whole: set[int] = set()
+        self._facts: set[tuple[int, Any]] = set()
+        self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
+
+    def knows(self, value: Any) -> bool:
+        return id(value) in self._index
+
+    def root(self, value: Any, label: str) -> None:
+        if not self.knows(value) and not isinstance(value, _ATOMS):
+            self._add(Read(-1, lambda _: value, lambda _: True, (id(value),), label), value)
+
+    def _add(self, read: Read, value: Any) -> int:
+        if not isinstance(value, _ATOMS):
+            self._index.setdefault(id(value), len(self.reads))
+        self.reads.append(read)
+        self._values.append(value)
+        return len(self.reads) - 1
+
+    def step(self, holder: Any, key: Any, get: Callable[[Any], Any], label: str, value: Any, hide: bool = False) -> Any:
+        """Note that `get(holder)` gave `value`, and return what the function should see."""
+        if (updated := self._written.get((id(holder), key))) is not None:
+            self.volatile = self.volatile or (label if updated else "")
+            return value
+        parent = self._index[id(holder)]
+        position = self._steps.get((parent, key))
+        if position is None:
+            above = self.reads[parent]
+            read = Read(parent, get, self._test(value), (*above.path, key), (above.label + label).lstrip("."))
+            if not isinstance(value, _ATOMS):
+                read.alias = self._index.get(id(value), -1)
+            position = self._steps[parent, key] = self._add(read, value)
+            if receiver(value) is not None:
+                self.step(value, ".__self__", operator.attrgetter("__self__"), "", value.__self__)
+            if hide and isinstance(value, float) and read.path in (self.follow or ()):
+                read.holds = lambda new: type(new) is type(value)
+                self._hide(position)
+        if isinstance(value, float) and position in self.hidden and not hide:
+            self.reads[position].holds = self._test(value)
+        return self.hidden[position] if hide and isinstance(value, float) and position in self.hidden else value
+
+    @staticmethod
+    def _test(value: Any) -> Callable[[Any], bool]:
+        if isinstance(value, _ATOMS):
+            return lambda new: same_atom(value, new)
+        if isinstance(value, np.ndarray):
+            kind = type(value), value.shape, value.dtype
+            return lambda new: type(new) is kind[0] and (new.shape, new.dtype) == kind[1:]
+        if isinstance(value, types.MethodType):
+            return lambda new: getattr(new, "__func__", None) is value.__func__
+        if receiver(value) is not None:
+            return lambda new: type(new) is type(value) and new.__name__ == value.__name__
+        if isinstance(value, enum.Enum):
+            return lambda new: new is value
+        if isinstance(value, _CONTAINERS) or not (isinstance(value, _BY_IDENTITY) or callable(value)):
+            return lambda new: type(new) is type(value)
+        return lambda new: new is value or Static(new) == Static(value)
+
+    def _hide(self, position: int) -> None:
+        assert self.make_input is not None
+        self.hidden[position] = self.make_input(self._values[position], self.reads[position].label)
+
+    def require(self, value: Any, holds: Callable[[Any], bool]) -> None:
+        """Note something else that the function relied on in a captured value."""
+        position = self._index[id(value)]
+        above = self.reads[position]
+        self._add(Read(position, lambda same: same, holds, above.path, above.label), None)
+
+    def fact(self, value: Any, key: Any, holds: Callable[[Any], bool]) -> None:
+        """`require`, once for each key, and not for what the function itself has written."""
+        if (id(value), key) not in self._facts and (id(value), key) not in self._written:
+            self._facts.add((id(value), key))
+            self.require(value, holds)
+
+    def overwriting(self, value: Any) -> None:
+        """Note that a captured array is about to be written, so that it is compared as it was before."""
+        if self._index[id(value)] in self.hidden:
+            raise GradfuseError("an array that stands for an input is written to")  # it is then traced as a constant
+        self.whole(value)
+
+    def wrote(self, holder: Any, key: Any, updated: bool) -> None:
+        self._written.setdefault((id(holder), key), updated)
+
+    def use(self, value: Any) -> Any:
+        """Note that the function may read all of a captured array or container, and return what it should see."""
+        position = self._index[id(value)]
+        if type(value) is np.ndarray and self.follow is not None and id(value) not in self._whole:
+            large = value.nbytes >= _LARGE_BYTES and value.dtype.kind in "fc"
+            moving = self.reads[position].path in self.follow and value.dtype.kind in "biufc"
+            if position not in self.hidden and (large or moving):
+                self._hide(position)
+            if position in self.hidden:
+                return self.hidden[position]
+        if isinstance(value, types.MethodType):  # what it reads is seen when it is called
+            return value
+        if isinstance(value, (np.ndarray, *_CONTAINERS)) or _belongs_to_library(value):
+            self.whole(value, objects=False)
+        return value
+
+    def whole(self, value: Any, objects: bool = True) -> None:
+        """Compare all that can be reached from a captured value. The user's own objects count only with `objects`."""
+        stack = [(value, _LIBRARY_DEPTH)]
+        while stack:
+            item, depth = stack.pop()
+            if isinstance(item, _ATOMS + _BY_IDENTITY) or id(item) in self._whole or not self.knows(item):
+                continue
+            library = _belongs_to_library(item)
+            if objects or library or isinstance(item, _CONTAINERS):
+                self._whole.add(id(item))
+                if library and not isinstance(item, (np.ndarray, *_CONTAINERS, *_METHODS)):
+                    depth -= 1
+                stack += [(child, depth) for child in self._contents(item, depth >= 0)]
+
+    def _contents(self, item: Any, deeper: bool) -> list[Any]:
+        label = self.reads[self._index[id(item)]].label
+
+        def compare(holds: Callable[[Any], bool]) -> None:
+            self.require(item, holds)
+
+        def rooted(members: Any) -> list[Any]:
+            for member in members:
+                self.root(member, label)
+            return list(members)
+
+        if (id(item), None) in self._written or (isinstance(item, Iterator) and not hasattr(item, "write")):
+            self.volatile = self.volatile or label
+        if isinstance(item, _BUFFERS):
+            contents = self._fingerprint(item)
+            compare(lambda new: bool(self._fingerprint(new) == contents))
+            if isinstance(item, np.ndarray) and item.dtype == object:
+                members = [(i, member) for i, member in enumerate(item.flat) if not isinstance(member, _ATOMS)]
+                return [self.step(item, (i,), _flat_item(i), f".flat[{i}]", member) for i, member in members]
+        elif (holder := receiver(item)) is not None:
+            return [self.step(item, ".__self__", operator.attrgetter("__self__"), "", holder)]
+        elif isinstance(item, contextvars.ContextVar):
+            return [self.step(item, ".get()", operator.methodcaller("get", None), ".get()", item.get(None))]
+        elif isinstance(item, MappingView):
+            return [self.step(item, "list", list, "", list(item))]  # type: ignore[call-overload]
+        elif hasattr(type(item), "to_numpy"):
+            parts = list(map(self._fingerprint, (item, *getattr(item, "axes", ()))))
+            compare(lambda new: list(map(self._fingerprint, (new, *getattr(new, "axes", ())))) == parts)
+        elif isinstance(item, set | frozenset):
+            held = frozenset(item)
+            compare(lambda new: bool(new == held))
+            return rooted(held)
+        elif isinstance(item, (*_SEQUENCES, dict)) or (isinstance(item, Mapping) and _in_python(type(item))):
+            mapping = isinstance(item, Mapping)
+            keys = list(item.keys()) if mapping else list(range(len(item)))  # type: ignore[union-attr]
+            compare(lambda new: list(new.keys()) == keys if mapping else len(new) == len(keys))
+            return rooted(keys) + [self.step(item, (k,), operator.itemgetter(k), f"[{k!r}]", item[k]) for k in keys]
+        elif deeper and not _in_python(type(item)) or type(item).__name__ in _NAMESPACES:
+            slots = [name for cls in type(item).__mro__ for name in vars(cls).get("__slots__", ())]
+            names = [*getattr(item, "__dict__", ()), *slots]
+            for cls in () if _belongs_to_library(item) else type(item).__mro__:
+                names += [
+                    name for name, value in vars(cls).items() if name != "_abc_impl" and not hasattr(value, "__get__")
+                ]
+            present = [name for name in names if not name.startswith("__") and hasattr(item, name)]
+            return [self.step(item, f".{n}", operator.attrgetter(n), f".{n}", getattr(item, n)) for n in present]
+        else:
+            compare(lambda new: new is item or isinstance(item, types.BuiltinMethodType | types.MethodType))
+        return []
+
+    def _fingerprint(self, value: Any) -> Any:
+        data = np.asarray(value)
+        if data.dtype.hasobject:
+            return data.shape, repr(data.tolist())
+        raw = (
+            data.tobytes() + np.asarray(getattr(value, "_mask", False)).tobytes()
+            if hasattr(type(value), "filled")
+            else data.tobytes()
+        )
+        return data.shape, hashlib.sha256(raw).digest() if self._snapshot else raw
+
+    def take_examples(self) -> list[Any]:
+        """The hidden inputs as the trace saw them."""
+        examples, self.hidden = list(self.hidden.values()), dict.fromkeys(self.hidden)
+        return examples
+
+    def finish(self) -> None:
+        """Drop what only the trace needed."""
+        self.hidden = {position: self._values[position] for position in self.hidden}
+        self.make_input = None
+        for table in self._values, self._index, self._steps, self._whole, self._facts, self._written:
+            table.clear()
+
+    def replay(self) -> list[Any] | Read:
+        """The hidden inputs as they are now, or the first read that gives something else."""
+        values: list[Any] = []
+        for read in self.reads:
+            try:
+                value = read.get(values[read.parent] if read.parent >= 0 else None)
+            except (LookupError, AttributeError, ValueError, TypeError):
+                return read
+            if not read.holds(value) or (read.alias >= 0 and value is not values[read.alias]):
+                return read
+            values.append(value)
+        if self.volatile:
+            return Read(-1, id, bool, (), self.volatile)
+        return [values[position] for position in self.hidden]
+
+
+def _flat_item(position: int) -> Callable[[Any], Any]:
+    return lambda values: values.flat[position]

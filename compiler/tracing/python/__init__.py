@@ -1,0 +1,1 @@
+"""Running the user's Python so that the trace sees its calls, reads and writes."""

@@ -1,0 +1,62 @@
+"""Calls inside a `try`, where an error that depends on values chooses the path just as an `if` does."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.tracing import trees
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+
+@contextlib.contextmanager
+def trying() -> Iterator[None]:
+    trace = current()
+    trace.catching += 1
+    try:
+        yield
+    finally:
+        trace.catching -= 1
+
+
+def _decidable(value: Any) -> bool:
+    return isinstance(value, Tracer) and current().has_example(value.node)
+
+
+def check_divisor(a: Any, b: Any) -> None:
+    """Python's numbers raise where NumPy's give inf."""
+    python = all(type(x) in (int, float) or (isinstance(x, Tracer) and x.weak) for x in (a, b))
+    if python and _decidable(b) and b == 0:
+        raise ZeroDivisionError("division by zero")
+
+
+def raising(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
+    """`routed`, made to fail where `function` would."""
+    module, trace = str(getattr(function, "__module__", "")), current()
+
+    def mathematical(*args: Any, **kwargs: Any) -> Any:
+        result = routed(*args, **kwargs)
+        if _decidable(result) and result.dtype.kind == "f" and not np.isfinite(result):
+            for x in filter(_decidable, args):
+                bool(np.isfinite(x))  # a guard: inf and NaN pass through where a finite number raises
+            function(*[trace.example(x.node) if isinstance(x, Tracer) else x for x in args], **kwargs)
+        return result
+
+    def factorising(*args: Any, **kwargs: Any) -> Any:
+        result = routed(*args, **kwargs)
+        first: Any = next((leaf for leaf in trees.flatten(result)[0] if isinstance(leaf, Tracer)), None)
+        if first is not None and not trace.eager:
+            # The call may be made only to see whether it fails, so something must use its result.
+            trace.guard(np.isnan(first).any().node, False, "this gave NaN, and may have been meant to raise")
+            if trace.watch is not None:
+                trace.watch.catches = True
+        return result
+
+    if module == "math" and function.__name__ not in ("fsum", "prod", "dist", "hypot"):
+        return mathematical
+    can_fail = any(part in getattr(function, "__name__", "") for part in ("cho", "inv", "solve"))
+    return factorising if can_fail and ".linalg" in module else routed

@@ -1,0 +1,311 @@
+"""What routed code calls in place of its plain reads, writes and calls. With no trace active, they change nothing."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.origin import is_users
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured.reach import is_users_namespace, note_unrouted
+from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.tables import is_frame
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+_MISSING = object()
+ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
+# Python calls these where no hook can step in, so they run unrouted.
+_IMPLICIT = frozenset(
+    f"__{name}__"
+    for name in (
+        "iter next len contains bool float int index array getattr enter exit neg pos abs invert lt le gt ge eq ne "
+        "hash str format missing reversed round"
+    ).split()
+)
+_PLAIN_CONTAINERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+
+
+def watching(value: Any) -> Watch | None:
+    """The active watch, if `value` is captured state."""
+    watch = current().watch
+    return watch if watch is not None and watch.knows(value) else None
+
+
+def latest(value: Any) -> Any:
+    """The stand-in for a plain array that has been written with traced values; else the value."""
+    if isinstance(value, np.ndarray) and (shadow := current().shadows.find(value)) is not None:
+        return shadow
+    return value
+
+
+def use(value: Any) -> Any:
+    if isinstance(value, Tracer):
+        return value
+    value = latest(value)
+    watch = watching(value)
+    if implicit := implicit_methods(type(value)):  # type: ignore[arg-type]
+        expose(value)
+        note_arguments(value, *implicit)
+    return value if watch is None else watch.use(value)
+
+
+def expose(holder: Any) -> None:
+    """Put stand-ins in place of an object's arrays, for code that is not routed and would read the plain ones."""
+    if current().shadows:
+        for name, old in list(getattr(holder, "__dict__", {}).items()):
+            if (new := latest(old)) is not old:
+                vars(holder)[name] = new
+                current().cleanups.append(functools.partial(vars(holder).__setitem__, name, old))
+
+
+def elements(array: Any) -> Iterator[Any]:
+    """A plain array's items, each read when it is reached, since a loop may write traced values ahead of itself."""
+    return (latest(array)[i] for i in range(len(array)))
+
+
+@functools.lru_cache(maxsize=1024)
+def implicit_methods(cls: type) -> list[Any]:
+    methods: list[Any] = [getattr(cls, name, None) for name in sorted(_IMPLICIT)]
+    return [m for m in methods if is_users(m) and m.__code__.co_filename != "<string>"]  # not a dataclass's own
+
+
+def note_arguments(*values: Any) -> None:
+    """Code that is not routed may read anything in the captured objects that it is given, and call any function."""
+    for value in values:
+        if watch := watching(value):
+            watch.whole(value)
+        if is_users(function := value.__func__ if isinstance(value, types.MethodType) else value):
+            note_unrouted(function)
+
+
+def note_identity(value: Any) -> Any:
+    """An object that is compared, or is a key. Another of its class would not do, as it otherwise does."""
+    if type(value) not in ORDINARY and (watch := watching(value)):
+        if type(value).__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
+            watch.fact(value, "is", lambda new: new is value)
+        elif not isinstance(value, _PLAIN_CONTAINERS):
+            watch.whole(value)
+    return value
+
+
+def _store(holder: Any, key: Any, old: Any, value: Any, put: Callable[[Any], None], remove: Callable[[], None]) -> None:
+    """Assign, without leaving a traced value behind in the user's objects once the trace ends."""
+    if isinstance(old, np.ndarray) and latest(old) is value:
+        return
+    if watch := watching(holder):
+        watch.wrote(holder, key, updated=False)
+        if is_traced(value):
+            current().cleanups.append(remove if old is _MISSING else lambda: put(old))
+    put(value)
+
+
+class Attributes:
+    """`Attributes(obj).name` is `obj.name`."""
+
+    def __init__(self, holder: Any) -> None:
+        object.__setattr__(self, "holder", holder)
+
+    def __getattribute__(self, name: str) -> Any:
+        return attribute(object.__getattribute__(self, "holder"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        holder = object.__getattribute__(self, "holder")
+        if is_frame(holder) and is_traced(value) and hasattr(holder, name):
+            Items(holder)[name] = value
+            return
+        if isinstance(member := getattr(type(holder), name, None), property) and is_users(member.fset):
+            route(member.fset)(holder, value)
+            return
+        old = getattr(holder, "__dict__", {}).get(name, _MISSING)
+        if isinstance(holder, np.ndarray) and is_traced(value):
+            holder = current().shadows.promote(holder)
+        remove = lambda: getattr(holder, "__dict__", {}).pop(name, None)  # noqa: E731
+        _store(holder, f".{name}", old, value, lambda item: setattr(holder, name, item), remove)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(object.__getattribute__(self, "holder"), name)
+
+
+def _member(holder: Any, name: str) -> tuple[Any, Any]:
+    """The object that an attribute is read for, and what its classes hold under that name."""
+    classes = type(holder).__mro__
+    if isinstance(holder, super) and not isinstance(instance := holder.__self__, type):  # type: ignore[attr-defined]
+        classes = type(instance).__mro__
+        classes, holder = classes[classes.index(holder.__thisclass__) + 1 :], instance  # type: ignore[attr-defined]
+    for cls in classes:
+        if name in vars(cls):
+            if (watch := current().watch) and not watch.knows(holder) and is_users_namespace(cls):
+                watch.root(cls, cls.__name__)  # an object made in the function still reads its class
+                watch.step(cls, f".{name}", operator.attrgetter(name), f".{name}", getattr(cls, name, None))
+            return holder, vars(cls)[name]
+    return holder, None
+
+
+def has_attribute(holder: Any, name: str) -> bool:
+    found = hasattr(holder, name)
+    if watch := watching(holder):
+        watch.fact(holder, f".{name}", lambda new: hasattr(new, name) == found)
+    return found
+
+
+def attribute(holder: Any, name: str) -> Any:
+    instance, member = _member(holder, name)
+    if isinstance(member, property) and member.fget is not None:
+        return table.call(table.ROUTE, member.fget)(use(instance))
+    if isinstance(member, functools.cached_property) and name not in vars(instance):
+        setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
+    if isinstance(holder, np.ndarray):
+        return getattr(holder if name in ("shape", "ndim", "size", "dtype") else use(holder), name)
+    if (watch := current().watch) and (isinstance(holder, types.ModuleType) or is_users_namespace(holder)):
+        watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
+    try:
+        value = getattr(holder, name)
+    except AttributeError:
+        has_attribute(holder, name)
+        raise
+    if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
+        if (
+            isinstance(value, types.BuiltinMethodType)
+            and value.__self__ is holder
+            and not isinstance(holder, types.ModuleType)
+        ):
+            watch.whole(holder, objects=False)
+        else:
+            watch.use(holder) if not isinstance(holder, tuple | dict | list) else None
+            return watch.step(holder, f".{name}", operator.attrgetter(name), f".{name}", value, hide=True)
+    return value
+
+
+def overwriting(target: Any) -> Any:
+    if isinstance(target, np.ndarray) and (watch := watching(target)):
+        watch.overwriting(target)
+    return target
+
+
+class Items:
+    """`Items(obj)[key]` is `obj[key]`."""
+
+    def __init__(self, holder: Any) -> None:
+        self.holder = holder
+
+    def __getitem__(self, key: Any) -> Any:
+        holder = self.holder
+        if type(holder) in _PLAIN_CONTAINERS or isinstance(holder, tuple):
+            if isinstance(key, slice):
+                return use(holder)[key]
+            key = note_identity(key) if isinstance(holder, dict) else operator.index(key)
+            try:
+                value = holder[key]
+            except LookupError:
+                use(holder)
+                raise
+            if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
+                return watch.step(holder, (key,), operator.itemgetter(key), f"[{key!r}]", value, hide=True)
+            return value
+        holder = use(holder)
+        if isinstance(holder, np.ndarray) and is_traced(key):
+            return table.call(operator.getitem, holder, key)
+        if isinstance(holder, Tracer | np.ndarray | type) or not hasattr(type(holder), "__getitem__"):
+            return holder[key]
+        return table.call(table.ROUTE, holder.__getitem__)(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        holder = latest(self.holder)
+        overwriting(holder)
+        if isinstance(holder, np.flatiter) and is_traced((key, value)):
+            holder = current().shadows.promote(holder.base).flat
+        if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
+            table.call(operator.setitem, holder, key, value)
+        elif is_frame(holder) and is_traced(value):
+            table.call_plain(table.NEW_COLUMN, holder, key, value)
+        elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
+            old = holder.get(key, _MISSING) if isinstance(holder, dict) else holder[key]
+            _store(
+                holder, (key,), old, value, lambda item: holder.__setitem__(key, item), lambda: holder.pop(key, None)
+            )
+        elif is_users(method := getattr(type(holder), "__setitem__", None)):
+            route(method)(holder, key, value)
+        else:
+            holder[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self.holder[key]
+
+
+class _UpdatedColumn:
+    """`frame[key]` in `frame[key] += x`. The result is assigned back, so it need not be computed in place."""
+
+    def __init__(self, column: Any) -> None:
+        self.column = column
+
+
+def _update_column(name: str) -> Any:
+    return lambda self, other: getattr(operator, f"__{'' if is_traced(other) else 'i'}{name}__")(self.column, other)
+
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor":
+    setattr(_UpdatedColumn, f"__i{_name}__", _update_column(_name))
+
+
+class Updating:
+    """The target of `obj.name += x`, `obj[key] += x` or `obj.append(x)`.
+
+    Its old value is not watched, or a function that counts its calls would be traced on each one.
+    """
+
+    def __init__(self, holder: Any) -> None:
+        object.__setattr__(self, "holder", holder)
+
+    def __getattribute__(self, name: str) -> Any:
+        holder = object.__getattribute__(self, "holder")
+        value = getattr(holder, name)
+        if callable(value) and not isinstance(value, types.BuiltinMethodType):
+            return attribute(holder, name)
+        if isinstance(value, np.ndarray) and watching(value):  # it has been read already, as a scratch buffer is
+            return overwriting(latest(attribute(holder, name)))
+        if watch := watching(holder):
+            watch.wrote(holder, None if callable(value) else f".{name}", updated=True)
+        return latest(value)
+
+    __setattr__ = Attributes.__setattr__
+
+    def __getitem__(self, key: Any) -> Any:
+        holder = object.__getattribute__(self, "holder")
+        overwriting(holder)
+        if is_frame(holder):
+            return _UpdatedColumn(use(holder)[key])
+        if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
+            return Items(holder)[key] if is_traced((holder, key)) else holder[key]
+        if watch := watching(holder):
+            watch.wrote(holder, (key,), updated=True)
+        return latest(holder[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        Items(object.__getattribute__(self, "holder"))[key] = value
+
+
+def route(function: Any) -> Any:
+    return function if context.ACTIVE.get() is None else table.call(table.ROUTE, function)
+
+
+def iterable(value: Any) -> Any:
+    if type(value := latest(value)) is np.ndarray and value.ndim:
+        return elements(value)
+    method = getattr(type(value), "__iter__", None)
+    if method is None and is_users(getter := getattr(type(value), "__getitem__", None)):
+        note_arguments(value, getter)
+    return route(method)(value) if is_users(method) else value
+
+
+def loop(value: Any) -> Any:
+    items, trace = iterable(value), current()
+    return items if trace.eager else trace.marking(iter(items))

@@ -1,0 +1,281 @@
+"""What each call in the user's code turns into: a routed copy of the user's own function, or a traced form."""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import functools
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured import randomness, reach
+from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.python import hooks, rewrite, scopes
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+# These call a function that they are given, which must be routed too.
+_HIGHER_ORDER = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, np.vectorize, np.frompyfunc)}
+# Code that is not routed cannot fill a plain array with traced values, so there these give traced arrays.
+_ALLOCATORS = {
+    id(getattr(np, name))
+    for name in "array copy empty empty_like eye full full_like identity ones ones_like zeros zeros_like".split()
+}
+_DELEGATING = {id(float): "__float__", id(abs): "__abs__", id(list): "__iter__", id(tuple): "__iter__"}
+_DELEGATING |= {id(np.array): "__array__", id(np.asarray): "__array__"}
+_SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
+
+
+def _package(function: Any) -> str:
+    holder = getattr(function, "__self__", None)
+    if type(function).__module__.startswith("gradfuse."):  # it may carry the name of the function that it wraps
+        return "gradfuse"
+    if holder is not None and not isinstance(holder, types.ModuleType):
+        return (holder if isinstance(holder, type) else type(holder)).__module__.partition(".")[0]
+    return str(getattr(function, "__module__", None) or type(function).__module__).partition(".")[0]
+
+
+def route(function: Any) -> Any:
+    """What to call in place of `function`."""
+    if id(function) in _DELEGATING:
+        return functools.partial(_delegate, function)
+    return _route(function)
+
+
+def _delegate(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the special method that `function` would, if it is the user's, so that it is routed."""
+    name = _DELEGATING[id(function)]
+    if args and is_users(method := getattr(type(args[0]), name, None)):
+        if name in ("__iter__", "__array__"):
+            args = (hooks.latest(routed_copy(method)(args[0])), *args[1:])
+        elif len(args) == 1:
+            return routed_copy(method)(args[0])
+    return _route(function)(*args, **kwargs)
+
+
+def _route(function: Any) -> Any:
+    if id(function) in table.ENTRIES or isinstance(function, np.ufunc):
+        return _library_call(function, table.key_of(function))
+    if is_users(function):
+        return routed_copy(function)
+    if isinstance(function, types.MethodType) and is_users(function.__func__):
+        return types.MethodType(routed_copy(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        args, keywords = (hooks.use(hooks.attribute(function, name)) for name in ("args", "keywords"))
+        return functools.partial(route(hooks.attribute(function, "func")), *args, **keywords)
+    if isinstance(function, type):
+        hooks.note_arguments(function.__new__, *hooks.implicit_methods(function))
+    if isinstance(function, types.FunctionType) and hasattr(function, "dispatch") and hasattr(function, "registry"):
+        return lambda first, *args, **kwargs: route(function.dispatch(route(type)(first)))(first, *args, **kwargs)
+    if isinstance(function, type) and is_users(function.__init__) and type(function).__call__ is type.__call__:  # type: ignore[misc]
+        return functools.partial(_construct, function)
+    if not isinstance(function, type) and is_users(getattr(type(function), "__call__", None)):  # noqa: B004
+        return types.MethodType(routed_copy(hooks.attribute(type(function), "__call__")), function)
+    if id(function) in _HIGHER_ORDER:
+        return lambda first, *args, **kwargs: _watched_call(function)(
+            route(first) if callable(first) else first, *args, **kwargs
+        )
+    if id(function) in _FORMS:
+        return _FORMS[id(function)]
+    if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random") or randomness.is_entropy(function):
+        return _library_call(function, table.key_of(function))
+    if _package(function) != "gradfuse" and function not in (super, eval, exec, globals):
+        return _watched_call(function)
+    return function
+
+
+def _getattr(holder: Any, name: str, *default: Any) -> Any:
+    if default and not _hasattr(holder, name):
+        return default[0]
+    return hooks.use(hooks.attribute(holder, name))
+
+
+def _hasattr(holder: Any, name: str) -> bool:
+    traced = type(holder) is Tracer
+    return hasattr(table.call(type, holder), name) if traced else hooks.has_attribute(holder, name)
+
+
+def _vars(*holder: Any) -> Any:
+    if holder:
+        return hooks.use(hooks.attribute(holder[0], "__dict__"))
+    return {name: value for name, value in sys._getframe(1).f_locals.items() if name != rewrite.HOOKS}
+
+
+def _accumulate(iterable: Any, func: Any = None, **kwargs: Any) -> Any:
+    return itertools.accumulate(hooks.iterable(iterable), func and route(func), **kwargs)
+
+
+_FORMS: dict[int, Any] = {
+    id(getattr): _getattr,
+    id(hasattr): _hasattr,
+    id(vars): _vars,
+    id(locals): _vars,
+    id(itertools.accumulate): _accumulate,
+    id(zip): lambda *iterables, **kwargs: zip(*map(hooks.iterable, iterables), **kwargs),
+    id(enumerate): lambda iterable, start=0: enumerate(hooks.iterable(iterable), start),
+}
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        # A dataclass's `__init__` has no source, so it would call this one unrouted.
+        shadowed = is_users(getattr(cls, "__post_init__", None)) and hasattr(instance, "__dict__")
+        if shadowed:
+            vars(instance)["__post_init__"] = route(instance.__post_init__)
+        routed_copy(cls.__init__)(instance, *args, **kwargs)
+        if shadowed:
+            del vars(instance)["__post_init__"]
+    return instance
+
+
+def _watched_call(function: Any) -> Any:
+    if current().watch is None or function in (isinstance, type, id, print, callable):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        hooks.note_arguments(function, *args, *kwargs.values())
+        if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
+            reach.note_unrouted(wrapped)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _library_call(function: Any, key: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "like" in kwargs and is_traced(kwargs["like"]):  # it asks for a NumPy array, which is what that stands for
+            del kwargs["like"]
+        holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
+        if key is not isinstance and key is not len:
+            hooks.note_arguments(*holder, *args, *kwargs.values())
+        if id(key) in table.EAGER or is_traced((holder, args, tuple(kwargs.values()))):
+            randomness.check(function, args, kwargs)
+            return table.call(key, *holder, *args, **kwargs)
+        return randomness.call(function, args, kwargs)
+
+    return call
+
+
+def routed_copy(function: Any) -> Any:
+    """A function whose calls and subscripts are routed: from its source if that is at hand, else by rebinding."""
+    trace, code = current(), function.__code__
+    if rewrite.HOOKS in code.co_freevars:  # it was defined inside routed code
+        return function
+    if function in trace.memo:
+        return trace.memo[function]
+    found = rewrite.routed(code, function.__globals__)
+    if trace.watch is not None and is_users(function):
+        trace.watch.root(function, "")
+        hooks.attribute(function, "__code__")  # a notebook's autoreload replaces it
+        for name in "__defaults__", "__kwdefaults__":
+            if defaults := hooks.attribute(function, name):
+                trace.watch.whole(defaults, objects=False)
+        for name in sorted(found.unseen) if found else ():
+            reach.note_outer(function, name)
+    if found is None:
+        reach.note_unrouted(function)
+        result = _rebound(function)
+    else:
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        cells[rewrite.HOOKS] = types.CellType(scopes.Hooks(function))
+        closure = tuple(cells[name] for name in found.code.co_freevars)
+        result = types.FunctionType(found.code, function.__globals__, function.__name__, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    trace.memo[function] = result
+    return result
+
+
+class _Routing:
+    """In code without source, stands for a module or function, and routes the calls made through it."""
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        return _rebind(getattr(self._target, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = route(self._target)(*args, **kwargs)
+        if id(self._target) in _ALLOCATORS and isinstance(result, np.ndarray) and result.dtype.kind in "fc":
+            return current().lift(result)
+        return result
+
+
+class _RoutingType(type):
+    """Stands for `float` or `int`, which are called, but also serve as dtypes and in `isinstance`."""
+
+    target: Any
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return route(cls.target)(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return bool(route(isinstance)(value, cls.target))
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.target, name)
+
+    @property
+    def dtype(cls) -> Any:
+        return np.dtype(cls.target)
+
+
+class _RoutingIndex:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __getitem__(self, key: Any) -> Any:
+        return route(self._target.__getitem__)(key)
+
+
+def _rebind(value: Any) -> Any:
+    if isinstance(value, type):
+        routed = id(value) in table.ENTRIES or value.__module__.startswith("numpy.random")
+        return _RoutingType(value.__name__, (), {"target": value}) if routed else value
+    if value is hasattr or (isinstance(value, types.FunctionType) and hasattr(value, "dispatch")):
+        return _Routing(value)
+    if isinstance(value, types.ModuleType):
+        plain = is_library(value.__name__, getattr(value, "__file__", None) or "") or value in (sys, operator)
+        return _Routing(value) if not plain or value.__name__.partition(".")[0] in (*_SCIENTIFIC, "random") else value
+    if value is np.r_ or value is np.c_:
+        return _RoutingIndex(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fc" and type(value) is np.ndarray:
+        return current().lift(value)  # so that `data.dot(w)` and `table[index]` reach the table
+    routable = callable(value) and (is_users(value) or id(value) in table.ENTRIES or _package(value) in _SCIENTIFIC)
+    return _Routing(value) if routable or randomness.is_generator(value) else value
+
+
+def _rebound(function: Any) -> Any:
+    code, namespace = function.__code__, dict(function.__globals__)
+    for name in rewrite.outer_names(code) - set(code.co_freevars):
+        if name in namespace or hasattr(builtins, name):
+            namespace[name] = _rebind(namespace.get(name, getattr(builtins, name, None)))
+
+    def write_back(name: str, before: Any) -> None:
+        if (value := namespace.get(name)) is not before and not is_traced(value):
+            function.__globals__[name] = value
+
+    for name in {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_GLOBAL"}:
+        current().cleanups.append(functools.partial(write_back, name, namespace.get(name)))
+
+    def rebound_cell(cell: Any) -> Any:
+        try:
+            value = _rebind(cell.cell_contents)
+        except ValueError:
+            return cell
+        return cell if value is cell.cell_contents else types.CellType(value)
+
+    closure = tuple(map(rebound_cell, function.__closure__ or ()))
+    return types.FunctionType(code, namespace, function.__name__, function.__defaults__, closure)
+
+
+table.register(table.ROUTE, route)

@@ -1,0 +1,165 @@
+"""The object through which one routed function reaches the hooks."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import operator
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.errors import EscapeError, GradfuseError
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured.reach import note_outer
+from gradfuse.compiler.tracing.define import is_traced, operand
+from gradfuse.compiler.tracing.python import catching
+from gradfuse.compiler.tracing.python.hooks import (
+    ORDINARY,
+    Attributes,
+    Items,
+    Updating,
+    iterable,
+    latest,
+    loop,
+    note_arguments,
+    note_identity,
+    overwriting,
+    route,
+    use,
+)
+from gradfuse.compiler.tracing.tables import is_labelled
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+
+class Hooks:
+    """The hooks of one function, by the names that `rewrite` uses."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._function = function
+        self._library = is_library(function.__module__ or "", function.__code__.co_filename)
+
+    use = staticmethod(use)
+    loop = staticmethod(loop)
+    iterable = staticmethod(iterable)
+    compared = staticmethod(note_identity)
+
+    @staticmethod
+    def current(value: Any) -> Any:
+        return overwriting(latest(value))
+
+    @staticmethod
+    def subject(value: Any, classes: tuple[Any, ...], *_: Any) -> Any:
+        """What a `match` statement examines. Its patterns test classes and read attributes with no hook."""
+        note_arguments(value)
+        for item in value if type(value) in (tuple, list) else [value]:
+            if isinstance(item, Tracer) and table.call(isinstance, item, classes):
+                raise GradfuseError("a pattern cannot test the class of a traced value", "Use isinstance.")
+        return value
+
+    def imported(self, module: str, name: str) -> None:
+        if not self._library and (watch := current().watch):
+            holder = importlib.import_module(module, self._function.__globals__.get("__package__"))
+            if not is_library(holder.__name__, getattr(holder, "__file__", None) or ""):
+                watch.root(holder, holder.__name__)
+                watch.step(holder, f".{name}", operator.attrgetter(name), f".{name}", getattr(holder, name))
+
+    def caught(self) -> None:
+        """An `except` clause must not take a refusal to trace for a failure of the computation."""
+        error = sys.exception()
+        for found in () if self._library or error is None else (error, error.__cause__):
+            if found is not None and type(found) in (GradfuseError, EscapeError):
+                raise found
+
+    def outer(self, value: Any, name: str) -> Any:
+        if self._library or current().watch is None:
+            return value
+        seen = note_outer(self._function, name, hide=True)
+        return seen if isinstance(seen, Tracer) else value
+
+    def route(self, function: Any) -> Any:
+        catches = current().catching and not self._library
+        return catching.raising(function, route(function)) if catches else route(function)
+
+    def trying(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._library else catching.trying()
+
+    @staticmethod
+    def truth(value: Any) -> Any:
+        """The left side of `is True`."""
+        return bool(value) if isinstance(value, Tracer) and value.counts else value
+
+    @staticmethod
+    def attributes(holder: Any) -> Any:
+        holder = latest(holder)
+        if isinstance(holder, types.ModuleType) and is_library(
+            holder.__name__, getattr(holder, "__file__", None) or ""
+        ):
+            return holder
+        return holder if isinstance(holder, Tracer) else Attributes(holder)
+
+    @staticmethod
+    def items(holder: Any) -> Any:
+        return holder if isinstance(holder, Tracer) else Items(holder)
+
+    @staticmethod
+    def updating(holder: Any) -> Any:
+        holder = latest(holder)
+        return holder if isinstance(holder, Tracer) else Updating(holder)
+
+    def name(self, value: Any, name: str) -> None:
+        if isinstance(value, Tracer) and not self._library and name.strip("_"):
+            view = value._view
+            node = view.cell.node if view.parent is None else view.node
+            node.name = node.name or name
+            view.cell.name = view.cell.name or (name if view.parent is None else "")
+        elif type(value) is np.ndarray and not self._library and context.ACTIVE.get() is not None:
+            current().shadows.note_name(value, name)
+
+    @staticmethod
+    def unary(name: str, a: Any) -> Any:
+        method = getattr(type(a), f"__{name}__", None)
+        return route(method)(a) if is_users(method) else getattr(operator, name)(a)
+
+    @staticmethod
+    def binary(name: str, a: Any, b: Any) -> Any:
+        """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
+        if name.endswith(("div", "mod")) and current().catching:
+            catching.check_divisor(a, b)
+        if type(a) is np.ndarray:
+            a = latest(a)  # evaluating `b` may have written to it
+        if type(a) not in ORDINARY or type(b) not in ORDINARY:
+            plain = name.removeprefix("i")
+            if isinstance(a, str) and plain == "mod" and is_traced(b):
+                return f"{a} % {b!r}"  # a message, which has no number to show yet
+            if isinstance(a, np.ndarray) and isinstance(b, list | tuple) and is_traced(b):
+                b = operand(b)
+            elif isinstance(b, np.ndarray) and isinstance(a, list | tuple) and is_traced(a):
+                a = operand(a)
+            if is_labelled(a) and is_traced(b) and not is_traced(a):
+                if plain == "matmul":
+                    return table.call(table.OPERATOR, np.matmul, a, b)
+                if plain != name:
+                    raise GradfuseError(
+                        "a pandas object cannot be updated in place with a traced value", "Write a = a + b for a += b."
+                    )
+            attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
+            for mine, method, other in attempts:
+                bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
+                sparse = (
+                    hasattr(type(mine), "tocsr")
+                    and method.endswith(("mul", "truediv"))
+                    and method[0] != "i"
+                    and is_traced(other)
+                )
+                if sparse or is_users(getattr(bound, "__func__", None)):
+                    if (result := route(bound)(other)) is not NotImplemented:
+                        return result
+                elif bound is not None and isinstance(mine, np.ndarray | np.generic | list | tuple | str):
+                    break  # these do not give way
+        return getattr(operator, f"__{name}__")(a, b)

@@ -1,0 +1,171 @@
+"""Nested arguments and results: tuples, lists, dicts, namedtuples and dataclasses around arrays."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.ir.sizes import Shape, Size
+from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.tracing import tables
+
+MAX_DEPTH = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The shape and dtype of an argument, standing in for an example."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+def spec(shape: int | str | Iterable[int | str], dtype: Any = "float64") -> Spec:
+    """Stand in for an example argument. A size that is a name, as in `("n", 784)`, can be anything in a call."""
+    remedy = 'Write, for example, gf.spec(("n", 784), "float32").'
+    sizes = tuple(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
+    for size in sizes:
+        named = isinstance(size, str) and size.isprintable() and size != ""
+        if not named and (isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 0):
+            raise BadTypeError(f"a size must be a name or a whole number that is not negative, not {size!r}", remedy)
+    try:
+        resolved = np.dtype(dtype)
+    except TypeError:
+        raise BadTypeError(f"{dtype!r} is not a dtype", remedy) from None
+    return Spec(tuple(Size(size) if isinstance(size, str) else int(size) for size in sizes), resolved)
+
+
+def is_leaf(value: Any) -> bool:
+    """Whether a value is a run-time input, rather than a container or a part of the signature."""
+    if tables.is_frozen(value):
+        return False
+    if isinstance(value, np.ndarray | float | complex | np.number | np.bool_ | Spec | context.Symbolic):
+        return True
+    return hasattr(type(value), "to_numpy") and hasattr(type(value), "__array__")  # a pandas column, say
+
+
+class Static:
+    """A value that is part of the signature. Equal only to one of the same type, so 1 is not True."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static) or type(self.value) is not type(other.value):
+            return False
+        return self.value is other.value or (type(self.value).__hash__ is not None and bool(self.value == other.value))
+
+
+def entries(value: Any) -> tuple[str, tuple[Any, ...], list[Any]] | None:
+    """A container's kind, keys and items; None for anything else."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return "namedtuple", tuple(value._fields), list(value)
+    if isinstance(value, tuple | list):
+        return "tuple" if isinstance(value, tuple) else "list", tuple(range(len(value))), list(value)
+    if isinstance(value, dict):
+        return "dict", tuple(dict.keys(value)), list(dict.values(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Spec):
+        names = tuple(field.name for field in dataclasses.fields(value) if hasattr(value, field.name))
+        # What `__post_init__` derives from the fields differs from call to call just as they do.
+        names += tuple(name for name in getattr(value, "__dict__", ()) if name not in names and name[:2] != "__")
+        return "dataclass", names, [getattr(value, name) for name in names]
+    return None
+
+
+def step_to(kind: str, key: Any) -> str:
+    """How an item is reached from its container, as the user would write it."""
+    if kind in ("namedtuple", "dataclass"):
+        return f".{key}"
+    return f"[{syntax.string(key) if isinstance(key, str) else repr(key)}]"
+
+
+def like(example: Any, items: dict[Any, Any]) -> Any:
+    """A dict or dataclass of the example's class with other items, made without running its checks."""
+    result = copy.copy(example)
+    if getattr(example, "__dict__", None) is example:  # a dict whose keys are its attributes
+        result.__dict__ = result
+    for key, item in items.items():
+        if isinstance(result, dict):
+            result[key] = item
+        else:
+            object.__setattr__(result, key, item)
+    return result
+
+
+class Tree(NamedTuple):
+    """A nesting with its leaves taken out. `kind` is "leaf", "static" or a kind of container."""
+
+    kind: str
+    cls: Any = None  # a container's class, or the Static value
+    keys: tuple[Any, ...] = ()
+    children: tuple[Tree, ...] = ()
+
+    def build(self, leaves: Iterator[Any], statics: bool = True, example: Any = None) -> Any:
+        """The nesting around new leaves. Without `statics`, as in a gradient, static values become None."""
+        if self.kind == "leaf":
+            return next(leaves)
+        if self.kind == "static":
+            if statics and isinstance(self.cls, tables.Frozen):
+                return self.cls.value.copy()  # the function may write to it
+            return self.cls.value if statics else None
+        found = entries(example)
+        examples = dict(zip(found[1], found[2])) if found else {}
+        items = [child.build(leaves, statics, examples.get(key)) for key, child in zip(self.keys, self.children)]
+        if self.kind in ("tuple", "list"):
+            return tuple(items) if self.kind == "tuple" else items
+        if self.kind == "namedtuple":
+            return self.cls._make(items)
+        return like(self.cls.__new__(self.cls) if example is None else example, dict(zip(self.keys, items)))
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, Tree]]:
+        """This tree and all below it, with their paths."""
+        yield path, self
+        for key, child in zip(self.keys, self.children):
+            yield from child.walk(path + step_to(self.kind, key))
+
+    def paths(self, root: str = "") -> list[str]:
+        return [path for path, tree in self.walk(root) if tree.kind == "leaf"]
+
+
+LEAF = Tree("leaf")
+
+
+def flatten(value: Any, numbers: bool = False) -> tuple[list[Any], Tree]:
+    """With `numbers`, Python ints and bools are leaves too."""
+    leaves: list[Any] = []
+
+    def visit(item: Any, depth: int) -> Tree:
+        if is_leaf(item) or (numbers and isinstance(item, int)):
+            leaves.append(item)
+            return LEAF
+        found = entries(item)
+        if found is None:
+            return Tree("static", tables.Frozen(item) if tables.is_frozen(item) else Static(item))
+        if depth > MAX_DEPTH:
+            raise GradfuseError(
+                f"a value nests more than {MAX_DEPTH} containers deep, or contains itself",
+                "Hold the arrays in a flatter list or dict.",
+            )
+        kind, keys, items = found
+        return Tree(kind, type(item), keys, tuple([visit(child, depth + 1) for child in items]))
+
+    return leaves, visit(value, 0)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    def mapped(leaf: Any) -> Any:
+        result: Any = function(leaf)
+        column = tables.is_labelled(leaf) and hasattr(type(leaf), "like")  # a traced column stays one
+        return leaf.like(result) if column and hasattr(type(result), "scalar") else result
+
+    leaves, tree = flatten(value)
+    return tree.build(map(mapped, leaves), example=value)

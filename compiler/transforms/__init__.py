@@ -1,1 +1,0 @@
-"""Derivatives and batches that are taken inside the current trace, so that they compose into one graph."""

@@ -1,0 +1,1 @@
+"""Running op by op, on a tape."""

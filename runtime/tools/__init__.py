@@ -1,0 +1,1 @@
+"""What looks into a compiled function: the check, the report, the profiler and the diagnosis."""
