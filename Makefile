@@ -9,7 +9,7 @@ test: .venv/ready
 	.venv/bin/python -m pytest -n auto --maxprocesses 4
 
 # The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
-NATIVE_TESTS = --native tests/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_native_programs.py
+NATIVE_TESTS = --native tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/compiler/backends/c/test_native_programs.py
 test-native: .venv/ready
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
@@ -28,7 +28,7 @@ bench: .venv-bench/ready
 
 # Rewrites the files that are generated from the code: docs/coverage.md and tests/golden.
 docs: .venv/ready
-	.venv/bin/python -m pytest tests/test_docs.py tests/test_source.py --update
+	.venv/bin/python -m pytest tests/test_docs.py tests/compiler/backends/test_source.py --update
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench dist

@@ -23,7 +23,7 @@ from gradfuse.compiler.tracing import table
 table.load_pending()
 OPS = {name: op for name, op in Op.registry.items() if isinstance(op, Elementwise) and op.rules}
 
-# An op, or (op, input). tests/test_ops.py holds these against differences.
+# An op, or (op, input). tests/compiler/ops/test_ops.py holds these against differences.
 UNPROVED = {
     **dict.fromkeys(("nextafter", "spacing"), "it is about the floats, and has no form over the reals"),
     **dict.fromkeys(

@@ -16,7 +16,7 @@ from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.trees import flatten
 from gradfuse.runtime.variant import Options, Variant
 
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+sys.path.append(str(Path(__file__).parents[3] / "benchmarks"))
 from workloads import WORKLOADS  # noqa: E402
 
 RNG = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from helpers import close
 
 import gradfuse as gf
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("name", golden_models.MODELS)

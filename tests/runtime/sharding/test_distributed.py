@@ -400,7 +400,7 @@ def test_the_client_of_the_futures_or_the_default_one_is_used(client):
 
 
 def test_the_example(client, capsys):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "sharded_fit.py"))
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "sharded_fit.py"))
     assert example["main"](client)
     assert "L-BFGS" in capsys.readouterr().err
 

@@ -14,7 +14,7 @@ from scipy import integrate, optimize
 import gradfuse as gf
 from gradfuse.cli import main
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 T = np.linspace(0, 3, 20)
 
 

@@ -89,7 +89,7 @@ def test_loading_something_damaged(damage, message, tmp_path):
 
 def test_format_1_still_opens():
     """The fixture is `np.sum(np.tanh(x @ TABLE.T / 100) * p["w"]) + p["b"] ** 2`. Never regenerate it."""
-    module = gf.load(Path(__file__).parent / "formats" / "version_1.py")
+    module = gf.load(Path(__file__).parents[1] / "formats" / "version_1.py")
     p, x = {"w": np.ones(40), "b": 3.0}, np.array([X, -2 * X])
     value, gradient = module.value_and_grad(p, x)
     close([value, module(p, x)], [np.tanh(x @ TABLE.T / 100).sum() + 9] * 2)
@@ -100,7 +100,7 @@ def test_format_1_still_opens():
 @pytest.mark.filterwarnings("error")  # its C must still build
 def test_format_2_still_opens():
     """Format 1's function with `np.sort(..., axis=0)` round the tanh, as a native module. Never regenerate it."""
-    module = gf.load(Path(__file__).parent / "formats" / "version_2.py")
+    module = gf.load(Path(__file__).parents[1] / "formats" / "version_2.py")
     p, x = {"w": np.ones(40), "b": 3.0}, np.array([X, -2 * X])
     value, gradient = module.value_and_grad(p, x)
     close([value, module(p, x)], [np.tanh(x @ TABLE.T / 100).sum() + 9] * 2)
