@@ -1,32 +1,34 @@
-"""Which line of the user's code a node, or an error, comes from."""
+"""Provenance: which line of the user's code a node, or an error, comes from."""
 
 from __future__ import annotations
 
+import bisect
 import functools
 import linecache
 import os
 import sys
+import weakref
 from types import FrameType, FunctionType
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2"})
 _OURS = os.path.dirname(__file__) + os.sep  # most frames, and quicker to tell
 _STDLIB = os.path.dirname(os.__file__) + os.sep
+_NEAR_THE_TOP = 2000  # bytes into a function's code
+_LINE_TABLES: dict[int, list[tuple[int, int]]] = {}  # by the id of a long function's code, for as long as that lives
 
 
-class Origin(NamedTuple):
-    """A source line. `backward` marks the statements that differentiate it, and `recomputed` those that repeat it."""
-
+class _Line(NamedTuple):
     file: str
     line: int
     text: str
-    backward: bool = False
-    recomputed: bool = False
-    region: int = 0  # which call of a `gf.checkpoint` function it is in, if any
 
-    @property
-    def role(self) -> str:
-        return "recomputed: " if self.recomputed else "backward of " if self.backward else ""
+
+class Origin(_Line):
+    __slots__ = ()
+
+    def __new__(cls, file: str, line: int, text: str, *unused: object) -> Origin:  # older pickles have more fields
+        return tuple.__new__(cls, (file, line, text))
 
     @property
     def label(self) -> str:
@@ -45,7 +47,7 @@ def is_library(module: str, file: str) -> bool:
     return file.startswith(_STDLIB) and "-packages" not in file
 
 
-def is_users(function: object) -> bool:
+def is_users(function: object) -> TypeGuard[FunctionType]:
     """Whether this is a plain function of the user's."""
     if not isinstance(function, FunctionType):
         return False
@@ -60,12 +62,23 @@ def at(file: str, line: int) -> Origin:
     return Origin(file, line, linecache.getline(file, line).strip())
 
 
+def _line_of(frame: FrameType) -> int:
+    """Python finds a line by reading the function's table from the top, which would make a long trace quadratic."""
+    if frame.f_lasti < _NEAR_THE_TOP:
+        return frame.f_lineno
+    code = frame.f_code
+    if (table := _LINE_TABLES.get(id(code))) is None:
+        table = _LINE_TABLES[id(code)] = [(end, line) for _, end, line in code.co_lines() if line is not None]
+        weakref.finalize(code, _LINE_TABLES.pop, id(code))
+    return table[bisect.bisect(table, (frame.f_lasti + 1,))][1]
+
+
 def caller() -> Origin:
     """The innermost line of the user's code on the stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (frame.f_code.co_filename.startswith(_OURS) or in_library(frame)):
         frame = frame.f_back
-    return NOWHERE if frame is None else at(frame.f_code.co_filename, frame.f_lineno)
+    return NOWHERE if frame is None else at(frame.f_code.co_filename, _line_of(frame))
 
 
 def of_exception(error: BaseException) -> Origin:

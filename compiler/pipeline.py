@@ -1,4 +1,4 @@
-"""The passes, in order."""
+"""The stages, in order: from a traced program, through the passes, to a module's text."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gradfuse.compiler.autodiff import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
-from gradfuse.compiler.backends.graphs import Graphs
+from gradfuse.compiler import library  # noqa: F401  (it fills the table that tracing reads)
+from gradfuse.compiler.autodiff import adjoint
+from gradfuse.compiler.backends.c import module as c_module
+from gradfuse.compiler.backends.graphs import Graphs, Halves
+from gradfuse.compiler.backends.numpy import module as numpy_module
+from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.ir import Graph, Pass
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.passes import halves
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks, fold
@@ -18,9 +22,9 @@ from gradfuse.compiler.passes.fuse import fuse
 from gradfuse.compiler.passes.layout import layout
 from gradfuse.compiler.passes.loops.roll import roll
 from gradfuse.compiler.passes.loops.tapes import thin_tapes
-from gradfuse.compiler.passes.loops.tidy import has_loops, in_bodies, merge_loops, tidy_loops
-from gradfuse.compiler.passes.memory.budget import Fitter, peak_bytes
-from gradfuse.compiler.passes.memory.recompute import recompute_regions
+from gradfuse.compiler.passes.loops.tidy import has_loops, merge_loops, tidy_loops
+from gradfuse.compiler.passes.memory.budget import Fitter
+from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
 from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.relax import relax
 from gradfuse.compiler.passes.simplify import simplify
@@ -29,10 +33,9 @@ from gradfuse.compiler.passes.transposes import sink_transposes
 from gradfuse.compiler.tracing.program import Program
 
 Observer = Callable[[str, Graph], None]
-Pass = Callable[[Graph], Graph]
 
 _SHORTER_THAN_A_VECTOR = 7
-_ALWAYS = frozenset({"merge", "unmark", "dce", "regions"})  # `optimize=False` runs only these
+_ALWAYS = frozenset({"merge", "unmark", "dce", "recompute"})  # `optimize=False` runs only these
 
 
 def _tidy(*steps: Pass) -> Pass:
@@ -45,6 +48,10 @@ def _tidy(*steps: Pass) -> Pass:
     return run
 
 
+def _everywhere(step: Pass) -> Pass:
+    return lambda graph: graph.everywhere(step)
+
+
 def _loops(final: bool, batch: bool) -> Pass:
     """Twice, since what moves out of a loop may then fold, and go back in as a constant."""
     steps = [partial(tidy_loops, final=final, batch=batch), partial(simplify, final=final)] * 2
@@ -53,39 +60,39 @@ def _loops(final: bool, batch: bool) -> Pass:
 
 def before_adjoint(batch: bool) -> dict[str, Pass]:
     return {
-        "prepare": _tidy(cse, partial(simplify, final=False), _loops(False, batch)),
-        "stabilise": in_bodies(stabilise),
+        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch))(dce(cse(graph))),
+        "stabilise": _everywhere(stabilise),
     }
 
 
 def after_adjoint(batch: bool) -> dict[str, Pass]:
     return {
         "merge": merge_loops,
-        "unmark": in_bodies(drop_marks),
-        "fold": fold,
-        "simplify": simplify,
-        "cse": cse,
-        "dce": in_bodies(dce),
+        "unmark": _everywhere(drop_marks),
+        "fold": _everywhere(fold),
+        "simplify": _everywhere(simplify),
+        "cse": _everywhere(cse),
+        "dce": _everywhere(dce),
         "loops": _loops(True, batch),
     }
 
 
-def for_speed(doubtful: set[int] | None = None) -> dict[str, Pass]:
+def for_numpy(doubtful: set[int] | None) -> dict[str, Pass]:
     """With `doubtful`, passes may also risk a NaN in an output, which they then add to that set."""
     risky: dict[str, Pass] = {} if doubtful is None else {"relax": partial(relax, doubtful=doubtful)}
     return risky | {
         "regroup": _tidy(partial(regroup, doubtful=doubtful)),
-        "layout": in_bodies(_tidy(layout)),
-        "regions": recompute_regions,
+        "layout": _everywhere(_tidy(layout)),
+        "recompute": recompute_checkpointed,
     }
 
 
-def for_c(doubtful: set[int] | None = None) -> dict[str, Pass]:
+def for_c(doubtful: set[int] | None) -> dict[str, Pass]:
     """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
     return {
         "tapes": _tidy(thin_tapes, _loops(True, False)),
-        "layout": in_bodies(_tidy(sink_transposes, partial(layout, short=_SHORTER_THAN_A_VECTOR))),
-        "regions": recompute_regions,
+        "layout": _everywhere(_tidy(sink_transposes, partial(layout, short=_SHORTER_THAN_A_VECTOR))),
+        "recompute": recompute_checkpointed,
     }
 
 
@@ -97,11 +104,20 @@ class Target(NamedTuple):
     peak_bytes: Callable[[Graph], int]
 
 
-NUMPY = Target(for_speed, lambda graph, shrink: in_bodies(partial(fuse, shrink=shrink))(graph), peak_bytes)
+NUMPY = Target(for_numpy, lambda graph, shrink: graph.everywhere(partial(fuse, shrink=shrink)), numpy_module.peak_bytes)
+NATIVE = Target(for_c, None, c_module.peak_bytes)
 
 
 class BudgetError(GradfuseError):
     """A memory budget that no schedule meets."""
+
+
+class Output(NamedTuple):
+    """If `module` has only its main function, `whole` writes all of it."""
+
+    graphs: Graphs
+    module: Module
+    whole: Callable[[], Module] | None = None
 
 
 def _unobserved(name: str, graph: Graph) -> None:
@@ -112,7 +128,7 @@ class Pipeline:
     """Runs the passes that the back ends share. `observe` sees the main function's graph after each."""
 
     def __init__(self, program: Program, optimize: bool, budget: int | None, observe: Observer) -> None:
-        self._program, self._optimize, self._budget = program, optimize, budget
+        self._program, self._optimize, self._budget, self._observe = program, optimize, budget, observe
         observe("trace", program.graph)
         traced = merge_loops(roll(program.graph, program.loops) if optimize else program.graph)
         if optimize:
@@ -129,31 +145,35 @@ class Pipeline:
         return graph
 
     def _shared(self, traced: Graph, batch: bool, observe: Observer) -> Graphs:
-        program, passes = self._program, after_adjoint(batch)
+        program, passes, budgeted = self._program, after_adjoint(batch), self._budget is not None
         values = traced.outputs[: len(program.value.paths())]
         scalar = program.value.kind == "leaf" and not values[0].ndim and values[0].dtype.kind == "f"
         fused = scalar and program.argnums is not None
         primal = self._run(traced, before_adjoint(batch), observe)
-        value = self._run(primal, passes, _unobserved if fused else observe)
-        graphs = Graphs(value, budgeted=self._budget is not None)
-        if program.argnums is None:
-            return graphs
-
         sources = [node for argument in program.differentiated for node in argument.leaves]
-        seeds = {i: INPUT.new(node.type) for i, node in enumerate(values) if node.type.inexact}
-        whole, connected = adjoint.differentiate(primal, sources, dict(seeds))
         paths = [path for argument in program.differentiated for path in argument.tree.paths(argument.name)]
-        graphs.disconnected = [path for path, reached in zip(paths, connected) if not reached]
-        if graphs.budgeted:
-            second = Graph(whole.inputs, whole.nodes, whole.outputs[len(primal.outputs) :])
-            graphs.halves = Graph(value.inputs, value.nodes, value.outputs + value.inputs), self._run(second, passes)
-        else:
-            whole = recompute_regions(self._run(whole, passes))
-            graphs.halves = halves.split(whole, len(primal.inputs), len(primal.outputs))
+
+        def rest() -> tuple[Graph, Halves]:
+            value = self._run(primal, passes, _unobserved if fused else observe)
+            if program.argnums is None:
+                return value, None
+            seeds = {i: INPUT.new(node.type) for i, node in enumerate(values) if node.type.inexact}
+            whole, connected = adjoint.differentiate(primal, sources, dict(seeds))
+            graphs.disconnected[:] = [path for path, reached in zip(paths, connected) if not reached]
+            if budgeted:
+                second = self._run(Graph(whole.inputs, whole.nodes, whole.outputs[len(primal.outputs) :]), passes)
+                return value, (Graph(value.inputs, value.nodes, value.outputs + value.inputs), second)
+            whole = recompute_checkpointed(self._run(whole, passes))
+            return value, halves.split(whole, len(primal.inputs), len(primal.outputs))
+
+        graphs = Graphs(None, rest, budgeted=budgeted)
         if fused:
-            whole, _ = adjoint.differentiate(primal, sources, {0: None})
+            whole, connected = adjoint.differentiate(primal, sources, {0: None})
             observe("adjoint", whole)
+            graphs.disconnected[:] = [path for path, reached in zip(paths, connected) if not reached]
             graphs.value_and_grad = self._run(whole, passes, observe)
+        else:
+            graphs.rest()
         return graphs
 
     def _specialised(self, shared: Graphs, target: Target, doubtful: set[int], observe: Observer) -> Graphs:
@@ -179,7 +199,7 @@ class Pipeline:
             )
         return fitted
 
-    def lower(self, target: Target, observe: Observer = _unobserved) -> Graphs:
+    def _lower(self, target: Target, observe: Observer) -> Graphs:
         """Run a back end's own passes."""
         doubtful: set[int] = set()
         quick = self._specialised(self._quick, target, doubtful, observe)
@@ -192,3 +212,20 @@ class Pipeline:
         elif fusion:
             observe("fuse", graphs.main)
         return graphs
+
+    def numpy(self, bounds: dict[str, int]) -> Output:
+        graphs = self._lower(NUMPY, self._observe)
+        generate = partial(numpy_module.generate, self._program, graphs, bounds)
+        if graphs.value_and_grad is None or graphs.budgeted:  # compiling takes memory that a budget does not cover
+            return Output(graphs, generate())
+        return Output(graphs, generate(whole=False), generate)
+
+    def native(self, bounds: dict[str, int]) -> Output:
+        fallback = self._lower(NUMPY, _unobserved)
+        try:
+            graphs = self._lower(NATIVE, self._observe)
+        except BudgetError:
+            module = numpy_module.generate(self._program, fallback, bounds)
+            module.numpy_calls = ("everything, because only the NumPy form meets the budget",)
+            return Output(fallback, module)
+        return Output(graphs, c_module.generate(self._program, graphs, fallback, bounds, self._budget))

@@ -14,9 +14,12 @@ from gradfuse.compiler.autodiff import derivatives
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import trees
-from gradfuse.compiler.tracing.trace import MAX_NODES
+from gradfuse.compiler.tracing.ledger import MAX_NODES
+from gradfuse.compiler.tracing.program import positions
+from gradfuse.runtime.dispatch import Following
 from gradfuse.runtime.eager import taping
-from gradfuse.runtime.lazy import Lazy, Variants, eagerly, has_tensors, require_function
+from gradfuse.runtime.eager.tensor import has_tensors
+from gradfuse.runtime.lazy import Lazy, eagerly, require_function
 from gradfuse.runtime.variant import Options, Variant
 
 _MOST_FUNCTIONS = 32
@@ -103,8 +106,8 @@ class Pullback:
         return derivatives.vjp(fn, primals, has_aux)[1](cotangent)
 
 
-def _forwards(fn: Callable[..., Any], options: Options) -> Variants:
-    count, has_aux = len(options.argnums), options.has_aux
+def _forwards(fn: Callable[..., Any], options: Options) -> Following:
+    count, has_aux = len(positions(options.argnums)), options.has_aux
 
     def compiled(variant: Variant, given: tuple[Any, ...]) -> tuple[Any, Pullback]:
         result, saved = variant.module.forward(*given)
@@ -115,7 +118,7 @@ def _forwards(fn: Callable[..., Any], options: Options) -> Variants:
         result = result if has_aux else result[0]
         return result, Pullback(fn, primals, has_aux, None, None, ())
 
-    return Variants(fn, options, compiled, eager)
+    return Following(fn, options, compiled, eager)
 
 
 def vjp(

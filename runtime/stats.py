@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy.module import Module
-from gradfuse.compiler.ir import Graph, Node
-from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN
+from gradfuse.compiler.ir import FORWARD, Node
 from gradfuse.compiler.passes.memory.storage import Storage
 
 
@@ -48,27 +48,20 @@ class Stats:
 
 
 def _value(node: Node) -> Value:
-    return Value(
-        node.name or ("loop" if "carries" in node.params else node.op.name), node.origin.label, node.type.nbytes
-    )
+    name = node.name or (node.op.structure if node.op.bodies else node.op.name)
+    return Value(name, node.origin.label, node.type.nbytes)
 
 
-def _repeated_seconds(node: Node) -> float:
-    if node.op is REVOLVE:
-        return float(node.params["repeated"])
-    if node.op is SCAN and not node.origin.recomputed:
-        body: Graph = node.params["body"]
-        return SCAN.cost(node) * sum(map(_repeated_seconds, body.nodes)) / (body.seconds() or 1)
-    return node.op.cost(node) * node.origin.recomputed
-
-
-def summarise(graph: Graph, value: Graph, module: Module, disconnected: list[str], nodes: dict[str, int]) -> Stats:
+def summarise(graphs: Graphs, module: Module, nodes: dict[str, int]) -> Stats:
+    graph = graphs.main
+    if graphs.budgeted and graphs.halves and not graphs.value_and_grad:
+        graph = graphs.halves[1]
     storage = Storage(graph)
-    late = [node for node in graph.nodes if node.origin.backward or node.origin.recomputed]
+    late = [node for node in graph.nodes if node.phase is not FORWARD]
     read = dict.fromkeys(storage.buffer(source) for node in late for source in node.inputs)
-    kept = [node for node in read if node is not None and not (node.origin.backward or node.origin.recomputed)]
-    again = [node for node in late if _repeated_seconds(node) and (node in storage.bytes or node.type.parts)]
-    cost = sum(map(_repeated_seconds, late)) / (value.seconds() or 1)
-    kept.sort(key=lambda node: node.serial)
+    kept = sorted((node for node in read if node and node.phase is FORWARD), key=lambda node: node.serial)
+    repeated = {node: seconds for node in late if (seconds := node.op.recomputation(node))}
+    again = [node for node in repeated if node in storage.bytes or node.type.parts]
+    cost = sum(repeated.values()) / (graphs.value.seconds() or 1) if repeated else 0.0
     values = list(map(_value, kept)), list(map(_value, again))
-    return Stats(module.peak_bytes, disconnected, nodes, *values, cost, list(module.numpy_calls))
+    return Stats(module.peak_bytes, graphs.disconnected, nodes, *values, cost, list(module.numpy_calls))

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gradfuse.compiler.autodiff import derivatives, jacobians, mapping
+from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import listed_argnums
-from gradfuse.compiler.tracing.trace import MAX_NODES
 from gradfuse.runtime.lazy import Lazy, decorating
 from gradfuse.runtime.variant import Options
 

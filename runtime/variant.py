@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import numbers
 import types
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from gradfuse.compiler import pipeline
-from gradfuse.compiler.backends.c import module as native
 from gradfuse.compiler.backends.graphs import Graphs
-from gradfuse.compiler.backends.numpy import module as codegen
+from gradfuse.compiler.backends.numpy.module import Module
+from gradfuse.compiler.backends.signatures import why_no_gradient
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Graph, sizes
-from gradfuse.compiler.ops.control.loop import binds
+from gradfuse.compiler.ir import Graph, context, sizes
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.budget import parse_bytes
 from gradfuse.compiler.tracing.captured.watch import Watch
-from gradfuse.compiler.tracing.program import Program, listed_argnums, name_of, trace_program
-from gradfuse.compiler.tracing.trace import MAX_NODES
+from gradfuse.compiler.tracing.ledger import MAX_NODES
+from gradfuse.compiler.tracing.program import ArgNums, Program, listed_argnums, name_of, trace_program
+from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import modules, progress
 from gradfuse.runtime.stats import summarise
 
@@ -30,18 +29,9 @@ MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
 C_FUNCTIONS = "_c_value", "_c_value_and_grad", "_c_forward", "_c_backward"  # those that a native module may have
 
 
-def warn_eager(name: str) -> None:
-    warnings.warn(
-        f"{name} has taken more than {MAX_PATHS} paths through its decisions, so further ones run eagerly, "
-        "which is slow; use np.where in place of `if` on computed values",
-        RuntimeWarning,
-        stacklevel=4,
-    )
-
-
 @dataclass(frozen=True)
 class Options:
-    argnums: Any = 0
+    argnums: ArgNums = 0
     has_aux: bool = False
     backend: str = "numpy"
     memory_budget: int | str | None = None
@@ -89,27 +79,22 @@ def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) 
             program.place,
         )
     for node in program.graph.nodes:
-        if node.op.pinned(node) and binds(node) - bounds.keys():
+        if node.found_sizes() - bounds.keys():
             cause = "a memory budget cannot be met where the size of a result has no upper bound"
             raise GradfuseError(cause, "Compute this outside the function, and pass it in.", node.origin)
 
 
 def _user_lines(program: Program) -> set[Origin]:
-    found, graphs = {program.place, *(marks.origin for marks in program.loops)}, [program.graph]
-    while graphs:
-        for node in graphs.pop().nodes:
-            found.add(node.origin)
-            if "body" in node.params:
-                graphs.append(node.params["body"])
-    return {Origin(*origin[:3]) for origin in found if origin.file}
+    found = {program.place, *(marks.origin for marks in program.loops), *(node.origin for node in program.graph.walk())}
+    return {origin for origin in found if origin.file}
 
 
 class Variant:
     def __init__(
         self,
-        fn: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
+        fn: Callable[..., Nested],
+        args: Sequence[Nested],
+        kwargs: dict[str, Nested],
         options: Options,
         watch: Watch,
         observe: pipeline.Observer | None = None,
@@ -117,16 +102,16 @@ class Variant:
         with progress.compiling(name_of(fn), "tracing"):
             self._generate(fn, args, kwargs, options, watch, observe)
             progress.stage("loading the module")
-            self.module = self._execute()
+            self.module = self._execute(whole=self._whole is None)
             self._build("value" if self.no_gradient else "value_and_grad")
             if options.memory_budget is not None:  # a build takes memory that the budget does not cover
                 self._build("backward")
 
     def _generate(
         self,
-        fn: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
+        fn: Callable[..., Nested],
+        args: Sequence[Nested],
+        kwargs: dict[str, Nested],
         options: Options,
         watch: Watch,
         observe: pipeline.Observer | None,
@@ -145,29 +130,46 @@ class Variant:
             _require_bounds(program, options, bounds)
             budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
             passes = pipeline.Pipeline(program, options.optimize, budget, count)
-            if options.backend == "native":
-                self.text, graphs = native.generate(program, passes, bounds, budget, count)
-            else:
-                graphs = passes.lower(pipeline.NUMPY, count)
-                self.text = codegen.generate(program, graphs, bounds)
+            graphs, self._text, whole = passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
             self.graph = graphs.main
             self.graphs: Graphs | None = graphs
-            main = graphs.halves[1] if graphs.halves and graphs.budgeted and not graphs.value_and_grad else self.graph
-            self.stats = summarise(main, graphs.value, self.text, graphs.disconnected, nodes)
+            self.stats = summarise(graphs, self._text, nodes)
+        self._whole, self._bounds = whole, bounds
         self.watch: Watch | None = watch
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
-        self.no_gradient = "" if graphs.value_and_grad else codegen.why_no_gradient(program)
+        self.no_gradient = "" if graphs.value_and_grad else why_no_gradient(program)
         self.user_lines = _user_lines(program)  # in full, whereas the module's comments leave out the folders
 
-    def _execute(self) -> types.ModuleType:
-        module = modules.execute(self.text.source, self.text.stored, self.text.live, c_source=self.text.c_source)
+    @property
+    def text(self) -> Module:
+        """The whole module. Its other functions are compiled only when one is first called, or this is asked for."""
+        if (whole := self._whole) is not None:
+            with (
+                progress.compiling(self.name, "writing the other functions"),
+                _compiling(self._bounds),
+                context.untraced(),
+            ):
+                self._text = whole()
+            vars(self.module).update(vars(self._execute(whole=True)))
+            self._whole = None
+        return self._text
+
+    def _when_whole(self, name: str, /, *args: Nested, **kwargs: Nested) -> Nested:
+        self.text  # noqa: B018
+        return getattr(self.module, name)(*args, **kwargs)
+
+    def _execute(self, whole: bool) -> types.ModuleType:
+        text = self._text
+        module = modules.execute(text.source, text.stored, text.live, c_source=text.c_source)
+        for name in () if whole else ("value", "grad", "forward", "backward"):
+            setattr(module, name, functools.partial(self._when_whole, name))
         for name in C_FUNCTIONS if progress.is_shown() else ():
             if hasattr(module, name):
                 setattr(module, name, self._showing_build(getattr(module, name)))
         return module
 
-    def _showing_build(self, stand_in: Any) -> Callable[..., Any]:
+    def _showing_build(self, stand_in: Nested) -> Callable[..., Nested]:
         """A C function's stand-in, which builds it on the first call and then gives way to it."""
         first_call = progress.compiling(self.name, "building C")(stand_in)
         vars(first_call)["build"] = progress.compiling(self.name, "building C")(stand_in.build)
@@ -185,9 +187,24 @@ class Variant:
         if self.no_gradient:
             raise BadTypeError(self.no_gradient, origin=self.place)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"module": None, "watch": None, "graphs": None, "graph": str(self.graph)}
+    def value(self, args: Sequence[Nested]) -> Nested:
+        return self.module.value(*args)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.module = self._execute()
+    def value_and_grad(self, args: Sequence[Nested]) -> Nested:
+        self.require_gradient()
+        return self.module.value_and_grad(*args)
+
+    def __getstate__(self) -> dict[str, object]:
+        state = {
+            "text": self.text,
+            **vars(self),
+            "module": None,
+            "watch": None,
+            "graphs": None,
+            "graph": str(self.graph),
+        }
+        return {key: value for key, value in state.items() if key[0] != "_"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _text=state["text"], _whole=None)
+        self.module = self._execute(whole=True)

@@ -16,9 +16,9 @@ from random_programs import LARGEST, Rejected, Run, generate
 
 import gradfuse as gf
 from gradfuse.compiler.backends.numpy import buffers, statements
+from gradfuse.compiler.ir.verifier import verify
 from gradfuse.compiler.passes import fuse, layout, regroup
 from gradfuse.compiler.passes.loops import roll
-from gradfuse.compiler.passes.rewriting import verify
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.runtime.compiled import Compiled
 from gradfuse.runtime.variant import Options, Variant

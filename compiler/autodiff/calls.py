@@ -10,15 +10,15 @@ import numpy as np
 
 from gradfuse.compiler.autodiff import tangents
 from gradfuse.compiler.autodiff.adjoint import Sweep
-from gradfuse.compiler.autodiff.closures import Closure, Recording, tidy
+from gradfuse.compiler.autodiff.closures import rolled, tidy
 from gradfuse.compiler.errors import BadTypeError, ShapeError
-from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ir import Graph, Node, Tag, sizes
 from gradfuse.compiler.ops.basic import IDENTITY
-from gradfuse.compiler.passes.loops.tidy import in_bodies
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray, cast
 from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.recording import Closure, Recording
 from gradfuse.compiler.tracing.trace import current
 
 
@@ -62,11 +62,12 @@ class Call:
         self.values = self.outputs[: len(self.value.paths())]
         if trace.eager:
             nodes, older = Graph.since(recording.start, self.outputs, set(self.sources))
-            inputs = (*self.sources, *older)
-            self.closure = Closure(Graph(inputs, nodes, tuple(self.outputs)), inputs)
+            self.closure = Closure(Graph((*self.sources, *older), nodes, tuple(self.outputs)), tuple(older))
+            self._given = self.sources
         else:
-            closure = recording.close(self.sources, self.outputs).after(tidy).after(in_bodies(stabilise))
-            self.closure = Closure(closure.graph, tuple(closure.given([node.inputs[0] for node in self.sources])))
+            closure = rolled(recording, self.sources, self.outputs).after(tidy)
+            self.closure = closure.after(lambda graph: graph.everywhere(stabilise))
+            self._given = [node.inputs[0] for node in self.sources]
 
     def _marked(self, argument: Any, name: str) -> Any:
         """The argument over new nodes, so that what the function captures is constant even if it is this very array."""
@@ -84,33 +85,28 @@ class Call:
     @contextlib.contextmanager
     def deriving(self) -> Iterator[None]:
         """What is made here, and stands for none of the function's lines, belongs to its first."""
-        trace = current()
-        outer, trace.origin = trace.origin, self.place
-        try:
-            with np.errstate(all="ignore"):
-                yield
-        finally:
-            trace.origin = outer
+        with current().standing_for(Tag(self.place)), np.errstate(all="ignore"):
+            yield
 
     def run(self) -> list[Node]:
-        return self.outputs if current().eager else self.closure.inline()
+        return self.outputs if current().eager else self.closure.inline(self._given)
 
     def pull(self, cotangents: dict[int, Node], sparse: bool = True) -> tuple[list[Node], list[Node]]:
         """The outputs, and the sources' cotangents from those of some values, by position."""
         trace, sources, outputs = current(), self.sources, self.outputs
         if not trace.eager:
-            sources = [trace.add(IDENTITY, (value,), {}) for value in self.closure.values[: len(sources)]]
+            sources = [trace.add(IDENTITY, (value,), {}) for value in self._given]
             outputs = self.closure.inline(sources)
         sweep = Sweep(trace, marked=not trace.eager)
         for position, cotangent in cotangents.items():
             sweep.add(outputs[position], cotangent, sparse)
-        nodes = Graph.since(sources[0], [outputs[position] for position in cotangents], set(sources))[0]
+        nodes = Graph.since(sources[0].serial, [outputs[position] for position in cotangents], set(sources))[0]
         found = sweep.run(Graph(tuple(sources), nodes, ()), sources)
         return outputs, [g or tangents.zeros(source) for g, source in zip(found, sources)]
 
     def push(self, seeds: Sequence[Node], positions: Sequence[int]) -> tuple[list[Node], list[Node]]:
         """The outputs, and the tangents of the values at these positions from those of the sources."""
-        graph, values = self.closure
+        graph, values = self.closure.graph, [*self._given, *self.closure.captures]
         return tangents.push(graph, values, dict(zip(graph.inputs, seeds)), [graph.outputs[i] for i in positions])
 
     def as_result(self, nodes: Sequence[Node]) -> Any:

@@ -9,12 +9,12 @@ import numpy as np
 
 from gradfuse.compiler.autodiff.calls import Call, matched
 from gradfuse.compiler.autodiff.closures import derived
-from gradfuse.compiler.backends.numpy.interface import describe
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Node
 from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.define import full
 from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.trees import describe
 
 
 def _pair(

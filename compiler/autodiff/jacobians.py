@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.autodiff.batching import map_rows
 from gradfuse.compiler.autodiff.calls import Call
 from gradfuse.compiler.autodiff.closures import derived
@@ -15,35 +14,32 @@ from gradfuse.compiler.autodiff.derivatives import as_floats
 from gradfuse.compiler.autodiff.tangents import basis
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, Graph, Node, sizes
-from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.tracing import program
 from gradfuse.compiler.tracing.define import cast, full
 from gradfuse.compiler.tracing.trace import current
 
-_DECOMPOSITIONS = frozenset("eigh scipy_eigh svd scipy_svd eig complex_eig scipy_eig".split())
-# Complex in and complex out, yet not holomorphic.
-_CONJUGATING = _DECOMPOSITIONS | set("conjugate sign cholesky cholesky_gradient qr slogdet pseudo_inverse".split())
 # Reverse mode sees through ties, and runs a user's rule as it was written. That is worth this many times the rows.
-_BETTER_IN_REVERSE, _WORTH = _DECOMPOSITIONS | {"custom_vjp"}, 4
+_WORTH = 4
 
 Blocks = dict[tuple[int, int], Node]  # by the positions of a value and of a source
 
 
 def _active(graph: Graph, active: set[Node]) -> Iterator[Node]:
-    """The active nodes that lead to the graph's outputs, and those in its loops."""
+    """The active nodes that lead to the graph's outputs, and those in its bodies."""
     reached = set(graph.outputs)
     for node in reversed(graph.nodes):
         if node in reached and node in active:
             reached.update(x for i, x in enumerate(node.inputs) if node.op.differentiable(node, i))
-            if node.op is SCAN:
-                yield from _active(node.params["body"], adjoint.active_in_loop(node, active))
+            if found := activity_of(node, active):
+                yield from (inner for body in node.bodies for inner in _active(body, found.inside))
             else:
                 yield node
 
 
 def _on_the_way(call: Call, sources: Iterable[int], values: Iterable[int]) -> list[Node]:
     graph = call.closure.graph
-    active = adjoint.active_nodes(graph.nodes, [graph.inputs[j] for j in sources])
+    active = active_nodes(graph.nodes, [graph.inputs[j] for j in sources])
     return list(_active(Graph(graph.inputs, graph.nodes, tuple(graph.outputs[i] for i in values)), active))
 
 
@@ -53,7 +49,7 @@ def _of_kind(nodes: Sequence[Node], kind: str) -> list[int]:
 
 def _require_holomorphic(call: Call) -> None:
     for node in _on_the_way(call, _of_kind(call.sources, "c"), _of_kind(call.values, "c")):
-        if node.op.name in _CONJUGATING or node.dtype.kind == "f":
+        if not node.op.holomorphic or node.dtype.kind == "f":
             raise BadTypeError(
                 f"a complex function of a complex argument has a Jacobian only if it is holomorphic, and {call.name} "
                 "takes a conjugate, a modulus, a real part or the like",
@@ -98,7 +94,7 @@ def _reverse(call: Call, positions: list[int]) -> Blocks:
 def _blocks(call: Call) -> list[Node]:
     real, complex_ = _of_kind(call.values, "f"), _of_kind(call.values, "c")
     sources, values = range(len(call.sources)), range(len(call.values))
-    weight = _WORTH if any(node.op.name in _BETTER_IN_REVERSE for node in _on_the_way(call, sources, values)) else 1
+    weight = _WORTH if any(node.op.reverse_only for node in _on_the_way(call, sources, values)) else 1
     forward = weight * sum(x.type.elements for x in call.sources) <= sum(x.type.elements for x in call.values)
     # A real basis gives a complex result's slope in a real argument only forward, and the converse only in reverse.
     pushed = complex_ if forward or _of_kind(call.sources, "f") else []

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.autodiff.batching import batch, each_row, for_all, stacked
-from gradfuse.compiler.autodiff.closures import Recording, apart, tidy
+from gradfuse.compiler.autodiff.closures import apart, rolled, tidy
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
-from gradfuse.compiler.ir import Node, sizes
+from gradfuse.compiler.ir import Array, Node, sizes
 from gradfuse.compiler.ops.basic import INPUT, PathError
 from gradfuse.compiler.ops.indexing import SLICE, WHOLE
 from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -128,25 +129,27 @@ def vmap(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in
 
 
 def _batched(
-    on_row: Callable[[Sequence[Node]], list[Node]], arrays: list[Node], size: Any
+    on_row: Callable[[Sequence[Node]], list[Node]], arrays: list[Node], size: sizes.Dim
 ) -> tuple[list[Node], list[Node]]:
     """The results for one row, and for all. Python decides by the first row, and each call checks that all agree."""
-    trace, guards = current(), len(current().pinned)
+    trace, whole = current(), Recording()
     firsts = [SLICE.node(x, index=(0, *[WHOLE] * (x.ndim - 1))) for x in arrays]
 
     def attempt(examples: bool) -> tuple[list[Node], list[Node]]:
         recording = Recording()
         own = [INPUT.like(row, x.name) if examples else trace.input(row.type) for row, x in zip(firsts, arrays)]
-        closure = recording.close(own, on_row(own)).after(tidy)
-        return list(closure.graph.outputs), apart(lambda: batch(closure.graph, closure.given(arrays), size)).inline()
+        closure = rolled(recording, own, on_row(own)).after(tidy)
+        return list(closure.graph.outputs), apart(
+            lambda: batch(closure.graph, [*arrays, *closure.captures], size)
+        ).inline()
 
     found = attempt(examples=size != 0)
-    if (broken := next(filter(_fails, trace.pinned[guards:]), None)) is None:
+    if (broken := next(filter(_fails, whole.pinned), None)) is None:
         return found
-    trace.forget_guards(guards)
+    whole.abandon()
     with contextlib.suppress(GradfuseError):  # some functions are called for each row if they cannot decide
         return attempt(examples=False)
-    trace.forget_guards(guards)
+    whole.abandon()
     raise GradfuseError(
         "the rows of a gf.vmap decide this line differently, and the function is traced once for all of them",
         "Use np.where in place of the decision, or a plain loop over the rows.",
@@ -163,11 +166,12 @@ def _fails(guard: Node) -> bool:
     return False
 
 
-def _placed(output: Node, one: Node, axis: int | None, path: str, size: Any) -> Any:
+def _placed(output: Node, one: Node, axis: int | None, path: str, size: sizes.Dim) -> Any:
     if axis is None:
         if varies(output, one):
             raise GradfuseError(f"out_axes is None for {path}, which differs from row to row", "Give it an axis.")
         return current().wrap(output)
     if not -one.ndim - 1 <= axis <= one.ndim:
         raise ShapeError(f"out_axes has {axis} for {path}, whose rows have shape {one.shape}", "Check the axis.")
-    return current().wrap(np.moveaxis(current().wrap(for_all(output, one, size)), 0, axis).node)
+    rows: Array = current().wrap(for_all(output, one, size))
+    return current().wrap(np.moveaxis(rows, 0, axis).node)

@@ -4,36 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.autodiff.adjoint import Sweep
-from gradfuse.compiler.autodiff.batching import map_rows, run_loop
-from gradfuse.compiler.autodiff.closures import again, apart
+from gradfuse.compiler.autodiff.batching import map_rows
+from gradfuse.compiler.autodiff.control import RULES
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, Graph, Node, Type, sizes
-from gradfuse.compiler.ops import indexing, moving, shape
-from gradfuse.compiler.ops.basic import IDENTITY, INPUT, PART
-from gradfuse.compiler.ops.control.custom import CUSTOM
-from gradfuse.compiler.ops.control.loop import Loop
-from gradfuse.compiler.ops.control.scan import SCAN
-from gradfuse.compiler.ops.cumulative import CUMSUM
-from gradfuse.compiler.ops.elementwise import ADD, CAST, COMPLEX, IMAG, NEGATIVE, REAL, SUBTRACT, WHERE, absorb
+from gradfuse.compiler.ir import BACKWARD, Array, Graph, Node, Type, sizes
+from gradfuse.compiler.ops.activity import active_nodes
+from gradfuse.compiler.ops.basic import IDENTITY, PART
+from gradfuse.compiler.ops.control.custom import Custom
+from gradfuse.compiler.ops.elementwise import COMPLEX, absorb
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.opaque import ARANGE
-from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.tracing.define import cast, full
 from gradfuse.compiler.tracing.trace import current
 
-# These are linear in their float inputs together, so the VJP of the VJP would only be a detour to the op itself.
-_LINEAR = frozenset(
-    {ADD, SUBTRACT, NEGATIVE, CAST, REAL, IMAG, COMPLEX, WHERE, SUM, CUMSUM, IDENTITY, moving.SLICE_AT, moving.PUT_AT}
-    | {indexing.SLICE, indexing.PUT_SLICE, indexing.GATHER, indexing.SCATTER}
-    | {shape.RESHAPE, shape.TRANSPOSE, shape.BROADCAST, shape.CONCATENATE, shape.STACK, shape.ROLL}
-)
 _FOLDED_BASIS = 16  # rows, up to which a basis is a constant
 
 Needs = dict[Node, set[int]]  # the nodes that need a tangent, and for one with several results, which of those do
@@ -43,7 +31,7 @@ def zeros(like: Node | Type) -> Node:
     return full(like.shape, 0, like.dtype).node  # type: ignore[no-any-return]
 
 
-def _positions(size: Any) -> Array:
+def _positions(size: sizes.Dim) -> Array:
     return current().apply(ARANGE, (), {"size": size})
 
 
@@ -59,31 +47,18 @@ def basis(types: Sequence[Type]) -> list[Node]:
     return parts
 
 
-def _needs(nodes: Sequence[Node], active: set[Node], outputs: Iterable[Node]) -> Needs:
+def needs_of(nodes: Sequence[Node], active: set[Node], outputs: Iterable[Node]) -> Needs:
     needs: Needs = {output: set() for output in outputs if output in active}
     for node in reversed(nodes):
         if node not in needs:
             continue
-        if node.op is SCAN:
-            inside = _needs_in_loop(node, active, needs[node])[0]
-            sources = [x for inner, x in zip(node.params["body"].inputs, node.inputs) if inner in inside]
+        if node.op in RULES:
+            sources = RULES[node.op].needs(node, active, needs[node])
         else:
             sources = [x for i, x in enumerate(node.inputs) if node.op.differentiable(node, i)]
         for source in active.intersection(sources):
             needs.setdefault(source, set()).update([node.params["index"]] if node.op is PART else [])
     return needs
-
-
-def _needs_in_loop(node: Node, active: set[Node], results: set[int]) -> tuple[Needs, list[int]]:
-    """What needs a tangent in the body, and the numbers of its outputs that do."""
-    body, inside = node.params["body"], adjoint.active_in_loop(node, active)
-    carries = body.inputs[: node.params["carries"]]
-    while True:
-        ends = [body.outputs[i] for i in results] + [carries[i] for i in results if i < len(carries)]
-        needs = _needs(body.nodes, inside, ends)
-        if not (more := {i for i, carry in enumerate(carries) if carry in needs} - results):
-            return needs, sorted(results)
-        results = results | more
 
 
 def push(
@@ -93,58 +68,64 @@ def push(
 
     Returns its outputs, and those tangents. On the eager tape the graph is there already.
     """
-    trace, outer = current(), current().origin
-    active = adjoint.active_nodes(graph.nodes, tangents)
-    needs = _needs(graph.nodes, active, wanted)
-    new: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))  # a loop with tangents is a list of results
-    moved: dict[Node, Any] = dict(tangents)  # for a node with several results, a dict by result
-    try:
-        for node in graph.nodes:
-            if node in new:
+    trace = current()
+    needs = needs_of(graph.nodes, active := active_nodes(graph.nodes, tangents), wanted)
+    new, moved = dict(zip(graph.inputs, inputs, strict=True)), dict(tangents)
+    results: dict[Node, list[Node]] = {}  # of the nodes whose bodies have been given tangents
+    moved_parts: dict[Node, Mapping[int, Node | None]] = {}
+    for node in graph.nodes:
+        if node in new:
+            continue
+        if node.op is PART:
+            whole, index = node.inputs[0], node.params["index"]
+            new[node] = results[whole][index] if whole in results else _again(node, [new[whole]])
+            moved |= {node: slope} if (slope := moved_parts.get(whole, {}).get(index)) else {}
+            continue
+        given, slopes = [new[x] for x in node.inputs], [moved.get(x) for x in node.inputs]
+        with trace.standing_for(node.in_phase(BACKWARD)):
+            if node.op in RULES and node in needs:
+                results[node], moved_parts[node] = RULES[node.op].push(node, given, slopes, active, needs[node])
                 continue
-            trace.origin = node.origin._replace(backward=True, region=0)
-            given, slopes = [new[x] for x in node.inputs], [moved.get(x) for x in node.inputs]
-            if node.op is SCAN and node in needs:
-                new[node], moved[node] = _push_loop(node, given, slopes, *_needs_in_loop(node, active, needs[node]))
-                continue
-            if node.op is PART and isinstance(given[0], list):
-                new[node] = given[0][node.params["index"]]
-            else:
-                new[node] = node if trace.eager else again(node, given)
-            if node.op is PART:
-                moved[node] = (slopes[0] or {}).get(node.params["index"])
-            elif node in needs and any(slope is not None for slope in slopes):
-                moved[node] = _push_node(new[node], slopes, needs[node])
-                if node.name and isinstance(moved[node], Node) and moved[node].inputs:
-                    moved[node].name = moved[node].name or f"d_{node.name}"
-    finally:
-        trace.origin = outer
+            new[node] = _again(node, given)
+            found = _push_node(new[node], slopes, needs[node]) if node in needs and any(slopes) else {}
+        if node.type.parts:
+            moved_parts[node] = found
+        elif slope := found.get(0):
+            moved[node] = slope
+            slope.name = slope.name or (f"d_{node.name}" if node.name and slope.inputs else "")
     return [new[output] for output in graph.outputs], [moved.get(node) or zeros(node) for node in wanted]
 
 
-def _push_node(node: Node, slopes: list[Any], results: set[int]) -> Any:
-    if node.op in _LINEAR:
+def _again(node: Node, inputs: Sequence[Node]) -> Node:
+    return node if current().eager else current().again(node, inputs)
+
+
+def _push_node(node: Node, slopes: Sequence[Node | None], results: set[int]) -> Mapping[int, Node | None]:
+    """The tangent of each of these results."""
+    if node.op.linear:
         inputs = [(slope or zeros(x)) if x.type.inexact else x for x, slope in zip(node.inputs, slopes)]
-        return current().add(node.op, tuple(inputs), node.params)
+        return {0: current().add(node.op, tuple(inputs), node.params)}
     seeds = {
         x: slope for i, (x, slope) in enumerate(zip(node.inputs, slopes)) if slope and node.op.differentiable(node, i)
     }
     types = {i: node.type.parts[i] for i in sorted(results)} if node.type.parts else {0: node.type}
     probes = {i: _probe(node, type) for i, type in types.items()}
-    found = _through_rule(node, seeds, probes) if node.op is CUSTOM else _transposed(node, seeds, probes)
-    return found if node.type.parts else found[0]
+    return _through_rule(node, seeds, probes) if isinstance(node.op, Custom) else _transposed(node, seeds, probes)
 
 
 def _pull(node: Node, sources: Iterable[Node], cotangents: dict[int, Node], sparse: bool) -> list[Node | None]:
     sweep = Sweep(current(), marked=True)
-    sweep.cotangents[node] = dict(cotangents) if node.type.parts else cotangents[0]
+    if node.type.parts:
+        sweep.parts[node] = dict(cotangents)
+    else:
+        sweep.cotangents[node] = cotangents[0]
     sweep.sparse.update([node] if sparse else [])
     return sweep.run(Graph((), [node], ()), list(sources))
 
 
 def _probe(node: Node, type: Type) -> Node:
     """A cotangent whose value does not matter, except to a rule that scales it, or examines it to warn of a tie."""
-    if not isinstance(node.op, Kernel) and node.op is not CUSTOM:
+    if not isinstance(node.op, Kernel | Custom):
         return current().add(IDENTITY, (zeros(type),), {})
     steps = cast(_positions(sizes.count(type.shape)), np.float64)
     return IDENTITY(cast(np.cos(steps * steps), type.dtype).reshape(type.shape)).node  # type: ignore[no-any-return]
@@ -156,7 +137,7 @@ def _transposed(node: Node, seeds: dict[Node, Node], probes: dict[int, Node]) ->
     for end, slope in zip(ends, seeds.values()):
         if end is not None:
             sweep.add(end, slope, sparse=True)
-    nodes = Graph.since(next(iter(probes.values())), filter(None, ends))[0]
+    nodes = Graph.since(next(iter(probes.values())).serial, filter(None, ends))[0]
     return dict(zip(probes, sweep.run(Graph((), nodes, ()), list(probes.values()))))
 
 
@@ -165,12 +146,12 @@ def _through_rule(node: Node, seeds: dict[Node, Node], probes: dict[int, Node]) 
     trace = current()
     with contextlib.suppress(GradfuseError):
         found = _transposed(node, seeds, probes)
-        made = Graph.since(next(iter(probes.values())), filter(None, found.values()))[0]
+        made = Graph.since(next(iter(probes.values())).serial, filter(None, found.values()))[0]
         if set(made).isdisjoint(probes.values()):
             return found
 
     def slope(i: int, cotangent: Array) -> Array:
-        copy = node if trace.eager else again(node, node.inputs)
+        copy = _again(node, node.inputs)
         ends = _pull(copy, seeds, {i: cotangent.node}, sparse=True)
         total = full((), 0, np.finfo(cotangent.dtype).dtype)
         for end, seed in zip(ends, seeds.values()):
@@ -188,30 +169,3 @@ def _through_rule(node: Node, seeds: dict[Node, Node], probes: dict[int, Node]) 
         (flat,) = map_rows(functools.partial(element, i), basis([probe.type]))
         found[i] = trace.wrap(flat).reshape(probe.shape).node
     return found
-
-
-def _push_loop(
-    node: Node, inputs: list[Node], slopes: list[Node | None], needs: Needs, results: list[int]
-) -> tuple[list[Node], dict[int, Node]]:
-    """One loop that carries the values and their tangents, and keeps no tape."""
-    body: Graph = node.params["body"]
-    carries, sequences = node.params["carries"], node.params["sequences"]
-    moving = [i for i, inside in enumerate(body.inputs) if inside in needs and (i < carries or slopes[i])]
-    own = [INPUT.new(x.type, x.name) for x in body.inputs]
-    own += [INPUT.new(own[i].type, own[i].name and f"d_{own[i].name}") for i in moving]
-
-    def step() -> list[Node]:
-        seeds = {body.inputs[i]: seed for i, seed in zip(moving, own[len(inputs) :])}
-        values, found = push(body, own[: len(inputs)], seeds, [body.outputs[i] for i in results])
-        return [*values, *found]
-
-    graph = apart(step, own).graph
-    loop = Loop(node.params["length"], node.origin, node.params["reverse"])
-    outer = [*inputs, *(slopes[i] or zeros(inputs[i]) for i in moving)]
-    for i, inside, x in zip([*range(len(inputs)), *moving], graph.inputs, outer, strict=True):
-        (loop.carries if i < carries else loop.sequences if i < carries + sequences else loop.invariants)[inside] = x
-    numbers = [*range(len(body.outputs)), *results]
-    order = sorted(range(len(numbers)), key=lambda k: numbers[k] >= carries)  # a loop's carries come first
-    loop.body = Graph(graph.inputs, graph.nodes, tuple(graph.outputs[k] for k in order))
-    found = [result for _, result in sorted(zip(order, run_loop(loop)))]
-    return found[: len(body.outputs)], dict(zip(results, found[len(body.outputs) :]))

@@ -2,20 +2,44 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:  # sizes and ops act on the trace, which makes nodes of them
+    from gradfuse.compiler.ir import Array, Graph, Op, Params
+    from gradfuse.compiler.ir.sizes import Dim, Size
 
 
-class Recorder(Protocol):
-    def apply(self, op: Any, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+class Differentiating(Protocol):
+    """What a derivative rule may ask of the sweep that runs it."""
+
+    def slopes(self, path: Graph, directions: Sequence[Array]) -> list[list[Array]] | None:
+        """For each direction of the path's inputs, the slopes of its outputs. None if an op has no derivative."""
+
+    def when(self, condition: Array, compute: Callable[[], Array | None]) -> Array | None:
+        """`compute()`, which is known to be 0 unless `condition` holds, and is skipped then if that can be arranged."""
+
+
+class Tracing(abc.ABC):
+    sweep: Differentiating  # while derivative rules run
+
+    @abc.abstractmethod
+    def apply(self, op: Op, operands: Sequence[Array], params: Params) -> Array:
         """Record a primitive, and return its traced result."""
 
-    def size_value(self, size: Any) -> Any:
+    @abc.abstractmethod
+    def call(self, body: Graph, operands: Sequence[Array]) -> list[Array]:
+        """Record the nodes of a body, as part of the line or the rule that is running."""
+
+    @abc.abstractmethod
+    def size_value(self, size: Size) -> Array:
         """A symbolic size as a traced Python int."""
 
-    def require_equal(self, a: Any, b: Any) -> bool:
+    @abc.abstractmethod
+    def require_equal(self, a: Dim, b: Dim) -> bool:
         """Have every call check that two sizes are equal. False if they differ in the example."""
 
 
@@ -24,11 +48,11 @@ class Symbolic:
 
     __slots__ = ()
 
-    def _recorder(self) -> Recorder:
+    def _trace(self) -> Tracing:
         raise NotImplementedError
 
 
-ACTIVE: ContextVar[Recorder | None] = ContextVar("gradfuse_trace", default=None)
+ACTIVE: ContextVar[Tracing | None] = ContextVar("gradfuse_trace", default=None)
 
 
 @contextlib.contextmanager

@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler.ir import Graph, Node, Type, sizes
+from gradfuse.compiler.ir import sizes
+from gradfuse.compiler.ir.graph import Graph
+from gradfuse.compiler.ir.nodes import Node
+from gradfuse.compiler.ir.types import Array, Type
 
 
-def bind_sizes(type: Type, value: Any, known: dict[str, int]) -> None:
+class Runner(NamedTuple):
+    """A body as a function, as an op's `evaluate` gets it."""
+
+    graph: Graph
+    known: Mapping[str, int]
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        return run(self.graph, arguments, self.known)
+
+    @property
+    def results(self) -> list[Type]:
+        return [sizes.substitute(output.type, self.known) for output in self.graph.outputs]
+
+
+def bind_sizes(type: Type, value: Array, known: dict[str, int]) -> None:
     """Learn the named sizes of `type` that are not yet known from a value of that type."""
     for part, item in zip(type.parts, value if type.parts else ()):
         bind_sizes(part, item, known)
@@ -19,15 +36,18 @@ def bind_sizes(type: Type, value: Any, known: dict[str, int]) -> None:
             known.setdefault(size.name, value.shape[axis])
 
 
-def step(node: Node, inputs: Sequence[Any], known: dict[str, int]) -> Any:
+def step(node: Node, inputs: Sequence[Array], known: dict[str, int]) -> Array:
     params = {key: sizes.substitute(value, known) for key, value in node.params.items()} if known else node.params
+    for name in node.op.bodies:
+        body: Graph = params[name]
+        params = params | {name: Runner(body, {size: known[size] for size in body.free_sizes if size in known})}
     value = node.op.evaluate(*inputs, **params)
-    if node.op.pinned(node):
+    if node.pinned:
         bind_sizes(node.type, value, known)
     return value
 
 
-def evaluate(targets: Iterable[Node], values: MutableMapping[Node, Any], known: dict[str, int]) -> None:
+def evaluate(targets: Iterable[Node], values: MutableMapping[Node, Array], known: dict[str, int]) -> None:
     """Add the targets, and all that they need, to `values`."""
     missing, stack = set(), list(targets)
     while stack:
@@ -39,7 +59,7 @@ def evaluate(targets: Iterable[Node], values: MutableMapping[Node, Any], known: 
         values[node] = step(node, [values[source] for source in node.inputs], known)
 
 
-def run(graph: Graph, arguments: Sequence[Any], named: Mapping[str, int] | None = None) -> list[Any]:
+def run(graph: Graph, arguments: Sequence[Array], named: Mapping[str, int] | None = None) -> list[Array]:
     """A graph's outputs. Each value is dropped after its last use."""
     values = dict(zip(graph.inputs, arguments, strict=True))
     known = dict(named or {})

@@ -11,7 +11,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import in_library
 
+T = TypeVar("T")
 Dim: TypeAlias = "int | Size"
 Shape: TypeAlias = "tuple[Any, ...]"  # of Dim
 
@@ -83,18 +84,40 @@ class Size(context.Symbolic):
             return values[self._key]
         return int(self._key.xreplace({s: _sympy().Integer(values[s.name]) for s in self._key.free_symbols}))
 
+    def built(self, name: Callable[[str], T], number: Callable[[int], T], combine: Callable[[T, str, T], T]) -> T:
+        """This size in some language, from its names, its numbers, and "+", "-", "*", "//", "max" and "min"."""
+
+        def build(e: Any) -> T:
+            if e.is_Atom:
+                return name(e.name) if e.is_Symbol else number(int(e))
+            if e.is_Add:
+                first, *rest = e.as_ordered_terms()
+                steps = [("-", -t) if t.could_extract_minus_sign() else ("+", t) for t in rest]
+            elif e.is_Mul or e.is_Pow:
+                first, *rest = e.as_ordered_factors() if e.is_Mul else [e.base] * int(e.exp)
+                steps = [("*", factor) for factor in rest]
+            elif type(e).__name__ == "floor":
+                first, divisor = _sympy().together(e.args[0]).as_numer_denom()
+                steps = [("//", divisor)]
+            else:
+                first, *rest = e.args
+                steps = [(type(e).__name__.lower(), other) for other in rest]
+            return functools.reduce(lambda total, step: combine(total, step[0], build(step[1])), steps, build(first))
+
+        return name(self._key) if isinstance(self._key, str) else build(self._key)
+
     def source(self, spell: Callable[[str], str]) -> str:
         """Python source for this size, with each name written as `spell` says."""
-        return spell(self._key) if isinstance(self._key, str) else _source(self._key, spell)
+        return self.built(lambda name: (spell(name), ""), lambda n: (str(n), "-" * (n < 0)), _in_python)[0]
 
     def traced(self) -> Any:
-        return self._recorder().size_value(self)
+        return self._trace().size_value(self)
 
-    def _recorder(self) -> context.Recorder:
-        recorder = context.ACTIVE.get()
-        if recorder is None:
+    def _trace(self) -> context.Tracing:
+        trace = context.ACTIVE.get()
+        if trace is None:
             raise GradfuseError(f"the size {self} is used outside the function that is being traced")
-        return recorder
+        return trace
 
     def __repr__(self) -> str:
         return self.source(lambda name: name.lstrip(COMPUTED))
@@ -178,24 +201,13 @@ def _from_expression(expression: Any) -> Dim:
     return Size(expression.name if expression.is_Symbol else expression)
 
 
-def _source(e: Any, spell: Callable[[str], str]) -> str:
-    def operand(part: Any) -> str:
-        text = _source(part, spell)
-        return text if part.is_Atom or type(part).__name__ in ("Max", "Min") else f"({text})"
-
-    if e.is_Atom:
-        return spell(e.name) if e.is_Symbol else str(e)
-    if e.is_Add:
-        first, *rest = e.as_ordered_terms()
-        signed = (("-", -t) if t.could_extract_minus_sign() else ("+", t) for t in rest)
-        return " ".join([_source(first, spell), *(f"{sign} {_source(t, spell)}" for sign, t in signed)])
-    if e.is_Mul:
-        return " * ".join(map(operand, e.as_ordered_factors()))
-    if e.is_Pow:
-        return f"{operand(e.base)} ** {operand(e.exp)}"
-    if type(e).__name__ == "floor":
-        return " // ".join(map(operand, _sympy().together(e.args[0]).as_numer_denom()))
-    return f"{type(e).__name__.lower()}({', '.join(_source(part, spell) for part in e.args)})"
+def _in_python(a: tuple[str, str], symbol: str, b: tuple[str, str]) -> tuple[str, str]:
+    """Each operand is its text, and its outermost operator."""
+    if symbol in ("max", "min"):
+        return f"{symbol}({a[0]}, {b[0]})", ""
+    bare = symbol in "+-"
+    left, right = (f"({text})" if own and not bare and not own == symbol == "*" else text for text, own in (a, b))
+    return f"{left} {symbol} {right}", symbol
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -252,8 +264,8 @@ def agree(a: Any, b: Any) -> bool:
             values = {name: probe * (2 * i + 1) for i, name in enumerate(names)}
             if substitute(a, values) != substitute(b, values):
                 return False
-    recorder = context.ACTIVE.get()
-    return recorder is None or recorder.require_equal(a, b)
+    trace = context.ACTIVE.get()
+    return trace is None or trace.require_equal(a, b)
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -131,8 +131,8 @@ class Column(context.Symbolic):
             raise ShapeError(f"values of shape {array.shape} do not fit a column of length {self.size}", REMEDY)
         return Column(fresh(array), self.labels)
 
-    def _recorder(self) -> Any:
-        return self.array_._recorder()
+    def _trace(self) -> Any:
+        return self.array_._trace()
 
     node = property(lambda self: self.array_.node)
     shape = property(lambda self: self.array_.shape)
@@ -320,3 +320,6 @@ class Column(context.Symbolic):
     add, sub, mul = _checked(__add__, "add"), _checked(__sub__, "sub"), _checked(__mul__, "mul")
     div, pow, dot = _checked(__truediv__, "div"), _checked(__pow__, "pow"), __matmul__
     abs, isnull, notnull, to_list, __copy__, __deepcopy__ = __abs__, isna, notna, tolist, copy, copy
+
+
+table.register(table.COLUMN, Column)

@@ -21,6 +21,7 @@ from gradfuse.compiler.ops.opaque import OPAQUE, Call, Slot, arrays_in
 from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
 from gradfuse.compiler.tracing.python import rewrite, routing
+from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -74,16 +75,16 @@ def _run_source(inner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 def _fallback(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The library's own source if that traces, as it then has a derivative; else the call as it stands."""
-    trace, inner = current(), _python_source(function)
+    inner = _python_source(function)
     importable = import_path(function) is not None
     if inner is not None and getattr(function, "__name__", "") not in _VARYING:
-        guards = len(trace.pinned)
+        attempt = Recording()
         with contextlib.suppress(Exception) if importable else contextlib.nullcontext():
             result = _run_source(inner, args, kwargs)
             integers = isinstance(result, Tracer) and not result.node.type.inexact
-            if not (importable and integers and len(trace.pinned) > guards):
+            if not (importable and integers and attempt.pinned):
                 return result
-        trace.forget_guards(guards)
+        attempt.abandon()
     return as_it_stands(function, *args, **kwargs)
 
 
@@ -178,7 +179,7 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     ]
     message = f"{origin.caller().label}: {call} gave a result of another shape or dtype than when it was compiled"
     call = replace(call, results=Type.several(types_) if len(types_) > 1 else types_[0])
-    result = trace.wrap(trace.add(OPAQUE, tuple(nodes), {"call": call, "expected": expected, "message": message}))
+    result = trace.results(trace.add(OPAQUE, tuple(nodes), {"call": call, "expected": expected, "message": message}))
     if not several:
         return result
     items = result if len(types_) > 1 else (result,)

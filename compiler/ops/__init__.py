@@ -1,1 +1,1 @@
-"""The primitives. Everything else in NumPy and SciPy is a function over them, in `library`."""
+"""The primitives. Each has its type, derivative, batching, cost, NumPy form and C form in one place."""

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ir import UNTAGGED, Array, Node, Op, Tag, Type, Writer
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.syntax import Writer
-from gradfuse.compiler.origin import NOWHERE, Origin
 
 _HASHED_BYTES = 4096
 
@@ -23,7 +21,7 @@ class Data:
         array = np.asarray(value)
         raw = array.tobytes()
         self.key = array.dtype, array.shape, raw
-        self.array: Any = np.frombuffer(raw, array.dtype).reshape(array.shape)[()]
+        self.array: Array = np.frombuffer(raw, array.dtype).reshape(array.shape) if array.ndim else array[()]
         self._hash = hash((array.shape, raw[:: 1 + 2 * (len(raw) // _HASHED_BYTES)]))
 
     def __hash__(self) -> int:
@@ -41,11 +39,11 @@ class Input(Op):
         return type
 
     def new(self, type: Type, name: str = "") -> Node:
-        return Node(self, (), {}, type, NOWHERE, name)
+        return Node(self, (), {}, type, UNTAGGED, name)
 
     def like(self, example: Node, name: str = "") -> Node:
         """An input whose example is this node's, which is computed only if a decision needs it."""
-        return Node(self, (example,), {}, example.type, NOWHERE, name)
+        return Node(self, (example,), {}, example.type, UNTAGGED, name)
 
     def evaluate(self, example: Any) -> Any:
         return example
@@ -58,8 +56,8 @@ class Constant(Op):
     def evaluate(self, *, data: Data) -> Any:
         return data.array
 
-    def of(self, value: Any, dtype: Any = None, origin: Origin = NOWHERE) -> Node:
-        return self.node(origin=origin, data=Data(np.asarray(value, dtype)))
+    def of(self, value: Any, dtype: Any = None, tag: Tag = UNTAGGED) -> Node:
+        return self.node(tag=tag, data=Data(np.asarray(value, dtype)))
 
 
 class SizeValue(Op):
@@ -93,7 +91,7 @@ class Identity(Op):
     view = True
 
     def __init__(self, name: str, passes_gradient: bool) -> None:
-        super().__init__(name)
+        super().__init__(name, linear=passes_gradient)
         self.passes_gradient = passes_gradient
 
     def infer(self, x: Type) -> Type:
@@ -143,6 +141,16 @@ STOP_GRADIENT = Identity("stop_gradient", passes_gradient=False)
 GUARD = Guard("guard")
 
 
+def part(node: Node, index: int, name: str = "") -> Node:
+    return Node(PART, (node,), {"index": index}, node.type.parts[index], node, name)
+
+
 def value_of(node: Node) -> Any:
     """The value of a constant, else None."""
     return node.params["data"].array if node.op is CONSTANT else None
+
+
+def fill_value(node: Node) -> Array:
+    """The scalar that a constant, or a broadcast constant, holds everywhere; else None."""
+    value = value_of(node.inputs[0] if node.op.fills else node)
+    return value.reshape(())[()] if value is not None and value.size == 1 else None

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import FLOPS_PER_SECOND, Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.ops.shape import render_reshape, render_transpose
-from gradfuse.compiler.ops.syntax import Writer
 
 LETTERS = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
 _LONG_DOT = 48  # below this, einsum's loop beats one BLAS call for each row
@@ -89,7 +89,10 @@ class Contract(Op):
         return dict(zip(left + right, map(sizes.typical, node.inputs[0].shape + node.inputs[1].shape)))
 
     def cost(self, node: Node) -> float:
-        return super().cost(node) + 2 * math.prod(self._lengths(node).values()) * node.dtype.itemsize / FLOPS_PER_SECOND
+        return (
+            super().cost(node)
+            + 2 * math.prod(self._lengths(node).values()) * node.dtype.itemsize / tuning.FLOPS_PER_SECOND
+        )
 
     def axes(self, node: Node) -> Axes:
         left, right, result = (tuple(map(ord, term)) for term in terms(node.params["spec"]))
@@ -172,4 +175,4 @@ class AbsorbingContract(Contract):
 
 
 CONTRACT = Contract("contract")
-ABSORBING_CONTRACT = AbsorbingContract("absorbing_contract")
+ABSORBING_CONTRACT = AbsorbingContract("absorbing_contract", plain=CONTRACT)

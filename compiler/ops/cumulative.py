@@ -99,7 +99,7 @@ def _along_last(op: Kernel) -> Callable[[Array], Array]:
 RECURRENCE = Kernel(linear_recurrence, same_type, _recurrence_rule, core=(1, 1), discards=True)
 CUMPROD_COTANGENT = Kernel(cumprod_cotangent, same_type, _cumprod_cotangent_rule, core=(1, 1, 1), discards=True)
 CUMSUM: Kernel = Kernel(
-    np.cumsum, same_type, lambda i, g, out, x, axis: CUMSUM(g[..., ::-1], axis=-1)[..., ::-1], core=(1,)
+    np.cumsum, same_type, lambda i, g, out, x, axis: CUMSUM(g[..., ::-1], axis=-1)[..., ::-1], core=(1,), linear=True
 )
 CUMPROD = Kernel(np.cumprod, same_type, lambda i, g, out, x, axis: CUMPROD_COTANGENT(g, x, out), core=(1,))
 

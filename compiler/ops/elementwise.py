@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
-from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ir import Array, Axes, DType, Facts, Node, Op, Type, Writer, sizes
+from gradfuse.compiler.ops import c_forms, floats, syntax
+from gradfuse.compiler.ops import c_syntax as c
+from gradfuse.compiler.ops.basic import fill_value
+from gradfuse.compiler.ops.c_forms import Form, helper, operator
 from gradfuse.compiler.ops.rows import lined_up
-from gradfuse.compiler.ops.syntax import Writer
 
 Rule: TypeAlias = "Callable[..., Array] | None"  # (g, out, *inputs) -> cotangent; None where the slope is 0
-
-_CHEAP = frozenset("absolute absorbing_divide absorbing_multiply cast maximum minimum share sign square where".split())
 
 
 def broadcast_labels(shape: sizes.Shape, result: sizes.Shape) -> tuple[int | None, ...]:
@@ -28,38 +27,45 @@ def broadcast_labels(shape: sizes.Shape, result: sizes.Shape) -> tuple[int | Non
 class Elementwise(Op):
     """`function` on each element, with one derivative rule for each input. No rules means no known derivative.
 
-    `formula(sympy, *inputs)` says what it means, for `gf.to_sympy` and the proof of its rules.
+    `c` has its C forms. `on_floats` is its form on Python floats, or "symbol" if its operator never raises there.
+    `cheap` says that it takes no longer than an addition. `formula(sympy, *inputs)` says what it means, for
+    `gf.to_sympy` and the proof of its rules.
     """
 
     def __init__(
         self,
-        function: Any,
+        function: Callable[..., Array],
         *rules: Rule,
         name: str = "",
         symbol: str = "",
-        dtype: Callable[..., Any] | None = None,
-        discards: bool = False,
-        formula: Callable[..., Any] | None = None,
+        dtype: Callable[..., DType] | None = None,
+        c: Form | list[Form] | None = None,
+        on_floats: Callable[..., float] | Literal["symbol"] | None = None,
+        cheap: bool = False,
+        formula: Callable[..., object] | None = None,
+        **facts: Unpack[Facts],
     ) -> None:
-        super().__init__(name or function.__name__)
-        self.function, self.rules, self.symbol, self.discards = function, rules, symbol, discards
-        self.formula = formula
-        self.is_ufunc = isinstance(function, np.ufunc)
+        super().__init__(name or function.__name__, **facts)
+        self.function, self.rules, self.symbol = function, rules, symbol
+        self.formula, self.on_floats, self.is_ufunc = formula, on_floats, isinstance(function, np.ufunc)
+        self.slowness = 1.0 if cheap or symbol not in ("", "**") else 6.0
+        self.c = {kind: form.only(kind) for form in ([c] if isinstance(c, Form) else c or ()) for kind in form.kinds}
         self._dtype = functools.cache(dtype or self._loop_dtype)
-        self.slowness = 1.0 if (symbol and symbol != "**") or self.name in _CHEAP else 6.0
-        if self.is_ufunc:
+        if isinstance(function, np.ufunc):
             BY_UFUNC.setdefault(function, self)
 
-    def _loop_dtype(self, *dtypes: np.dtype[Any]) -> Any:
-        return self.function.resolve_dtypes((*dtypes, None))[-1] if self.is_ufunc else np.result_type(*dtypes)
+    def _loop_dtype(self, *dtypes: DType) -> DType:
+        if isinstance(self.function, np.ufunc):
+            return self.function.resolve_dtypes((*dtypes, None))[-1]
+        return np.result_type(*dtypes)
 
     def infer(self, *inputs: Any, **params: Any) -> Type:
         return Type(sizes.broadcast(*[x.shape for x in inputs]), self._dtype(*[x.dtype for x in inputs]))
 
-    def evaluate(self, *inputs: Any, **params: Any) -> Any:
+    def evaluate(self, *inputs: Array, **params: Any) -> Array:
         return self.function(*inputs, **params)
 
-    def vjp(self, i: int, *args: Array, **params: Any) -> Array | None:
+    def vjp(self, i: int, *args: Array, **params: object) -> Array | None:
         if not self.rules:
             return super().vjp(i, *args, **params)
         rule = self.rules[i]
@@ -76,10 +82,16 @@ class Elementwise(Op):
         keywords = {key: writer.literal(value) for key, value in node.params.items()}
         return syntax.call(writer.function(self.function), *inputs, **keywords)
 
+    def c_form(self, node: Node) -> Form | None:
+        dtype = node.inputs[-1].dtype
+        alike = all(source.dtype == dtype for source in node.inputs) and node.dtype in (dtype, bool)
+        return self.c.get(dtype.kind) if alike and not node.params else None
+
     def scratch(self, node: Node) -> int:
-        if self.is_ufunc or self.name in ("cast", "where"):
+        if self.is_ufunc:
             return 0
-        return 3 * node.type.elements if self.name in _CHEAP else 8 * node.type.nbytes  # masks, or a formula's terms
+        # Masks, or a formula's terms.
+        return 3 * node.type.elements if self.slowness == 1 else 8 * node.type.nbytes
 
     def axes(self, node: Node) -> Axes:
         return Axes(tuple(broadcast_labels(x.shape, node.shape) for x in node.inputs), tuple(range(node.ndim)))
@@ -89,10 +101,10 @@ class Elementwise(Op):
 
 
 class Cast(Elementwise):
-    def infer(self, x: Type, *, dtype: np.dtype[Any]) -> Type:
+    def infer(self, x: Type, *, dtype: DType) -> Type:
         return Type(x.shape, dtype)
 
-    def evaluate(self, x: Any, *, dtype: np.dtype[Any]) -> Any:
+    def evaluate(self, x: Array, *, dtype: DType) -> Array:
         return np.asarray(x).astype(dtype)[()]
 
     def render(self, writer: Writer, node: Node, *inputs: str) -> str:
@@ -103,8 +115,45 @@ class Cast(Elementwise):
             return syntax.method(syntax.call("np.asarray", x), "astype", syntax.dtype_name(node.dtype)) + "[()]"
         return syntax.call(f"np.{node.dtype.name}", x)
 
+    def c_form(self, node: Node) -> Form | None:
+        return c_forms.cast(node.inputs[0].dtype, node.dtype)
 
-BY_UFUNC: dict[Any, Elementwise] = {}
+    def scratch(self, node: Node) -> int:
+        return 0
+
+
+class Where(Elementwise):
+    def c_form(self, node: Node) -> Form | None:
+        condition, a, b = node.inputs
+        return self.c.get(a.dtype.kind) if condition.dtype == bool and a.dtype == b.dtype else None
+
+    def scratch(self, node: Node) -> int:
+        return 0
+
+
+class AbsorbingMultiply(Elementwise):
+    BOTH = helper("absorb_both", 3)
+
+    def c_form(self, node: Node) -> Form | None:
+        if not node.params:
+            return super().c_form(node)
+        return self.BOTH if node.dtype.kind == "f" and all(x.dtype == node.dtype for x in node.inputs) else None
+
+
+class Divide(Elementwise):
+    def may_saturate(self, node: Node, i: int) -> bool:
+        return i == 1
+
+
+class Power(Elementwise):
+    def may_overflow(self, node: Node) -> bool:
+        return fill_value(node.inputs[1]) not in (2, 3, 4, 0.5, -1)
+
+    def may_saturate(self, node: Node, i: int) -> bool:
+        return i == 1 or (exponent := fill_value(node.inputs[1])) is None or bool(exponent.real < 0)
+
+
+BY_UFUNC: dict[np.ufunc, Elementwise] = {}
 
 
 def for_ufunc(ufunc: np.ufunc) -> Elementwise:
@@ -162,175 +211,138 @@ def nonzero_or_one(x: Array) -> Array:
     return np.where(x == 0, 1, x)
 
 
-def _conjugate(x: Array) -> Array:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
-
-
-def _larger(g: Array, a: Array, b: Array) -> Array:
+def larger_share(g: Array, a: Array, b: Array) -> Array:
     if a.dtype.kind == "c":  # ordered by real part, then by imaginary part
         return absorb(np.where(a == b, 0.5, a > b).astype(g.dtype), g)
     return absorb(SHARE(a, b), g)
 
 
-def _unless_nan(g: Array, mine: Array, other: Array, share: Array) -> Array:
-    return np.where(np.isnan(other) & ~np.isnan(mine), g, share)
-
-
-def _absolute(g: Array, out: Array, x: Array) -> Array:
-    return g * (np.conjugate(x) / nonzero_or_one(out) if x.dtype.kind == "c" else np.sign(x))
-
-
-def _sign(g: Array, out: Array, x: Array) -> Array:
-    if x.dtype.kind != "c":
-        return None
-    return 1j * np.imag(g * out) * np.conjugate(out) / nonzero_or_one(np.abs(x))
-
-
-def _over_hypot_squared(x: Array, other: Array) -> Array:
-    length = nonzero_or_one(np.hypot(x, other))
-    return x / length / length
-
-
-def _arcsinh(g: Array, out: Array, x: Array) -> Array:
-    return g / (np.cosh(out) if x.dtype.kind == "c" else np.hypot(x, 1))
-
-
-def _weight(exp: Callable[[Array], Array], x: Array, other: Array, out: Array) -> Array:
-    """The slope of logaddexp in x, also where both arguments are infinite."""
-    return np.where(np.isinf(out), SHARE(x, other), exp(x - out))
-
-
-def _real_dtype(dtype: np.dtype[Any]) -> Any:
+def _real_dtype(dtype: DType) -> DType:
     return np.finfo(dtype).dtype
 
 
-def _pass(g: Array, *_: Array, **params: Any) -> Array:
+def passed(g: Array, *_: Array, **params: object) -> Array:
     return g
 
 
-_LN2, _LN10 = math.log(2), math.log(10)
-
-CAST = Cast(np.astype, _pass, name="cast")
-ADD = Elementwise(np.add, _pass, _pass, symbol="+")
-SUBTRACT = Elementwise(np.subtract, _pass, lambda g, out, a, b: -g, symbol="-")
-MULTIPLY = Elementwise(np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a, symbol="*")
+CAST = Cast(np.astype, passed, name="cast", cheap=True, linear=True)
+ADD = Elementwise(
+    np.add,
+    passed,
+    passed,
+    symbol="+",
+    on_floats="symbol",
+    c=[operator("+"), operator("|", "b")],
+    linear=True,
+    commutative=True,
+)
+SUBTRACT = Elementwise(
+    np.subtract, passed, lambda g, out, a, b: -g, symbol="-", on_floats="symbol", c=operator("-"), linear=True
+)
+MULTIPLY = Elementwise(
+    np.multiply,
+    lambda g, out, a, b: g * b,
+    lambda g, out, a, b: g * a,
+    symbol="*",
+    on_floats="symbol",
+    c=[operator("*"), operator("&", "b")],
+    commutative=True,
+)
 # Never a / b**2, which overflows long before the quotient does.
-DIVIDE = Elementwise(np.divide, lambda g, out, a, b: g / b, lambda g, out, a, b: -(g / b * out), symbol="/")
-NEGATIVE = Elementwise(np.negative, lambda g, out, x: -g, symbol="-")
-SQUARE = Elementwise(np.square, lambda g, out, x: 2 * g * x)
-SQRT = Elementwise(np.sqrt, lambda g, out, x: 0.5 * g / out)
-POWER = Elementwise(
+DIVIDE = Divide(
+    np.divide,
+    lambda g, out, a, b: g / b,
+    lambda g, out, a, b: -(g / b * out),
+    symbol="/",
+    on_floats=floats.divide,
+    c=operator("/", "f", 8),
+)
+NEGATIVE = Elementwise(
+    np.negative,
+    lambda g, out, x: -g,
+    symbol="-",
+    on_floats="symbol",
+    c=Form("fiu", lambda _, x: c.Unary("-", x)),
+    linear=True,
+)
+SQUARE = Elementwise(
+    np.square, lambda g, out, x: 2 * g * x, cheap=True, c=Form("fiu", lambda _, x: c.Binary(x, "*", x))
+)
+SQRT = Elementwise(np.sqrt, lambda g, out, x: 0.5 * g / out, on_floats=floats.sqrt, c=helper("sqrt", 12))
+POWER = Power(
     np.power,
     lambda g, out, x, p: g * p * x ** np.where(p == 0, 1, p - 1),
     lambda g, out, x, p: g * (out * np.log(nonzero_or_one(x))),
     symbol="**",
+    c=helper("pow", 60),
 )
-EXP = Elementwise(np.exp, lambda g, out, x: g * out)
-LOG = Elementwise(np.log, lambda g, out, x: g / x)
+EXP = Elementwise(
+    np.exp, lambda g, out, x: g * out, on_floats=floats.exp, c=helper("exp", 20), overflows=True, saturates=True
+)
+LOG = Elementwise(np.log, lambda g, out, x: g / x, on_floats=floats.log, c=helper("log", 20))
 MAXIMUM = Elementwise(
-    np.maximum, lambda g, out, a, b: _larger(g, a, b), lambda g, out, a, b: _larger(g, b, a), discards=True
+    np.maximum,
+    lambda g, out, a, b: larger_share(g, a, b),
+    lambda g, out, a, b: larger_share(g, b, a),
+    c=[helper("maximum", 2), c_forms.extreme(">"), operator("|", "b")],
+    cheap=True,
+    discards=True,
 )
 MINIMUM = Elementwise(
-    np.minimum, lambda g, out, a, b: _larger(g, b, a), lambda g, out, a, b: _larger(g, a, b), discards=True
+    np.minimum,
+    lambda g, out, a, b: larger_share(g, b, a),
+    lambda g, out, a, b: larger_share(g, a, b),
+    c=[helper("minimum", 2), c_forms.extreme("<"), operator("&", "b")],
+    cheap=True,
+    discards=True,
 )
-WHERE = Elementwise(
+WHERE = Where(
     np.where,
     None,
     lambda g, out, c, a, b: absorb(c, g),
     lambda g, out, c, a, b: absorb(~c, g),
     dtype=lambda c, a, b: a,
+    c=[helper("where", 1), Form("iub", lambda _, *values: c.Choice(*values))],
+    cheap=True,
     discards=True,
+    linear=True,
 )
-SHARE = Elementwise(share, None, None)
-ABSORBING_MULTIPLY = Elementwise(
+SHARE = Elementwise(share, None, None, cheap=True, c=helper("share", 3))
+ABSORBING_MULTIPLY = AbsorbingMultiply(
     absorbing_multiply,
     lambda g, out, a, b, both=False: absorb(g, b, both),
     lambda g, out, a, b, both=False: absorb(a, g, True),
+    c=helper("absorb", 2),
+    cheap=True,
     discards=True,
+    plain=MULTIPLY,
 )
-ABSORBING_DIVIDE: Elementwise = Elementwise(
+ABSORBING_DIVIDE: Elementwise = Divide(
     absorbing_divide,
     lambda g, out, a, b: ABSORBING_DIVIDE(g, b),
     lambda g, out, a, b: -absorb(out, ABSORBING_DIVIDE(g, b), True),
+    c=helper("absorb_divide", 9),
+    cheap=True,
     discards=True,
+    plain=DIVIDE,
 )
 # The square root of a sum of squares: a norm, whose slope is 0 at 0.
 NORM_ROOT = Elementwise(
-    np.sqrt, lambda g, out, x: absorb(out != 0, 0.5 * g / nonzero_or_one(out)), name="norm_root", discards=True
+    np.sqrt,
+    lambda g, out, x: absorb(out != 0, 0.5 * g / nonzero_or_one(out)),
+    name="norm_root",
+    c=helper("sqrt", 12),
+    discards=True,
 )
-REAL = Elementwise(real_part, _pass, dtype=_real_dtype, discards=True)
+REAL = Elementwise(real_part, passed, dtype=_real_dtype, discards=True, linear=True)
 IMAG = Elementwise(
-    imaginary_part, lambda g, out, z: COMPLEX(np.zeros((), g.dtype), -g), dtype=_real_dtype, discards=True
+    imaginary_part, lambda g, out, z: COMPLEX(np.zeros((), g.dtype), -g), dtype=_real_dtype, discards=True, linear=True
 )
 COMPLEX: Elementwise = Elementwise(
-    complex_from, lambda g, *_: np.real(g), lambda g, *_: -np.imag(g), dtype=lambda a, b: np.result_type(a, b, 1j)
+    complex_from,
+    lambda g, *_: np.real(g),
+    lambda g, *_: -np.imag(g),
+    dtype=lambda a, b: np.result_type(a, b, 1j),
+    linear=True,
 )
-
-Elementwise(np.positive, _pass)
-Elementwise(np.conjugate, lambda g, out, x: _conjugate(g))
-Elementwise(np.reciprocal, lambda g, out, x: -(g * out * out))
-Elementwise(np.cbrt, lambda g, out, x: g / (3 * out * out))
-Elementwise(np.exp2, lambda g, out, x: _LN2 * g * out)
-Elementwise(np.expm1, lambda g, out, x: g * np.exp(x))
-Elementwise(np.log2, lambda g, out, x: g / _LN2 / x)
-Elementwise(np.log10, lambda g, out, x: g / _LN10 / x)
-Elementwise(np.log1p, lambda g, out, x: g / (1 + x))
-Elementwise(np.sin, lambda g, out, x: g * np.cos(x), formula=lambda sp, x: sp.sin(x))
-Elementwise(np.cos, lambda g, out, x: -g * np.sin(x))
-Elementwise(np.tan, lambda g, out, x: g * (1 + out * out))
-Elementwise(np.sinh, lambda g, out, x: g * np.cosh(x))
-Elementwise(np.cosh, lambda g, out, x: g * np.sinh(x))
-Elementwise(np.tanh, lambda g, out, x: g * (1 - out * out))
-Elementwise(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
-Elementwise(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-Elementwise(np.arctan, lambda g, out, x: g * (1 / (1 + x * x)))  # a product, so that a slope of 0 can absorb an inf
-Elementwise(np.arcsinh, _arcsinh)
-Elementwise(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
-Elementwise(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
-Elementwise(
-    np.arctan2,
-    lambda g, out, y, x: g * _over_hypot_squared(x, y),
-    lambda g, out, y, x: -g * _over_hypot_squared(y, x),
-)
-Elementwise(
-    np.hypot, lambda g, out, a, b: g * (a / nonzero_or_one(out)), lambda g, out, a, b: g * (b / nonzero_or_one(out))
-)
-_function: Any
-for _function, _exp in (np.logaddexp, np.exp), (np.logaddexp2, np.exp2):
-    Elementwise(
-        _function,
-        lambda g, out, a, b, exp=_exp: g * _weight(exp, a, b, out),
-        lambda g, out, a, b, exp=_exp: g * _weight(exp, b, a, out),
-        discards=True,  # an argument of -inf drops out
-    )
-Elementwise(
-    np.fmax,
-    lambda g, out, a, b: _unless_nan(g, a, b, _larger(g, a, b)),
-    lambda g, out, a, b: _unless_nan(g, b, a, _larger(g, b, a)),
-    discards=True,
-)
-Elementwise(
-    np.fmin,
-    lambda g, out, a, b: _unless_nan(g, a, b, _larger(g, b, a)),
-    lambda g, out, a, b: _unless_nan(g, b, a, _larger(g, a, b)),
-    discards=True,
-)
-Elementwise(np.absolute, _absolute)
-Elementwise(np.fabs, _absolute)
-Elementwise(np.sign, _sign)
-Elementwise(np.copysign, lambda g, out, a, b: g * (np.sign(a) * np.copysign(1, b)), None)
-Elementwise(np.remainder, _pass, lambda g, out, a, b: -g * np.floor_divide(a, b), symbol="%")
-Elementwise(np.fmod, _pass, lambda g, out, a, b: -g * np.rint((a - out) / b))
-Elementwise(np.floor_divide, None, None, symbol="//")
-Elementwise(np.heaviside, None, lambda g, out, x, half: absorb(x == 0, g), discards=True)
-Elementwise(np.ldexp, lambda g, out, x, n: np.ldexp(g, n), None)
-Elementwise(np.nextafter, _pass, None)
-for _function in np.deg2rad, np.radians, np.rad2deg, np.degrees:
-    Elementwise(_function, lambda g, out, x, scale=_function: scale(g))
-for _function in np.floor, np.ceil, np.trunc, np.rint, np.spacing:
-    Elementwise(_function, None)
-for _function, _symbol in {
-    np.less: "<", np.less_equal: "<=", np.greater: ">", np.greater_equal: ">=", np.equal: "==", np.not_equal: "!=",
-    np.bitwise_and: "&", np.bitwise_or: "|", np.bitwise_xor: "^", np.invert: "~",
-}.items():  # fmt: skip
-    Elementwise(_function, symbol=_symbol)
+EQUAL = Elementwise(np.equal, symbol="==", c=operator("==", "fiub"))

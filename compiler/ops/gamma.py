@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 
 
@@ -65,7 +66,7 @@ def erf_slope(x: Array) -> Array:
 
 
 POLYGAMMA: Elementwise = Elementwise(polygamma, lambda g, out, x, order: g * POLYGAMMA(x, order=order + 1))
-MATH_ERF = Elementwise(math_erf, lambda g, out, x: g * erf_slope(x))
-MATH_ERFC = Elementwise(math_erfc, lambda g, out, x: -g * erf_slope(x))
-MATH_GAMMA = Elementwise(math_gamma, lambda g, out, x: g * out * POLYGAMMA(x, order=0))
+MATH_ERF = Elementwise(math_erf, lambda g, out, x: g * erf_slope(x), c=helper("erf", 30), saturates=True)
+MATH_ERFC = Elementwise(math_erfc, lambda g, out, x: -g * erf_slope(x), c=helper("erfc", 30), saturates=True)
+MATH_GAMMA = Elementwise(math_gamma, lambda g, out, x: g * out * POLYGAMMA(x, order=0), overflows=True)
 MATH_LGAMMA = Elementwise(math_lgamma, lambda g, out, x: g * POLYGAMMA(x, order=0))

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
 from gradfuse.compiler.ir.sizes import Shape, Size
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.elementwise import absorb, broadcast_labels
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import BROADCAST, zeros_like
-from gradfuse.compiler.ops.syntax import Writer
 
 
 class Span(NamedTuple):
@@ -275,7 +274,7 @@ class Scatter(Op):
         return np.moveaxis(result, axis, 0)
 
 
-SLICE = Slice("slice")
-PUT_SLICE = PutSlice("put_slice")
-GATHER = Gather("gather")
-SCATTER = Scatter("scatter")
+SLICE = Slice("slice", linear=True)
+PUT_SLICE = PutSlice("put_slice", linear=True)
+GATHER = Gather("gather", linear=True)
+SCATTER = Scatter("scatter", linear=True)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ir import Array, Facts, Node, Op, Type, Writer
 from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.rows import repeated, varies
-from gradfuse.compiler.ops.syntax import Writer
 
 
 class Kernel(Op):
@@ -20,7 +20,7 @@ class Kernel(Op):
     of. Such a function may use only modules and other such functions, and imports SciPy in its body.
     `vjp` is None if no gradient passes. `core` gives, for each input, the number of trailing axes that
     the function works on; it maps over the leading axes, which all inputs share. `columns` says that it also
-    maps over the last axis of its last input, as a solve does.
+    maps over the last axis of its last input, as a solve does. `routine` is its C form.
     """
 
     slowness = 16.0
@@ -33,12 +33,13 @@ class Kernel(Op):
         *,
         core: tuple[int, ...],
         name: str = "",
-        discards: bool = False,
         columns: bool = False,
+        routine: Routine | None = None,
+        **facts: Unpack[Facts],
     ) -> None:
-        super().__init__(name or function.__name__)
+        super().__init__(name or function.__name__, **facts)
         self.function, self._infer, self._vjp = function, infer, vjp
-        self.core, self.discards, self.columns = core, discards, columns
+        self.core, self.columns, self.routine = core, columns, routine
 
     def infer(self, *inputs: Type, **params: Any) -> Type:
         return self._infer(*inputs, **params)
@@ -59,7 +60,9 @@ class Kernel(Op):
         keywords = {key: writer.literal(value) for key, value in node.params.items()}
         return syntax.call(writer.function(self.function), *inputs, **keywords)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+        if self.bodies:  # which are written for one row
+            return None
         *matrix, last = inputs
         if self.columns and not any(map(varies, matrix, node.inputs)):  # then it is factorised once for all rows
             width = last.shape[-1]

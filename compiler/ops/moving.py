@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.ir import Array, Node, Op, Type, Writer
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import zeros_like
-from gradfuse.compiler.ops.syntax import Writer
 
 
 class At(NamedTuple):
@@ -100,5 +99,5 @@ class PutAt(Op):
         return self(x, value, *positions, index=(WHOLE, *index), add=node.params["add"])
 
 
-SLICE_AT = SliceAt("slice_at")
-PUT_AT = PutAt("put_at")
+SLICE_AT = SliceAt("slice_at", linear=True)
+PUT_AT = PutAt("put_at", linear=True)

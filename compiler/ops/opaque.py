@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, Node, Op, Type, context, sizes
+from gradfuse.compiler.ir import Array, Node, Op, Type, Writer, context, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.syntax import Writer
 
 
 @dataclass(frozen=True)

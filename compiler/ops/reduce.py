@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
-from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.elementwise import absorb
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
+from gradfuse.compiler.ops import (
+    syntax,
+    ufuncs,  # noqa: F401  (a reduction combines by one of them)
+)
+from gradfuse.compiler.ops.elementwise import absorb, for_ufunc
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
-from gradfuse.compiler.ops.syntax import Writer
 
 _SHORT_ROW = 128  # up to here NumPy does not sum pairwise either, so einsum is as accurate
 _MANY_ROWS = 64
@@ -30,7 +32,7 @@ def _restore_axes(reduced: Array, x: Array, axes: tuple[int, ...]) -> Array:
 class Reduce(Op):
     def __init__(self, name: str, ufunc: np.ufunc) -> None:
         super().__init__(name)
-        self.ufunc = ufunc
+        self.ufunc, self.combine = ufunc, for_ufunc(ufunc)
 
     def infer(self, x: Type, *, axes: tuple[int, ...]) -> Type:
         if self.ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
@@ -57,6 +59,8 @@ class Reduce(Op):
 
 
 class Sum(Reduce):
+    linear = True
+
     def vjp(self, i: int, g: Array, out: Array, x: Array, *, axes: tuple[int, ...]) -> Array:
         return BROADCAST(_restore_axes(g, x, axes), shape=x.shape)
 

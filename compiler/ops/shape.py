@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.errors import ShapeError
-from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, sizes
+from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
 from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import broadcast_labels
 from gradfuse.compiler.ops.rows import lined_up, repeated
-from gradfuse.compiler.ops.syntax import Writer
 
 
 def without_ones(shape: Shape) -> Shape:
@@ -127,7 +126,7 @@ class Transpose(Op):
 class Broadcast(Op):
     """Also how a filled array is written: as the broadcast of a scalar."""
 
-    view = True
+    view = fills = True
 
     def infer(self, x: Type, *, shape: Shape) -> Type:
         if x.ndim > len(shape) or not all(a == 1 or sizes.agree(a, b) for a, b in zip(x.shape[::-1], shape[::-1])):
@@ -262,21 +261,15 @@ class Roll(Op):
         return self(*inputs, shift=node.params["shift"], axis=node.params["axis"] + 1)
 
 
-RESHAPE = Reshape("reshape")
-TRANSPOSE = Transpose("transpose")
-BROADCAST = Broadcast("broadcast")
+RESHAPE = Reshape("reshape", linear=True)
+TRANSPOSE = Transpose("transpose", linear=True)
+BROADCAST = Broadcast("broadcast", linear=True)
 CONTIGUOUS = Contiguous("contiguous")
-CONCATENATE = Concatenate("concatenate")
-STACK = Stack("stack")
-ROLL = Roll("roll")
+CONCATENATE = Concatenate("concatenate", linear=True)
+STACK = Stack("stack", linear=True)
+ROLL = Roll("roll", linear=True)
 
 
 def zeros_like(x: Array) -> Array:
     """Traced zeros of a traced array's type."""
-    return x._recorder().apply(BROADCAST, (np.zeros((), x.dtype),), {"shape": x.shape})
-
-
-def fill_value(node: Node) -> Any:
-    """The scalar that a constant, or a broadcast constant, holds everywhere; else None."""
-    value = value_of(node.inputs[0] if node.op is BROADCAST else node)
-    return value.reshape(())[()] if value is not None and value.size == 1 else None
+    return x._trace().apply(BROADCAST, (np.zeros((), x.dtype),), {"shape": x.shape})

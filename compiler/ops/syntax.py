@@ -1,10 +1,9 @@
-"""Python expressions as text, and what an op may ask of the code generator while it renders itself."""
+"""Python expressions as text."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -98,13 +97,3 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 def printable(text: str) -> str:
     """Users' text made safe for one line of a comment."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-class Writer(Protocol):
-    matmul: Callable[..., Any] | None  # a kernel to call for large products, if NumPy's BLAS is to be left idle
-
-    def literal(self, value: Any) -> str:
-        """Source for a parameter: numbers, sizes, strings, dtypes, None, and tuples of these."""
-
-    def function(self, function: Callable[..., Any]) -> str:
-        """The name by which the module calls a NumPy or SciPy function, or a kernel that it is then given a copy of."""

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Axes, Node, Type
+from gradfuse.compiler.ir import Array, Axes, Node, Type, Writer
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.syntax import Writer
 
 
 def overlap_add(windows: Array, axis: int) -> Array:

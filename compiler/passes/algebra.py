@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from gradfuse.compiler.ir import Node, sizes
-from gradfuse.compiler.ops.basic import SIZE, value_of
+from gradfuse.compiler.ops.basic import SIZE, fill_value, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import (
     ABSORBING_DIVIDE,
@@ -16,6 +16,7 @@ from gradfuse.compiler.ops.elementwise import (
     ADD,
     CAST,
     DIVIDE,
+    EQUAL,
     MULTIPLY,
     NEGATIVE,
     POWER,
@@ -27,7 +28,7 @@ from gradfuse.compiler.ops.elementwise import (
 )
 from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.ops.reduce import SUM
-from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, fill_value, without_ones
+from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, without_ones
 from gradfuse.compiler.passes.builder import Builder, rule
 
 _LARGEST_POWER = 16  # that is written as products
@@ -40,7 +41,7 @@ def _is(node: Node, number: float) -> bool:
 
 def _is_neutral(zero: Node, node: Node, negative: bool) -> bool:
     """Whether adding this zero changes nothing. x + 0.0 turns -0.0 into 0.0, which only a gradient does not mind."""
-    return _is(zero, 0) and (node.origin.backward or node.dtype.kind != "f" or np.signbit(fill_value(zero)) == negative)
+    return _is(zero, 0) and (node.backward or node.dtype.kind != "f" or np.signbit(fill_value(zero)) == negative)
 
 
 @rule(Elementwise)
@@ -68,7 +69,7 @@ def _subtract(b: Builder, node: Node) -> Node | None:
     x, y = node.inputs
     if _is_neutral(y, node, negative=False):
         return b.spread(x, node.shape)
-    if node.origin.backward and node.dtype.kind == "f" and _is(x, 0):
+    if node.backward and node.dtype.kind == "f" and _is(x, 0):
         return b.spread(b.make(NEGATIVE, y), node.shape)
     return b.make(ADD, x, y.inputs[0]) if y.op is NEGATIVE and node.dtype.kind == "f" else None
 
@@ -150,7 +151,7 @@ def _cast(b: Builder, node: Node) -> Node | None:
 def _sum(b: Builder, node: Node) -> Node | None:
     x, axes = node.inputs[0], node.params["axes"]
     long = tuple(axis for axis in axes if x.shape[axis] != 1)
-    if not long and (node.origin.backward or node.dtype.kind not in "fc"):  # a sum also turns -0.0 into 0.0
+    if not long and (node.backward or node.dtype.kind not in "fc"):  # a sum also turns -0.0 into 0.0
         return b.reshape(x, node.shape)
     if x.op is RESHAPE and long and without_ones(x.shape) == without_ones(x.inputs[0].shape):
         source = x.inputs[0]
@@ -166,7 +167,7 @@ def _sum(b: Builder, node: Node) -> Node | None:
         # Axes that lie apart make NumPy's runs short, so the outermost goes first, on its own.
         first = b.make(SUM, x, axes=long[:1])
         return b.make(SUM, first, axes=tuple(axis - (axis > long[0]) for axis in axes if axis != long[0]))
-    if x.op is BROADCAST and node.dtype.kind in "fc" and node.origin.backward:
+    if x.op is BROADCAST and node.dtype.kind in "fc" and node.backward:
         source = b.reshape(x.inputs[0], (1,) * (x.ndim - x.inputs[0].ndim) + x.inputs[0].shape)
         copies = sizes.count(x.shape[axis] for axis in axes if source.shape[axis] == 1)
         if isinstance(copies, sizes.Size):
@@ -183,7 +184,7 @@ def _is_identity(node: Node) -> bool:
         return False
     if (value := value_of(node)) is not None:
         return bool(np.count_nonzero(value) == len(value) and np.all(np.diagonal(value) == 1))
-    if node.op is not CAST or node.inputs[0].op.name != "equal":
+    if node.op is not CAST or node.inputs[0].op is not EQUAL:
         return False
     column, row = node.inputs[0].inputs
     return column.op is RESHAPE and column.inputs[0].op is row.op is ARANGE and column.shape == (*row.shape, 1)
@@ -204,7 +205,7 @@ def _contract(b: Builder, node: Node) -> Node | None:
             inputs, labels[i] = list(node.inputs), "".join(mine[axes.index(axis)] for axis in range(x.ndim))
             inputs[i] = x.inputs[0]
             return b.make(node.op, *inputs, **node.params | {"spec": canonical(labels[0], labels[1], result)})
-        if x.op is BROADCAST and node.origin.backward and plain:  # a product with copies is a sum, and then one product
+        if x.op is BROADCAST and node.backward and plain:  # a product with copies is a sum, and then one product
             shape = (1,) * (x.ndim - x.inputs[0].ndim) + x.inputs[0].shape
             kept = "".join(label for label, size in zip(mine, shape) if size != 1)
             summed = tuple(axis for axis, label in enumerate(theirs) if label not in kept + result)
@@ -223,5 +224,5 @@ def _contract(b: Builder, node: Node) -> Node | None:
             factors.append(b.reshape(x, shape) if term else x)
         if not plain:
             return b.make(ABSORBING_MULTIPLY, *factors, **({"both": True} if node.params.get("both") else {}))
-        return b.make(MULTIPLY, *factors) if node.origin.backward else None
+        return b.make(MULTIPLY, *factors) if node.backward else None
     return None

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-from gradfuse.compiler.ir import Node, Op
+from gradfuse.compiler.ir import UNTAGGED, Node, Op, Tag
 from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import CONSTANT
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
-from gradfuse.compiler.origin import NOWHERE
 from gradfuse.compiler.passes.cleanup import folded
 
 Rule = Callable[["Builder", Node], Node | None]
 
-_RULES: dict[Any, list[Rule]] = {}
+_RULES: dict[Op | type[Elementwise], list[Rule]] = {}
 _DEEPEST = 24  # rules that make nodes call rules in turn; past this depth a node is left as it is
 
 
@@ -34,7 +32,8 @@ class Builder:
     """`final` says that no adjoint will be taken of the result."""
 
     def __init__(self, final: bool = True) -> None:
-        self.final, self.origin, self._depth = final, NOWHERE, 0
+        self.final, self._depth = final, 0
+        self.tag: Tag = UNTAGGED
 
     def simplified(self, node: Node) -> Node:
         rules = _RULES.get(node.op, [])
@@ -51,11 +50,11 @@ class Builder:
         finally:
             self._depth -= 1
 
-    def make(self, op: Op, *inputs: Node, **params: Any) -> Node:
-        return self.simplified(op.node(*inputs, origin=self.origin, **params))
+    def make(self, op: Op, *inputs: Node, **params: object) -> Node:
+        return self.simplified(op.node(*inputs, tag=self.tag, **params))
 
-    def constant(self, value: Any, like: Node) -> Node:
-        return CONSTANT.of(value, like.dtype, self.origin)
+    def constant(self, value: object, like: Node) -> Node:
+        return CONSTANT.of(value, like.dtype, self.tag)
 
     def reshape(self, node: Node, shape: Shape) -> Node:
         return node if node.shape == shape else self.make(RESHAPE, node, shape=shape)

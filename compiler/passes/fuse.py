@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ops.basic import INPUT, PART
 from gradfuse.compiler.ops.contract import Contract, terms
-from gradfuse.compiler.ops.control.scan import BLOCKS
+from gradfuse.compiler.ops.control.blocks import BLOCKS
 from gradfuse.compiler.ops.elementwise import Elementwise
 
 LARGE_BYTES = 1 << 20  # arrays that no longer fit in a core's own cache
@@ -42,7 +41,7 @@ class _Region:
         inside = [i for i, source in enumerate(node.inputs) if source in self.axis]
         late = any(source in self.after or self.axis.get(source, 0) is None for source in node.inputs)
         large = node.type.nbytes >= LARGE_BYTES and not node.op.view
-        if node.op.pinned(node):
+        if node.pinned:
             return False
         if not late and (labels := node.op.axes(node)) is not None:
             found = {labels.inputs[i][self.axis[node.inputs[i]] or 0] for i in inside}
@@ -57,7 +56,7 @@ class _Region:
         self.before.append(node)
         return True
 
-    def _join(self, node: Node, label: Any) -> bool:
+    def _join(self, node: Node, label: int | None) -> bool:
         labels = node.op.axes(node)
         assert labels is not None
         cuts = [axes.index(label) if label in axes else None for axes in labels.inputs]
@@ -109,11 +108,11 @@ class _Region:
                 sources.append(inputs.get((source, at)) or inner[source])
             type = cut(node.type, axis)
             params = node.params | {"shape": type.shape} if "shape" in node.params else node.params
-            inner[node] = Node(node.op, tuple(sources), params, type, node.origin, node.name)
+            inner[node] = Node(node.op, tuple(sources), params, type, node, node.name)
         body = Graph(tuple(inputs.values()), [*inputs.values(), *inner.values()], tuple(inner[n] for n in leaving))
         loop = BLOCKS.node(
             *(source for source, _ in inputs),
-            origin=next(iter(self.axis)).origin,
+            tag=next(iter(self.axis)),
             body=body,
             size=self.size,
             step=step,
@@ -121,7 +120,7 @@ class _Region:
             join=tuple(self.axis[node] for node in leaving),
             block=name,
         )
-        return loop, {n: Node(PART, (loop,), {"index": i}, n.type, n.origin, n.name) for i, n in enumerate(leaving)}
+        return loop, {n: Node(PART, (loop,), {"index": i}, n.type, n, n.name) for i, n in enumerate(leaving)}
 
 
 def _is_matrix_product(node: Node) -> bool:

@@ -10,7 +10,6 @@ from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONTIGUOUS, TRANSPOSE
 from gradfuse.compiler.passes.builder import Builder
-from gradfuse.compiler.passes.rewriting import rewrite
 
 _SHORT = 32
 _LONGER = 8  # times the short axis, for another to be worth having innermost
@@ -95,7 +94,7 @@ def layout(graph: Graph, short: int = _SHORT) -> Graph:
         return b.make(CONTIGUOUS, b.make(TRANSPOSE, x, axes=axes))
 
     def transposed(old: Node, node: Node) -> Node | None:
-        b.origin = node.origin
+        b.tag = node
         if old not in chosen:
             return b.simplified(node) if node is not old else None
         order = _order(chosen[old], short)
@@ -117,9 +116,9 @@ def layout(graph: Graph, short: int = _SHORT) -> Graph:
                 arranged(x, tuple(term.index(widest[axis]) for axis in axes))
                 for x, term, axes in zip(node.inputs, labels, (left, right))
             )
-            result = node.op.node(*inputs, origin=node.origin, spec=canonical(left, right, now))
+            result = node.op.node(*inputs, tag=node, spec=canonical(left, right, now))
             wanted = list(map(widest.index, kept))
         result.name = result.name or node.name
         return b.make(TRANSPOSE, result, axes=tuple(map(now.index, wanted)))
 
-    return rewrite(graph, transposed) if chosen else graph
+    return graph.rewritten(transposed) if chosen else graph

@@ -7,21 +7,20 @@ small factors are also multiplied first, or after the sum, and scalars and signs
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
-from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SQUARE, SUBTRACT
 from gradfuse.compiler.ops.reduce import SUM, kept_shape
 from gradfuse.compiler.ops.shape import without_ones
 from gradfuse.compiler.passes.builder import Builder
 from gradfuse.compiler.passes.cleanup import cse, dce
 from gradfuse.compiler.passes.relax import downstream
-from gradfuse.compiler.passes.rewriting import rewrite
 
 _LARGE = 1 << 13  # elements, from which regrouping pays for the finiteness test that then guards against overflow
 _MOST_FACTORS = 12
@@ -40,10 +39,10 @@ def _support(node: Node, ndim: int) -> frozenset[int]:
 
 
 def _is_product(node: Node) -> bool:
-    return node.op in (MULTIPLY, NEGATIVE, DIVIDE) and node.dtype.kind == "f" and node.origin.backward
+    return node.op in (MULTIPLY, NEGATIVE, DIVIDE) and node.dtype.kind == "f" and node.backward
 
 
-def _is_moderate(value: Any) -> bool:
+def _is_moderate(value: Array | None) -> bool:
     return value is not None and not np.ndim(value) and 2.0**-60 < abs(value) < 2.0**60
 
 
@@ -56,7 +55,7 @@ class _Regrouper:
         self.takes_scalar: set[Node] = set()  # nodes that can take on a scalar factor at no cost
         for node in reversed(graph.nodes):
             has_scalar = _is_product(node) and (node.op is NEGATIVE or any(not x.ndim for x in node.inputs))
-            reduces = node.op in (SUM, CONTRACT) and node.origin.backward
+            reduces = node.op in (SUM, CONTRACT) and node.backward
             shrinks = reduces and 4 * node.type.elements <= max(x.type.elements for x in node.inputs)
             if has_scalar or shrinks or ((reduces or _is_product(node)) and self._can_defer(node)):
                 self.takes_scalar.add(node)
@@ -69,7 +68,7 @@ class _Regrouper:
 
     def _worthwhile(self, node: Node) -> bool:
         largest = max(x.type.elements for x in (node, *node.inputs))
-        return node.origin.backward and node.dtype.kind == "f" and largest > 1 and (self.tested or largest >= _LARGE)
+        return node.backward and node.dtype.kind == "f" and largest > 1 and (self.tested or largest >= _LARGE)
 
     def _product_of(self, old: Node, new: Node) -> Product:
         if old in self.pending:
@@ -114,7 +113,7 @@ class _Regrouper:
     def _takes_sign(self, user: Node) -> bool:
         return user.op in (ADD, SUBTRACT) or user in self.takes_scalar
 
-    def _contraction(self, a: Node, b: Node, shape: tuple[Any, ...], axes: tuple[int, ...]) -> Node:
+    def _contraction(self, a: Node, b: Node, shape: Shape, axes: tuple[int, ...]) -> Node:
         """sum(a * b) over axes that both span, with those axes kept as 1."""
         left, right = (sorted(_support(x, len(shape))) for x in (a, b))
         result = sorted({*left, *right} - set(axes))
@@ -150,12 +149,12 @@ class _Regrouper:
 
     def visit_exactly(self, old: Node, node: Node) -> Node | None:
         """`sum(a * b)`, grouped as it was written."""
-        self.b.origin = node.origin
-        if node.op is SCAN:
-            inner: set[int] | None = {-1} if self.tested and node.origin.backward else None
-            body = dce(cse(regroup(node.params["body"], inner)))
+        self.b.tag = node
+        if node.op.passes_nan:
+            inner: set[int] | None = {-1} if self.tested and node.backward else None
+            node = node.with_bodies(lambda body: dce(cse(regroup(body, inner))))
             self.risky.update([old] if inner and len(inner) > 1 else [])
-            return Node(SCAN, node.inputs, node.params | {"body": body}, node.type, node.origin)
+            return node
         if node.op is not SUM:
             return self.b.simplified(node) if node is not old else None
         x, axes = node.inputs[0], node.params["axes"]
@@ -175,7 +174,7 @@ class _Regrouper:
         return self.b.reshape(self._contraction(a, b, x.shape, axes), node.shape)
 
     def visit(self, old: Node, node: Node) -> Node | None:
-        self.b.origin = node.origin
+        self.b.tag = node
         if not self._worthwhile(node) or not (_is_product(node) or node.op in (SUM, CONTRACT)):
             return self.visit_exactly(old, node)
         parts = list(map(self._product_of, old.inputs, node.inputs))
@@ -208,7 +207,7 @@ def regroup(graph: Graph, doubtful: set[int] | None) -> Graph:
     """Adds the outputs that another grouping could overflow to `doubtful`. None allows only the user's grouping."""
     regrouper = _Regrouper(graph, tested=bool(doubtful))
     if doubtful is None:
-        return rewrite(graph, regrouper.visit_exactly)
-    result = rewrite(graph, regrouper.visit)
+        return graph.rewritten(regrouper.visit_exactly)
+    result = graph.rewritten(regrouper.visit)
     doubtful |= downstream(graph, regrouper.risky)
     return result

@@ -6,14 +6,7 @@ Where one turns up, the generated function starts again with the careful `forwar
 
 from __future__ import annotations
 
-from gradfuse.compiler.ir import Graph, Node, Op
-from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT
-from gradfuse.compiler.ops.control.scan import SCAN
-from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, DIVIDE, MULTIPLY
-from gradfuse.compiler.passes.loops.tidy import in_bodies
-from gradfuse.compiler.passes.rewriting import rewrite
-
-_PLAIN: dict[Op, Op] = {ABSORBING_MULTIPLY: MULTIPLY, ABSORBING_DIVIDE: DIVIDE, ABSORBING_CONTRACT: CONTRACT}
+from gradfuse.compiler.ir import Graph, Node
 
 
 def downstream(graph: Graph, changed: set[Node]) -> set[int]:
@@ -26,20 +19,21 @@ def downstream(graph: Graph, changed: set[Node]) -> set[int]:
 
 
 def _absorbs(node: Node) -> bool:
-    if node.op is SCAN:
-        return any(map(_absorbs, node.params["body"].nodes))
-    return node.op in _PLAIN and node.origin.backward
+    if node.op.passes_nan:
+        return any(_absorbs(inner) for body in node.bodies for inner in body.nodes)
+    return node.op.plain is not None and node.backward
 
 
 def _plain(_: Node, node: Node) -> Node | None:
-    if node.op is SCAN or not _absorbs(node):
+    if node.op.plain is None or not node.backward:
         return None
     params = {key: value for key, value in node.params.items() if key != "both"}
-    return Node(_PLAIN[node.op], node.inputs, params, node.type, node.origin)
+    return Node(node.op.plain, node.inputs, params, node.type, node)
 
 
 def relax(graph: Graph, doubtful: set[int]) -> Graph:
     """Adds the outputs that now need the test to `doubtful`."""
-    changed = set(filter(_absorbs, graph.nodes))
-    doubtful |= downstream(graph, changed)
-    return in_bodies(lambda part: rewrite(part, _plain))(graph) if changed else graph
+    if not any(op.plain or op.passes_nan for op in graph.ops):
+        return graph
+    doubtful |= downstream(graph, set(filter(_absorbs, graph.nodes)))
+    return graph.everywhere(lambda part: part.rewritten(_plain), into=lambda op: op.passes_nan)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.passes import algebra, structure  # noqa: F401  (they register their rules)
 from gradfuse.compiler.passes.builder import Builder
-from gradfuse.compiler.passes.rewriting import rewrite
 
 
 def simplify(graph: Graph, final: bool = True) -> Graph:
     builder = Builder(final)
 
     def apply(_: Node, node: Node) -> Node:
-        builder.origin = node.origin
+        builder.tag = node
         return builder.simplified(node) if node.inputs else node
 
-    return rewrite(graph, apply)
+    return graph.rewritten(apply)

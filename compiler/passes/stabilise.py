@@ -13,7 +13,6 @@ from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, EXP, LOG, MULTIPLY, NEGATIVE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.reduce import MAX, SUM
 from gradfuse.compiler.ops.shape import RESHAPE
-from gradfuse.compiler.passes.rewriting import rewrite
 
 _FURTHEST = 32  # nodes that may depend on a shift before it cancels
 
@@ -79,4 +78,4 @@ def stabilise(graph: Graph) -> Graph:
         return graph
     users, position = graph.users(), {node: i for i, node in enumerate(graph.nodes)}
     idle = {node for node in shifts if _cancels(node, users, position, graph)}
-    return rewrite(graph, lambda old, node: STOP_GRADIENT.node(node, origin=node.origin) if old in idle else None)
+    return graph.rewritten(lambda old, node: STOP_GRADIENT.node(node, tag=node) if old in idle else None)

@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from gradfuse.compiler.ir import Node, sizes
-from gradfuse.compiler.ops.basic import GUARD, value_of
+from gradfuse.compiler.ops.basic import GUARD, fill_value, value_of
 from gradfuse.compiler.ops.elementwise import ADD
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, composed, sliced_shape
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, placed
@@ -18,7 +18,6 @@ from gradfuse.compiler.ops.shape import (
     ROLL,
     STACK,
     TRANSPOSE,
-    fill_value,
     without_ones,
 )
 from gradfuse.compiler.passes.builder import Builder, rule
@@ -165,7 +164,7 @@ def _put_slice(b: Builder, node: Node) -> Node | None:
     if part == x.shape and all(item.step > 0 for item in index):
         return b.make(ADD, x, value) if add else b.spread(value, x.shape)
     if add:
-        empty = node.origin.backward and fill_value(_last_writer(x, index)) == 0
+        empty = node.backward and fill_value(_last_writer(x, index)) == 0
         return b.make(PUT_SLICE, x, value, index=index, add=False) if empty and b.final else None
 
     def reads_target(source: Node) -> bool:
@@ -240,7 +239,7 @@ def _put_at(b: Builder, node: Node) -> Node | None:
         return b.make(PUT_AT, x, value.inputs[0], *positions, **node.params)
     if value.op is SLICE_AT and value.inputs[0] is x and not node.params["add"] and _same_place(value, node):
         return x
-    cleared = x.op is PUT_AT and x.origin.backward and not x.params["add"] and fill_value(x.inputs[1]) == 0
+    cleared = x.op is PUT_AT and x.backward and not x.params["add"] and fill_value(x.inputs[1]) == 0
     if cleared and b.final and _same_place(x, node):
         return b.make(PUT_AT, x.inputs[0], value, *positions, **x.params)
     if value.op is ADD and not node.params["add"]:

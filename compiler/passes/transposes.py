@@ -7,7 +7,6 @@ from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE, inverse
 from gradfuse.compiler.passes.builder import Builder
-from gradfuse.compiler.passes.rewriting import rewrite
 
 
 def _strided_order(node: Node) -> tuple[int, ...] | None:
@@ -26,7 +25,7 @@ def sink_transposes(graph: Graph) -> Graph:
     b = Builder()
 
     def sunk(old: Node, node: Node) -> Node | None:
-        b.origin = node.origin
+        b.tag = node
         order = _strided_order(node) if isinstance(node.op, Elementwise | Reduce) else None
         if order is None:
             return b.simplified(node) if node is not old else None
@@ -44,4 +43,4 @@ def sink_transposes(graph: Graph) -> Graph:
         result.name = result.name or node.name
         return b.make(TRANSPOSE, result, axes=order)
 
-    return rewrite(graph, sunk)
+    return graph.rewritten(sunk)

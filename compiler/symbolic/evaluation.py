@@ -14,9 +14,10 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, interpret, sizes
 from gradfuse.compiler.ops.basic import GUARD, PART, Identity
 from gradfuse.compiler.ops.contract import Contract, terms
-from gradfuse.compiler.ops.control.custom import CUSTOM
+from gradfuse.compiler.ops.control.custom import Custom
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import CAST, Elementwise
+from gradfuse.compiler.ops.opaque import NONZERO
 from gradfuse.compiler.symbolic import forms
 from gradfuse.compiler.symbolic.algebra import MOST_PARTS_IN_ALL, MOST_STEPS, Algebra, as_formulas, too_large
 from gradfuse.compiler.symbolic.arrays import ARRAY_FORMS, MOVES, move
@@ -33,8 +34,9 @@ def _steps(graph: Graph) -> int:
     """A count from the sizes alone, which is never more than what evaluating the graph would spend."""
     total = 0
     for node in graph.nodes:
-        if node.op is SCAN:
-            total += _elements((node.params["length"],)) * (1 + _steps(node.params["body"]))
+        if node.op.bodies:
+            repeats = 1 if node.parameter_sizes() else int(node.op.repeats(node))
+            total += repeats * (1 + sum(map(_steps, node.bodies)))
         elif isinstance(node.op, Contract):
             left, right, _ = terms(node.params["spec"])
             lengths = dict(zip(left + right, node.inputs[0].shape + node.inputs[1].shape))
@@ -62,8 +64,7 @@ def _no_formula(what: str) -> GradfuseError:
 
 
 def _is_real(graph: Graph) -> bool:
-    bodies = (node.params["body"] for node in graph.nodes if node.op is SCAN)
-    return all(node.dtype.kind != "c" for node in graph.nodes) and all(map(_is_real, bodies))
+    return all(node.dtype.kind != "c" for node in graph.walk())
 
 
 class Evaluation:
@@ -100,13 +101,13 @@ class Evaluation:
                 try:
                     values[node] = self._step(node, [values[source] for source in node.inputs])
                 except GradfuseError as error:
-                    error.origin = node.origin if node.origin.file and node.op is not SCAN else error.origin
+                    error.origin = node.origin if node.origin.file and not node.op.bodies else error.origin
                     raise
         return [values[node] for node in graph.outputs]
 
     def _step(self, node: Node, inputs: list[Any]) -> Any:
         op = node.op
-        if op in (PART, CUSTOM) or isinstance(op, Identity):
+        if op is PART or isinstance(op, Identity | Custom):
             return op.evaluate(*inputs, **node.params)
         params = {key: sizes.substitute(value, self._sizes) for key, value in node.params.items()}
         if op is SCAN:
@@ -126,7 +127,7 @@ class Evaluation:
             return self._elementwise(node, arrays, params)
         if op.name in ARRAY_FORMS and (node.dtype.kind != "b" or op.name in ("any", "all")):
             return ARRAY_FORMS[op.name](self.algebra, *arrays, **params)
-        if op.name == "nonzero":
+        if op is NONZERO:
             raise GradfuseError(
                 "a mask that depends on the symbols gives no fixed formula", "Use np.where(mask, a, b)."
             )

@@ -11,22 +11,22 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from gradfuse.compiler.autodiff import adjoint, loop_adjoint  # noqa: F401  (loop_adjoint registers its rule)
-from gradfuse.compiler.backends.numpy.interface import describe
+from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import (
     Array,
     Graph,
     Node,
-    sizes,  # noqa: F401  (loop_adjoint registers its rule)
+    sizes,
 )
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks
-from gradfuse.compiler.passes.loops.tidy import in_bodies, merge_loops
+from gradfuse.compiler.passes.loops.tidy import merge_loops
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.symbolic.algebra import too_large
 from gradfuse.compiler.symbolic.evaluation import Evaluation, require_small
-from gradfuse.compiler.tracing import trees  # noqa: F401  (loop_adjoint registers its rule)
+from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.program import Program, place_of, trace_program
+from gradfuse.compiler.tracing.trees import describe
 
 MOST_SYMBOLS = 500
 MOST_OPERATIONS = 2_000  # in the trace
@@ -111,8 +111,8 @@ def _graph(program: Program) -> Graph:
                 "Return a sum, or give argnums=None for the value alone.",
             )
         sources = [node for argument in program.differentiated for node in argument.leaves]
-        graph, _ = adjoint.differentiate(in_bodies(stabilise)(graph), sources, {0: None})
-    graph = in_bodies(dce)(cse(in_bodies(drop_marks)(merge_loops(graph))))
+        graph, _ = adjoint.differentiate(graph.everywhere(stabilise), sources, {0: None})
+    graph = cse(merge_loops(graph).everywhere(drop_marks)).everywhere(dce)
     require_small(graph)
     return graph
 

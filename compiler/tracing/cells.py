@@ -6,16 +6,14 @@ A read replays the views on the cell's current node. A write folds their inverse
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradfuse.compiler.errors import GradfuseError, ShapeError
-from gradfuse.compiler.ir import Node, Op, sizes
+from gradfuse.compiler.ir import Node, Op, Params, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX, IMAG, REAL
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, composed
 from gradfuse.compiler.ops.shape import RESHAPE, TRANSPOSE, inverse, reshape_groups
-
-if TYPE_CHECKING:
-    from gradfuse.compiler.tracing.trace import Trace
+from gradfuse.compiler.tracing.ledger import Ledger
 
 Strides = tuple[int, ...]
 
@@ -26,10 +24,10 @@ class Cell:
     NumPy's layout is followed too, because it decides whether a reshape that merges axes is a view or a copy.
     """
 
-    __slots__ = ("__weakref__", "assumed", "born", "doubt", "links", "name", "node", "order", "trace", "writer")
+    __slots__ = ("__weakref__", "assumed", "born", "doubt", "links", "name", "node", "order", "ledger", "writer")
 
-    def __init__(self, trace: Trace, node: Node) -> None:
-        self.trace, self.node, self.born = trace, node, trace.step_start
+    def __init__(self, ledger: Ledger, node: Node) -> None:
+        self.ledger, self.node, self.born = ledger, node, ledger.step_start
         self.order: tuple[int, ...] | None = ()  # axes from outermost to innermost; () is C order, None unknown
         self.name = ""  # the user's variable, which each updated version of the array takes too
         self.assumed = False  # the order follows from that of an example argument
@@ -52,7 +50,7 @@ class View:
         self.parent: View | None = None
         self.op: Op = RESHAPE
         self.extra: tuple[Node, ...] = ()
-        self.params: dict[str, Any] = {}
+        self.params: Params = {}
         self.writable = True
         self.merge: View | None = None  # the nearest reshape above that is a view only in this layout
 
@@ -64,7 +62,7 @@ class View:
         view = View(self.cell)
         view.parent, view.op, view.extra, view.params, view.merge = self, op, extra, params, self.merge
         view.writable = writable and self.writable
-        view.node = self.cell.trace.add(op, (self.read(), *extra), params)
+        view.node = self.cell.ledger.add(op, (self.read(), *extra), params)
         return view
 
     def read(self) -> Node:
@@ -75,7 +73,7 @@ class View:
                 "Say which you mean: reshape a .copy(), or reshape np.ascontiguousarray(...) and keep that.",
             )
         if cell.doubt or (cell.writer is not None and cell.assumed and cell.writer.merge is not self.merge):
-            cell.trace.layout_matters = True
+            cell.ledger.layout_matters = True
         if self.parent is None:
             return cell.node
         stale, view = [], self
@@ -84,7 +82,7 @@ class View:
             view = view.parent
         node = cell.node if view.parent is None else view.node
         for view in reversed(stale):
-            node = view.node = cell.trace.add(view.op, (node, *view.extra), view.params)
+            node = view.node = cell.ledger.add(view.op, (node, *view.extra), view.params)
             view.base = cell.node
         return node
 
@@ -94,12 +92,12 @@ class View:
             raise ShapeError(
                 "the array that is written to is read-only", "Write to a .copy() of it, or to a Tensor's .data."
             )
-        if self.cell.born != self.cell.trace.step_start:
+        if self.cell.born != self.cell.ledger.step_start:
             raise GradfuseError(
                 "the step of a gf.scan writes to an array from outside it, or a function under gf.vmap does",
                 "Put that in the carry, or return the values.",
             )
-        cell, view, add = self.cell, self, self.cell.trace.add
+        cell, view, add = self.cell, self, self.cell.ledger.add
         while (parent := view.parent) is not None:
             if view.op is SLICE:
                 value = add(PUT_SLICE, (parent.read(), value), view.params | {"add": False})

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import library, origin  # noqa: F401  (library fills the table)
+from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Graph, Node, Type
-from gradfuse.compiler.library.columns import Column
+from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import tables, trees  # noqa: F401  (library fills the table)
+from gradfuse.compiler.tracing import table, tables, trees
 from gradfuse.compiler.tracing.captured import randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
+from gradfuse.compiler.tracing.ledger import MAX_NODES, LoopMarks
 from gradfuse.compiler.tracing.python import hooks, routing
-from gradfuse.compiler.tracing.trace import MAX_NODES, LoopMarks, Trace
+from gradfuse.compiler.tracing.trace import Trace
 from gradfuse.compiler.tracing.tracer import Tracer
 from gradfuse.compiler.tracing.trees import Spec, Tree
 
@@ -119,7 +119,9 @@ def checked_argnums(argnums: Any, count: int) -> ArgNums:
 def leaf_type(leaf: Any, path: str) -> Type:
     if isinstance(leaf, np.ma.MaskedArray | np.matrix):
         raise BadTypeError(f"{path} is a {type(leaf).__name__}", "Pass a plain array: np.asarray, or .filled().")
-    array = leaf if isinstance(leaf, Spec | Tracer | Column) else np.asarray(leaf)
+    array: Array = (
+        leaf if isinstance(leaf, Spec | context.Symbolic) and not isinstance(leaf, sizes.Size) else np.asarray(leaf)
+    )
     if array.dtype.kind not in "biufc" or array.dtype.char in "egG" or not array.dtype.isnative:
         raise BadTypeError(
             f"{path} has dtype {array.dtype}, which is not supported",
@@ -170,7 +172,9 @@ def labelled_like(array: Tracer, example: Any, path: str = "") -> Any:
     """The array as a column, if the example is one."""
     if not tables.is_labelled(example):
         return array
-    return Column(array, example.labels if isinstance(example, Column) else tables.Labels(example.index, path))
+    traced = isinstance(example, context.Symbolic)
+    labels = example.labels if traced else tables.Labels(example.index, path)
+    return table.call_plain(table.COLUMN, array, labels)
 
 
 def call_routed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -253,6 +257,7 @@ def trace_program(
 
     def hidden_input(value: Any, label: str) -> Tracer:
         hidden.append(trace.input(leaf_type(value, label), np.asarray(value)[()], label))
+        trace.arguments.add(hidden[-1])
         array = traced_leaf(trace, hidden[-1], value)
         array._view.writable = False
         return array
@@ -269,7 +274,7 @@ def trace_program(
             nodes[0].name = name
         arguments.append(Argument(name, tree, nodes))
         seen = list(map(labelled_like, arrays, leaves, tree.paths(name)))
-        labels |= {path: x.labels for path, x in zip(tree.paths(name), seen) if isinstance(x, Column)}
+        labels |= {path: x.labels for path, x in zip(tree.paths(name), seen) if tables.is_labelled(x)}
         traced.append(_with_spies(tree.build(iter(seen), example=value), name, spies))
         for path, part in tree.walk(name):
             if watch is not None and isinstance(part.cls, trees.Static):
@@ -284,7 +289,7 @@ def trace_program(
             result = call_routed(fn, traced[: len(args)], dict(zip(kwargs, traced[len(args) :])))
             if has_aux:
                 require_pair(result, place)
-            trace.origin = place
+            trace.tag = Tag(place)
             outputs, tree = result_leaves(trace, result, has_aux)
     finally:
         if watch is not None:

@@ -6,21 +6,19 @@ Such an array cannot hold the value, so a traced array takes over, and routed co
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError, ShapeError
-from gradfuse.compiler.ir import context
+from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.ops.indexing import GATHER
+from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
 from gradfuse.compiler.tracing.tracer import Tracer
 
-if TYPE_CHECKING:
-    from gradfuse.compiler.tracing.trace import Trace
 
-
-def owner(array: Any) -> Any:
+def owner(array: Array) -> Array:
     """The outermost array whose memory `array` views."""
     found, base = array, array.base
     while base is not None:
@@ -30,20 +28,20 @@ def owner(array: Any) -> Any:
 
 
 class Shadows:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        self._names: dict[int, tuple[weakref.ref[Any], str]] = {}
-        self._owners: dict[int, tuple[Any, Any]] = {}  # id -> the array, and what it held
-        self.views: dict[int, tuple[Any, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
+    def __init__(self, lift: Callable[[Array], Tracer], watch: Watch | None) -> None:
+        self._lift, self._watch = lift, watch
+        self._names: dict[int, tuple[weakref.ref[Array], str]] = {}
+        self._owners: dict[int, tuple[Array, Array]] = {}  # id -> the array, and what it held
+        self.views: dict[int, tuple[Array, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
 
-    def note_name(self, array: Any, name: str) -> None:
+    def note_name(self, array: Array, name: str) -> None:
         self._names[id(array)] = weakref.ref(array), self._name_of(array) or name
 
-    def _name_of(self, array: Any) -> str:
+    def _name_of(self, array: Array) -> str:
         reference, name = self._names.get(id(array), (None, ""))
         return name if reference is not None and reference() is array else ""
 
-    def promote(self, array: Any) -> Tracer:
+    def promote(self, array: Array) -> Tracer:
         """The traced array that stands for `array` from now on."""
         if (found := self.find(array)) is not None:
             return found
@@ -54,11 +52,11 @@ class Shadows:
             )
         if not array.flags.writeable:
             raise ShapeError("the array that is written to is read-only", "Write to a .copy() of it.")
-        root, watch = owner(array), self._trace.watch
+        root, watch = owner(array), self._watch
         for known in (array, root) if watch else ():
             if watch and watch.knows(known):
                 watch.overwriting(known)
-        stand_in = self._trace.lift(root)
+        stand_in = self._lift(root)
         stand_in._view.cell.name = self._name_of(root)
         self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
         if root.dtype.kind in "fc":
@@ -68,7 +66,7 @@ class Shadows:
     def __bool__(self) -> bool:
         return bool(self._owners)
 
-    def find(self, array: Any) -> Tracer | None:
+    def find(self, array: Array) -> Tracer | None:
         if not self._owners:
             return None
         if id(array) not in self.views:
@@ -78,7 +76,7 @@ class Shadows:
             self.views[id(array)] = array, self._view_of(root, array)
         return self.views[id(array)][1]
 
-    def _view_of(self, root: Any, array: Any) -> Tracer:
+    def _view_of(self, root: Array, array: Array) -> Tracer:
         """A view that was taken before its owner was promoted, from where its elements lie in memory."""
         if array.dtype != root.dtype:
             raise GradfuseError(
@@ -95,7 +93,7 @@ class Shadows:
             axis * (stride // root.itemsize)
             for axis, stride in zip(np.indices(array.shape, sparse=True), array.strides)
         )
-        return Tracer(flat._view.through(GATHER, self._trace.constant(sum(steps, start)), axis=0))
+        return Tracer(flat._view.through(GATHER, self._lift(sum(steps, start)).node, axis=0))
 
     def restore(self) -> None:
         for root, contents in self._owners.values():

@@ -16,6 +16,7 @@ FALLBACK = object()  # its handler takes (function, args, kwargs) for any functi
 OPERATOR = object()  # its handler takes (ufunc, *operands) for Python's operators
 ROUTE = object()  # its handler takes any callable, and returns what routed code calls in its place
 LABELLED = object()  # its handler takes (function, args, kwargs) for any call that involves pandas
+COLUMN = object()  # its handler takes (array, labels), and returns a traced column
 NEW_COLUMN = object()  # its handler takes (frame, key, value) for `frame[key] = traced`
 
 EAGER: set[int] = set()  # functions whose handler runs even if no argument is seen to be traced, such as `sum`

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Node, context, sizes
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import View
-
-if TYPE_CHECKING:
-    from gradfuse.compiler.tracing.trace import Trace
+from gradfuse.compiler.tracing.ledger import Ledger
 
 
 def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
@@ -65,8 +63,8 @@ class Tracer(context.Symbolic):
     def __init__(self, view: View, scalar: bool = False, weak: bool = False) -> None:
         self._view, self.scalar, self.weak, self.counts = view, scalar, weak, False
 
-    def _recorder(self) -> Trace:
-        return self._view.cell.trace.checked()
+    def _trace(self) -> Ledger:
+        return self._view.cell.ledger.checked()
 
     def _sync(self) -> None:
         """Catch up with changes that were made behind the trace's back. Only a Tensor allows any."""
@@ -134,19 +132,19 @@ class Tracer(context.Symbolic):
     def __bool__(self) -> bool:
         if self.size != 1:
             raise BadTypeError("the truth of an array with more than one element is ambiguous", "Use .any() or .all().")
-        return bool(self._recorder().decide(self.astype(bool).reshape(()).node))
+        return bool(self._trace().decide(self.astype(bool).reshape(()).node))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
             raise BadTypeError(f"an integer scalar is needed here, not a traced {self.node.type}")
-        return int(self._recorder().decide(self.node))
+        return int(self._trace().decide(self.node))
 
     def __int__(self) -> int:
         return operator.index(self.astype(np.int64).reshape(()))
 
     def _concrete(self, what: str) -> Any:
         """The value, where handing it out can lose no gradient."""
-        trace = self._recorder()
+        trace = self._trace()
         if self.node.type.inexact and not trace.is_constant(self.node):
             raise _escape(what)
         return np.array(trace.decide(self.node))

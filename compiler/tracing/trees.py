@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import context
+from gradfuse.compiler.ir import Type, context
 from gradfuse.compiler.ir.sizes import Shape, Size
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.tracing import tables
+
+Nested: TypeAlias = Any  # an argument or a result: leaves and other objects, in containers
 
 MAX_DEPTH = 64
 
@@ -169,3 +171,25 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
     leaves, tree = flatten(value)
     return tree.build(map(mapped, leaves), example=value)
+
+
+def is_literal(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(is_literal, value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def describe(tree: Tree, types: Iterator[Type]) -> str:
+    """A nesting of types, for a docstring."""
+    if tree.kind == "leaf":
+        return str(next(types))
+    if tree.kind == "static":
+        value = tree.cls.value
+        return repr(value) if is_literal(value) else str(getattr(value, "__name__", type(value).__name__))
+    items = [describe(child, types) for child in tree.children]
+    if tree.kind in ("tuple", "list"):
+        return syntax.tuple_of(items) if tree.kind == "tuple" else f"[{', '.join(items)}]"
+    if tree.kind == "dict":
+        keys = (repr(key) if is_literal(key) else type(key).__name__ for key in tree.keys)
+        return "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items)) + "}"
+    return f"{tree.cls.__name__}({', '.join(f'{key}={item}' for key, item in zip(tree.keys, items))})"

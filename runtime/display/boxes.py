@@ -8,19 +8,15 @@ from dataclasses import dataclass, field
 
 from gradfuse.compiler.backends.c import steps as native
 from gradfuse.compiler.backends.c.places import Buffer
-from gradfuse.compiler.backends.c.plans import Plan
-from gradfuse.compiler.backends.c.writing.functions import described
+from gradfuse.compiler.backends.c.plans import Schedule
 from gradfuse.compiler.backends.numpy.expressions import Scope
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph, Node, Tag
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PART
-from gradfuse.compiler.ops.control.scan import BLOCKS, REVOLVE, SCAN, SEGMENTS
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.storage import Storage
-from gradfuse.runtime.display.passes import bodies
-from gradfuse.runtime.display.sources import role_of
 from gradfuse.runtime.display.text import counted
 
 
@@ -31,15 +27,19 @@ class Box:
     title: str
     detail: str
     role: str
-    origins: list[Origin] = field(default_factory=list)
+    tags: list[Tag] = field(default_factory=list)
     inputs: list[Box] = field(default_factory=list)
     children: list[Box] = field(default_factory=list)
     kept: bool = False  # it belongs to the forward pass, and the backward pass reads its memory
     held: int | None = None  # the most bytes alive while it runs, for a step of the function itself
 
     @property
+    def origins(self) -> list[Origin]:
+        return list(dict.fromkeys(tag.origin for tag in self.tags))
+
+    @property
     def label(self) -> list[str]:
-        places = [origin.role + origin.label for origin in self.origins[:1] if origin.file]
+        places = [tag.label for tag in self.tags[:1] if tag.origin.file]
         return [f"{self.title} {self.detail}".strip(), *places, *["kept for the backward pass"] * self.kept]
 
     @property
@@ -52,30 +52,18 @@ def leaves(boxes: Sequence[Box]) -> Iterator[Box]:
         yield from leaves(box.children) if box.children else [box]
 
 
-def _group(node: Node) -> Box:
-    if node.op is BLOCKS:
-        title, role = f"fused: {node.params['step']} of {node.params['size']} at a time", "fused"
-    elif node.op is SCAN:
-        title, role = f"loop: {node.params['length']} steps{', in reverse' * node.params['reverse']}", "loop"
-    elif node.op in (SEGMENTS, REVOLVE):
-        title, role = f"loop: {node.params['length']} steps, {node.params['slots']} checkpoints", "loop"
-    else:
-        title, role = node.op.name, "branch"
-    return Box(title, "", role, [node.origin])
-
-
 def _inside(node: Node, group: Box, given: list[Box | None]) -> list[Box | None]:
-    """Fill a group from a node's sub-graphs, and return the boxes of its results."""
+    """Fill a group from a node's bodies, and return the boxes of its results."""
     results: list[Box | None] = []
-    for body in reversed(bodies(node).values()) if node.op is REVOLVE else bodies(node).values():
-        # A body's last inputs are the node's; a loop in segments has checkpoints in place of the first.
-        fed = dict(zip(body.inputs[::-1], given[::-1])) if node.op is not REVOLVE else {}
+    lined_up = len(node.bodies) == 1  # then the body's last inputs are the node's
+    for body in node.bodies:
+        fed = dict(zip(body.inputs[::-1], given[::-1])) if lined_up else {}
         children, made = _from_nodes(body, dict.fromkeys(body.inputs) | fed)
         group.children += children
-        results = [made[output] for output in body.outputs] if body is node.params["body"] else results
-    group.children = group.children or [Box("copy", "", role_of(node.origin), [node.origin])]
+        results = [made[output] for output in body.outputs]
+    group.children = group.children or [Box("copy", "", node.phase.value, [node])]
     first = next(leaves([group]))
-    if node.op is REVOLVE or group.role == "branch":
+    if not lined_up or group.role == "branch":
         first.inputs += [box for box in given if box and box not in first.inputs]
     return results + [[*leaves([group])][-1]] * (len(node.type.parts) - len(results))
 
@@ -89,20 +77,20 @@ def _from_nodes(graph: Graph, made: dict[Node, Box | None]) -> tuple[list[Box], 
         given = [made[source] for source in node.inputs]
         if node.op is PART:
             made[node] = results[node.inputs[0]][node.params["index"]] if node.inputs[0] in results else given[0]
-        elif "body" in node.params:
-            boxes.append(group := _group(node))
+        elif node.op.bodies:
+            boxes.append(group := Box(node.op.title(node), "", node.op.structure, [node]))
             made[node], results[node] = group, _inside(node, group, given)
         elif not node.inputs and not node.ndim:  # plain numbers would only crowd the drawing
             made[node] = None
         else:
             title = f"{node.name} = " * bool(node.name) + node.op.name
             inputs = list(dict.fromkeys(filter(None, given)))
-            made[node] = step = Box(title, str(node.type), role_of(node.origin), [node.origin], inputs)
+            made[node] = step = Box(title, str(node.type), node.phase.value, [node], inputs)
             boxes.append(step)
     storage = Storage(graph)
-    for source in (x for node in graph.nodes if role_of(node.origin) != "forward" for x in node.inputs):
+    for source in (x for node in graph.nodes if node.phase.value != "forward" for x in node.inputs):
         buffer = storage.buffer(source)
-        if buffer is not None and role_of(buffer.origin) == "forward" and (box := made[buffer]):
+        if buffer is not None and buffer.phase.value == "forward" and (box := made[buffer]):
             box.kept = box.role == "forward"
     return boxes, made
 
@@ -124,12 +112,12 @@ def from_graph(graph: Graph, frugal: bool, saved: Sequence[int]) -> list[Box]:
 
 def _nest_box(nest: native.Nest) -> Box:
     applied = [x for s in nest.statements for x in native.parts(s.value) if isinstance(x, native.Apply)]
-    origins = [x.origin for x in applied] + [statement.origin for statement in nest.statements]
+    tags = [x.tag for x in applied] + [statement.tag for statement in nest.statements]
     names = ", ".join(dict.fromkeys(s.target.buffer.name for s in nest.statements if s.target.buffer.name))
     count = len(set(applied)) + sum(bool(statement.combine) for statement in nest.statements)
     work = "product" if nest.is_product else "copy" if not count else "1 op" if count == 1 else f"{count} fused ops"
     space = f"over {'×'.join(map(str, nest.space))}" if nest.space else "scalar"
-    return Box(f"{names} = " * bool(names) + work, space, role_of(origins[-1]), list(dict.fromkeys(origins[::-1])))
+    return Box(f"{names} = " * bool(names) + work, space, tags[-1].phase.value, tags[::-1])
 
 
 def _from_steps(steps: Sequence[native.Step], writers: dict[Buffer, Box]) -> list[Box]:
@@ -138,19 +126,19 @@ def _from_steps(steps: Sequence[native.Step], writers: dict[Buffer, Box]) -> lis
         if isinstance(step, native.Region):
             box = Box(f"fused: {step.step} of {step.size} at a time", "", "fused")
             box.children = _from_steps(list(step.members), writers)
-        elif isinstance(step, native.Block):
-            kind = "branch" if step.head.text.startswith("if") else "loop"
-            box = Box(kind, "", kind, [step.head.origin], children=_from_steps(step.body, writers))
+        elif isinstance(step, native.Control):
+            kind = "branch" if isinstance(step, native.Branch) else "loop"
+            box = Box(kind, "", kind, [step.head.tag])
+            box.children = [child for body in step.bodies for child in _from_steps(body, writers)]
         else:
             if isinstance(step, native.Nest):
                 box = _nest_box(step)
             elif isinstance(step, native.Callback):
-                origin = step.graph.nodes[-1].origin
-                box = Box(", ".join(dict.fromkeys(described(step))) or "call", "in NumPy", role_of(origin), [origin])
+                last = step.graph.nodes[-1]
+                box = Box(", ".join(step.ops) or "call", "in NumPy", last.phase.value, [last])
             else:
-                assert isinstance(step, native.Line)
-                name = step.text.partition("(")[0].split(">")[-1]
-                box = Box(name if name.isidentifier() else "statement", "in C", role_of(step.origin), [step.origin])
+                assert isinstance(step, native.Code)
+                box = Box(step.title or "statement", "in C", step.tag.phase.value, [step.tag])
             read = [buffer for buffer in sorted(step.buffers, key=lambda x: x.serial) if buffer in writers]
             box.inputs = list(dict.fromkeys(writers[buffer] for buffer in read))
             for buffer in read:
@@ -161,31 +149,31 @@ def _from_steps(steps: Sequence[native.Step], writers: dict[Buffer, Box]) -> lis
     return boxes
 
 
-def _most_inside(plan: Plan, step: native.Step) -> int:
+def _most_inside(schedule: Schedule, step: native.Step) -> int:
     """The bytes that a step holds beyond the buffers that were there before it, or that it leaves behind."""
     if isinstance(step, native.Region):
-        return plan.memory.scratch[step].bytes
-    if isinstance(step, native.Block):
-        return max(_levels(plan, step.body), default=0)
-    return step.scratch if isinstance(step, native.Line) else 0
+        return schedule.memory.scratch[step].bytes
+    if isinstance(step, native.Control):
+        return max((level for body in step.bodies for level in _levels(schedule, body)), default=0)
+    return step.scratch if isinstance(step, native.Code) else 0
 
 
-def _levels(plan: Plan, steps: Sequence[native.Step]) -> Iterator[int]:
+def _levels(schedule: Schedule, steps: Sequence[native.Step]) -> Iterator[int]:
     live = 0
     for step in steps:
-        live += sum(buffer.held.nbytes + buffer.owns for buffer in plan.memory.born[step])
-        yield live + _most_inside(plan, step)
-        live -= sum(buffer.held.nbytes + buffer.owns for buffer in plan.memory.dying[step])
+        live += sum(buffer.held.nbytes + buffer.owns for buffer in schedule.memory.born[step])
+        yield live + _most_inside(schedule, step)
+        live -= sum(buffer.held.nbytes + buffer.owns for buffer in schedule.memory.dying[step])
 
 
-def from_plan(plan: Plan, saved: Sequence[int]) -> list[Box]:
-    given = {buffer: Box(buffer.name or "input", str(buffer.type), "input") for buffer in plan.arguments}
+def from_schedule(schedule: Schedule, saved: Sequence[int]) -> list[Box]:
+    given = {buffer: Box(buffer.name or "input", str(buffer.type), "input") for buffer in schedule.arguments}
     writers = dict(given)
-    boxes = _from_steps(plan.steps, writers)
-    for buffer in writers.keys() & {plan.results[position] for position in saved}:
+    boxes = _from_steps(schedule.steps, writers)
+    for buffer in writers.keys() & {schedule.results[position] for position in saved}:
         writers[buffer].kept |= bool(buffer.shape)
-    results = sum(buffer.type.nbytes for buffer in plan.results)  # a C function allocates them first
-    for box, level in zip(boxes, _levels(plan, plan.steps)):
+    results = sum(buffer.type.nbytes for buffer in schedule.results)  # a C function allocates them first
+    for box, level in zip(boxes, _levels(schedule, schedule.steps)):
         box.held = results + level
     return [*given.values(), *boxes]
 
@@ -199,8 +187,8 @@ def summarised(boxes: Sequence[Box], most: int) -> list[Box]:
     stride = math.ceil(len(groups) / most)
     for start in range(0, len(groups), stride):
         group = [box for part in groups[start : start + stride] for box in part]
-        origins = list(dict.fromkeys(origin for box in group for origin in box.origins))
-        whole = Box(origins[0].label if origins else "inputs", counted(len(group), "node"), group[0].role, origins)
+        tags = [tag for box in group for tag in box.tags]
+        whole = Box(tags[0].origin.label if tags else "inputs", counted(len(group), "node"), group[0].role, tags)
         whole.kept = any(box.kept for box in group)
         merged |= dict.fromkeys(group, whole)
     sources: dict[Box, dict[Box, None]] = {whole: {} for whole in merged.values()}

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
+from itertools import count
 from typing import NamedTuple
 
+from gradfuse.compiler.backends import comments
+from gradfuse.compiler.backends.c.building.loading import support_mark
 from gradfuse.runtime.display.sources import Line, Sources
 from gradfuse.runtime.display.text import Token, c_tokens, python_tokens
 
-_ROLES = {"": "forward", "backward of ": "backward", "recomputed: ": "recomputed"}
-_ROLE = "(backward of |recomputed: |)"
-_HOUSEKEEPING = re.compile(r"\s*(del |return\b|_saved = |#|$)")
-_C_SUPPORT = "\n#else\n/* Support code"
+_HOUSEKEEPING = re.compile(r"\s*(del |return\b|_saved = |#[a-z]|$)")
 
 
 class Listing(NamedTuple):
@@ -41,33 +41,6 @@ def input_names(source: str, name: str) -> list[str]:
     return re.findall(r"[^\s(),]+", targets) if found else []
 
 
-def _link(comment: str, sources: Sources, names: str) -> tuple[str, str] | None:
-    """The keys and role that a comment gives the code below it; None if it names no line."""
-    if found := re.fullmatch(rf"{_ROLE}({names}):(\d+)(?:  (.*))?", comment):
-        places = [found.groups("")]
-    elif comment.startswith("In blocks of "):
-        places = [(*place, "") for place in re.findall(rf"[:,] {_ROLE}({names}):(\d+)", comment)]
-    else:
-        places = []
-    keys = sources.keys(x for _, name, line, text in places for x in sources.quoted(name, int(line), text))
-    return (keys, _ROLES[places[-1][0]]) if places else None
-
-
-def _comments(rows: list[list[Token]]) -> dict[int, str]:
-    """The text of each comment that has its lines to itself, at each of those lines."""
-    found: dict[int, str] = {}
-    parts: list[str] = []
-    for i, tokens in enumerate(rows):
-        if [token.kind for token in tokens if token.text.strip()] == ["comment"]:
-            parts.append(tokens[-1].text.strip())
-            if parts[0].startswith("#") or parts[-1].endswith("*/"):
-                text = " ".join(parts)
-                text = text[2:] if text.startswith("#") else text[3:-3]
-                found |= dict.fromkeys(range(i + 1 - len(parts), i + 1), text)
-                parts = []
-    return found
-
-
 def _with_gap(tokens: list[Token]) -> list[Token]:
     """Set apart the spaces that line up a shape comment, which would push it out of a narrow pane."""
     if len(tokens) < 2 or tokens[-1].kind != "comment" or not "".join(token.text for token in tokens[:-1]).strip():
@@ -77,30 +50,12 @@ def _with_gap(tokens: list[Token]) -> list[Token]:
     return [*tokens[:-2], Token(kind, code), Token("gap", text[len(code) :]), tokens[-1]]
 
 
-def _linked(texts: list[str], rows: list[list[Token]], first: int, sources: Sources) -> list[Line]:
-    """A comment holds for the code at its depth and deeper, up to a blank line or the next such comment."""
-    names = "|".join(map(re.escape, sources.by_name)) or "(?!)"
-    comments = _comments(rows)
-    links = {text: _link(text, sources, names) for text in set(comments.values())}
-    lines: list[Line] = []
-    ruling: list[tuple[int, tuple[str, str]]] = []  # by depth
-    waiting: tuple[str, str] | None = None
-    for i, (text, tokens) in enumerate(zip(texts, rows)):
-        link = "", ""
-        if not text.strip():
-            waiting = link
-        elif i in comments:
-            waiting = links[comments[i]] or waiting
-            link = waiting or link
-        else:
-            depth = len(text) - len(text.lstrip())
-            while ruling and ruling[-1][0] > depth:
-                ruling.pop()
-            if waiting:
-                ruling.append((depth, waiting))
-            waiting = None
-            link = ruling[-1][1] if ruling and not _HOUSEKEEPING.match(text) else link
-        lines.append(Line(first + i + 1, _with_gap(tokens), *link))
+def _linked(texts: list[str], style: comments.Style, first: int, sources: Sources) -> list[Line]:
+    rows = python_tokens(texts) if style is comments.PYTHON else c_tokens(texts)
+    lines = []
+    for number, text, tokens, tags in zip(count(first + 1), texts, rows, comments.read(texts, sources.origins, style)):
+        link = (sources.keys(tag.origin for tag in tags), tags[-1].phase.value) if tags else ("", "")
+        lines.append(Line(number, _with_gap(tokens), *(("", "") if _HOUSEKEEPING.match(text) else link)))
     return lines
 
 
@@ -110,7 +65,7 @@ def python_listings(source: str, names: list[str], sources: Sources) -> list[Lis
     for name in names:
         span = function_span(module, name)
         texts = module[span.start : span.stop]
-        functions.append(_linked(texts, python_tokens(texts), span.start, sources))
+        functions.append(_linked(texts, comments.PYTHON, span.start, sources))
     if len(functions) == 1:
         (lines,) = functions
         cut = next((i for i, line in enumerate(lines) if line.role in ("backward", "recomputed")), None)
@@ -122,7 +77,7 @@ def python_listings(source: str, names: list[str], sources: Sources) -> list[Lis
 
 
 def c_listings(source: str, sources: Sources) -> list[Listing]:
-    texts = source.rpartition(_C_SUPPORT)[0].split("\n")
-    lines = _linked(texts, c_tokens(texts), 0, sources)
+    texts = source.rpartition(support_mark())[0].split("\n")
+    lines = _linked(texts, comments.C, 0, sources)
     cut = next((i for i, text in enumerate(texts) if text.startswith("#if !defined(GRADFUSE_ONLY)")), len(texts))
     return [Listing("c-functions", "C: functions", lines[cut:]), Listing("c-nests", "C: loop nests", lines[:cut])]

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
-from gradfuse.compiler.backends.c.plans import plan
+from gradfuse.compiler.backends.c.plans import schedule
 from gradfuse.compiler.ir import Graph, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.passes.memory.budget import parse_bytes
@@ -20,7 +20,7 @@ from gradfuse.runtime.variant import Options, Variant
 _MOST_ROWS = 100
 
 
-class Schedule(NamedTuple):
+class Figure(NamedTuple):
     name: str
     boxes: list[boxes.Box]
     results: int  # bytes
@@ -38,22 +38,22 @@ def _boxes(variant: Variant, name: str, graph: Graph) -> list[boxes.Box]:
     saved = range(len(graphs.value.outputs), len(graph.outputs)) if name == "forward" else ()
     if variant.text.c_source is not None:
         with contextlib.suppress(UnsupportedError):  # then the module runs its NumPy form
-            return boxes.from_plan(plan(graph, graphs.budgeted, lambda step: 0), saved)
+            return boxes.from_schedule(schedule(graph, graphs.budgeted, lambda step: 0), saved)
     return boxes.from_graph(graph, graphs.budgeted, saved)
 
 
-def _schedule(variant: Variant, name: str, graph: Graph) -> Schedule:
+def _figure(variant: Variant, name: str, graph: Graph) -> Figure:
     found = _boxes(variant, name, graph)
     inputs = (box for box in found if box.role == "input")
     for box, variable in zip(inputs, listings.input_names(variant.text.source, name)):
         box.title = variable
-    return Schedule(name, found, sum(node.type.nbytes for node in graph.outputs))
+    return Figure(name, found, sum(node.type.nbytes for node in graph.outputs))
 
 
-def _schedules(variant: Variant, options: Options) -> list[Schedule]:
+def _figures(variant: Variant, options: Options) -> list[Figure]:
     token = sizes.BOUNDS.set({name: int(bound) for name, bound in (options.max_sizes or {}).items()})
     try:
-        return [_schedule(variant, name, graph) for name, graph in _graphs(variant).items()]
+        return [_figure(variant, name, graph) for name, graph in _graphs(variant).items()]
     finally:
         sizes.BOUNDS.reset(token)
 
@@ -65,10 +65,10 @@ def _largest(values: list[Value]) -> list[tuple[str, str, int, int]]:
 
 
 def html(variant: Variant, options: Options, census: passes.Census | None) -> str:
-    origins = (node.origin for graph in _graphs(variant).values() for node in passes.all_nodes(graph))
+    origins = (node.origin for graph in _graphs(variant).values() for node in graph.walk())
     sources, text = Sources([variant.place, *origins, *sorted(variant.user_lines)]), variant.text
     budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
-    schedules, functions = _schedules(variant, options), notebook.main_functions(variant)
+    schedules, functions = _figures(variant, options), notebook.main_functions(variant)
     code = [listings.python_listings(text.source, functions, sources)]
     code += [listings.c_listings(text.c_source, sources)] if text.c_source else []
     values = {"Kept for the backward pass": variant.stats.kept, "Recomputed": variant.stats.recomputed}
@@ -91,7 +91,7 @@ def html(variant: Variant, options: Options, census: passes.Census | None) -> st
 
 def dot(variant: Variant, options: Options) -> str:
     """The whole graph, however large, for Graphviz."""
-    schedules = _schedules(variant, options)
+    schedules = _figures(variant, options)
     numbers = {box: i for i, box in enumerate(box for x in schedules for box in boxes.leaves(x.boxes))}
     edges = [(numbers[source], i) for box, i in numbers.items() for source in box.inputs if source in numbers]
     return render("graph.dot.j2", name=variant.name, schedules=schedules, numbers=numbers, edges=edges)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph
 
 _MOST_LISTED = 6
 _PURPOSES = {
@@ -26,23 +25,10 @@ _PURPOSES = {
     "relax": "Makes absorbing products plain, behind a final test",
     "regroup": "Makes sums of products contractions",
     "layout": "Moves a short inner axis outward",
-    "regions": "Recomputes gf.checkpoint regions",
+    "recompute": "Recomputes the inner values of gf.checkpoint calls",
     "checkpoints": "Fits the memory budget, and fuses",
     "fuse": "Runs work on large arrays in cache-sized blocks",
 }
-
-
-def bodies(node: Node) -> dict[str, Graph]:
-    return {key: value for key, value in node.params.items() if isinstance(value, Graph)}
-
-
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    """A graph's nodes, with those inside its loops and regions."""
-    for node in graph.nodes:
-        yield node
-        if "body" in node.params:
-            for body in bodies(node).values():
-                yield from all_nodes(body)
 
 
 class Census:
@@ -52,7 +38,7 @@ class Census:
         self.ops: dict[str, Counter[str]] = {}
 
     def observe(self, name: str, graph: Graph) -> None:
-        self.ops[name] = Counter(node.op.name for node in all_nodes(graph))
+        self.ops[name] = Counter([node.op.name for node in graph.walk()])
 
 
 class Row(NamedTuple):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import linecache
-import os
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -28,15 +26,6 @@ class File(NamedTuple):
     name: str
     note: str
     excerpts: list[list[Line]]
-
-
-def role_of(origin: Origin) -> str:
-    return "recomputed" if origin.recomputed else "backward" if origin.backward else "forward"
-
-
-def _letters(text: str) -> str:
-    """What is left of a line whichever way it was quoted."""
-    return re.sub(r"[\s\\]", "", syntax.printable(text))[:100]
 
 
 def _surroundings(lines: list[str], used: Iterable[int]) -> set[int]:
@@ -62,23 +51,13 @@ class Sources:
             if origin.file:
                 self._texts[origin.file][origin.line] = origin.text
         self._numbers = {file: number for number, file in enumerate(self._texts)}
-        self.by_name: dict[str, list[str]] = defaultdict(list)  # by the name that generated comments give them
-        for file in self._texts:
-            self.by_name[syntax.printable(os.path.basename(file))].append(file)
 
     def keys(self, origins: Iterable[Origin]) -> str:
         return " ".join(dict.fromkeys(f"{self._numbers[x.file]}:{x.line}" for x in origins if x.file in self._numbers))
 
-    def quoted(self, name: str, line: int, text: str) -> list[Origin]:
-        """The line that a generated comment quotes. Its text tells files of one name apart, where anything does."""
-        files = self.by_name[name]
-        files = [file for file in files if line in self._texts[file]] or files
-        if len(files) > 1:
-            files = [file for file in files if _letters(self._text(file, line)) == _letters(text)] or files
-        return [Origin(file, line, self._texts[file].setdefault(line, self._text(file, line))) for file in files]
-
-    def _text(self, file: str, line: int) -> str:
-        return self._texts[file].get(line, linecache.getline(file, line).strip())
+    @property
+    def origins(self) -> list[Origin]:
+        return [Origin(file, *line) for file, texts in self._texts.items() for line in texts.items()]
 
     def _name(self, file: str) -> str:
         """As few of its folders as tell it from the others."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from gradfuse.compiler.backends.numpy.module import templates
+from gradfuse.compiler.backends.text import templates
 from gradfuse.compiler.ops import syntax
 
 _KINDS = {"COMMENT": "comment", "NUMBER": "number", "STRING": "string"}

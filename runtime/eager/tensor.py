@@ -11,10 +11,11 @@ from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import program
+from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.cells import Cell, View
 from gradfuse.compiler.tracing.trace import TAPE
 from gradfuse.compiler.tracing.tracer import Tracer
+from gradfuse.compiler.tracing.trees import Nested
 
 _OWNERS: weakref.WeakKeyDictionary[Node, weakref.ref[Tensor]] = weakref.WeakKeyDictionary()
 
@@ -111,3 +112,7 @@ class Tensor(Tracer):
 
 
 TAPE.array_class = Tensor
+
+
+def has_tensors(value: Nested) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in trees.flatten(value)[0])

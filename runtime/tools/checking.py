@@ -137,11 +137,11 @@ def check(fn: Callable[..., Any], *args: Any, **options: Any) -> Report:
 
 
 def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
-    plain, options = compiled._plain(), compiled._options
+    plain, options = compiled._dispatcher.plain(), compiled._options
     found = trees.flatten(compiled.value(*args))[0]
     result = plain(*trees.map_leaves(taping.private_copy, args))
     expected = trees.flatten(program.with_float_value(result, options.has_aux))[0]
-    tolerances = _SINGLE if compiled._variants[0].single else _DOUBLE
+    tolerances = _SINGLE if compiled._first.single else _DOUBLE
     errors = [_error(a, b, floor=1e-3) for a, b in zip(found, expected)]
     value_error = max(errors, default=0.0) if len(found) == len(expected) else math.inf
     if options.argnums is None:
@@ -149,7 +149,7 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
 
     # A result that is not a scalar is checked through its product with a random cotangent.
     outputs, tree = trees.flatten(compiled.value(*args)[0] if options.has_aux else compiled.value(*args))
-    scalar, rng = not compiled._variants[0].no_gradient, np.random.default_rng(0)
+    scalar, rng = not compiled._first.no_gradient, np.random.default_rng(0)
     weights = [np.float64(1) if scalar else rng.standard_normal(np.shape(output)) for output in outputs]
     gradient = (
         compiled.value_and_grad(*args)[1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -11,11 +10,11 @@ from typing import Any
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.ops.basic import GUARD, PathError
+from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.runtime import modules
 from gradfuse.runtime.compiled import Compiled
-from gradfuse.runtime.display import page, passes
+from gradfuse.runtime.display import page
 from gradfuse.runtime.lazy import Gradient, Lazy
 from gradfuse.runtime.tools.subject import compiled_form
 from gradfuse.runtime.variant import Variant
@@ -36,25 +35,20 @@ def _compiled(fn: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Compil
 
 def _variant(compiled: Compiled, args: tuple[Any, ...]) -> Variant:
     """The form that runs for these arguments, which may take another path through the function's decisions."""
-    first = compiled._variants[0]
+    first = compiled._first
     if not args or any(isinstance(leaf, trees.Spec) for leaf in trees.flatten(args)[0]):
         return first
     if len(args) != len(first.parameters):
         wanted = ", ".join(first.parameters)
         raise BadTypeError(f"{first.name} was compiled for the arguments ({wanted})", "Pass all of them, or none.")
     first.module._arguments(*args)
-    if not any(node.op is GUARD for node in passes.all_nodes(first.graph)):
+    if not any(node.op is GUARD for node in first.graph.walk()):
         return first
-    compiled.value(*args)
-    for variant in compiled._variants:
-        with contextlib.suppress(PathError, first.module.ArgumentError):
-            variant.module.value(*args)
-            return variant
-    raise GradfuseError("these arguments take a path that runs eagerly", "Pass the plain function, with them.")
+    return compiled._dispatcher(lambda variant, given: (variant, variant.value(given)), None, args, {})[0]
 
 
 def default_path(fn: Any, suffix: str) -> Path:
-    name = fn._variants[0].name if isinstance(fn, Compiled) else program.name_of(fn)
+    name = fn._first.name if isinstance(fn, Compiled) else program.name_of(fn)
     stem = re.sub(r"\W+", "_", name).strip("_")[:50] or "function"
     return Path(f"{stem}_report{suffix}")
 
@@ -85,7 +79,7 @@ def report(fn: Callable[..., Any], *args: Any, path: str | os.PathLike[str] | No
     target = _checked(default_path(fn, ".html") if path is None else path)
     compiled = _compiled(fn, args, options)
     variant = _variant(compiled, args if compiled is fn else ())
-    census = compiled._census if variant is compiled._variants[0] else None
+    census = compiled._census if variant is compiled._first else None
     text = page.dot(variant, compiled._options) if is_dot(target) else page.html(variant, compiled._options, census)
     with modules._replacing(target.resolve()) as file:
         file.write(text.encode(errors="backslashreplace"))

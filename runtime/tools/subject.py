@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.ops.syntax import printable
 from gradfuse.compiler.tracing import trees
-from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.runtime.compiled import Compiled, compile
 from gradfuse.runtime.modules import Loaded
 from gradfuse.runtime.variant import Options, Variant
@@ -50,14 +48,7 @@ def _run(variant: Variant, options: Options, args: tuple[Any, ...]) -> tuple[Var
 
 def run_once(compiled: Compiled, args: tuple[Any, ...]) -> tuple[Variant, Any, Any]:
     """The variant for the path that these arguments take, its result, and the gradient of that result's sum."""
-    options = compiled._options
-    try:
-        return _run(compiled._variants[0], options, args)
-    except PathError as error:
-        if compiled._fn is None or options.memory_budget is not None:  # as in a call
-            raise
-        fn = compiled._traceable(str(error))
-    return _run(Variant(fn, args, {}, options, Watch(snapshot=True)), options, args)
+    return compiled._dispatcher(lambda variant, given: _run(variant, compiled._options, given), None, args, {})
 
 
 def aligned(table: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

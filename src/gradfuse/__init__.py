@@ -11,6 +11,7 @@ from gradfuse.compiler.library.gradfuse_.custom import custom_vjp, stop_gradient
 from gradfuse.compiler.library.gradfuse_.ravel import ravel
 from gradfuse.compiler.library.gradfuse_.scan import checkpoint, scan
 from gradfuse.compiler.tracing.trees import spec
+from gradfuse.runtime import migrations as _migrations  # noqa: F401
 from gradfuse.runtime.compiled import compile
 from gradfuse.runtime.lazy import grad, value_and_grad
 from gradfuse.runtime.modules import load

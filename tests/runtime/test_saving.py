@@ -106,3 +106,30 @@ def test_format_2_still_opens():
     close([value, module(p, x)], [np.tanh(x @ TABLE.T / 100).sum() + 9] * 2)
     for g in gradient, module.grad(p, x), module.backward(module.forward(p, x)[1], 1.0):
         close([*g["w"], g["b"]], [*np.tanh(x @ TABLE.T / 100).sum(0), 6])
+
+
+def unpickled(name):
+    return pickle.loads((Path(__file__).parents[1] / "formats" / f"{name}.pickle").read_bytes())
+
+
+def test_an_optimiser_pickled_by_an_earlier_release_goes_on():
+    """The fixture is Adam after three steps down `w @ w + b**2`. Never regenerate it."""
+
+    def step(opt, params, state):
+        return opt.update(params, {name: 2 * value for name, value in params.items()}, state)
+
+    opt, params = gf.optim.adam(0.1), {"w": np.array([1.0, -2.0, 3.0]), "b": 0.5}
+    state = opt.init(params)
+    for _ in range(4):
+        params, state = step(opt, params, state)
+    found, found_state = step(*unpickled("optimiser"))
+    close([*found["w"], found["b"], found_state["step"]], [*params["w"], params["b"], 4])
+
+
+def test_functions_pickled_by_an_earlier_release_still_run():
+    """The two compiled ones are `np.sum(x**3)`. Never regenerate the fixture."""
+    old = unpickled("functions")
+    close([old["compiled"].grad(X), old["loaded"].grad(X), old["lazy"](X)], [3 * X**2, 3 * X**2, np.ones_like(X)])
+    close(old["jacobian"](X), np.diag(np.cos(X)))
+    assert old["tensor"].requires_grad and old["unravel"](np.arange(4.0))["b"] == 3
+    assert old["spec"] == gf.spec(("n", 2))

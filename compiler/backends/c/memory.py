@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
-from gradfuse.compiler.backends.c.steps import Block, Callback, Line, Region, Step, walk
+from gradfuse.compiler.backends.c.steps import Callback, Code, Control, Region, Step, walk
 from gradfuse.compiler.ir import sizes
 
 _LINE_BYTES = 64
@@ -105,10 +105,9 @@ class Memory:
 
     def _plan(self, steps: list[Step]) -> None:
         deeper: set[Buffer] = set()
-        for block in steps:
-            if isinstance(block, Block):
-                inside = Counter(buffer for step in walk(block.body) for buffer in step.buffers)
-                deeper.update(buffer for buffer, count in inside.items() if count == self._uses[buffer])
+        for body in (body for step in steps if isinstance(step, Control) for body in step.bodies):
+            inside = Counter(buffer for step in walk(body) for buffer in step.buffers)
+            deeper.update(buffer for buffer, count in inside.items() if count == self._uses[buffer])
 
         def owned(buffer: Buffer) -> bool:
             return buffer.role is Role.TEMPORARY and buffer not in deeper and buffer not in self._known
@@ -119,8 +118,8 @@ class Memory:
             for buffer in born:
                 self._change(buffer, self.arena.place, 1)
             self._most = max(self._most, self._allocated + self._passing(step))
-            if isinstance(step, Block):
-                self._plan(step.body)
+            for body in step.bodies if isinstance(step, Control) else ():
+                self._plan(body)
             for buffer in dying:
                 self._change(buffer, self.arena.free, -1)
 
@@ -135,4 +134,4 @@ class Memory:
     def _passing(self, step: Step) -> int:
         if isinstance(step, Callback):
             return self._callback_bytes(step)
-        return self.scratch[step].bytes if isinstance(step, Region) else step.scratch if isinstance(step, Line) else 0
+        return self.scratch[step].bytes if isinstance(step, Region) else step.scratch if isinstance(step, Code) else 0

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
-from gradfuse.compiler.backends.c import plans
+from gradfuse.compiler.backends.c import plans, runtime
 from gradfuse.compiler.backends.c.building import loading
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
-from gradfuse.compiler.backends.c.plans import Plan
+from gradfuse.compiler.backends.c.plans import Schedule
 from gradfuse.compiler.backends.c.steps import Callback
 from gradfuse.compiler.backends.c.writing import functions
-from gradfuse.compiler.backends.c.writing.functions import described, given_sizes
-from gradfuse.compiler.backends.c.writing.source import CFunction, c_source
+from gradfuse.compiler.backends.c.writing.source import Entry, c_source
 from gradfuse.compiler.backends.c.writing.units import Units
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy import interface
 from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Function, Module, Writer, assemble, protects
+from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Function, Module, ModuleWriter, assemble, protects
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, sizes
+from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.pipeline import NUMPY, BudgetError, Observer, Pipeline, Target, for_c
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.tracing.trees import Tree
 
@@ -35,7 +33,7 @@ def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tu
     scope = Scope(prelude, None, frugal)
     parameters = [scope.names.take(node.name or "t") for node in step.graph.inputs]
     body = Body(scope, step.graph, list(parameters))
-    parameters += [scope.size(size) for size in given_sizes(step)]
+    parameters += [scope.size(size) for size in step.given]
     body.write()
     results = [scope.size(size) for size in step.found] + [body.expressions.read(node) for node in step.graph.outputs]
     lines = [*body.lines, *interface.wrapped("return ", results)]
@@ -43,18 +41,15 @@ def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tu
     return Function(name, parameters, "Ops that have no C form.", lines, protects(step.graph)), body.peak_bytes + copies
 
 
-def _plan(graph: Graph, frugal: bool) -> Plan:
-    return plans.plan(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
+def _schedule(graph: Graph, frugal: bool) -> Schedule:
+    return plans.schedule(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
 
 
-def _peak_bytes(graph: Graph) -> int:
+def peak_bytes(graph: Graph) -> int:
     try:
-        return _plan(graph, True).memory.peak_bytes
+        return _schedule(graph, True).memory.peak_bytes
     except UnsupportedError:
         return sys.maxsize
-
-
-NATIVE = Target(for_c, None, _peak_bytes)
 
 
 def _pattern(tree: Tree) -> str | None:
@@ -72,23 +67,23 @@ def _pattern(tree: Tree) -> str | None:
     return None
 
 
-class _Caller(Writer):
+class _Caller(ModuleWriter):
     """Writes the C functions, and in place of each Python body a call to one."""
 
-    def __init__(self, numpy: Writer, graphs: Graphs, budget: int | None) -> None:
+    def __init__(self, numpy: ModuleWriter, graphs: Graphs, budget: int | None) -> None:
         super().__init__(numpy.program, graphs, numpy.bounds, numpy.prelude)
         self.budget, self.units = budget, Units()
-        self.in_c: list[CFunction] = []
+        self.in_c: list[Entry] = []
         self.callbacks: list[Function] = []
         self.definitions: list[str] = []
         self.numpy_calls: dict[str, None] = {}
         named = {"value": graphs.value, "value_and_grad": graphs.value_and_grad}
         named |= dict(zip(("forward", "backward"), graphs.halves or ()))
         self._names = {graph: name for name, graph in named.items() if graph is not None}
-        self._plans: dict[Graph, Plan] = {}
+        self._schedules: dict[Graph, Schedule] = {}
         for graph, name in self._names.items():
             try:
-                self._plans[graph] = _plan(graph, budget is not None)
+                self._schedules[graph] = _schedule(graph, budget is not None)
             except UnsupportedError as error:
                 self.numpy_calls[f"all of {name}, because {error}"] = None
 
@@ -103,25 +98,28 @@ class _Caller(Writer):
 
     def _write(self, graph: Graph, known: dict[str, tuple[int, int]], reported: list[str], *given: str) -> None:
         """A C function, and its definition in Python. `given` are the pattern of its arguments, and their check."""
-        name, plan = self._names[graph], self._plans[graph]
-        memory, threads = plan.memory, _MOST_THREADS
+        name, schedule = self._names[graph], self._schedules[graph]
+        memory, threads = schedule.memory, _MOST_THREADS
         if self.budget is not None and memory.thread_bytes:
             threads = min(threads, 1 + max(self.budget - memory.peak_bytes, 0) // memory.thread_bytes)
         self.peak_bytes = memory.peak_bytes + (min(threads, 2) - 1) * memory.thread_bytes
-        lines = functions.Writer(plan, self.units, known, self.bounds, reported).lines(threads)
+        body = functions.FunctionBody(schedule, self.units, known, self.bounds, reported).statements(threads)
+        tree = c.Function(c.CType("void"), name, (runtime.CALL,), tuple(body))
         leaves = len(graph.inputs) + sum(axis < 0 for _, axis in known.values())
-        self.in_c.append(CFunction(name, lines, leaves, len(graph.outputs) + len(reported), int(plan.shared.frugal)))
-        calls = [f"_numpy_call_{len(self.callbacks) + i}" for i in range(1, len(plan.callbacks) + 1)]
-        for step, call in zip(plan.callbacks, calls):
-            self.callbacks.append(_numpy_call(step, call, self.prelude, plan.shared.frugal)[0])
-            self.numpy_calls |= dict.fromkeys(described(step) if step.graph.outputs or step.found else ())
-        constants = [self.prelude.constant(data) for data in plan.shared.constants]
+        self.in_c.append(Entry(tree, leaves, len(graph.outputs) + len(reported), int(schedule.shared.frugal)))
+        calls = [f"_numpy_call_{len(self.callbacks) + i}" for i in range(1, len(schedule.callbacks) + 1)]
+        for step, call in zip(schedule.callbacks, calls):
+            self.callbacks.append(_numpy_call(step, call, self.prelude, schedule.shared.frugal)[0])
+            self.numpy_calls |= dict.fromkeys(step.ops if step.graph.outputs or step.found else ())
+        constants = [self.prelude.constant(data) for data in schedule.shared.constants]
         words = "globals()", syntax.string(name), *given, syntax.tuple_of(constants), syntax.tuple_of(calls)
-        blas = {"blas": "True"} if plan.shared.uses_blas else {}
+        blas = {"blas": "True"} if schedule.shared.uses_blas else {}
         self.definitions.append(f"_c_{name} = {syntax.call(self.prelude.function(loading.c_function), *words, **blas)}")
 
-    def _call(self, scope: Scope, graph: Graph, passed: list[str], own: list[str], sized: list[str]) -> Any:
-        name, results = self._names[graph], [scope.names.take(x.name) for x in self._plans[graph].results]
+    def _call(
+        self, scope: Scope, graph: Graph, passed: list[str], own: list[str], sized: list[str]
+    ) -> tuple[list[str], list[str]]:
+        name, results = self._names[graph], [scope.names.take(x.name) for x in self._schedules[graph].results]
         lines = [
             f"_results = {syntax.call(f'_c_{name}', *passed)}",
             "if _results is None:",
@@ -132,14 +130,14 @@ class _Caller(Writer):
         return lines, results
 
     def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
-        if graph not in self._plans:
+        if graph not in self._schedules:
             return super()._entry(graph, gradients)
         scope, parameters, variables = self._scope()
         if gradients:
             self._name_gradients(graph.outputs[self.result_count :], variables)
-        for buffer in self._plans[graph].results[:1]:
+        for buffer in self._schedules[graph].results[:1]:
             buffer.name = buffer.name or "result"
-        for buffer, variable in zip(self._plans[graph].arguments, variables):
+        for buffer, variable in zip(self._schedules[graph].arguments, variables):
             buffer.name = variable
         reported = self.saved_sizes() if self._names[graph] == "forward" else []
         self._write(graph, self._known_sizes(), reported, self._arguments_pattern(), "_arguments")
@@ -148,7 +146,7 @@ class _Caller(Writer):
 
     def _body(self, scope: Scope, graph: Graph, variables: list[str], head: list[str]) -> tuple[list[str], list[str]]:
         """Only `backward` comes here with a C form."""
-        if graph not in self._plans:
+        if graph not in self._schedules:
             return super()._body(scope, graph, variables, head)
         known = {name: (position, -1) for position, name in enumerate(self.saved_sizes(), len(variables))}
         passed = variables + list(map(scope.size, known))
@@ -157,26 +155,19 @@ class _Caller(Writer):
         return head + lines, results
 
 
-def generate(
-    program: Program, pipeline: Pipeline, bounds: dict[str, int], budget: int | None, observe: Observer
-) -> tuple[Module, Graphs]:
-    numpy = Writer(program, pipeline.lower(NUMPY), bounds, Prelude())
+def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[str, int], budget: int | None) -> Module:
+    """`fallback` has the graphs of the NumPy form, which runs wherever C gives a call up."""
+    numpy = ModuleWriter(program, fallback, bounds, Prelude())
     slow, peak_bytes = numpy.functions()
-    try:
-        graphs = pipeline.lower(NATIVE, observe)
-    except BudgetError:
-        module = assemble(numpy, [*slow, numpy.arguments()], peak_bytes)
-        module.numpy_calls = ("everything, because only the NumPy form meets the budget",)
-        return module, numpy.graphs
     caller = _Caller(numpy, graphs, budget)
     quick, native_bytes = caller.functions()
-    names = {function.name for function in caller.in_c}
+    names = {entry.tree.name for entry in caller.in_c}
     public = [new._replace(quiet=False) if new.name in names else old for new, old in zip(quick, slow)]
     renamed = [old._replace(name=f"_numpy_{old.name}") for old in slow if old.name in names]
-    check, text = numpy.arguments(), c_source(program, caller.units.written, caller.in_c)
+    check, text = numpy.arguments(), c_source(program, list(caller.units.written.values()), caller.in_c)
     found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
     numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]
-    peak_bytes = native_bytes if graphs.main in caller._plans else peak_bytes
+    peak_bytes = native_bytes if graphs.main in caller._schedules else peak_bytes
     module = assemble(numpy, [*public, *caller.callbacks, *renamed, check], peak_bytes, FORMAT_VERSION)
     module.c_source, module.numpy_calls = text, tuple(caller.numpy_calls)
-    return module, graphs
+    return module

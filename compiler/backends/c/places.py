@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
-from gradfuse.compiler.ir import Type, now, sizes
-from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.ir import DType, Type, now, sizes
+from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops.shape import reshape_groups
 
 
@@ -41,22 +41,22 @@ class Buffer:
         return Type((*self.shape[:axis], length, *self.shape[axis + 1 :]), self.type.dtype)
 
 
-def typical(size: Any) -> int:
+def typical(size: Dim) -> int:
     """For estimates. A size such as `n - 2000` is not always empty, though it is at a typical `n`."""
     return max(sizes.typical(size), 1)
 
 
-def times(a: Any, b: Any) -> Any:
+def times(a: Dim, b: Dim) -> Dim:
     """The product of two sizes, without SymPy where that can be avoided."""
     return 0 if a == 0 or b == 0 else b if a == 1 else a if b == 1 else a * b
 
 
-def plus(a: Any, b: Any) -> Any:
+def plus(a: Dim, b: Dim) -> Dim:
     return b if a == 0 else a if b == 0 else a + b
 
 
-def product(shape: Sequence[Any]) -> Any:
-    total = 1
+def product(shape: Sequence[Dim]) -> Dim:
+    total: Dim = 1
     for size in shape:
         total = times(total, size)
     return total
@@ -65,17 +65,17 @@ def product(shape: Sequence[Any]) -> Any:
 class Affine(NamedTuple):
     """`constant` plus a multiple of each term. A term is a loop's number, a `Wrap`, a `Lookup` or `START`."""
 
-    constant: Any = 0
-    terms: tuple[tuple[Any, Any], ...] = ()
+    constant: Dim = 0
+    terms: tuple[tuple[AffineTerm, Dim], ...] = ()
 
     @staticmethod
-    def of(term: Any) -> Affine:
+    def of(term: AffineTerm) -> Affine:
         return Affine(0, ((term, 1),))
 
-    def scaled(self, factor: Any) -> Affine:
+    def scaled(self, factor: Dim) -> Affine:
         return Affine(times(self.constant, factor), tuple((term, times(k, factor)) for term, k in self.terms))
 
-    def shifted(self, amount: Any) -> Affine:
+    def shifted(self, amount: Dim) -> Affine:
         return Affine(plus(self.constant, amount), self.terms)
 
     def added(self, other: Affine) -> Affine:
@@ -85,7 +85,7 @@ class Affine(NamedTuple):
         ordered = sorted(merged.items(), key=lambda pair: pair[0] if type(pair[0]) is int else -1)
         return Affine(plus(self.constant, other.constant), tuple(pair for pair in ordered if pair[1] != 0))
 
-    def factor(self, term: Any) -> Any:
+    def factor(self, term: AffineTerm) -> Dim:
         return dict(self.terms).get(term, 0)
 
     def indirect(self) -> list[Wrap | Lookup]:
@@ -98,7 +98,8 @@ class Affine(NamedTuple):
 
 
 Index: TypeAlias = "tuple[Affine, ...]"
-START = "start"  # the term for the first position of the current block
+START: Final = None  # the term for the first position of the current block
+AffineTerm: TypeAlias = "int | Wrap | Lookup | None"
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Wrap:
     """A position modulo `size`, as in `np.roll`."""
 
     position: Affine
-    size: Any
+    size: Dim
 
     def loops(self) -> frozenset[int]:
         return self.position.loops()
@@ -117,7 +118,7 @@ class Lookup:
     """An index that is read from memory, and checked against `size` each time: another thread could change it."""
 
     source: Element
-    size: Any
+    size: Dim | None  # None if it is known to be in range
 
     def loops(self) -> frozenset[int]:
         return self.source.loops()
@@ -129,7 +130,7 @@ class Element:
     index: Index = ()
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> DType:
         return self.buffer.type.dtype
 
     def loops(self) -> frozenset[int]:
@@ -158,7 +159,8 @@ class Element:
 
 
 def _flattened(index: Sequence[Affine], shape: Shape) -> Affine:
-    total, stride = Affine(), 1
+    total = Affine()
+    stride: Dim = 1
     for axis in reversed(range(len(shape))):
         total = total.added(index[axis].scaled(stride))
         stride = times(stride, shape[axis]) if axis else 0
@@ -200,9 +202,10 @@ def spanning(shape: Shape) -> tuple[Shape, Index]:
 
 def _reach(part: Affine, space: Shape) -> tuple[int, int] | None:
     """The least and the greatest value, if they are known now."""
-    if part.indirect() or not sizes.is_static((part.constant, *(x for i, k in part.terms for x in (k, space[i])))):
+    terms = [(factor, space[loop]) for loop, factor in part.terms if isinstance(loop, int)]
+    if part.indirect() or not isinstance(part.constant, int) or sizes.names_in(tuple(terms)):
         return None
-    moves = [factor * (space[loop] - 1) for loop, factor in part.terms]
+    moves = [factor * (length - 1) for factor, length in terms]
     return part.constant + sum(min(m, 0) for m in moves), part.constant + sum(max(m, 0) for m in moves)
 
 

@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gradfuse.compiler.backends.c.fusion import nests, regions  # noqa: F401  (loops registers its rules)
-from gradfuse.compiler.backends.c.lowering import scans  # noqa: F401  (loops registers its rules)
+from gradfuse.compiler.backends.c.fusion import nests, regions  # noqa: F401  (scans registers its rules)
+from gradfuse.compiler.backends.c.lowering import scans  # noqa: F401  (scans registers its rules)
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, UnsupportedError, require_types
 from gradfuse.compiler.backends.c.memory import Memory
 from gradfuse.compiler.backends.c.places import Buffer, Role
 from gradfuse.compiler.backends.c.steps import Callback, Step, walk
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import Graph
 
 MOST_NODES = 20_000  # past this, the C compiler would take minutes
 
 
-def _all_nodes(graph: Graph) -> list[Node]:
-    bodies = (value for node in graph.nodes for value in node.params.values() if isinstance(value, Graph))
-    return [*graph.nodes, *(node for body in bodies for node in _all_nodes(body))]
-
-
 @dataclass
-class Plan:
+class Schedule:
     arguments: list[Buffer]
     results: list[Buffer]
     steps: list[Step]
@@ -34,8 +29,8 @@ class Plan:
         return [step for step in walk(self.steps) if isinstance(step, Callback)]
 
 
-def plan(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Plan:
-    nodes = _all_nodes(graph)
+def schedule(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Schedule:
+    nodes = list(graph.walk())
     if len(nodes) > MOST_NODES:
         raise UnsupportedError(f"it has {len(nodes):,} operations, and C is written for at most {MOST_NODES:,}")
     require_types((*graph.inputs, *graph.outputs))
@@ -43,6 +38,6 @@ def plan(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) 
     results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]
     lowering = Lowering(Shared(frugal), graph, arguments)
     lowering.run(list(zip(graph.outputs, results)))
-    in_order = frugal or any(node.origin.region for node in nodes)  # moving steps about would undo a checkpoint
+    in_order = frugal or any(node.checkpoint for node in nodes)  # moving steps about would undo a checkpoint
     steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, in_order)), in_order)
-    return Plan(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))
+    return Schedule(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))

@@ -1,21 +1,22 @@
-"""What a native function is made of: statements in loop nests, regions of nests, and plain lines of C."""
+"""What a native function is made of: statements in loop nests, regions of nests, plain C, loops and branches."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradfuse.compiler.backends.c.lowering.forms import Form, c_type
 from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, typical
-from gradfuse.compiler.ir import Graph
-from gradfuse.compiler.ir.sizes import Shape
-from gradfuse.compiler.ops.basic import Data
-from gradfuse.compiler.origin import NOWHERE, Origin
+from gradfuse.compiler.ir import UNTAGGED, DType, Graph, Tag
+from gradfuse.compiler.ir.sizes import Dim, Shape
+from gradfuse.compiler.ops import c_syntax as c
+from gradfuse.compiler.ops.basic import PART, Data
+from gradfuse.compiler.ops.c_forms import Form
+from gradfuse.compiler.ops.elementwise import ADD, Elementwise
 
 OPS_PER_SECOND = 4e9  # vector instructions on one core; like the widths below, it only steers choices
 _WIDTHS = {"f64": 4, "f32": 8, "": 1}
@@ -26,8 +27,8 @@ class Number:
     data: Data
 
     @property
-    def dtype(self) -> Any:
-        return self.data.array.dtype
+    def dtype(self) -> DType:
+        return self.data.key[0]
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class Position:
 class Apply:
     form: Form
     operands: tuple[Value, ...]
-    dtype: Any
+    dtype: DType
     name: str = field(default="", compare=False)
-    origin: Origin = field(default=NOWHERE, compare=False)
+    tag: Tag = field(default=UNTAGGED, compare=False)
 
 
 Value: TypeAlias = "Element | Number | Position | Apply"
@@ -71,8 +72,8 @@ def _lanes(value: Value) -> set[str]:
     if isinstance(value, Position):
         return {""} if value.value.terms else set()
     operands = value.operands if isinstance(value, Apply) else ()
-    found = {c_type(x.dtype) if x.dtype.kind == "f" else "" for x in (value, *operands) if x.dtype.kind != "b"}
-    return found.union([""] * (isinstance(value, Apply) and not value.form.vector), *map(_lanes, operands))
+    found = {c.type_name(x.dtype) if x.dtype.kind == "f" else "" for x in (value, *operands) if x.dtype.kind != "b"}
+    return found.union([""] * (isinstance(value, Apply) and not value.form.vectors), *map(_lanes, operands))
 
 
 @dataclass(eq=False)
@@ -84,14 +85,14 @@ class Statement:
 
     target: Element
     value: Value
-    origin: Origin
-    combine: str = ""
+    tag: Tag
+    combine: Elementwise | None = None
     first: Number | None = None
 
     @property
     def adds(self) -> bool:
         """Whether it adds to what its target held, so that it commutes with others that do."""
-        return self.combine == "add" and self.first is None
+        return self.combine is ADD and self.first is None
 
     @functools.cached_property
     def read(self) -> list[Element]:
@@ -103,7 +104,7 @@ class Statement:
         kind = self.target.dtype.kind
         if kind != "f" and (kind != "b" or self.combine):
             return ""
-        found = _lanes(self.value) | ({c_type(self.target.dtype)} if kind == "f" else set())
+        found = _lanes(self.value) | ({c.type_name(self.target.dtype)} if kind == "f" else set())
         return found.pop() if len(found) == 1 else ""
 
     @functools.cached_property
@@ -179,7 +180,7 @@ class Region(Step):
     Blocks are independent but for `sums`, so threads share them out. `sums` says whether each starts from zero.
     """
 
-    def __init__(self, members: dict[Nest, int], size: Any, step: int, sums: dict[Buffer, bool]) -> None:
+    def __init__(self, members: dict[Nest, int], size: Dim, step: int, sums: dict[Buffer, bool]) -> None:
         self.members, self.size, self.step, self.sums = members, size, step, sums
         self.reads = set().union(*(nest.reads for nest in members))
         self.writes = set().union(*(nest.writes for nest in members))
@@ -192,15 +193,33 @@ class Region(Step):
         return type(self.size) is int and self.size % self.step == 0
 
 
-class Line(Step):
-    """C text over operands: a buffer stands for its address, an element for its value, a tuple for a shape."""
+@dataclass(frozen=True, slots=True)
+class Address(c.Expr):
+    """This and the next two stand in `Code` for what has no variable until the function is written."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class Contents(c.Expr):
+    element: Element
+
+
+@dataclass(frozen=True, slots=True)
+class Extent(c.Expr):
+    size: Dim
+
+
+class Code(Step):
+    """Plain C. `title` is its name in a drawing."""
 
     def __init__(
-        self, text: str, *operands: Any, writes: Sequence[Buffer] = (), origin: Origin = NOWHERE, fixed: bool = True
+        self, *trees: c.Tree, writes: Sequence[Buffer] = (), tag: Tag = UNTAGGED, fixed: bool = True, title: str = ""
     ) -> None:
-        self.text, self.operands, self.origin, self.fixed = text, operands, origin, fixed
-        named = (x.buffer if isinstance(x, Element) else x for x in operands)
-        self.reads, self.writes = {x for x in named if isinstance(x, Buffer)}, set(writes)
+        self.trees, self.tag, self.fixed, self.title = trees, tag, fixed, title
+        places = [x for x in c.walk(trees) if isinstance(x, Address | Contents)]
+        self.reads = {x.buffer if isinstance(x, Address) else x.element.buffer for x in places}
+        self.writes = set(writes)
         self.scratch = 0  # bytes that it takes while it runs
 
 
@@ -213,23 +232,45 @@ class Callback(Step):
         self.graph, self.inputs, self.outputs, self.found = graph, inputs, outputs, found
         self.reads, self.writes = set(inputs), set(outputs)
 
+    @property
+    def given(self) -> list[str]:
+        """The sizes that it is told."""
+        return sorted(self.graph.free_sizes.difference(self.found))
 
-class Block(Step):
-    """`head { body }`: a loop or a branch."""
+    @property
+    def ops(self) -> list[str]:
+        nodes = (node for node in self.graph.nodes if node.inputs and node.op is not PART)
+        return list(dict.fromkeys(node.op.describe(**node.params) for node in nodes))
+
+
+class Control(Step):
+    """A loop or a branch. `head` holds its test, or the three parts of a `for`."""
 
     fixed = True
 
-    def __init__(self, head: Line, body: list[Step]) -> None:
-        self.head, self.body = head, body
-        self.reads = head.reads.union(*(step.reads for step in body))
-        self.writes = head.writes.union(*(step.writes for step in body))
+    def __init__(self, head: Code, *bodies: list[Step]) -> None:
+        self.head, self.bodies = head, bodies
+        self.reads = head.reads.union(*(step.reads for body in bodies for step in body))
+        self.writes = head.writes.union(*(step.writes for body in bodies for step in body))
+
+    def mapped(self, change: Callable[[list[Step]], list[Step]]) -> Control:
+        return type(self)(self.head, *map(change, self.bodies))
+
+
+class Repeat(Control):
+    pass
+
+
+class Branch(Control):
+    pass
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step that holds no others."""
     for step in steps:
-        if isinstance(step, Block):
+        if isinstance(step, Control):
             yield step.head
-            yield from walk(step.body)
+            for body in step.bodies:
+                yield from walk(body)
         else:
             yield step

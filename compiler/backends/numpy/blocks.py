@@ -8,19 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradfuse.compiler.backends.numpy.buffers import LARGE_BYTES
-from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body
+from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body, indented
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.control.scan import BLOCKS
+from gradfuse.compiler.ops.control.blocks import BLOCKS
 from gradfuse.compiler.ops.control.when import WHEN
 from gradfuse.compiler.ops.elementwise import Elementwise
 
 _LONG_RUN = 256  # elements
-
-
-def indented(lines: list[str]) -> list[str]:
-    """Lines one level deeper, with their shape comments still in line where there is room."""
-    return [f"    {line.replace('      # ', '  # ', 1)}" if line else line for line in lines]
 
 
 @contextlib.contextmanager

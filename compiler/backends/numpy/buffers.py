@@ -9,7 +9,6 @@ import numpy as np
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
-from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.moving import SLICE_AT
@@ -19,11 +18,6 @@ LARGE_BYTES = 1 << 14  # from here on, an array is worth a statement of its own,
 FOREVER = sys.maxsize
 _LONGEST_EXPRESSION = 6  # operations
 _SMALL_PART = 4
-
-
-def _written(node: Node) -> tuple[Node, ...]:
-    """The inputs that a node would rather change in place than copy."""
-    return node.inputs[: node.params["carries"] if node.op is SCAN else node.op.updates]
 
 
 class Plan:
@@ -40,7 +34,7 @@ class Plan:
             if node.op.view and node.ndim and node.op is not PART:
                 self._viewed[node] = self._viewed.get(node.inputs[0], node.inputs[0])
         self._updated = {  # where each array is first written
-            self._viewed.get(x, x): self.position[node] for node in reversed(graph.nodes) for x in _written(node)
+            self._viewed.get(x, x): self.position[node] for node in reversed(graph.nodes) for x in node.op.written(node)
         }
         self.copied = self._small_views_of_updated_arrays()
         self.implicit = {node for node in graph.nodes if node.op is CAST and self._numpy_would_cast(node)}
@@ -90,16 +84,16 @@ class Plan:
             weight[node] = 1 + sum(weight.get(source, 0) for source in node.inputs if source in inline)
             if op is INPUT or op is PART or op.updates or node.type.parts or len(users) != 1 or node in self.outputs:
                 continue
-            if weight[node] >= _LONGEST_EXPRESSION or node in self.copied or op.pinned(node):
+            if weight[node] >= _LONGEST_EXPRESSION or op.bodies or node in self.copied or op.pinned(node):
                 continue
             user = users[0]
             read_twice = (
                 user.op in (ROLL, ABSORBING_CONTRACT)
                 or (user.op is SLICE_AT and node is not user.inputs[0])
                 or (user.op is SQUARE and not user.ndim)
-                or "body" in user.params
+                or user.op.bodies
             )
-            small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin
+            small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin and node.phase is user.phase
             if not read_twice and not node.name and (small or (op.view and node.ndim)):
                 inline.add(node)
         return self._read_in_time(inline)
@@ -164,7 +158,7 @@ class Plan:
         """Whether anything writes to an input's memory."""
         if any(self.root[source] is root for source in self.overwrites.values()):
             return True
-        loops = (node for node in self.graph.nodes if "carries" in node.params)
+        loops = (node for node in self.graph.nodes if node.op.bodies)
         return any(self.root.get(x) is root and self.can_take(node, x) for node in loops for x in node.inputs)
 
     def _candidates(self, node: Node) -> list[Node]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from gradfuse.compiler.backends.names import Names
 from gradfuse.compiler.backends.numpy import blas, scalars
 from gradfuse.compiler.backends.numpy.buffers import Plan
 from gradfuse.compiler.backends.numpy.prelude import Prelude
-from gradfuse.compiler.ir import Graph, Node, Type, sizes
+from gradfuse.compiler.ir import Array, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, SIZE
 from gradfuse.compiler.ops.elementwise import (
@@ -37,19 +36,22 @@ class Scope:
         self.prelude, self.names = prelude, Names()
         self.frugal = frugal  # under a budget, every array is freed as soon as it is dead
         self.floats = graph is not None and scalars.worthwhile(graph)
-        self.matmul: Callable[..., Any] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None
+        self.matmul: Callable[..., Array] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None
         self.sizes: dict[str, str] = {}
         self.sizes_read: set[str] = set()
+        self.bodies: dict[Graph, str] = {}  # the local functions that the statement being written is given
 
     def size(self, name: str) -> str:
         if name not in self.sizes:
             self.sizes[name] = self.names.take(name)
         return self.sizes[name]
 
-    def literal(self, value: Any) -> str:
+    def literal(self, value: object) -> str:
         if isinstance(value, sizes.Size):
             self.sizes_read.update(value.names)
             return value.source(self.size)
+        if isinstance(value, Graph):
+            return self.bodies[value]
         if isinstance(value, tuple):
             return syntax.tuple_of([self.literal(item) for item in value])
         if isinstance(value, np.dtype):
@@ -61,7 +63,7 @@ class Scope:
         self.prelude.unsavable.append(f"it passes a {type(value).__name__}, which has no literal, to a call-back")
         return self.prelude.stand_in("OBJECT", value, "None")
 
-    def function(self, function: Callable[..., Any]) -> str:
+    def function(self, function: Callable[..., object]) -> str:
         return self.prelude.function(function)
 
 
@@ -108,7 +110,7 @@ class Expressions:
         """np.maximum has vector code for two arrays, and none for an array and a scalar."""
         if source.ndim or node.ndim < 2:
             return self.read(source, weak=not source.ndim)
-        row = Node(BROADCAST, (source,), {}, Type(node.shape[-1:], node.dtype), node.origin)
+        row = Node(BROADCAST, (source,), {}, Type(node.shape[-1:], node.dtype), node)
         return BROADCAST.render_owned(self.scope, row, self.read(source, weak=True))
 
     def compute(self, node: Node) -> str:

@@ -9,27 +9,20 @@ import numpy as np
 
 from gradfuse.compiler.backends.numpy import checks
 from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.ir import Node, Type, sizes
+from gradfuse.compiler.backends.text import filled, fits, indented
+from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.tracing import tables, trees
-from gradfuse.compiler.tracing.trees import Tree, like
-
-_WIDTH = 100
-
-
-def _is_literal(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_literal, value))
-    return value is None or type(value) in (bool, int, float, str, bytes)
+from gradfuse.compiler.tracing.trees import Tree, is_literal, like
 
 
 def static_source(scope: Scope, value: Any) -> str:
     """A key or a static value. What has no literal is known to a saved module by its name alone."""
     if isinstance(value, np.integer | np.str_):
         value = value.item()
-    if type(value) is tuple and _is_literal(value):
+    if type(value) is tuple and is_literal(value):
         return syntax.tuple_of([static_source(scope, item) for item in value])
-    if _is_literal(value):
+    if is_literal(value):
         return (
             syntax.string(value)
             if type(value) is str
@@ -42,7 +35,7 @@ def static_source(scope: Scope, value: Any) -> str:
 
 
 def _key_source(scope: Scope, key: Any) -> str:
-    if not _is_literal(key) and not isinstance(key, np.integer | np.str_):
+    if not is_literal(key) and not isinstance(key, np.integer | np.str_):
         scope.prelude.unsavable.append(f"a dict has a key of type {type(key).__name__}, which has no literal")
     return static_source(scope, key)
 
@@ -55,33 +48,12 @@ def leaf_name(path: str, tree: Tree) -> list[str]:
     return [name for step, child in zip(named, tree.children) for name in leaf_name(step, child)]
 
 
-def describe(tree: Tree, types: Iterator[Type]) -> str:
-    """A nesting of types, for a docstring."""
-    if tree.kind == "leaf":
-        return str(next(types))
-    if tree.kind == "static":
-        value = tree.cls.value
-        return repr(value) if _is_literal(value) else str(getattr(value, "__name__", type(value).__name__))
-    items = [describe(child, types) for child in tree.children]
-    if tree.kind in ("tuple", "list"):
-        return syntax.tuple_of(items) if tree.kind == "tuple" else f"[{', '.join(items)}]"
-    if tree.kind == "dict":
-        keys = (repr(key) if _is_literal(key) else type(key).__name__ for key in tree.keys)
-        return "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items)) + "}"
-    return f"{tree.cls.__name__}({', '.join(f'{key}={item}' for key, item in zip(tree.keys, items))})"
-
-
 def wrapped(prefix: str, items: list[str], suffix: str = "") -> list[str]:
     """`prefix a, b, c suffix`, over several lines if it is long."""
     text = ", ".join(items) + "," * (len(items) == 1)
-    if len(prefix + text + suffix) <= _WIDTH and items:
+    if fits(prefix + text + suffix) and items:
         return [prefix + text + suffix]
-    lines = [""]
-    for item in items:
-        if lines[-1] and len(lines[-1] + item) > _WIDTH:
-            lines.append("")
-        lines[-1] += f"{item}, "
-    return [f"{prefix}(", *(f"    {line.rstrip()}" for line in lines if line), f"){suffix}"]
+    return [f"{prefix}(", *indented(filled([*items[:-1], *(f"{last}," for last in items[-1:])])), f"){suffix}"]
 
 
 class Unpacker:
@@ -139,7 +111,7 @@ def pack(scope: Scope, tree: Tree, leaves: Iterator[str], example: str = "") -> 
         return next(leaves)
     if tree.kind == "static":
         value = tree.cls.value
-        if not example and not _is_literal(value):
+        if not example and not is_literal(value):
             scope.prelude.unsavable.append(f"the function returns a {type(value).__name__}, which has no literal")
         return "None" if example else static_source(scope, value)
     keys = [str(key) if tree.kind in ("tuple", "list") else _key_source(scope, key) for key in tree.keys]

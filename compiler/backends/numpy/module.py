@@ -6,23 +6,25 @@ import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jinja2
-
 from gradfuse.compiler.backends.graphs import Graphs
-from gradfuse.compiler.backends.numpy import blocks, checks, interface, scalars
+from gradfuse.compiler.backends.numpy import (  # noqa: F401  (two register their writers)
+    blocks,
+    checks,
+    interface,
+    scans,
+)
 from gradfuse.compiler.backends.numpy.expressions import Scope
 from gradfuse.compiler.backends.numpy.interface import Unpacker, pack, wrapped
 from gradfuse.compiler.backends.numpy.prelude import Prelude
-from gradfuse.compiler.backends.numpy.statements import Body
+from gradfuse.compiler.backends.numpy.statements import Body, indented
+from gradfuse.compiler.backends.signatures import signature, title, why_no_gradient
+from gradfuse.compiler.backends.text import templates
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
-from gradfuse.compiler.ops.control.loop import binds
-from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, WHERE
+from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.tracing.program import Program
 
 FORMAT_VERSION = 2  # the newest: a module with a C file beside it. One without is of format 1.
-_SILENCERS = frozenset({ABSORBING_MULTIPLY, ABSORBING_DIVIDE, ABSORBING_CONTRACT, WHERE})
 _MALLOC_KEEPS = 1 << 17  # glibc returns larger blocks to the system, until it has seen one freed
 _MALLOC_LEARNS = (1 << 25) - (1 << 16)  # the largest block that it learns from
 
@@ -46,24 +48,20 @@ class Function(NamedTuple):
     quiet: bool = False
 
 
-@functools.cache
-def templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("gradfuse"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-
-
 def protects(graph: Graph) -> bool:
     """Whether an inf or NaN may turn up only to be discarded, so that a warning would mislead."""
-    bodies = (node.params["body"] for node in graph.nodes if "body" in node.params)
-    return any(node.op in _SILENCERS for node in graph.nodes) or any(map(protects, bodies))
+    return any(node.op.plain is not None or node.op is WHERE for node in graph.walk())
 
 
-class Writer:
+def peak_bytes(graph: Graph) -> int:
+    """The most that the graph's code holds at once, less its results."""
+    scope = Scope(Prelude(), graph, frugal=True)
+    body = Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write()
+    body.results()
+    return body.peak_beyond_results()
+
+
+class ModuleWriter:
     def __init__(self, program: Program, graphs: Graphs, bounds: dict[str, int], prelude: Prelude) -> None:
         self.program, self.graphs, self.prelude = program, graphs, prelude
         self.leaves = [node for argument in program.arguments for node in argument.leaves]
@@ -118,9 +116,9 @@ class Writer:
         return Function("_arguments", parameters, "Check the arguments, and take them apart.", lines)
 
     def _body(self, scope: Scope, graph: Graph, variables: list[str], head: list[str]) -> tuple[list[str], list[str]]:
-        floats = [name for node, name in zip(graph.inputs, variables) if scope.floats and scalars.is_float(node)]
-        head += [f"{name} = float({name})" for name in floats]
-        body = Body(scope, graph, variables).write()
+        body = Body(scope, graph, variables)
+        head += body.as_floats()
+        body.write()
         results = body.results()
         self.peak_bytes, self._last = body.peak_beyond_results(), body
         return [*head, *[""] * bool(body.lines), *body.lines], results
@@ -141,7 +139,7 @@ class Writer:
         variable = dict(zip(self.leaves, variables))
         sources = [node for argument in self.program.differentiated for node in argument.leaves]
         for gradient, source in zip(gradients, sources):
-            if gradient.origin.backward and gradient.inputs:
+            if gradient.backward and gradient.inputs:
                 gradient.name = f"d_{variable[source]}"
 
     def _gradient(self, scope: Scope, results: list[str], examples: list[str]) -> str:
@@ -167,7 +165,7 @@ class Writer:
             lines += [
                 "# If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.",
                 f"if not {syntax.call(scope.function(checks.finite), *suspects)}:",
-                *blocks.indented(self._second_attempt(scope, parameters, graph, value)),
+                *indented(self._second_attempt(scope, parameters, graph, value)),
             ]
         lines.append(f"return {value}, {self._gradient(scope, gradients, self._examples(parameters))}")
         quiet = bool(suspects) or protects(graph)
@@ -195,8 +193,8 @@ class Writer:
     def saved_sizes(self) -> list[str]:
         assert self.graphs.halves is not None
         first, second = self.graphs.halves
-        found = {name for node in first.nodes if node.op.pinned(node) for name in binds(node)}
-        return self.named + sorted(set() if self.graphs.budgeted else found & size_names(second))
+        found = first.own_sizes
+        return self.named + sorted(set() if self.graphs.budgeted else found & second.free_sizes)
 
     def halves(self, first: Graph, second: Graph) -> list[Function]:
         scope, parameters, lines, results = self._entry(first)
@@ -256,49 +254,18 @@ class Writer:
         return functions, self.peak_bytes if graphs.value_and_grad is None else peak_bytes
 
 
-def size_names(graph: Graph) -> set[str]:
-    """The named sizes that a graph mentions."""
-    found = {name for node in graph.nodes for name in sizes.names_in((node.type, *node.params.values()))}
-    return found.union(*(size_names(node.params["body"]) for node in graph.nodes if "body" in node.params))
-
-
-def why_no_gradient(program: Program) -> str:
-    if program.argnums is None:
-        return f"{program.name} was compiled with argnums=None, which gives the value alone"
-    found = interface.describe(program.value, (node.type for node in program.graph.outputs))
-    return (
-        f"{program.name} returns {found}, and a gradient needs one real scalar; "
-        "sum it, use gf.jacobian, or use `out, saved = forward(*args)` and `backward(saved, cotangent)`; "
-        "has_aux=True allows further results"
-    )
-
-
-def signature(program: Program) -> list[str]:
-    chosen = {id(argument) for argument in program.differentiated}
-    lines = [
-        f"{a.name}: {interface.describe(a.tree, (node.type for node in a.leaves))}"
-        + "  (differentiated)" * (id(a) in chosen)
-        for a in program.arguments
-    ]
-    return [*lines, f"-> {interface.describe(program.result, (node.type for node in program.graph.outputs))}"]
-
-
 def _docstring_text(text: str) -> str:
     return syntax.printable(text).replace("\\", "\\\\").replace('"', '\\"')
 
 
-def title(program: Program) -> str:
-    name = f"{program.name} from {program.place.label}" if program.place.file else program.name
-    return f"Value of {name}" if program.argnums is None else f"Value and gradient of {name}"
-
-
-def generate(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module:
-    writer = Writer(program, graphs, bounds, Prelude())
-    functions, peak_bytes = writer.functions()
+def generate(program: Program, graphs: Graphs, bounds: dict[str, int], whole: bool = True) -> Module:
+    """Unless `whole`, the module has `value_and_grad` alone, and whoever loads it must supply the others."""
+    writer = ModuleWriter(program, graphs, bounds, Prelude())
+    functions, peak_bytes = writer.functions() if whole else ([writer.value_and_grad(graphs.main)], writer.peak_bytes)
     return assemble(writer, [*functions, writer.arguments()], peak_bytes)
 
 
-def assemble(writer: Writer, functions: list[Function], peak_bytes: int, version: int = 1) -> Module:
+def assemble(writer: ModuleWriter, functions: list[Function], peak_bytes: int, version: int = 1) -> Module:
     program, prelude = writer.program, writer.prelude
     allocated = peak_bytes + sum(node.type.nbytes for node in writer.graphs.main.outputs)
     if prelude.stored:

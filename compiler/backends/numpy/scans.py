@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradfuse.compiler.backends.numpy.blocks import indented
 from gradfuse.compiler.backends.numpy.buffers import Plan
-from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body
+from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body, indented
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PART, value_of
 from gradfuse.compiler.ops.control.loop import Loop
-from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN, SEGMENTS, STEPS
+from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS, STEPS
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.loops.tidy import progression
@@ -153,7 +153,7 @@ def _scan(outer: Body, node: Node) -> int:
     kept_roots = {root for roots in holders for root in roots}
     may_be_empty = loop.length != STEPS and (isinstance(loop.length, sizes.Size) or loop.length == 0)
     outer.delete_dead()
-    outer.announce(node.origin)
+    outer.announce(node)
 
     for index, (carry, first) in enumerate(loop.carries.items()):
         # A value on the tape must not be one that the code after this loop overwrites.
@@ -222,7 +222,7 @@ class _Segmented:
     def __init__(self, outer: Body, node: Node, firsts: tuple[Node, ...], rows: range) -> None:
         self.outer, self.scope, self.params, parts = outer, outer.scope, node.params, outer.parts(node)
         outer.delete_dead()
-        outer.announce(node.origin)
+        outer.announce(node)
         names = [inside.name for inside in node.params["body"].outputs]
         self.state = [_start(outer, node, first, parts.get(i), names[i], True) for i, first in enumerate(firsts)]
         self.stacked = {i: _allocate(outer, parts[i]) for i in rows if i in parts}

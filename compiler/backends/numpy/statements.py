@@ -7,22 +7,26 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gradfuse.compiler.backends import comments
+from gradfuse.compiler.backends import text as layout
 from gradfuse.compiler.backends.numpy.buffers import FOREVER, LARGE_BYTES, Plan
 from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
-from gradfuse.compiler.ir import Graph, Node, Op, sizes
+from gradfuse.compiler.ir import Graph, Node, Op, Tag, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
-from gradfuse.compiler.ops.control.loop import binds
-from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.storage import Storage
 
 _COMMENT_COLUMN = 52
-_LONGEST_QUOTE = 160
 _DELETED_BYTES = 4 * LARGE_BYTES  # smaller arrays go when their name is next used
 _ARRAY_BYTES, _CALL_BYTES = 160, 8192  # Python's own, for each array and for a call
 
 # How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
 COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
+
+
+def indented(lines: list[str]) -> list[str]:
+    """Lines one level deeper, with their shape comments still in line where there is room."""
+    return layout.indented(line.replace("      # ", "  # ", 1) for line in lines)
 
 
 class Body:
@@ -44,7 +48,7 @@ class Body:
         self.peak_bytes = self._bytes = 0
         self.held: dict[Node, int] = {}  # the most bytes alive during each statement
         self._storage = Storage(graph)
-        self._origin: Origin | None = None
+        self._headings = comments.Headings()
         self._dying: dict[int, list[Node]] = defaultdict(list)
         self._holds: dict[str, Node] = {}  # variable -> the buffer that it keeps alive
         self._holders: Counter[Node] = Counter()
@@ -56,7 +60,7 @@ class Body:
         for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
             name = self._wanted[node] = node.name or self._wanted.get(node, "t")
             source = self.plan.overwrites.get(node)
-            if source is not None and source.origin.backward == node.origin.backward:
+            if source is not None and source.backward == node.backward:
                 self._wanted[source] = name
 
     def write(self) -> Body:
@@ -97,13 +101,9 @@ class Body:
     def emit(self, code: str, note: object = "") -> None:
         self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
 
-    def announce(self, origin: Origin) -> None:
-        if origin[:5] != (self._origin or ())[:5] and origin.file:
-            self._origin = origin
-            text = origin.text if len(origin.text) <= _LONGEST_QUOTE else origin.text[:_LONGEST_QUOTE] + " ..."
-            self.lines += [""] * bool(self.lines) + [
-                syntax.printable(f"# {origin.role}{origin.label}  {text}").rstrip()
-            ]
+    def announce(self, tag: Tag) -> None:
+        if self._headings.due(tag):
+            self.lines += [""] * bool(self.lines) + [comments.PYTHON.comment(comments.heading(tag))]
 
     def peak_beyond_results(self) -> int:
         return max(self.peak_bytes - sum(node.type.nbytes for node in self.graph.outputs), 0) + _CALL_BYTES
@@ -185,17 +185,19 @@ class Body:
         if node.op in COMPOUND:
             extra = COMPOUND[node.op](self, node)
             self.peak_bytes = max(self.peak_bytes, self._bytes + extra)
-            self._origin = None
+            self._headings.forget()
             self.release(position)
         elif node.op is GUARD:
             self._guard(node)
             self.release(position)
         elif node.op.updates or node in self.plan.overwrites:
-            self.announce(node.origin)
+            self.announce(node)
             self._overwrite(node, position)
         else:
-            self.announce(node.origin)
+            self.announce(node)
+            self._define_bodies(node)
             text = self.expressions.compute(node)
+            self._forget_bodies(node)
             self.release(position)
             if node in self.sinks and not self.plan.users[node]:
                 # The value gets no variable, but it exists until the sink has taken it.
@@ -207,19 +209,41 @@ class Body:
         if self._dying.get(position):  # a result that nothing reads
             self.release(position)
 
+    def _define_bodies(self, node: Node) -> None:
+        """An op that has no statements of its own is given each of its bodies as a local function."""
+        scope = self.scope
+        for name, graph in zip(node.op.bodies, node.bodies):
+            scope.bodies[graph] = scope.names.take(name)
+            parameters = [scope.names.take(source.name or "t") for source in graph.inputs]
+            body = Body(scope, graph, parameters)
+            body.lines += body.as_floats()
+            results = body.write().results()
+            lines = [*body.lines, f"return {syntax.tuple_of(results)}"]
+            self.lines += [f"def {scope.bodies[graph]}({', '.join(parameters)}):", *indented(lines)]
+            self.peak_bytes = max(self.peak_bytes, self._bytes + body.peak_bytes + node.type.nbytes)
+
+    def _forget_bodies(self, node: Node) -> None:
+        for graph in node.bodies:
+            self.scope.names.release(self.scope.bodies.pop(graph))
+
+    def as_floats(self) -> list[str]:
+        """Statements that make Python floats of the inputs that are held as such."""
+        floats = (self.variables[node] for node in self.graph.inputs if self.expressions.is_python_float(node))
+        return [f"{name} = float({name})" for name in floats]
+
     def _assign(self, node: Node, text: str) -> None:
         if not node.type.parts:
             names = [self.bind(node)]
             self.emit(f"{names[0]} = {text}", node.type if node.ndim else "")
         else:
             parts = self.parts(node)
-            unused = (f"_{i}" if node.op.pinned(node) else "_" for i in range(len(node.type.parts)))
+            unused = (f"_{i}" if node.pinned else "_" for i in range(len(node.type.parts)))
             names = [self.bind(parts[i]) if i in parts else blank for i, blank in enumerate(unused)]
             self.emit(f"{', '.join(names)}{',' * (len(names) == 1)} = {text}", ", ".join(map(str, node.type.parts)))
-        if node.op.pinned(node):
+        if node.pinned:
             for name, type in zip(names, node.type.parts or [node.type]):
                 for axis, size in enumerate(type.shape):
-                    if isinstance(size, sizes.Size) and size.name in binds(node):
+                    if isinstance(size, sizes.Size) and size.name in node.found_sizes():
                         self.emit(f"{self.scope.size(size.name)} = {name}.shape[{axis}]")
 
     def _overwrite(self, node: Node, position: int) -> None:
@@ -260,7 +284,7 @@ class Body:
         self.release(position)
 
     def _guard(self, node: Node) -> None:
-        self.announce(node.origin)
+        self.announce(node)
         source, expected = node.inputs[0], node.params["expected"]
         value = self.expressions.read(source, weak=True)
         if source.ndim:

@@ -7,20 +7,20 @@ import inspect
 import types
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
-from gradfuse.compiler.ir import Array, Graph, Node, context, sizes
+from gradfuse.compiler.ir import Array, Graph, Node, Params, context, now, sizes
 from gradfuse.compiler.library.foreign import call_back
 from gradfuse.compiler.ops.basic import IDENTITY, STOP_GRADIENT
-from gradfuse.compiler.ops.control.custom import CUSTOM
+from gradfuse.compiler.ops.control.custom import CUSTOM, RECORDED_CUSTOM, Uncovered
 from gradfuse.compiler.tracing import program, trees
-from gradfuse.compiler.tracing.define import asarray, cast, full, is_traced
+from gradfuse.compiler.tracing.define import asarray, cast, is_traced
 from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.recording import Closure, Recording
 from gradfuse.compiler.tracing.trace import Trace, current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -47,19 +47,19 @@ def _nodes(value: Any) -> tuple[list[Node], trees.Tree]:
 def _inline_or_call_back(function: Any, args: Sequence[Any], named: Any = None, unknown: Sequence[Node] = ()) -> Any:
     """Trace a function if it can be traced without a decision on the `unknown` values; else have it called back."""
     trace = current()
-    guards = len(trace.pinned)
+    attempt = Recording()
     try:
         with trace.routing():
             copies = trees.map_leaves(
                 lambda leaf: leaf.copy() if isinstance(leaf, Tracer) and not leaf.weak else leaf, args
             )
             result = trees.map_leaves(hooks.latest, program.call_routed(function, copies, {}))
-        decided = Graph.reaching((), trace.pinned[guards:]).nodes if unknown else ()
+        decided = Graph.reaching((), attempt.pinned).nodes if unknown else ()
         if set(unknown).isdisjoint(decided):
             return result
     except Exception:  # if the function is at fault and not the tracing, calling it will say so
         pass
-    trace.forget_guards(guards)
+    attempt.abandon()
     return call_back(named or function, *args)
 
 
@@ -107,7 +107,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         ):  # its rules call it, and each order of derivative needs one level
             return _inline_or_call_back(self._fun, args, named=self)
         sources, _ = _nodes([arg for i, arg in enumerate(args) if i not in self._nondiff])
-        start = trace.constant(0)
+        start = now()
 
         def marked(leaf: Any) -> Any:
             array = trace.lift(leaf)
@@ -122,18 +122,15 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         def backward(cotangents: Sequence[Array], unknown: Sequence[Node] = ()) -> list[Array]:
             return self._backward(given, residuals, tree.build(iter(cotangents), statics=False), unknown)
 
-        rule, further = (
-            (lambda cotangents, _: backward(cotangents), []) if trace.eager else _recorded(trace, outputs, backward)
-        )
-        types_ = [node.type for node in outputs]
-
-        def complete(cotangents: Sequence[Array], values: Any) -> list[Array]:
-            filled = [full(t.shape, 0, t.dtype) if g is None else g for g, t in zip(cotangents, types_)]
-            return [*rule(filled, values), *[_Uncovered(program.name_of(self._fun))] * len(captured)]
-
-        whole = _Rule((self, rule), complete)
-        params = {"results": len(outputs), "arguments": len(sources) + len(captured), "rule": whole}
-        arrays = trace.wrap(trace.add(CUSTOM, (*outputs, *sources, *captured, *further), params))
+        inputs, owner = (*outputs, *sources, *captured), program.name_of(self._fun)
+        params: Params = {"results": len(outputs), "arguments": len(sources) + len(captured)}
+        if trace.eager:  # `bwd` waits for the cotangents' values, on which it may then decide
+            params["rule"] = lambda cotangents, _: [*backward(cotangents), *[Uncovered(owner)] * len(captured)]
+            arrays = trace.results(trace.add(CUSTOM, inputs, params))
+        else:
+            rule, covered = _recorded(trace, outputs, backward)
+            params |= {"rule": rule.graph, "given": covered, "uncovered": len(captured), "owner": owner}
+            arrays = trace.results(trace.add(RECORDED_CUSTOM, (*inputs, *rule.captures), params))
         return tree.build(map(program.labelled_like, arrays, trees.flatten(result)[0]))
 
     def _forward(self, args: Sequence[Any]) -> Any:
@@ -152,32 +149,19 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
     def _backward(self, args: Sequence[Any], residuals: Any, cotangent: Any, unknown: Sequence[Node]) -> list[Array]:
         assert self._rules is not None
         bwd, trace = self._rules[1], current()
-        token, outer, trace.origin = _IN_RULE.set((*_IN_RULE.get(), self)), trace.origin, None
+        token = _IN_RULE.set((*_IN_RULE.get(), self))
         try:
-            found = _inline_or_call_back(
-                bwd, [*(args[i] for i in self._nondiff), residuals, cotangent], unknown=unknown
-            )
+            with trace.standing_for(None):
+                found = _inline_or_call_back(
+                    bwd, [*(args[i] for i in self._nondiff), residuals, cotangent], unknown=unknown
+                )
         finally:
             _IN_RULE.reset(token)
-            trace.origin = outer
         wanted, place = [arg for i, arg in enumerate(args) if i not in self._nondiff], program.place_of(bwd)
         if not isinstance(found, tuple | list) or len(found) != len(wanted):
             cause = f"bwd must return a tuple of {len(wanted)}, with a cotangent or None for each argument"
             raise BadTypeError(cause, "For one argument, write `return (cotangent,)`.", place)
         return [g for arg, part in zip(wanted, found) for g in _matched(arg, part, place)]
-
-
-class _Uncovered:
-    """The cotangent of a traced value that a function with a rule captures. It is an error only if it is needed."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise GradfuseError(
-            f"{self.name} reads a differentiated value that its rule does not cover",
-            "Pass that value as an argument, and not among nondiff_argnums.",
-        )
 
 
 def _matched(argument: Any, cotangent: Any, place: origin.Origin) -> list[Array]:
@@ -199,33 +183,12 @@ def _matched(argument: Any, cotangent: Any, place: origin.Origin) -> list[Array]
     return [g for key, item in zip(mine[1], mine[2]) for g in _matched(item, by_key[key], place)]
 
 
-@dataclass(frozen=True)
-class _Rule:
-    """Equal to another that does the same, so that a loop's iterations can match."""
-
-    form: tuple[Any, ...] = field(repr=False)
-    replay: Callable[..., list[Array]] = field(compare=False, repr=False)
-
-    def __call__(self, cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
-        return self.replay(cotangents, values)
-
-
-def _recorded(trace: Trace, outputs: list[Node], backward: Any) -> tuple[Any, list[Node]]:
-    """Trace `bwd` now, while captured values are watched, as a rule that replays it; and the values that it reads."""
-    start = trace.constant(0)
+def _recorded(
+    trace: Trace, outputs: list[Node], backward: Callable[..., list[Array]]
+) -> tuple[Closure, tuple[int, ...]]:
+    """Trace `bwd` now, while captured values are watched. Also returns which arguments it gives cotangents."""
+    recording = Recording()
     slots = [trace.input(n.type, np.ones(n.shape, n.dtype)[()] if sizes.is_static(n.shape) else None) for n in outputs]
-    results = [None if g is None else g.node for g in backward(list(map(trace.wrap, slots)), slots)]
-    steps, further = Graph.since(start, filter(None, results))
-
-    def replay(cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
-        now = current()
-        new = {old: value.node for old, value in zip([*slots, *further], [*cotangents, *values])}
-        for node in steps:
-            if node not in new:
-                new[node] = now.add(node.op, tuple(new[source] for source in node.inputs), node.params)
-                new[node].name = node.name
-        return [None if node is None else now.wrap(new[node]) for node in results]
-
-    local: dict[Node | None, int] = {node: i for i, node in enumerate(dict.fromkeys([*slots, *further, *steps]))}
-    form = [(n.op, n.type, *n.params.items(), *map(local.get, n.inputs)) for n in steps if n not in slots]
-    return _Rule((len(slots), len(further), tuple(form), *map(local.get, results)), replay), further
+    found = {i: g.node for i, g in enumerate(backward(list(map(trace.wrap, slots)), slots)) if g is not None}
+    recording.leave_pinned()  # they decide on what the forward pass knows, and must stop that
+    return recording.close(slots, list(found.values())), tuple(found)

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
-from gradfuse.compiler.ir import Graph, Node, Type, context, sizes
-from gradfuse.compiler.ops.basic import CONSTANT, INPUT
-from gradfuse.compiler.ops.control.loop import Loop, binds
+from gradfuse.compiler.ir import Type, context, sizes
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray, cast, is_traced, result_type
 from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import Trace, current
 
 
@@ -25,13 +24,13 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
         raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Write gf.checkpoint(fn)(x).")
 
     @functools.wraps(fn, updated=())
-    def region(*args: Any, **kwargs: Any) -> Any:
+    def marked(*args: Any, **kwargs: Any) -> Any:
         if context.ACTIVE.get() is None:
             return fn(*args, **kwargs)
         with current().checkpointed():
             return program.call_routed(fn, args, kwargs)
 
-    return region
+    return marked
 
 
 def _numbers(value: Any) -> tuple[list[Any], trees.Tree]:
@@ -105,7 +104,7 @@ def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees
     leaves, tree = _numbers(init)
     firsts = [trace.lift(hooks.use(leaf)) for leaf in leaves]
     for _ in range(len(firsts) + 1):  # a Python number takes the dtype that the step gives it
-        guards, start = len(trace.pinned), trace.constant(0)
+        recording = Recording()
         carries = [trace.input(first.node.type) for first in firsts]
         items = [trace.input(Type(np.shape(array)[1:], asarray(array).dtype)) for array in rows]
         with trace.in_step():
@@ -125,41 +124,13 @@ def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees
                 firsts[i], changed = trace.wrap(cast(first, dtype).node, new.weak), True
         if not changed:
             break
-        trace.forget_guards(guards)
+        recording.abandon()
 
-    loop = Loop(length, origin.caller(), carries={c: first.node for c, first in zip(carries, firsts)})
-    loop.sequences = {item: asarray(array).node for item, array in zip(items, rows)}
     outputs = [cast(new, carry.dtype).node for new, carry in zip(nexts, carries)] + [asarray(y).node for y in ys]
-    _close(trace, loop, outputs, start, guards)
-    node = loop.node()
-    results = trace.wrap(trace.add(node.op, node.inputs, node.params))
-    return tree.build(iter(results)), y_tree.build(iter(results[len(carries) :]))
-
-
-def _close(trace: Trace, loop: Loop, outputs: list[Node], start: Node, guards: int) -> None:
-    """Make the body of all that depends on the carries and rows. What else the step computes stays outside."""
-    new = {node: node for node in (*loop.carries, *loop.sequences)}
-    own_sizes: set[str] = set()
-    outside: dict[Node, Node] = {}
-
-    def inside(node: Node) -> Node:
-        if node not in new and node not in outside:
-            outside[node] = (
-                Node(CONSTANT, (), node.params, node.type, node.origin) if node.op is CONSTANT else loop.invariant(node)
-            )
-            loop.steps += [outside[node]] * (outside[node].op is not INPUT)
-        return new.get(node) or outside[node]
-
-    for node in Graph.since(start, [*outputs, *trace.pinned[guards:]])[0]:
-        sized = own_sizes and not own_sizes.isdisjoint(sizes.names_in((node.shape, *node.params.values())))
-        if node not in new and (sized or any(source in new for source in node.inputs)):
-            new[node] = node.on(tuple(map(inside, node.inputs)))
-            loop.steps.append(new[node])
-            own_sizes |= binds(node) if node.op.pinned(node) else set()
-    if own_sizes & sizes.names_in(tuple(output.shape for output in outputs)):
+    body, captures = recording.close([*carries, *items], outputs, hoist=True)
+    if body.own_sizes & sizes.names_in(tuple(output.shape for output in outputs)):
         raise GradfuseError("a scan's step returns an array whose size depends on values", "Use np.where, or sum it.")
-    results = list(map(inside, outputs))
-    loop.next, loop.rows = dict(zip(loop.carries, results)), results[len(loop.carries) :]
-    kept = [node for node in trace.pinned[guards:] if node not in new]
-    trace.forget_guards(guards)
-    trace.pinned += kept
+    inputs = (*(first.node for first in firsts), *(asarray(array).node for array in rows), *captures)
+    params = {"body": body, "carries": len(carries), "sequences": len(items), "length": length, "reverse": False}
+    results = trace.results(trace.add(SCAN, inputs, params))
+    return tree.build(iter(results)), y_tree.build(iter(results[len(carries) :]))

@@ -23,7 +23,7 @@ class StandIn(context.Symbolic):
     _noun: str
     _advice: str
 
-    def _recorder(self) -> Any:
+    def _trace(self) -> Any:
         return current()
 
     def _is(self, cls: type) -> bool:

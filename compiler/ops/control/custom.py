@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-from gradfuse.compiler.ir import Array, Node, Op, Type
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import Array, Graph, Node, Op, Params, Type
+from gradfuse.compiler.ops.shape import zeros_like
+
+Rule: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array | None]]
+
+
+class Uncovered:
+    """The cotangent of a traced value that a function with a rule captures. It is an error only if it is needed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __array__(self, *args: object, **kwargs: object) -> Array:
+        raise GradfuseError(
+            f"{self.name} reads a differentiated value that its rule does not cover",
+            "Pass that value as an argument, and not among nondiff_argnums.",
+        )
 
 
 class Custom(Op):
@@ -14,17 +31,47 @@ class Custom(Op):
     Any further inputs are what the rule reads. `rule(cotangents, further)` gives the arguments' cotangents.
     """
 
-    def infer(self, *inputs: Type, results: int, arguments: int, rule: Any) -> Type:
+    reverse_only = True
+
+    def infer(self, *inputs: Type, results: int, **rest: object) -> Type:
         return Type.several(inputs[:results])
 
-    def evaluate(self, *inputs: Any, results: int, arguments: int, rule: Any) -> Any:
+    def evaluate(self, *inputs: Array, results: int, **rest: object) -> tuple[Array, ...]:
         return inputs[:results]
 
     def differentiable(self, node: Node, i: int) -> bool:
         return bool(0 <= i - node.params["results"] < node.params["arguments"])
 
-    def vjps(self, g: Any, out: Any, *inputs: Array, results: int, arguments: int, rule: Callable[..., Any]) -> Any:
-        return [None] * results + list(rule(g, inputs[results + arguments :]))
+    def rule(self, params: Params) -> Rule:
+        rule: Rule = params["rule"]
+        return rule
+
+    def vjps(self, g: Sequence[Array | None], out: Sequence[Array], *inputs: Array, **params: int) -> list[Array]:
+        cotangents = [zeros_like(result) if part is None else part for part, result in zip(g, out)]
+        return [None] * len(out) + list(self.rule(params)(cotangents, inputs[len(out) + params["arguments"] :]))
 
 
-CUSTOM = Custom("custom_vjp")
+class RecordedCustom(Custom):
+    """Here the rule is a body, with an output for each argument in `given`.
+
+    The last `uncovered` arguments are values that the function `owner` captures.
+    """
+
+    bodies = ("rule",)
+
+    def rule(self, params: Params) -> Rule:
+        body: Graph = params["rule"]
+
+        def replay(cotangents: Sequence[Array], further: Sequence[Array]) -> list[Array | None]:
+            found = dict(zip(params["given"], cotangents[0]._trace().call(body, [*cotangents, *further])))
+            covered = [found.get(i) for i in range(params["arguments"] - params["uncovered"])]
+            return covered + [Uncovered(params["owner"])] * params["uncovered"]
+
+        return replay
+
+    def repeats(self, node: Node) -> float:
+        return 0
+
+
+CUSTOM = Custom("custom")
+RECORDED_CUSTOM = RecordedCustom("custom_vjp")

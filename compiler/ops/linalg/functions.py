@@ -63,7 +63,9 @@ def _sylvester_vjp(i: int, g: Array, x: Array, a: Array, b: Array, q: Array) -> 
     return d_q if i == 2 else -(x.mT @ d_q if i else d_q @ x.mT)
 
 
-MATRIX_EXP: Kernel = Kernel(matrix_exp, like_first, lambda i, g, out, a: _by_blocks(MATRIX_EXP, g, a), core=(2,))
+MATRIX_EXP: Kernel = Kernel(
+    matrix_exp, like_first, lambda i, g, out, a: _by_blocks(MATRIX_EXP, g, a), core=(2,), overflows=True, saturates=True
+)
 MATRIX_LOG: Kernel = Kernel(matrix_log, like_first, _log_vjp, core=(2,))
 MATRIX_ROOT = Kernel(matrix_root, like_first, lambda i, g, out, a: SOLVE_SYLVESTER(out.mT, out.mT, g), core=(2,))
 SOLVE_SYLVESTER: Kernel = Kernel(solve_sylvester, like_last, _sylvester_vjp, core=(2, 2, 2))

@@ -7,6 +7,7 @@ import contextlib
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import keep_zeros, like_first, like_last, outer_sum, real_dtype
 
@@ -85,8 +86,9 @@ def _slope_vjp(i: int, g: Array, out: Array, a: Array, h: Array) -> Array:
     return DETERMINANT(a)[..., None, None] * (mixed + (trace(p) * trace(q) - trace(p @ q)) * inverse).mT
 
 
-SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2), columns=True)
-SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2), columns=True)
+_SOLVE_IN_C = Routine("solve", ("transposed",), copies=1)
+SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2), columns=True, routine=_SOLVE_IN_C)
+SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2), columns=True, routine=_SOLVE_IN_C)
 INVERSE = Kernel(np.linalg.inv, like_first, _inverse_vjp, core=(2,))
 INVERSE_OR_NAN = Kernel(inverse_or_nan, like_first, _inverse_vjp, core=(2,))
 DETERMINANT = Kernel(
@@ -100,6 +102,7 @@ SLOGDET = Kernel(
     lambda a: Type.several([Type(a.shape[:-2], a.dtype), Type(a.shape[:-2], real_dtype(a.dtype))]),
     _slogdet_vjp,
     core=(2,),
+    holomorphic=False,
 )
 # The determinant is passed only to save work: the slope in `a` is the whole slope.
 COFACTORS: Kernel = Kernel(

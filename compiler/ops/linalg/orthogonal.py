@@ -128,7 +128,7 @@ def _qr_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, 
     return np.concatenate([result, q @ d_r[..., k:]], -1) if wide else result
 
 
-SVD = Kernel(np.linalg.svd, _svd_type, _svd_vjp, core=(2,))
-SCIPY_SVD = Kernel(scipy_svd, _svd_type, _svd_vjp, core=(2,))
-PSEUDO_INVERSE = Kernel(pseudo_inverse, _pinv_type, _pinv_vjp, core=(2, 2, 1, 2, 1))
-QR = Kernel(np.linalg.qr, _qr_type, _qr_vjp, core=(2,))
+SVD = Kernel(np.linalg.svd, _svd_type, _svd_vjp, core=(2,), holomorphic=False, reverse_only=True)
+SCIPY_SVD = Kernel(scipy_svd, _svd_type, _svd_vjp, core=(2,), holomorphic=False, reverse_only=True)
+PSEUDO_INVERSE = Kernel(pseudo_inverse, _pinv_type, _pinv_vjp, core=(2, 2, 1, 2, 1), holomorphic=False)
+QR = Kernel(np.linalg.qr, _qr_type, _qr_vjp, core=(2,), holomorphic=False)

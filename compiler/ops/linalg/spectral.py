@@ -90,8 +90,8 @@ def _eig_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array)
     return SOLVE_COTANGENT(adjoint(v), (middle if d_w is None else middle + diagonal_matrix(d_w)) @ adjoint(v))
 
 
-EIGH = Kernel(np.linalg.eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True)
-SCIPY_EIGH = Kernel(scipy_eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True)
-EIG = Kernel(complex_eig, _eig_type, _eig_vjp, core=(2,))
-SCIPY_EIG = Kernel(scipy_eig, _eig_type, _eig_vjp, core=(2,))
+EIGH = Kernel(np.linalg.eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True, holomorphic=False, reverse_only=True)
+SCIPY_EIGH = Kernel(scipy_eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True, holomorphic=False, reverse_only=True)
+EIG = Kernel(complex_eig, _eig_type, _eig_vjp, core=(2,), holomorphic=False, reverse_only=True)
+SCIPY_EIG = Kernel(scipy_eig, _eig_type, _eig_vjp, core=(2,), holomorphic=False, reverse_only=True)
 LARGEST_REAL_ENTRIES = Kernel(largest_real_entries, lambda v: Type(v.shape, np.dtype(bool)), None, core=(2,))

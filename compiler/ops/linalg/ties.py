@@ -12,17 +12,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradfuse.compiler.autodiff.rarely import when
-from gradfuse.compiler.autodiff.ties import dependence, reads_matrix, tangents
 from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
+from gradfuse.compiler.ops.linalg.dependence import dependence, reads_matrix
 from gradfuse.compiler.ops.linalg.freedom import significant
-
-# Derivatives through these are themselves in doubt at a tie, or need not be linear in the cotangent.
-_BARRIERS = frozenset(
-    {"eigh", "scipy_eigh", "svd", "scipy_svd", "complex_eig", "scipy_eig", "tied_pairs", "custom_vjp"}
-)
 
 
 def warn_of_tie() -> None:
@@ -109,7 +103,7 @@ def _quotient(
 
 def over_complex_gaps(numerator: Array, mixing: Array, values: Array, d_values: Array | None) -> Array:
     """numerator[i, j] / conj(values[j] - values[i]), and 0 on the diagonal and at ties."""
-    path = dependence(values, [numerator], _BARRIERS)
+    path = dependence(values, [numerator])
     doubt = path is None or bool(path.nodes)
     return _quotient(numerator, mixing, conjugate(values), d_values, doubt, reads_matrix(values, numerator))[0]
 
@@ -119,19 +113,19 @@ def over_gaps(mixing: Array, scale: Array, values: Array, d_values: Array | None
 
     `values` is a result of the decomposition itself. `sides` are the gradients in the singular vectors, for an SVD.
     """
-    numerator, trace = mixing - adjoint(mixing), values._recorder()
+    numerator, trace = mixing - adjoint(mixing), values._trace()
     apart, together = TIE_DIRECTIONS(values, singular=bool(sides))
     needed = together.any()
     if trace.eager and not trace.example(needed.node):
         return _quotient(numerator, scale, values, None, doubt=False)[0]
-    path = dependence(values, [mixing, *sides], _BARRIERS)
+    path = dependence(values, [mixing, *sides])
     if path is not None and not path.nodes:
         return _quotient(numerator, scale, values, d_values, doubt=False, rebuilt=reads_matrix(values, mixing))[0]
     if path is not None:
         quotient, tied = _quotient(numerator, scale, values, None, doubt=False)
 
         def correct() -> Array | None:
-            slopes = tangents(path, (apart, together))
+            slopes = trace.sweep.slopes(path, (apart, together))
             if slopes is None:
                 return None
             (spread, *_), (shifted, *grown) = slopes
@@ -140,13 +134,19 @@ def over_gaps(mixing: Array, scale: Array, values: Array, d_values: Array | None
                 result = UNLESS_SCALED_AWAY(result, values, slope)
             return result
 
-        if (correction := when(needed, correct)) is not None:
+        if (correction := trace.sweep.when(needed, correct)) is not None:
             return quotient + correction
     quotient = _quotient(numerator, scale, values, None, doubt=True)[0]
     return UNLESS_SCALED_AWAY(quotient, values, np.ones_like(scale)) if sides else quotient
 
 
-TIED_PAIRS = Kernel(tied_pairs, lambda *types, **params: Type(types[-1].shape, np.dtype(bool)), None, core=(1, 1, 2, 2))
+TIED_PAIRS = Kernel(
+    tied_pairs,
+    lambda *types, **params: Type(types[-1].shape, np.dtype(bool)),
+    None,
+    core=(1, 1, 2, 2),
+    reverse_only=True,
+)
 TIE_DIRECTIONS = Kernel(tie_directions, lambda values, singular: Type.several([values, values]), None, core=(1,))
 TIE_CORRECTION = Kernel(tie_correction, like_first, None, core=(2, 2, 2, 2, 2, 1, 1))
 UNLESS_SCALED_AWAY = Kernel(unless_scaled_away, like_first, lambda i, g, *_: None if i else g, core=(2, 1, 2))

@@ -10,6 +10,7 @@ import functools
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import (
     adjoint,
@@ -94,14 +95,30 @@ def _gradient_vjp(i: int, h: Array, out: Array, factor: Array, g: Array) -> Arra
     return np.tril(factor @ middle if i else np.tril(g) @ adjoint(middle) - (out + adjoint(out)) @ adjoint(left))
 
 
-SOLVE_TRIANGULAR = Kernel(solve_triangular, like_last, _solve_vjp, core=(2, 2), discards=True, columns=True)
+SOLVE_TRIANGULAR = Kernel(
+    solve_triangular,
+    like_last,
+    _solve_vjp,
+    core=(2, 2),
+    discards=True,
+    columns=True,
+    routine=Routine("solve_triangular", ("transposed", "lower", "unit", "cotangent")),
+)
 CHOLESKY = Kernel(
     cholesky,
     like_first,
     lambda i, g, out, a: conjugate(CHOLESKY_GRADIENT(out, conjugate(g))),
     core=(2,),
     discards=True,
+    holomorphic=False,
+    routine=Routine("cholesky", copies=1),
 )
 CHOLESKY_GRADIENT: Kernel = Kernel(
-    cholesky_gradient, like_first, conjugating(_gradient_vjp), core=(2, 2), discards=True
+    cholesky_gradient,
+    like_first,
+    conjugating(_gradient_vjp),
+    core=(2, 2),
+    discards=True,
+    holomorphic=False,
+    routine=Routine("cholesky_gradient"),
 )

@@ -7,28 +7,27 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gradfuse.compiler.ir import Graph, Node, sizes
-from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, Data
-from gradfuse.compiler.ops.control.loop import Loop, part
+from gradfuse.compiler.ir import Graph, Node, Tag, sizes
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, Data, part
+from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At
 from gradfuse.compiler.ops.shape import BROADCAST, STACK
-from gradfuse.compiler.origin import Origin
-from gradfuse.compiler.tracing.trace import LoopMarks
+from gradfuse.compiler.tracing.ledger import LoopMarks
 
 FEWEST_STEPS = 8  # a shorter loop reads better, and runs no slower, as it is
 _LONGEST_LAG = 4  # how many iterations back a step may read
 _SMALL = 64  # elements: separate values that the steps read in turn are stacked if they are no larger
 _WASTED_BYTES = 1 << 24  # that may go to stacking rows which are never read
 
-Segment = Sequence[Node]
+Iteration = Sequence[Node]
 
 
-def _moving(node: Node) -> tuple[Any, list[int]]:
+def _moving(node: Node) -> tuple[Index, list[int]]:
     """A slice's index with its positions taken out, and those positions."""
     index: list[Any] = []
     positions: list[int] = []
@@ -45,16 +44,16 @@ def _moving(node: Node) -> tuple[Any, list[int]]:
     return tuple(index), positions
 
 
-def _form(nodes: Segment, local: dict[Node, int]) -> tuple[Any, ...]:
+def _form(nodes: Iteration, local: dict[Node, int]) -> Hashable:
     """What must be equal for two iterations to be one step."""
     form = []
     for node in nodes:
         if node.op is CONSTANT:
-            params: Any = None
+            params: Hashable = None
         elif node.op is SLICE or node.op is PUT_SLICE:
             params = _moving(node)[0], node.params.get("add")
         else:
-            params = tuple(node.params.values())
+            params = node.settings
         form.append((node.op, node.type, params, tuple([local.get(source, source.type) for source in node.inputs])))
     return tuple(form)
 
@@ -70,8 +69,8 @@ class _Source(NamedTuple):
 class _Roller:
     """One sweep, over loops none of which is inside another."""
 
-    def __init__(self, graph: Graph, time: dict[Node, int], bodies: dict[Any, Graph]) -> None:
-        self.graph, self.time, self.bodies = graph, time, bodies
+    def __init__(self, graph: Graph, time: dict[Node, int]) -> None:
+        self.graph, self.time = graph, time
         self.times = [time[node] for node in graph.nodes]
         self.position = {node: i for i, node in enumerate(graph.nodes)}
         self.last_read = {source: i for i, node in enumerate(graph.nodes) for source in node.inputs}
@@ -88,7 +87,7 @@ class _Roller:
                 forms = (_form(nodes, dict(zip(nodes, itertools.count()))) for nodes in segments)
                 for _, run in itertools.groupby(zip(forms, segments), key=lambda pair: pair[0]):
                     for steps, sources in reversed(list(self._steady_parts([nodes for _, nodes in run]))):
-                        self._roll(steps, sources, marks.origin)
+                        self._roll(steps, sources, Tag(marks.origin))
         self._copy_up_to(len(self.graph))
         return Graph(self.graph.inputs, self.nodes, tuple(self.new[output] for output in self.graph.outputs))
 
@@ -102,7 +101,7 @@ class _Roller:
         self.time[node] = time
         return node
 
-    def _steady_parts(self, run: list[Segment]) -> Iterator[tuple[list[Segment], dict[tuple[int, int], _Source]]]:
+    def _steady_parts(self, run: list[Iteration]) -> Iterator[tuple[list[Iteration], dict[tuple[int, int], _Source]]]:
         """From the end backwards, the stretches over which every input keeps coming from the same place."""
         if len(run) < FEWEST_STEPS or any(node.op is INPUT for node in run[0]):
             return
@@ -116,14 +115,14 @@ class _Roller:
                 yield run[start:end], sources
             end = min(start, end - 1)
 
-    def _source(self, run: list[Segment], last: int, slot: tuple[int, int]) -> _Source:
+    def _source(self, run: list[Iteration], last: int, slot: tuple[int, int]) -> _Source:
         node, before = (run[j][slot[0]].inputs[slot[1]] for j in (last, last - 1))
         steps, offset = divmod(self.position[node] - self.position[run[last][0]], len(run[0]))
         if node is not before and -steps <= _LONGEST_LAG:
             return _Source(-steps, offset)
         return _Source(varies=node is not before)
 
-    def _start(self, run: list[Segment], end: int, sources: dict[tuple[int, int], _Source]) -> int:
+    def _start(self, run: list[Iteration], end: int, sources: dict[tuple[int, int], _Source]) -> int:
         """The first iteration from which the sources hold."""
         start, latest = 0, -1
         for j in reversed(range(end)):
@@ -143,7 +142,9 @@ class _Roller:
             start += 1
         return start if start == end or latest < self.position[run[start][0]] else end
 
-    def _first_values(self, steps: list[Segment], sources: dict[tuple[int, int], _Source]) -> Any:
+    def _first_values(
+        self, steps: list[Iteration], sources: dict[tuple[int, int], _Source]
+    ) -> dict[tuple[int, int], Node] | None:
         """What the first steps read in place of earlier ones, by (offset, lag); None if they disagree."""
         found: dict[tuple[int, int], Node] = {}
         for (offset, i), source in sources.items():
@@ -154,7 +155,7 @@ class _Roller:
                     return None
         return found
 
-    def _roll(self, steps: list[Segment], sources: dict[tuple[int, int], _Source], origin: Origin) -> None:
+    def _roll(self, steps: list[Iteration], sources: dict[tuple[int, int], _Source], tag: Tag) -> None:
         template, count = steps[0], len(steps)
         begin, end = self.position[template[0]], self.position[steps[-1][-1]] + 1
         columns = {slot: [nodes[slot[0]].inputs[slot[1]] for nodes in steps] for slot, s in sources.items() if s.varies}
@@ -171,11 +172,11 @@ class _Roller:
         if wasted > _WASTED_BYTES:  # large snapshots now and then: one loop from each to the next
             for a, b in itertools.pairwise(sorted({0, count, *(j + 1 for o in stacked for j in leaving[o])})):
                 if b - a >= FEWEST_STEPS:
-                    self._roll(steps[a:b], sources, origin)
+                    self._roll(steps[a:b], sources, tag)
             return
         self._copy_up_to(begin)
-        time, loop = self.time[template[0]], Loop(count, origin)
-        firsts = self._first_values(steps, sources)
+        time, loop = self.time[template[0]], Loop(count, tag)
+        firsts = self._first_values(steps, sources) or {}
         delayed: dict[tuple[int, int], Node] = {}
 
         def outer(node: Node) -> Node:
@@ -189,8 +190,8 @@ class _Roller:
                     if (offset, k) in firsts:
                         first = self.new[firsts[offset, k]]
                     else:  # no step reads it
-                        first = outer(CONSTANT.of(0, node.dtype, origin))
-                        first = outer(BROADCAST.node(first, shape=node.shape, origin=origin)) if node.ndim else first
+                        first = outer(CONSTANT.of(0, node.dtype, tag))
+                        first = outer(BROADCAST.node(first, shape=node.shape, tag=tag)) if node.ndim else first
                     delayed[offset, k] = loop.carry(first, node.name)
             return delayed[offset, lag]
 
@@ -198,8 +199,8 @@ class _Roller:
             """Each step's own constant. Even one that is the same stays outside, where an outer loop can vary it."""
             if all(value == values[0] for value in values):
                 data = values[0] if isinstance(values[0], Data) else Data(values[0])
-                return loop.invariant(outer(CONSTANT.node(data=data, origin=origin)))
-            return loop.sequence(outer(CONSTANT.of([getattr(v, "array", v) for v in values], origin=origin)), name)
+                return loop.invariant(outer(CONSTANT.node(data=data, tag=tag)))
+            return loop.sequence(outer(CONSTANT.of([getattr(v, "array", v) for v in values], tag=tag)), name)
 
         inner: dict[Node, Node] = {}
         for offset, node in enumerate(template):
@@ -211,7 +212,7 @@ class _Roller:
                 elif found.lag:
                     inputs.append(carried(found.offset, found.lag))
                 elif found.varies:
-                    column = outer(STACK.node(*[self.new[item] for item in columns[offset, i]], origin=origin))
+                    column = outer(STACK.node(*[self.new[item] for item in columns[offset, i]], tag=tag))
                     inputs.append(loop.sequence(column, source.name))
                 else:
                     inputs.append(loop.invariant(self.new[source]))
@@ -224,7 +225,7 @@ class _Roller:
                     constants(list(places), "i") for places in zip(*[_moving(nodes[offset])[1] for nodes in steps])
                 ]
                 op, params = SLICE_AT if op is SLICE else PUT_AT, params | {"index": _moving(node)[0]}
-            inner[node] = Node(op, tuple(inputs), params, node.type, node.origin, node.name)
+            inner[node] = Node(op, tuple(inputs), params, node.type, node, node.name)
             loop.steps.append(inner[node])
         for offset, read in leaving.items():
             if read and offset not in stacked:
@@ -235,18 +236,18 @@ class _Roller:
         origins = {offset: self._row_of(steps, offset) for offset in sorted(stacked)}
         kept = list(dict.fromkeys(array for array, _ in origins.values()))
         loop.rows = [inner[array] for array in kept]
-        node = outer(self._interned(loop.node()))
+        node = outer(loop.node())
 
         for index, (offset, lag) in enumerate(delayed):
             self.new[steps[count - lag][offset]] = outer(part(node, index, template[offset].name))
         results = {array: outer(part(node, index, array.name)) for index, array in enumerate(kept, len(delayed))}
         for offset, (array, rest) in origins.items():
             for j in leaving[offset]:
-                row = SLICE.node(results[array], index=(j, *rest), origin=template[offset].origin)
+                row = SLICE.node(results[array], index=(j, *rest), tag=template[offset])
                 self.new[steps[j][offset]] = outer(row)
         self.copied = end
 
-    def _row_of(self, steps: list[Segment], offset: int) -> tuple[Node, Index]:
+    def _row_of(self, steps: list[Iteration], offset: int) -> tuple[Node, Index]:
         """What to stack for a value that leaves the loop, and where it is in that: an inner loop's rows go as one."""
         node = steps[0][offset]
         if node.op is SLICE and (array := node.inputs[0]).op is PART and array.inputs[0].op is SCAN:
@@ -262,14 +263,6 @@ class _Roller:
             return True
         rows = [self.new.get(node, node) for node in column]
         return all(row.op is SLICE and row.inputs[0] is rows[0].inputs[0] for row in rows)
-
-    def _interned(self, node: Node) -> Node:
-        """Equal bodies become one object, so that the iterations of an outer loop can match in turn."""
-        body: Graph = node.params["body"]
-        local = dict(zip(body.nodes, itertools.count()))
-        key = _form(body.nodes, local), tuple(local[output] for output in body.outputs)
-        node.params["body"] = self.bodies.setdefault(key, body)
-        return node
 
 
 def roll(graph: Graph, loops: Sequence[LoopMarks]) -> Graph:
@@ -288,7 +281,6 @@ def roll(graph: Graph, loops: Sequence[LoopMarks]) -> Graph:
         levels += [[] for _ in range(level + 1 - len(levels))]
         levels[level].append(marks)
     time = {node: node.serial for node in graph.nodes} if levels else {}
-    bodies: dict[Any, Graph] = {}
     for level_ in levels:
-        graph = _Roller(graph, time, bodies).run(sorted(level_, key=lambda marks: marks.times[0]))
+        graph = _Roller(graph, time).run(sorted(level_, key=lambda marks: marks.times[0]))
     return graph

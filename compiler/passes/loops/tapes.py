@@ -11,7 +11,6 @@ from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.memory.recompute import again
-from gradfuse.compiler.passes.rewriting import rewrite
 
 _LARGE_BYTES = 1 << 16  # a smaller tape stays in cache
 _MOST_STEPS = 12
@@ -76,7 +75,7 @@ def _thinned(sweep: Loop, forward: Node, private: set[Node]) -> None:
 
 
 def thin_tapes(graph: Graph) -> Graph:
-    sweeps = [node for node in graph.nodes if node.op is SCAN and node.origin.backward]
+    sweeps = [node for node in graph.nodes if node.op is SCAN and node.backward]
     if not sweeps:
         return graph
     users, outputs = graph.users(), set(graph.outputs)
@@ -95,4 +94,4 @@ def thin_tapes(graph: Graph) -> Graph:
                 _thinned(sweep, forward, private)
         return sweep.node() if private else None
 
-    return dce(rewrite(graph, thinned))
+    return dce(graph.rewritten(thinned))

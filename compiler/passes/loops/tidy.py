@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import Graph, Node, sizes
-from gradfuse.compiler.ops.basic import CONSTANT, PART, value_of
+from gradfuse.compiler.ir import Array, Graph, Node, sizes
+from gradfuse.compiler.ops.basic import CONSTANT, PART, part, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
-from gradfuse.compiler.ops.control.loop import Loop, own_sizes, part
+from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ADD, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE, Span
@@ -19,32 +19,19 @@ from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.builder import Builder
 from gradfuse.compiler.passes.cleanup import cse, dce
-from gradfuse.compiler.passes.rewriting import rewrite
 from gradfuse.compiler.passes.simplify import simplify
 
 _STEP = "step"  # the label of the loop's own axis in a batched product
 
 
 def has_loops(graph: Graph) -> bool:
-    return any(node.op is SCAN for node in graph.nodes)
-
-
-def in_bodies(step: Callable[[Graph], Graph]) -> Callable[[Graph], Graph]:
-    """A pass that also runs on the body of each loop."""
-
-    def inside(_: Node, node: Node) -> Node | None:
-        if node.op is not SCAN:
-            return None
-        return Node(SCAN, node.inputs, node.params | {"body": run(node.params["body"])}, node.type, node.origin)
-
-    def run(graph: Graph) -> Graph:
-        return step(rewrite(graph, inside) if has_loops(graph) else graph)
-
-    return run
+    return SCAN in graph.ops
 
 
 def merge_loops(graph: Graph) -> Graph:
     """A loop's adjoint runs it again with more results. Let that one run take the place of both."""
+    if not has_loops(graph):
+        return graph
     extended = {node.params["extends"]: node for node in graph.nodes if node.op is SCAN and "extends" in node.params}
     made: dict[Node, Node] = {}
 
@@ -55,15 +42,15 @@ def merge_loops(graph: Graph) -> Graph:
             old = extended[old.serial]
         if old not in made:
             params = {key: value for key, value in old.params.items() if key != "extends"}
-            made[old] = Node(SCAN, node.inputs, params, old.type, old.origin)
+            made[old] = Node(SCAN, node.inputs, params, old.type, old)
         return made[old]
 
-    return rewrite(graph, merged) if extended else graph
+    return graph.rewritten(merged) if extended else graph
 
 
 def _substituted(loop: Loop, rule: Callable[[Node], Node | None], inputs: dict[Node, Node] | None = None) -> None:
     """Rewrite a loop's body. `rule` may add inputs to the loop."""
-    loop.body = rewrite(loop.body, lambda old, node: (inputs or {}).get(old) or (rule(node) if node.inputs else None))
+    loop.body = loop.body.rewritten(lambda old, node: (inputs or {}).get(old) or (rule(node) if node.inputs else None))
 
 
 def _is_constant(node: Node) -> bool:
@@ -90,7 +77,7 @@ def _bring_in_constants(loop: Loop) -> None:
     _substituted(loop, lambda _: None, replaced)
 
 
-def progression(values: Any) -> range | None:
+def progression(values: Array | None) -> range | None:
     """The range that a constant sequence of positions runs through."""
     if values is None or values.ndim != 1 or values.dtype.kind != "i" or len(values) < 2 or values.min() < 0:
         return None
@@ -110,7 +97,7 @@ def _rows_as_sequences(loop: Loop, b: Builder) -> None:
         picked = None if positions is None else progression(value_of(positions))
         if picked is None or not isinstance(index[0], At) or index[0].length or isinstance(array.shape[0], sizes.Size):
             return None
-        b.origin = node.origin
+        b.tag = node
         return loop.sequence(b.make(SLICE, array, index=(Span.of(picked, array.shape[0]), *index[1:])), node.name)
 
     _substituted(loop, row)
@@ -118,15 +105,14 @@ def _rows_as_sequences(loop: Loop, b: Builder) -> None:
 
 def _hoist(loop: Loop, batch: bool) -> None:
     """Compute before the loop what is the same in each step and, if `batch`, the matrix products of its rows."""
-    guarded = any(step.op.pinned(step) for step in loop.steps)
-    own = own_sizes(loop.body) if guarded else set()
+    guarded, own = loop.body.pinned, loop.body.own_sizes
 
     def hoisted(node: Node) -> Node | None:
         inputs = [_outside(loop, source) for source in node.inputs]
         cannot_raise = isinstance(node.op, Elementwise) or node.op.view
-        if node.op.pinned(node) or node.type.parts or _is_constant(node) or (guarded and not cannot_raise):
+        if node.pinned or node.type.parts or _is_constant(node) or (guarded and not cannot_raise):
             return None
-        if own and not own.isdisjoint(sizes.names_in((node.shape, *node.params.values()))):
+        if own and not own.isdisjoint(node.size_names()):
             return None
         if all(inputs) and node.op is not BROADCAST:
             return loop.invariant(node.on(tuple(filter(None, inputs))))
@@ -136,7 +122,7 @@ def _hoist(loop: Loop, batch: bool) -> None:
                 *labels, result = terms(node.params["spec"])
                 spec = canonical([_STEP, *labels[i]], labels[1 - i], [_STEP, *result])
                 return loop.sequence(
-                    CONTRACT.node(loop.sequences[node.inputs[i]], other, spec=spec, origin=node.origin), node.name
+                    CONTRACT.node(loop.sequences[node.inputs[i]], other, spec=spec, tag=node), node.name
                 )
         return None
 
@@ -158,7 +144,7 @@ def _batch_totals(loop: Loop) -> dict[Node, Callable[..., Node]]:
             or carry in loop.body.outputs
         ):
             continue
-        if not product.origin.backward or carry.ndim < 2 or any(x in loop.invariants for x in product.inputs):
+        if not product.backward or carry.ndim < 2 or any(x in loop.invariants for x in product.inputs):
             continue
         places = []
         for x in product.inputs:
@@ -169,7 +155,7 @@ def _batch_totals(loop: Loop) -> dict[Node, Callable[..., Node]]:
             left, right, result = terms(product.params["spec"])
             params = product.params | {"spec": canonical([_STEP, *left], [_STEP, *right], result)}
             operands = (rows(place) if isinstance(place, int) else place for place in places)
-            return ADD.node(first, product.op.node(*operands, origin=product.origin, **params), origin=product.origin)
+            return ADD.node(first, product.op.node(*operands, tag=product, **params), tag=product)
 
         found[carry] = make
     return found
@@ -185,20 +171,20 @@ def _known_results(loop: Loop) -> dict[Node | int, Node]:
         elif after.op is ADD and carry in after.inputs and carry.type.inexact:
             row = after.inputs[after.inputs[0] is carry]
             if row in loop.sequences and row.type == carry.type:
-                total = SUM.node(loop.sequences[row], axes=(0,), origin=after.origin)
-                known[carry] = ADD.node(first, total, origin=after.origin)
+                total = SUM.node(loop.sequences[row], axes=(0,), tag=after)
+                known[carry] = ADD.node(first, total, tag=after)
     for i, row in enumerate(loop.rows):
         if row in loop.sequences:
             known[i] = loop.sequences[row]
         elif (value := _outside(loop, row)) is not None:
-            known[i] = BROADCAST.node(value, shape=(loop.length, *row.shape), origin=loop.origin)
+            known[i] = BROADCAST.node(value, shape=(loop.length, *row.shape), tag=loop.tag)
     return known
 
 
 def prune(loop: Loop, carries: set[Node], rows: set[int]) -> list[int]:
     """Keep these carries and rows, and what they need. Returns the old numbers of the rows that are left."""
     live: set[Node] = set()
-    stack = [*carries, *(loop.rows[i] for i in rows), *(step for step in loop.steps if step.op.pinned(step))]
+    stack = [*carries, *(loop.rows[i] for i in rows), *(step for step in loop.steps if step.pinned)]
     while stack:
         if (node := stack.pop()) not in live:
             live.add(node)
@@ -250,4 +236,4 @@ def tidy_loops(graph: Graph, final: bool, batch: bool) -> Graph:
                 results[old][i] = totals[carry](row) if carry in totals else part(new, list(loop.carries).index(carry))
         return new
 
-    return dce(rewrite(graph, tidied))
+    return dce(graph.rewritten(tidied))

@@ -6,12 +6,7 @@ import bisect
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
-from gradfuse.compiler.backends.numpy import scans  # noqa: F401  (it registers its writers)
-from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.backends.numpy.prelude import Prelude
-from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.passes.memory.checkpoints import Chain, Solution
@@ -25,21 +20,13 @@ _TRIMMED_NODES, _TRIM_STEPS = 160, 32  # each step goes over the whole graph, so
 _HEADROOM = 1.25  # the table's estimates run high, so it is filled somewhat past the budget
 
 
-def parse_bytes(size: Any) -> int:
+def parse_bytes(size: object) -> int:
     """A number of bytes, or text such as "64MiB" (powers of 1,024) or "1.5 GB" (of 1,000)."""
     text = "" if isinstance(size, bool) else str(size).strip().replace("_", "")
     found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text, re.IGNORECASE)
     if found is None:
         raise BadTypeError(f"memory_budget={size!r} is not a size", 'Give a number of bytes, or text such as "64MiB".')
     return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[(found[2] or "").lower()])
-
-
-def peak_bytes(graph: Graph) -> int:
-    """The most that the graph's code holds at once, less its results."""
-    scope = Scope(Prelude(), graph, frugal=True)
-    body = Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write()
-    body.results()
-    return body.peak_beyond_results()
 
 
 def _trims(graph: Graph) -> list[Graph]:

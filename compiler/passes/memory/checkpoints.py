@@ -9,12 +9,11 @@ holds the state that they reach, and comes back to them later; so recomputation 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import FORWARD, Array, Graph, Node
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.memory.recompute import again
@@ -24,7 +23,7 @@ MOST_STAGES = 132
 LEVELS = 384  # of memory, in the table
 
 
-def _live_bytes(count: int, spans: Any) -> Any:
+def _live_bytes(count: int, spans: Iterable[tuple[int, int, float]]) -> Array:
     """The bytes alive at each of `count` times, from (first, last, bytes) triples."""
     change = np.zeros(count + 2)
     for first, last, size in spans:
@@ -39,7 +38,7 @@ class Chain:
         self.graph, self.storage = graph, Storage(graph)
         late: set[Node] = set()
         for node in graph.nodes:
-            if node.inputs and (node.origin.backward or node.origin.recomputed or not late.isdisjoint(node.inputs)):
+            if node.inputs and (node.phase is not FORWARD or not late.isdisjoint(node.inputs)):
                 late.add(node)
         self.free = [node for node in graph.nodes if not node.inputs]
         self.forward = [node for node in graph.nodes if node.inputs and node not in late]
@@ -128,11 +127,11 @@ class Chain:
         dying = (x for x in node.inputs if x.type == node.type and last.get(self.storage.buffer(x) or x) == i)
         return self.storage.bytes.get(node, 0) if self.storage.can_overwrite(node) and any(dying) else 0
 
-    def _run_peak(self, a: int, b: int) -> Any:
+    def _run_peak(self, a: int, b: int) -> Array:
         """For each m in (a, b]: the most alive while stages [a, m) run and keep nothing, beyond the state at a."""
         return np.maximum.accumulate(self.working[a:b] - (self.crossing[0, a:b] - self.crossing[a, a:b]))
 
-    def _keep_peak(self, a: int, b: int) -> Any:
+    def _keep_peak(self, a: int, b: int) -> Array:
         """For each m in (a, b]: the most alive, forward or backward, if stages [a, m) keep what their slots read."""
         running = self.working[a:b] - self.crossing[0, a:b] + self.held[a, a:b] + self.waiting[b]
         return np.maximum.accumulate(np.maximum(running, self.read[a, a + 1 : b + 1] + self.slot_peak[a:b]))
@@ -153,10 +152,10 @@ class Solution:
             for a in reversed(range(b)):
                 self.table[a, b, LEVELS:] = np.minimum(*(moves.min(0, initial=np.inf) for moves in self._moves(a, b)))
 
-    def _levels(self, size: Any) -> Any:
+    def _levels(self, size: Array) -> Array:
         return np.minimum(np.rint(size / self.unit), LEVELS).astype(int)
 
-    def _moves(self, a: int, b: int) -> tuple[Any, Any]:
+    def _moves(self, a: int, b: int) -> tuple[Array, Array]:
         """By next cut and level: the time if stages from `a` keep their values, and if they are done again later."""
         chain, cuts = self.chain, np.arange(a + 1, b + 1)
         shifted = np.lib.stride_tricks.sliding_window_view(self.table[:, b], LEVELS, axis=1)
@@ -210,7 +209,7 @@ class Solution:
                 inputs = tuple(now[source] for source in node.inputs)
                 if node not in first:
                     now[node] = first[node] = node.on(inputs)
-                elif node.op.pinned(node) or (node.op is PART and inputs == first[node].inputs):
+                elif node.pinned or (node.op is PART and inputs == first[node].inputs):
                     continue  # a guard need not run twice, and a size must not be found twice
                 else:
                     now[node] = again(node, inputs)

@@ -1,27 +1,25 @@
-"""`gf.checkpoint`: the backward pass computes a marked region's inner values again, just before it reads them."""
+"""`gf.checkpoint`: the backward pass computes a marked call's inner values again, just before it reads them."""
 
 from __future__ import annotations
 
-from gradfuse.compiler.ir import Graph, Node
+from gradfuse.compiler.ir import RECOMPUTED, Graph, Node
 from gradfuse.compiler.passes.cleanup import dce
-from gradfuse.compiler.passes.rewriting import rewrite
 
 
 def again(node: Node, inputs: tuple[Node, ...]) -> Node:
     """A second computation of a forward node."""
-    origin = node.origin._replace(recomputed=True, region=0)
-    return Node(node.op, inputs, node.params, node.type, origin, node.name)
+    return Node(node.op, inputs, node.params, node.type, node.in_phase(RECOMPUTED), node.name)
 
 
-def recompute_regions(graph: Graph) -> Graph:
+def recompute_checkpointed(graph: Graph) -> Graph:
     """Must follow the last CSE, which would undo it."""
-    inner = {n for n in graph.nodes if n.origin.region and not n.origin.backward and n.inputs and not n.op.pinned(n)}
+    inner = {n for n in graph.nodes if n.checkpoint and not n.backward and n.inputs and not n.pinned}
     if not inner:
         return graph
     inner -= set(graph.outputs)
     for node in graph.nodes:
-        if not node.origin.backward:
-            inner -= {source for source in node.inputs if source.origin.region != node.origin.region}
+        if not node.backward:
+            inner -= {source for source in node.inputs if source.checkpoint != node.checkpoint}
     now: dict[Node, Node] = {}
     copies: dict[Node, Node] = {}
 
@@ -36,9 +34,9 @@ def recompute_regions(graph: Graph) -> Graph:
         return copies[target]
 
     def reading_copies(old: Node, node: Node) -> Node:
-        if old.origin.backward:
+        if old.backward:
             node = node.on(tuple(copy(a) if a in inner else b for a, b in zip(old.inputs, node.inputs)))
         now[old] = node
         return node
 
-    return dce(rewrite(graph, reading_copies))
+    return dce(graph.rewritten(reading_copies))

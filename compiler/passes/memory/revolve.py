@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import Graph, Node, Type, sizes
-from gradfuse.compiler.ops.basic import INPUT, PART
-from gradfuse.compiler.ops.control.loop import Loop, part
-from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN, SEGMENTS, STEPS
+from gradfuse.compiler.ir import RECOMPUTED, Graph, Node, Params, Type, sizes
+from gradfuse.compiler.ops.basic import INPUT, PART, part
+from gradfuse.compiler.ops.control.loop import Loop
+from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS, STEPS
 from gradfuse.compiler.passes.cleanup import dce
-from gradfuse.compiler.passes.loops.tidy import in_bodies, prune
+from gradfuse.compiler.passes.loops.tidy import prune
 from gradfuse.compiler.passes.memory.recompute import again
-from gradfuse.compiler.passes.rewriting import rewrite
 
 
 @functools.lru_cache(maxsize=64)
@@ -53,7 +53,7 @@ def repeated_steps(length: int, slots: int, ratio: float) -> int:
     return total
 
 
-def held_bytes(values: Any) -> int:
+def held_bytes(values: Iterable[Node]) -> int:
     """What it takes to hold these values in a Python tuple, in a list."""
     return 64 + sum(value.type.nbytes + (152 if value.ndim else 32) for value in values)
 
@@ -94,7 +94,7 @@ def find_pairs(graph: Graph) -> list[Pair]:
 class _Segment:
     """Builds a graph over one segment, and lists the outer values that feed it and whether each is cut."""
 
-    def __init__(self, state: Any = ()) -> None:
+    def __init__(self, state: Iterable[Node] = ()) -> None:
         self.state = [INPUT.new(carry.type, carry.name) for carry in state]
         self.fed: dict[Node, tuple[Node, bool]] = {}
 
@@ -120,8 +120,10 @@ def _only(node: Node, rows: list[int], recomputed: bool) -> Loop:
     """A loop with all its carries and only these results."""
     loop = Loop.of(node)
     if recomputed:
-        marked = in_bodies(lambda body: rewrite(body, lambda _, n: again(n, n.inputs) if n.inputs else None))
-        loop.body, loop.origin = marked(loop.body), loop.origin._replace(recomputed=True)
+        loop.body = loop.body.everywhere(
+            lambda body: body.rewritten(lambda _, n: again(n, n.inputs) if n.inputs else None)
+        )
+        loop.tag = node.in_phase(RECOMPUTED)
     prune(loop, set(loop.carries), {index - len(loop.carries) for index in rows})
     return loop
 
@@ -130,7 +132,7 @@ def revolve(graph: Graph, slots: dict[Pair, int]) -> Graph:
     by_forward, by_backward = {pair.forward: pair for pair in slots}, {pair.backward: pair for pair in slots}
     loops: dict[Pair, tuple[Node, Node, list[int]]] = {}  # the loop, what takes its place, and the results of that
 
-    def schedule(pair: Pair) -> dict[str, Any]:
+    def schedule(pair: Pair) -> Params:
         ratio = math.floor(1000 * pair.state_bytes / pair.step_bytes) / 1000
         return {"length": pair.forward.params["length"], "slots": slots[pair], "ratio": ratio}
 
@@ -143,7 +145,7 @@ def revolve(graph: Graph, slots: dict[Pair, int]) -> Graph:
         new = SEGMENTS.node(
             *loop.carries.values(),
             *(outer for outer, _ in segment.fed.values()),
-            origin=node.origin,
+            tag=node,
             body=body,
             carries=len(loop.carries),
             cut=tuple(cut for _, cut in segment.fed.values()),
@@ -177,7 +179,7 @@ def revolve(graph: Graph, slots: dict[Pair, int]) -> Graph:
             part(stored, len(kept), "checkpoints"),
             *sweep.carries.values(),
             *(outer for outer, _ in fed),
-            origin=node.origin,
+            tag=node,
             advance=moved,
             body=body,
             carries=len(sweep.carries),
@@ -197,4 +199,4 @@ def revolve(graph: Graph, slots: dict[Pair, int]) -> Graph:
             return forward(by_forward[old], node)
         return backward(by_backward[old], old, node) if old in by_backward else None
 
-    return dce(rewrite(graph, replaced))
+    return dce(graph.rewritten(replaced))

@@ -46,7 +46,7 @@ class Profile:
             node = stack.pop()
             held = buffer(node)
             if node not in found and held is not None and (held is victim or self.reads[held][-1] < at):
-                if node.origin.backward or node.op is PART or node.op.pinned(node):
+                if node.backward or node.op is PART or node.pinned:
                     return None
                 found.add(node)
                 stack += node.inputs

@@ -12,12 +12,13 @@ import numpy as np
 from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.ir import Graph, Node, interpret, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART
+from gradfuse.compiler.ops.contract import CONTRACT
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.syntax import printable
 from gradfuse.compiler.origin import NOWHERE, Origin
 from gradfuse.compiler.passes.cleanup import dce, drop_marks
-from gradfuse.compiler.passes.loops.tidy import in_bodies, merge_loops
+from gradfuse.compiler.passes.loops.tidy import merge_loops
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.runtime.tools.diagnosis import blame
 from gradfuse.runtime.tools.diagnosis.blame import Blame
@@ -107,13 +108,13 @@ class _Search:
 
     def _number_sites(self, graph: Graph) -> None:
         """Swap each origin for an index into `sites`. The adjoint hands it on to the nodes of that op's derivative."""
-        for node in graph.nodes:
+        for node in graph.walk():
             if node.op is not INPUT and node.origin.file != _KEY:
-                name = node.op.describe(**node.params).removeprefix("absorbing_")
-                self.sites.append(_Site(node.origin, {"contract": "matmul"}.get(name, name), node.serial))
+                op = node.op.plain or node.op
+                self.sites.append(
+                    _Site(node.origin, "matmul" if op is CONTRACT else op.describe(**node.params), node.serial)
+                )
                 node.origin = Origin(_KEY, len(self.sites) - 1, "")
-                if node.op is SCAN:
-                    self._number_sites(node.params["body"])
 
     def whole_graph(self) -> Graph:
         """The trace and its adjoint. No pass rewrites them, so the ops and their order are the user's."""
@@ -125,11 +126,11 @@ class _Search:
             values = graph.outputs[: len(program.value.paths())]
             seeds: dict[int, Node | None] = {i: None for i, node in enumerate(values) if node.type.inexact}
             graph = merge_loops(adjoint.differentiate(graph, sources, seeds)[0])
-        return in_bodies(dce)(in_bodies(drop_marks)(graph))
+        return graph.everywhere(drop_marks).everywhere(dce)
 
     def _note(self, node: Node, value: Any, where: Any, inputs: Sequence[Any] = ()) -> int:
         """Record a cause, and return its number."""
-        shown = isinstance(node.op, Elementwise) and not node.origin.backward
+        shown = isinstance(node.op, Elementwise) and not node.backward
         operands = tuple(_first(x, where).item() for x in inputs) if shown else ()
         self.causes.append((node, tuple(self.loops), _kind(value, where), operands))
         return 2 * len(self.causes) + (node.op in (INPUT, CONSTANT))
@@ -160,8 +161,8 @@ class _Search:
             node.params["carries"],
             node.params["carries"] + node.params["sequences"],
         )
-        length, named = sizes.substitute((node.params["length"], node.params["named"]), known)
-        state, known = inputs[:count], dict(named)
+        length, state = sizes.substitute(node.params["length"], known), inputs[:count]
+        known = {name: known[name] for name in body.free_sizes if name in known}
         stacked = [np.empty((length, *sizes.substitute(row.shape, known)), row.dtype) for row in body.outputs[count:]]
         blames: list[Blame] = [None] * len(stacked)
         for i in reversed(range(length)) if node.params["reverse"] else range(length):
@@ -232,11 +233,11 @@ class _Search:
         later = self.cause(self.first_nans[number]) if number in self.first_nans else None
         if node in self.paths:
             return Cause("argument", "forward", value, name=self.paths[node], becomes_nan=later)
-        site, phase = self._site(node), "backward" if node.origin.backward else "forward"
+        site, phase = self._site(node), "backward" if node.backward else "forward"
         steps = self._python_steps(self._site(loops[0][0]).serial if loops else site.serial)
         steps += [Step(*self._site(loop).origin[:2], i) for loop, i in loops]
-        op = site.op if node.op is not CONSTANT or node.origin.backward else "constant"
-        return Cause(op, phase, value, *site.origin[:3], tuple(steps), node.name, operands, later)
+        op = site.op if node.op is not CONSTANT or node.backward else "constant"
+        return Cause(op, phase, value, *site.origin, tuple(steps), node.name, operands, later)
 
 
 def first_cause(program: Program, leaves: Sequence[Any], wanted: Sequence[int]) -> Cause | None:

@@ -121,7 +121,7 @@ class _Profiler:
         first, (_, saved) = _timed(self.functions["forward"], *self.args)
         return first, _timed(self.functions["backward"], saved, self.cotangent)[0]
 
-    def _backward_share(self, weights: Mapping[Origin, float]) -> float:
+    def _backward_share(self, weights: Mapping[lines.Place, float]) -> float:
         if self.whole == "value" or (self.whole and not self.native):
             return sum(weight for place, weight in weights.items() if place.backward) / (sum(weights.values()) or 1)
         if self.whole:
@@ -129,7 +129,7 @@ class _Profiler:
         forward, backward = map(statistics.median, zip(*_repeated(self._halves, self.seconds)))
         return float(backward / (forward + backward or 1))
 
-    def _weights(self, total: float) -> dict[Origin, float]:
+    def _weights(self, total: float) -> dict[lines.Place, float]:
         """Seconds by place. Only their ratios are used, so the timed copy's slowness stays out of the totals."""
         copy = lines.TimedCopy(self.variant)
         limit = max(_NUMPY_FORM_SECONDS, _SLOWDOWN * total) if self.native else math.inf
@@ -148,7 +148,7 @@ class _Profiler:
             "The totals are measured on the C code. It fuses lines into one loop, so each line's time is an estimate:\n"
             f"each pass is shared among the lines in proportion to {basis}."
         )
-        return {place: weight for place, weight in weights.items() if place.file}
+        return {place: weight for place, weight in weights.items() if place.origin.file}
 
     def _peak_bytes(self, total: float) -> int | None:
         call = functools.partial(self._call, self.functions)
@@ -169,10 +169,10 @@ class _Profiler:
         backward = total * self._backward_share(weights)
         phases = total - backward, backward
         sums = [sum(weight for place, weight in weights.items() if place.backward == late) for late in (False, True)]
-        by_line: dict[tuple[str, int, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        by_line: dict[Origin, list[float]] = defaultdict(lambda: [0.0, 0.0])
         for place, weight in weights.items():
-            if place.file and weight:
-                by_line[place[:3]][place.backward] += phases[place.backward] * weight / sums[place.backward]
+            if place.origin.file and weight:
+                by_line[place.origin][place.backward] += phases[place.backward] * weight / sums[place.backward]
         rows = sorted((Line(*place, *pair) for place, pair in by_line.items()), key=lambda line: -line.seconds)
         return Profile(*phases, self._peak_bytes(total), rows, len(times), self.notes)
 

@@ -7,15 +7,14 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import NamedTuple
 
-from gradfuse.compiler.ir import Graph, sizes
-from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.backends import comments
+from gradfuse.compiler.ir import FORWARD, Graph
 from gradfuse.compiler.origin import NOWHERE, Origin
 from gradfuse.runtime.variant import C_FUNCTIONS, Variant
 
 _TIMED = frozenset({"value", "value_and_grad", "forward", "backward"})
-_COMPARED = 120  # characters of a heading, since the module cuts long quotations short
 _CALIBRATIONS, _TICKS = 5, 200
 
 
@@ -23,25 +22,23 @@ class OutOfTimeError(Exception):
     """The timed copy has run past its deadline."""
 
 
-def _heading(text: str) -> str:
-    return text[:_COMPARED].rstrip()
+class Place(NamedTuple):
+    """A line of the user's, in one of the two passes."""
+
+    origin: Origin
+    backward: bool = False
 
 
-def _places(source: str, user_lines: Iterable[Origin]) -> list[Origin]:
-    """For each line number of a module, the user's line that its comments put it under, with the phase."""
-    headings = {}
-    for line in sorted(user_lines):
-        for role in line, line._replace(backward=True), line._replace(recomputed=True):
-            text = syntax.printable(f"# {role.role}{line.label}  {line.text}")
-            headings[_heading(text)] = line._replace(backward=bool(role.role))
-    places = [NOWHERE]
-    for text in map(str.strip, source.split("\n")):
+def _places(source: str, user_lines: Iterable[Origin]) -> list[Place]:
+    """By line number. Code under no heading belongs to the pass that the code before it does."""
+    lines, places = source.split("\n"), [Place(NOWHERE)]
+    for text, tags in zip(lines, comments.read(lines, user_lines, comments.PYTHON)):
         if text.startswith("def "):
-            places.append(NOWHERE._replace(backward=text.startswith(("def backward(", "def _numpy_backward("))))
-        elif not text or text.startswith("#"):
-            places.append(headings.get(_heading(text)) or NOWHERE._replace(backward=places[-1].backward))
+            places.append(Place(NOWHERE, text.startswith(("def backward(", "def _numpy_backward("))))
         else:
-            places.append(places[-1])
+            places.append(
+                Place(tags[-1].origin, tags[-1].phase is not FORWARD) if tags else Place(NOWHERE, places[-1].backward)
+            )
     return places
 
 
@@ -54,7 +51,7 @@ class TimedCopy:
     def __init__(self, variant: Variant) -> None:
         source = variant.text.source
         self._places = _places(source, variant.user_lines)
-        self._slots: dict[Origin, int] = {NOWHERE: 0}
+        self._slots: dict[Place, int] = {Place(NOWHERE): 0}
         functions = [
             node
             for node in ast.parse(source).body
@@ -84,7 +81,7 @@ class TimedCopy:
             pending = statement
         return [*timed, self._tick_for(pending)]
 
-    def seconds(self, call: Callable[[], Any], deadline: float = math.inf) -> dict[Origin, float]:
+    def seconds(self, call: Callable[[], object], deadline: float = math.inf) -> dict[Place, float]:
         """The time at each place during one `call` of `self.functions`, less that of reading the clock."""
         spare, clock = len(self._slots), time.perf_counter
         spent, counts, last = [0.0] * (spare + 1), [0] * (spare + 1), 0.0
@@ -116,15 +113,13 @@ class TimedCopy:
         }
 
 
-def estimated_seconds(graph: Graph) -> dict[Origin, float]:
+def estimated_seconds(graph: Graph) -> dict[Place, float]:
     """The time at each place by the compiler's cost model, which needs no run."""
-    found: dict[Origin, float] = defaultdict(float)
-    stack = [(graph, 1)]
-    while stack:
-        graph, steps = stack.pop()
-        for node in graph.nodes:
-            if "sequences" in node.params:
-                stack.append((node.params["body"], steps * sizes.typical(node.params["length"])))
-            elif node.inputs:
-                found[Origin(*node.origin[:3], backward=bool(node.origin.role))] += steps * node.op.cost(node)
+    found: dict[Place, float] = defaultdict(float)
+    for node in graph.nodes:
+        inside = [item for body in node.bodies for item in estimated_seconds(body).items()]
+        shares = inside or [(Place(node.origin, node.phase is not FORWARD), 1.0)]
+        scale = node.op.cost(node) / (sum(share for _, share in shares) or 1)
+        for place, share in shares if node.inputs else ():
+            found[place] += share * scale
     return found

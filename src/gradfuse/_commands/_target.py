@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gradfuse import _arguments
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.tracing.trace import MAX_NODES
+from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.runtime import lazy, transforms
 
 _OPTIONS = ("argnums", "has_aux", "backend", "optimize", "memory_budget", "max_nodes")

@@ -11,7 +11,7 @@ from helpers import close
 
 import gradfuse as gf
 from gradfuse.compiler.ir import interpret
-from gradfuse.compiler.passes.rewriting import verify
+from gradfuse.compiler.ir.verifier import verify
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.trees import flatten
 from gradfuse.runtime.variant import Options, Variant
@@ -51,7 +51,7 @@ PASSES = {
     "relax": (lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)), SMALL, "-absorbing_divide"),
     "regroup": (lambda x: np.sum(x * np.sin(x)), SMALL, "+contract"),
     "layout": (pairs, POINTS, "+contiguous"),
-    "regions": (lambda x: gf.checkpoint(lambda y: np.sin(np.sin(y)))(x).sum(), SMALL, "+sin"),
+    "recompute": (lambda x: gf.checkpoint(lambda y: np.sin(np.sin(y)))(x).sum(), SMALL, "+sin"),
     "fuse": (lambda x: np.sum(np.tanh(np.exp(x) * x - 1) ** 2), LONG, "+blocks"),
 }
 

@@ -9,7 +9,8 @@ from proving import is_zero, outputs
 
 import gradfuse as gf
 from gradfuse.compiler.autodiff import adjoint
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import BACKWARD, FORWARD
+from gradfuse.compiler.ir.verifier import verify
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, STOP_GRADIENT, Data
 from gradfuse.compiler.ops.contract import CONTRACT
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, CAST, MULTIPLY, NEGATIVE
@@ -20,7 +21,6 @@ from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESH
 from gradfuse.compiler.passes import algebra, builder
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.regroup import regroup
-from gradfuse.compiler.passes.rewriting import rewrite, verify
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.tracing.define import asarray
@@ -151,10 +151,9 @@ def traced(fn, backward=True):
     graph = trace_program(fn, specs, {}, None, False).graph
 
     def marked(_, node):
-        place = node.origin._replace(backward=backward)
-        return Node(node.op, node.inputs, node.params, node.type, place) if node.inputs else None
+        return node.tagged(node.in_phase(BACKWARD if backward else FORWARD)) if node.inputs else None
 
-    return rewrite(graph, marked), arguments
+    return graph.rewritten(marked), arguments
 
 
 def equal(before, after, arguments):

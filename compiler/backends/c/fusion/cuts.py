@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gradfuse.compiler.backends.c.places import Buffer, Element
 from gradfuse.compiler.backends.c.steps import Nest
 from gradfuse.compiler.ir import sizes
+from gradfuse.compiler.ops.elementwise import ADD
 
 _SUM_BYTES = 1 << 16  # the largest array that each task may have its own copy of
 _LARGEST_SUM_BYTES, _WORK_PER_SUM = 1 << 22, 16  # or this large, if each element is added to this often
@@ -68,7 +69,7 @@ def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
         for element in statement.read:
             note(element.buffer, _cut(element, loop))
         target, cut = statement.target, _cut(statement.target, loop)
-        summed = cut in (WHOLE, TANGLED) and statement.combine == "add" and _sums_fit(nest, target.buffer, frugal)
+        summed = cut in (WHOLE, TANGLED) and statement.combine is ADD and _sums_fit(nest, target.buffer, frugal)
         note(target.buffer, SUMMED if summed else cut)
     found = {buffer: cut for buffer, cut in found.items() if buffer in nest.buffers}
     if any(found[buffer] in (WHOLE, TANGLED) for buffer in nest.writes):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gradfuse.compiler.backends.c.places import Buffer, Role, apart
-from gradfuse.compiler.backends.c.steps import Block, Nest, Statement, Step, walk
+from gradfuse.compiler.backends.c.steps import Control, Nest, Statement, Step, walk
 from gradfuse.compiler.ir.sizes import Shape
 
 _LOOK_BACK = 48  # steps
@@ -74,7 +74,7 @@ def _join_earlier(steps: list[Step], position: int, frugal: bool) -> int | None:
 def join(steps: Sequence[Step], frugal: bool) -> list[Step]:
     joined: list[Step] = []
     for step in steps:
-        joined.append(Block(step.head, join(step.body, frugal)) if isinstance(step, Block) else step)
+        joined.append(step.mapped(lambda body: join(body, frugal)) if isinstance(step, Control) else step)
         position = len(joined) - 1 if isinstance(step, Nest) and step.space and not step.is_product else None
         while position is not None:
             position = _join_earlier(joined, position, frugal)
@@ -97,6 +97,6 @@ def drop_stores(steps: list[Step]) -> list[Step]:
             if isinstance(step, Nest) and step.space:
                 dropped = private(step)
                 step.reads, step.writes = step.reads - dropped, step.writes - dropped
-        return [Block(step.head, without(step.body)) if isinstance(step, Block) else step for step in part]
+        return [step.mapped(without) if isinstance(step, Control) else step for step in part]
 
     return without(steps)

@@ -10,7 +10,7 @@ from typing import Any
 from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Part, cuts_of, halo
 from gradfuse.compiler.backends.c.fusion.nests import is_small
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
-from gradfuse.compiler.backends.c.steps import Block, Nest, Region, Step, walk
+from gradfuse.compiler.backends.c.steps import Control, Nest, Region, Step, walk
 from gradfuse.compiler.ir import sizes
 
 _WORTHWHILE_SECONDS = 3e-5  # a shorter run of nests gains nothing from blocks or threads
@@ -156,7 +156,7 @@ def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step
         step, best = pending[-1], _grown(pending[: -2 * _MOST_MEMBERS : -1], frugal)
         if best is None or not best.merit() or not _is_worthwhile(best.seconds(), (best.size,)):
             pending.pop()
-            done.append(Block(step.head, _gather(step.body, uses, frugal)) if isinstance(step, Block) else step)
+            done.append(step.mapped(lambda body: _gather(body, uses, frugal)) if isinstance(step, Control) else step)
             continue
         del pending[-best.length :]
         done += [*_gather(best.before, uses, frugal), best.region(uses, frugal)]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.backends.c.lowering import forms, inlining, views
+from gradfuse.compiler.backends.c import runtime
+from gradfuse.compiler.backends.c.lowering import inlining, views
 from gradfuse.compiler.backends.c.places import (
     Affine,
     Buffer,
@@ -17,20 +17,33 @@ from gradfuse.compiler.backends.c.places import (
     Index,
     Role,
     merges,
+    plus,
     product,
     reindexed,
     spanning,
 )
-from gradfuse.compiler.backends.c.steps import Apply, Callback, Line, Nest, Number, Position, Statement, Step, Value
-from gradfuse.compiler.ir import Graph, Node, Op, Type, sizes
-from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.backends.c.steps import (
+    Address,
+    Apply,
+    Callback,
+    Code,
+    Contents,
+    Extent,
+    Nest,
+    Number,
+    Position,
+    Statement,
+    Step,
+    Value,
+)
+from gradfuse.compiler.ir import UNTAGGED, Array, DType, Graph, Node, Op, Tag, Type, sizes
+from gradfuse.compiler.ir.sizes import Dim, Shape
+from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE, Data
-from gradfuse.compiler.ops.control.loop import binds
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.moving import SLICE_AT, At
 from gradfuse.compiler.ops.shape import RESHAPE
-from gradfuse.compiler.origin import NOWHERE
 
 # How to compute the nodes that are neither views nor elementwise, by op or by class of op.
 RULES: dict[Op | type[Op], Callable[[Lowering, Node], None]] = {}
@@ -46,25 +59,23 @@ class Shared:
 
     frugal: bool  # under a budget
     constants: dict[Data, Buffer] = field(default_factory=dict)
-    conditions: dict[tuple[Any, str, Any], None] = field(default_factory=dict)  # on the arguments' sizes
+    conditions: dict[tuple[Dim, str, Dim], None] = field(default_factory=dict)  # on the arguments' sizes
     uses_blas: bool = False
 
 
 def require_types(nodes: Sequence[Node]) -> None:
     """C can hold complex values for NumPy, though it does not compute with them."""
     for node in nodes:
-        if not forms.is_native(node.dtype) and node.dtype.char not in "FD":
+        if not c.is_native(node.dtype) and node.dtype.char not in "FD":
             raise UnsupportedError(f"C has no {node.dtype}")
 
 
-def number(value: Any, dtype: Any) -> Number:
+def number(value: Array, dtype: DType) -> Number:
     return Number(Data(np.asarray(value, dtype)))
 
 
-def apply(name: str, *operands: Value) -> Apply:
-    form = forms.named(name, operands[-1].dtype)
-    assert form is not None
-    return Apply(form, operands, operands[-1].dtype)
+def apply(op: Elementwise, *operands: Value) -> Apply:
+    return Apply(op.c[operands[-1].dtype.kind], operands, operands[-1].dtype)
 
 
 class Lowering:
@@ -80,7 +91,8 @@ class Lowering:
     ) -> None:
         self.shared, self.graph, self.outer = shared, graph, outer
         self.steps: list[Step] = []
-        self.users, self.origin, self.position = graph.users(), NOWHERE, 0
+        self.users, self.position = graph.users(), 0
+        self.tag: Tag = UNTAGGED
         self.invariant: set[Buffer] = set()  # inputs that are the same in each step of the enclosing loop
         self._native = set(filter(inlining.is_native, graph.nodes))
         self._inline = inlining.inlined(graph, self._native)
@@ -110,13 +122,13 @@ class Lowering:
                 waiting += [node, *(self.users[node] if node.type.parts else ())]
                 continue
             self.call_numpy(waiting)
-            self.origin, waiting = node.origin, []
+            self.tag, waiting = node, []
             self._compute(node)
         self.call_numpy(waiting)
         self.position = len(self.graph.nodes)
         for node, buffer in results:
             if self.stored(node) is not buffer:
-                self.origin = node.origin
+                self.tag = node
                 self.copy(node, buffer)
 
     def _send(self, node: Node, buffer: Buffer) -> None:
@@ -148,14 +160,14 @@ class Lowering:
             rule = RULES.get(node.op) or next(RULES[kind] for kind in type(node.op).__mro__ if kind in RULES)
             rule(self, node)
 
-    def require(self, a: Any, symbol: str, b: Any) -> None:
+    def require(self, a: Dim, symbol: str, b: Dim) -> None:
         """Leave the call to NumPy unless this holds of two sizes."""
         if symbol == "==" and a == b or symbol == "<=" and a == 0 and isinstance(b, sizes.Size) and b.name:
             return
         if sizes.is_static((a, b)) and {"==": a == b, "<": a < b, "<=": a <= b}[symbol]:
             return
         if any(name.startswith(sizes.COMPUTED) for name in sizes.names_in((a, b))):
-            self.steps.append(Line(f"if (!({{0}} {symbol} {{1}})) gf->leave_to_numpy(call);", a, b))
+            self.steps.append(Code(runtime.give_up_if(c.Unary("!", c.Binary(Extent(a), symbol, Extent(b))))))
         else:
             self.shared.conditions[a, symbol, b] = None
 
@@ -176,7 +188,7 @@ class Lowering:
         while node not in self._buffers and node.op is RESHAPE and node in self._native and node.ndim:
             self.require(product(node.shape), "==", product(node.inputs[0].shape))
             node = node.inputs[0]
-        if node.op is CONSTANT and (node.ndim or not forms.is_native(node.dtype)):
+        if node.op is CONSTANT and (node.ndim or not c.is_native(node.dtype)):
             return self.shared.constants.setdefault(node.params["data"], Buffer(node.type, node.name, Role.GIVEN))
         return self._buffers.get(node)
 
@@ -203,19 +215,32 @@ class Lowering:
         return buffer
 
     def copy(self, node: Node, buffer: Buffer) -> None:
-        if forms.is_native(node.dtype) and 0 not in node.shape:
+        if c.is_native(node.dtype) and 0 not in node.shape:
             self.fill(buffer, node.shape, lambda index: self.read(node, index))
         else:
             source, count = self.memory(node), product((*node.shape, node.dtype.itemsize))
-            self.steps.append(Line("memcpy({0}, {1}, {2});", buffer, source, count, writes=[buffer]))
+            self.steps.append(
+                Code(
+                    c.Do(c.call("memcpy", Address(buffer), Address(source), Extent(count))),
+                    writes=[buffer],
+                    title="memcpy",
+                )
+            )
 
     def fill(self, buffer: Buffer, shape: Shape, value: Callable[[Index], Value]) -> None:
         space, index = spanning(shape)
         self.write(space, self.at(buffer, shape, index), value(index))
 
-    def write(self, space: Shape, target: Element, value: Value, combine: str = "", first: Any = None) -> None:
+    def write(
+        self,
+        space: Shape,
+        target: Element,
+        value: Value,
+        combine: Elementwise | None = None,
+        first: Number | None = None,
+    ) -> None:
         if 0 not in space:
-            self.steps.append(Nest(space, [Statement(target, value, self.origin, combine, first)]))
+            self.steps.append(Nest(space, [Statement(target, value, self.tag, combine, first)]))
 
     def at(self, buffer: Buffer, shape: Shape, index: Index) -> Element:
         """An element of a buffer that is seen in another shape."""
@@ -240,10 +265,8 @@ class Lowering:
     def _computed(self, node: Node, index: Index) -> Value:
         source = node.inputs[0]
         if isinstance(node.op, Elementwise):
-            form = inlining.form_of(node)
-            assert form is not None
             operands = tuple(self.operand(x, index, node.shape) for x in node.inputs)
-            return Apply(form, operands, node.dtype, node.name, node.origin)
+            return Apply(inlining.form_of(node), operands, node.dtype, node.name, node)
         if node.op in (SLICE, SLICE_AT):
             starts = iter(self._starts.get(node, ()))
             return self.read(source, views.sliced(index, node.params["index"], source.shape, starts, self.require))
@@ -263,10 +286,11 @@ class Lowering:
             reach = 0 if item.length is None else (item.length - 1) * item.step
             if item.step < 0:
                 raise UnsupportedError("a moving slice runs backward")
-            text = "{0} = {1};" if item.length is not None else "{0} = {1} < 0 ? {1} + {2} : {1};"
-            text += "\nif ({0} < 0 || {0} >= {3}) gf->leave_to_numpy(call);"
-            operands = start, self.element(source, ()), size, size - reach if reach else size
-            self.steps.append(Line(text, *operands, writes=[start.buffer], fixed=False))
+            at, given_at = Contents(start), Contents(self.element(source, ()))
+            counted = c.Choice(c.Binary(given_at, "<", c.ZERO), c.plus(given_at, Extent(size)), given_at)
+            outside = c.Binary(c.Binary(at, "<", c.ZERO), "||", c.Binary(at, ">=", Extent(plus(size, -reach))))
+            find = c.Assign(at, counted if item.length is None else given_at)
+            self.steps.append(Code(find, runtime.give_up_if(outside), writes=[start.buffer], fixed=False))
             found.append(start)
         return found
 
@@ -285,7 +309,7 @@ class Lowering:
         inputs, results = [self.memory(node) for node in given], [self.new(node) for node in leaving]
         for node, buffer in zip(leaving, results):
             self.hold(node, buffer)
-        found = sorted({name for node in nodes if node.op.pinned(node) for name in binds(node)})
+        found = sorted({name for node in nodes for name in node.found_sizes()})
         return Callback(graph, inputs, results, found)
 
     def call_numpy(self, nodes: list[Node]) -> None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from gradfuse.compiler.backends.c.lowering import forms, routines
+from gradfuse.compiler.backends.c.lowering import routines
 from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE
+from gradfuse.compiler.ops.c_forms import Form
 from gradfuse.compiler.ops.contract import Contract, terms
-from gradfuse.compiler.ops.control.loop import binds
-from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN, SEGMENTS
+from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS
 from gradfuse.compiler.ops.cumulative import CUMSUM
-from gradfuse.compiler.ops.elementwise import CAST, WHERE, Elementwise
+from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.opaque import ARANGE
@@ -29,25 +30,18 @@ VIEWS = _SAME_ELEMENTS | {SLICE, SLICE_AT, ROLL, WINDOWS}
 _MOVERS = VIEWS | {CONTIGUOUS, CONCATENATE, STACK, PUT_SLICE, PUT_AT, GATHER, SCATTER, ARANGE, OVERLAP_ADD}
 
 
-def form_of(node: Node) -> forms.Form | None:
-    """The C form of an elementwise node."""
-    if node.op is CAST:
-        return forms.cast(node.inputs[0].dtype, node.dtype)
-    dtypes = {source.dtype for source in node.inputs[node.op is WHERE :]}
-    if len(dtypes) > 1 or node.params.keys() - {"both"} or (node.op is WHERE and node.inputs[0].dtype != bool):
-        return None
-    dtype = dtypes.pop()
-    assert isinstance(node.op, Elementwise)
-    name = node.op.function.__name__ if node.op.is_ufunc else node.op.name + "_both" * bool(node.params.get("both"))
-    form = forms.named(name, dtype)
-    return form if node.dtype in (dtype, bool) else None
+def form_of(node: Node) -> Form:
+    """The C form of an elementwise node that has one."""
+    form = node.op.c_form(node) if isinstance(node.op, Elementwise) else None
+    assert form is not None
+    return form
 
 
 def _has_native_type(node: Node) -> bool:
-    return all(forms.is_native(part.dtype) and 0 not in part.shape for part in node.type.parts or [node.type])
+    return all(c.is_native(part.dtype) and 0 not in part.shape for part in node.type.parts or [node.type])
 
 
-def _numbers(value: Any) -> list[Any]:
+def _numbers(value: object) -> list[object]:
     return [number for item in value for number in _numbers(item)] if isinstance(value, tuple) else [value]
 
 
@@ -59,13 +53,11 @@ def is_native(node: Node) -> bool:
     if not all(map(_has_native_type, (node, *node.inputs))):
         return False
     if node.op is SCAN:  # NumPy would get a copy of the whole array for each update
-        body: Graph = node.params["body"]
-        finds_sizes = binds(node) - sizes.names_in(node.params["length"])
-        return not finds_sizes and all(is_native(step) for step in body.nodes if step.op.updates or step.op is SCAN)
+        return all(is_native(step) for step in node.bodies[0].nodes if step.op.written(step))
     if isinstance(node.op, Elementwise):
-        return form_of(node) is not None
+        return node.op.c_form(node) is not None
     if isinstance(node.op, Reduce):
-        return forms.named(node.op.ufunc.__name__, node.dtype) is not None
+        return node.dtype.kind in node.op.combine.c
     if isinstance(node.op, Contract):
         return node.inputs[0].dtype == node.inputs[1].dtype and node.dtype.kind != "b"
     if any(type(number) is int and abs(number) >= _HUGE for number in _numbers(tuple(node.params.values()))):
@@ -121,8 +113,7 @@ def inlined(graph: Graph, native: set[Node]) -> set[Node]:
             read = arrays.get(source, frozenset({source})) if node.op in _SAME_ELEMENTS else frozenset({node})
         elif isinstance(node.op, Elementwise) and node not in repeated:
             form = form_of(node)
-            assert form is not None
-            if not form.vector:
+            if not form.vectors:
                 continue
             costs[node] = form.cost
             read = frozenset().union(*(arrays.get(source, {source}) for source in node.inputs))

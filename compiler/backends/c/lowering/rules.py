@@ -5,19 +5,43 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.backends.c.lowering import forms, routines, views
+from gradfuse.compiler.backends.c.lowering import routines, views
 from gradfuse.compiler.backends.c.lowering.graphs import RULES, Lowering, apply, number
-from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, Index, Lookup, plus, product, spanning
-from gradfuse.compiler.backends.c.steps import Block, Line, Nest, Position, Product, Statement, Value, elements
-from gradfuse.compiler.ir import Node, Op, Type, sizes
-from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.backends.c.places import (
+    Affine,
+    AffineTerm,
+    Buffer,
+    Element,
+    Index,
+    Lookup,
+    plus,
+    product,
+    spanning,
+)
+from gradfuse.compiler.backends.c.steps import (
+    Address,
+    Apply,
+    Branch,
+    Code,
+    Contents,
+    Extent,
+    Nest,
+    Position,
+    Product,
+    Statement,
+    Value,
+    elements,
+)
+from gradfuse.compiler.ir import DType, Node, Op, Type, sizes
+from gradfuse.compiler.ir.sizes import Dim, Shape
+from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
 from gradfuse.compiler.ops.cumulative import CUMSUM
+from gradfuse.compiler.ops.elementwise import ABSORBING_MULTIPLY, ADD, MULTIPLY
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, sliced_shape
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.moving import PUT_AT, placed
@@ -40,7 +64,7 @@ def rule(*ops: Op | type[Op]) -> Callable[[Rule], Rule]:
     return register
 
 
-def _identity(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
+def _identity(ufunc: np.ufunc, dtype: DType) -> object:
     if ufunc.identity is not None:
         return ufunc.identity
     if dtype.kind == "b":
@@ -61,17 +85,17 @@ def _reduce(low: Lowering, node: Node) -> None:
     if len(target.loops()) == len(space):
         low.write(space, target, value)
     else:
-        low.write(space, target, value, ufunc.__name__, number(_identity(ufunc, node.dtype), node.dtype))
+        low.write(space, target, value, node.op.combine, number(_identity(ufunc, node.dtype), node.dtype))
     low.hold(node, buffer)
 
 
-def _sides(node: Node, lengths: dict[str, Any]) -> list[int]:
+def _sides(node: Node, lengths: dict[str, Dim]) -> list[int]:
     """The rows, the columns and the depth of a product."""
     left, right, result = (set(term) for term in terms(node.params["spec"]))
     return [math.prod(sizes.typical(lengths[c]) for c in side) for side in (left - right, right - left, left - result)]
 
 
-def _is_matrix_product(node: Node, lengths: dict[str, Any]) -> bool:
+def _is_matrix_product(node: Node, lengths: dict[str, Dim]) -> bool:
     (left, right, _), sides = map(set, terms(node.params["spec"])), _sides(node, lengths)
     last = [label for label in terms(node.params["spec"])[2] if lengths[label] != 1][-1:]
     shared = bool(left & right & set(last))
@@ -83,17 +107,18 @@ def _matrix(low: Lowering, node: Node, index: Index) -> Element:
     return low.at(low.memory(node), node.shape, index) if found.indirect() else found
 
 
-def _with_unit_stride(low: Lowering, operand: Element, space: Shape, columns: int) -> Element:
+def _with_unit_stride(low: Lowering, operand: Element, space: Shape, columns: AffineTerm) -> Element:
     """A product's right operand. One that each step of a loop would transpose is transposed once, before the loop."""
     unit = operand.offset().factor(columns) == 1
     if unit or low.outer is None or operand.buffer not in low.invariant or low.shared.frugal:
         return operand
     order = sorted(operand.loops(), key=lambda loop: loop == columns)
+    numbers: dict[AffineTerm, int] = {loop: i for i, loop in enumerate(order)}
     shape = tuple(space[loop] for loop in order)
     if any(name.startswith(sizes.COMPUTED) for name in sizes.names_in(shape)):
         return operand
     copy = Buffer(Type(shape, operand.dtype), f"{operand.buffer.name or 't'}_transposed")
-    renamed = tuple(Affine(part.constant, tuple((order.index(i), k) for i, k in part.terms)) for part in operand.index)
+    renamed = tuple(Affine(part.constant, tuple((numbers[i], k) for i, k in part.terms)) for part in operand.index)
     low.outer.write(shape, Element(copy, spanning(shape)[1]), Element(operand.buffer, renamed))
     return Element(copy, tuple(map(Affine.of, order)))
 
@@ -115,14 +140,16 @@ def _contract(low: Lowering, node: Node) -> None:
         operands = _matrix(low, a, first), _matrix(low, b, second)
         columns = next(part.terms[0][0] for part in kept[::-1] if part.terms)
         x, y = (_with_unit_stride(low, x, space, columns) if columns in x.loops() else x for x in operands)
-        statement = Statement(target, apply("multiply", x, y), node.origin, "add", zero)
+        statement = Statement(target, apply(MULTIPLY, x, y), node, ADD, zero)
         blas = min(_sides(node, lengths)) >= _BLAS_SIDE and routines.has_scipy()
         low.steps.append(Nest(space, [statement], Product((absorbs, both), blas)))
         low.shared.uses_blas |= blas
     else:
-        name = "absorbing_multiply" + "_both" * both if absorbs and node.dtype.kind == "f" else "multiply"
-        value = apply(name, low.read(a, first), low.read(b, second))
-        low.write(space, target, value, *(("add", zero) if len(target.loops()) < len(space) else ()))
+        form = MULTIPLY.c[node.dtype.kind]
+        if absorbs and node.dtype.kind == "f":
+            form = ABSORBING_MULTIPLY.BOTH if both else ABSORBING_MULTIPLY.c["f"]
+        value = Apply(form, (low.read(a, first), low.read(b, second)), node.dtype)
+        low.write(space, target, value, *((ADD, zero) if len(target.loops()) < len(space) else ()))
     low.hold(node, buffer)
 
 
@@ -140,7 +167,8 @@ def _arange(low: Lowering, node: Node) -> None:
 
 @rule(CONCATENATE, STACK)
 def _join(low: Lowering, node: Node) -> None:
-    buffer, axis, start = low.new(node), node.params.get("axis", 0), 0
+    buffer, axis = low.new(node), node.params.get("axis", 0)
+    start: Dim = 0
     for source in node.inputs:
         space, index = spanning(source.shape)
         shape, place = (source.shape, index) if node.op is CONCATENATE else ((1, *source.shape), (Affine(), *index))
@@ -158,7 +186,7 @@ def _overlap_add(low: Lowering, node: Node) -> None:
     low.fill(buffer, node.shape, lambda _: number(0, node.dtype))
     space, index = spanning(source.shape)
     place = tuple(part.added(index[-1]) if i == axis else part for i, part in enumerate(index[:-1]))
-    low.write(space, low.at(buffer, node.shape, place), low.read(source, index), "add")
+    low.write(space, low.at(buffer, node.shape, place), low.read(source, index), ADD)
     low.hold(node, buffer)
 
 
@@ -198,7 +226,7 @@ def _update(low: Lowering, node: Node, shape: Shape, place: Callable[[Index], In
         copy = Element(Buffer(Type(shape, node.dtype)), index)
         low.write(space, copy, value)
         value = copy
-    low.write(space, low.at(buffer, node.shape, where), value, "add" if node.params["add"] else "")
+    low.write(space, low.at(buffer, node.shape, where), value, ADD if node.params["add"] else None)
     low.hold(node, buffer)
 
 
@@ -219,17 +247,19 @@ def _scatter(low: Lowering, node: Node) -> None:
 @rule(CUMSUM)
 def _cumsum(low: Lowering, node: Node) -> None:
     source, buffer = low.memory(node.inputs[0]), low.new(node)
-    text = f"cumsum_{forms.c_type(node.dtype)}({{0}}, {{1}}, {{2}}, {{3}});"
-    operands = buffer, source, product(node.shape[:-1]), node.shape[-1]
-    low.steps.append(Line(text, *operands, writes=[buffer], origin=node.origin, fixed=False))
+    lengths = Extent(product(node.shape[:-1])), Extent(node.shape[-1])
+    call = c.call(f"cumsum_{c.type_name(node.dtype)}", Address(buffer), Address(source), *lengths)
+    low.steps.append(Code(c.Do(call), writes=[buffer], tag=node, fixed=False, title=call.function))
     low.hold(node, buffer)
 
 
 @rule(GUARD)
 def _guard(low: Lowering, node: Node) -> None:
-    value, expected = low.element(node.inputs[0], ()), node.params["expected"].array
-    test = ("!{0}" if expected else "{0}") if value.dtype.kind == "b" else f"{{0}} != {forms.literal(expected)}"
-    low.steps.append(Block(Line(f"if ({test})", value, origin=node.origin), [low.callback([node])]))
+    value, expected = Contents(low.element(node.inputs[0], ())), node.params["expected"].array
+    fails: c.Expr = c.Binary(value, "!=", c.number(expected))
+    if node.inputs[0].dtype.kind == "b":
+        fails = c.Unary("!", value) if expected else value
+    low.steps.append(Branch(Code(fails, tag=node), [low.callback([node])]))
 
 
 @rule(Kernel)

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.backends.c.lowering import forms, inlining
+from gradfuse.compiler.backends.c import runtime
+from gradfuse.compiler.backends.c.lowering import inlining
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering, UnsupportedError
 from gradfuse.compiler.backends.c.lowering.rules import rule
 from gradfuse.compiler.backends.c.places import Buffer, Element, Role, product, spanning
-from gradfuse.compiler.backends.c.steps import Block, Line, Step, elements
+from gradfuse.compiler.backends.c.steps import Address, Branch, Code, Contents, Extent, Repeat, Step, elements
 from gradfuse.compiler.ir import Graph, Node, Type
-from gradfuse.compiler.ops.control.scan import REVOLVE, SCAN, SEGMENTS, STEPS
+from gradfuse.compiler.ops import c_syntax as c
+from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS, STEPS
 
 _CHECKPOINT_BYTES = 192  # the header of a checkpoint, and that of its allocation
 
 
-def _counter(name: str) -> Element:
-    return Element(Buffer(Type((), np.dtype(np.int64)), name))
+def _counter(name: str) -> Contents:
+    return Contents(Element(Buffer(Type((), np.dtype(np.int64)), name)))
+
+
+def _set(counter: Contents, value: c.Expr, *more: c.Statement) -> Code:
+    return Code(c.Assign(counter, value), *more, writes=[counter.element.buffer])
 
 
 def _parts(low: Lowering, node: Node) -> dict[int, Node]:
@@ -37,11 +43,12 @@ def _state(low: Lowering, node: Node, firsts: Sequence[Node], names: Sequence[No
     return buffers
 
 
-def _rows(whole: Buffer, type: Type, start: Element, inside: Node, role: Role) -> tuple[Buffer, Line]:
+def _rows(whole: Buffer, type: Type, start: Contents, inside: Node, role: Role) -> tuple[Buffer, Code]:
     """The part of an array of this type that starts at a row, and the line that finds it."""
     part = Buffer(inside.type, inside.name or (whole.name and f"{whole.name}_row"), role)
-    text = f"{'const ' * (role is Role.GIVEN)}{forms.c_type(type.dtype)} *{{0}} = {{1}} + {{2}} * {{3}};"
-    return part, Line(text, part, whole, start, product(type.shape[1:]), writes=[part], fixed=False)
+    width = product(type.shape[1:])
+    found = c.plus(Address(whole), start if width == 1 else c.times(start, Extent(width)))
+    return part, Code(c.Declare(Address(part), found), writes=[part], fixed=False)
 
 
 def _move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> None:
@@ -50,7 +57,7 @@ def _move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> No
     for node, buffer in zip(values, state):
         if body.stored(node) is buffer:
             continue
-        body.origin = node.origin
+        body.tag = node
         space, index = spanning(node.shape)
         value, target = body.read(node, index), body.at(buffer, node.shape, index)
         if any(element.buffer in state and element != target for element in elements(value)):
@@ -88,9 +95,16 @@ def _scan(low: Lowering, node: Node) -> None:
     body.invariant = set(shared)
     body.run(results)
     _move(body, graph.outputs, state)
-    text = "for ({0} = {1} - 1; {0} >= 0; {0}--)" if node.params["reverse"] else "for ({0} = 0; {0} < {1}; {0}++)"
-    head = Line(text, step, length, writes=[step.buffer, *stacked.values()], origin=node.origin)
-    low.steps.append(Block(head, [*lines, *body.steps]))
+    if node.params["reverse"]:
+        course = (
+            c.Assign(step, c.Binary(Extent(length), "-", c.ONE)),
+            c.Binary(step, ">=", c.ZERO),
+            c.Assign(step, c.ONE, "-"),
+        )
+    else:
+        course = c.Assign(step, c.ZERO), c.Binary(step, "<", Extent(length)), c.Assign(step, c.ONE, "+")
+    head = Code(*course, writes=[step.element.buffer, *stacked.values()], tag=node)
+    low.steps.append(Repeat(head, [*lines, *body.steps]))
     for i, part in parts.items():
         low.hold(part, state[i] if i < count else stacked[i])
 
@@ -105,13 +119,16 @@ class _Segments:
         self.state = _state(low, node, firsts, node.params["body"].outputs)
         self.stacked = {i: low.new(self.parts[i]) for i in rows if i in self.parts}
         self.start, self.stop = _counter("start"), _counter("stop")
+        self.length = Extent(node.params["length"])
 
-    def next_stop(self, end: Any, checkpoints: Element) -> Line:
-        text = f"{{0}} = gf->next_stop({{1}}, {{2}}, {self.params['slots']}, {self.params['ratio']!r}, {{3}});"
-        operands = self.stop, self.start, end, checkpoints, STEPS
-        return Line(text + "\n{4} = {0} - {1};", *operands, writes=[self.stop.buffer])
+    def next_stop(self, end: c.Expr, checkpoints: Contents) -> Code:
+        ratio = c.number(np.float64(self.params["ratio"]))
+        stop = runtime.pure("next_stop", self.start, end, self.params["slots"], ratio, checkpoints)
+        return _set(self.stop, stop, c.Assign(Extent(STEPS), c.Binary(self.stop, "-", self.start)))
 
-    def run(self, graph: Graph, inputs: list[Buffer], fed: list[Any], state: list[Buffer]) -> list[Step]:
+    def run(
+        self, graph: Graph, inputs: list[Buffer], fed: list[tuple[Buffer, Type, bool]], state: list[Buffer]
+    ) -> list[Step]:
         """One segment, which leaves its carries in `state`."""
         lines, given, results = [], list(inputs), []
         for (whole, type, cut), inside in zip(fed, graph.inputs[len(inputs) :], strict=True):
@@ -128,46 +145,43 @@ class _Segments:
         _move(body, graph.outputs, state)
         return [*lines, *body.steps]
 
-    def finish(self, head: Line, body: list[Step]) -> None:
+    def finish(self, head: Code, body: list[Step]) -> None:
         head.writes.update(self.stacked.values())  # so that they outlive the pointers to their rows
-        self.low.steps.append(Block(head, body))
+        self.low.steps.append(Repeat(head, body))
         for i, part in self.parts.items():
             if i < len(self.state) or i in self.stacked:
                 self.low.hold(part, self.state[i] if i < len(self.state) else self.stacked[i])
 
 
-def _spans(state: Sequence[Buffer], first: int) -> tuple[str, list[Any]]:
-    """The carries as the arguments of `keep` and `restore`, with operands that are numbered from `first`."""
-    items = ", ".join(f"{{{{{{{first + 2 * i}}}, {{{first + 2 * i + 1}}}}}}}" for i in range(len(state)))
-    operands = [x for buffer in state for x in (buffer, product((*buffer.shape, buffer.type.dtype.itemsize)))]
-    return f"{len(state)}, (Span[]){{{{{items or '{{0}}'}}}}}", operands
+def _spans(state: Sequence[Buffer]) -> tuple[int, c.Expr]:
+    """The carries as the arguments of `keep` and `restore`."""
+    spans = tuple(c.Braces((Address(x), Extent(product((*x.shape, x.type.dtype.itemsize))))) for x in state)
+    return len(state), c.Braces(spans or (c.Braces((c.ZERO,)),), "Span[]")
 
 
-def _keep(checkpoints: Element, at: Element, state: Sequence[Buffer]) -> Line:
-    spans, operands = _spans(state, 2)
-    text = f"{{0}} = gf->keep(call, {{0}}, {{1}}, {spans});"
-    return Line(text, checkpoints, at, *operands, writes=[checkpoints.buffer])
+def _keep(checkpoints: Contents, at: Contents, state: Sequence[Buffer]) -> Code:
+    return _set(checkpoints, runtime.ask("keep", checkpoints, at, *_spans(state)))
 
 
 def _check_types(node: Node) -> None:
-    if not all(forms.is_native(x.dtype) for x in (*node.params["body"].inputs, *node.params["body"].outputs)):
+    if not all(c.is_native(x.dtype) for x in (*node.params["body"].inputs, *node.params["body"].outputs)):
         raise UnsupportedError("a loop under the budget carries complex values")
 
 
 @rule(SEGMENTS)
 def _segments(low: Lowering, node: Node) -> None:
     _check_types(node)
-    count, last, length = node.params["carries"], len(node.type.parts) - 1, node.params["length"]
+    count, last = node.params["carries"], len(node.type.parts) - 1
     loop, checkpoints = _Segments(low, node, node.inputs[:count], range(count, last)), _counter("checkpoints")
     body = [
         _keep(checkpoints, loop.start, loop.state),
-        loop.next_stop(length, checkpoints),
+        loop.next_stop(loop.length, checkpoints),
         *loop.run(node.params["body"], loop.state, loop.fed, loop.state),
+        _set(loop.start, loop.stop),
     ]
-    operands = loop.start, length, loop.stop, checkpoints
-    head = Line("for ({3} = {0} = 0; {0} < {1}; {0} = {2})", *operands, writes=[loop.start.buffer, checkpoints.buffer])
-    loop.finish(head, body)
-    low.hold(loop.parts[last], checkpoints.buffer)
+    low.steps += [_set(checkpoints, c.ZERO), _set(loop.start, c.ZERO)]
+    loop.finish(Code(c.Binary(loop.start, "<", loop.length)), body)
+    low.hold(loop.parts[last], checkpoints.element.buffer)
 
 
 def _tape_bytes(graph: Graph) -> int:
@@ -181,23 +195,20 @@ def _revolve(low: Lowering, node: Node) -> None:
     _check_types(node)
     count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
     loop = _Segments(low, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
-    checkpoints, end = Element(low.memory(node.inputs[0])), _counter("end")
+    checkpoints, end = Contents(Element(low.memory(node.inputs[0]))), _counter("end")
     held = [Buffer(carry.type, carry.name) for carry in advance.inputs[: len(advance.outputs)]]
     split = len(advance.inputs) - len(held)
-    spans, operands = _spans(held, 2)
-    writes = [loop.start.buffer, *held]
     onward = [*loop.run(advance, held, loop.fed[:split], held), _keep(checkpoints, loop.stop, held)]
     back = [
-        Line("{0} = gf->drop(call, {0});", checkpoints, writes=[checkpoints.buffer]),
+        _set(checkpoints, runtime.ask("drop", checkpoints)),
         *loop.run(graph, held + loop.state, loop.fed[split:], loop.state),
-        Line("{0} = {1};", end, loop.start, writes=[end.buffer]),
+        _set(end, loop.start),
     ]
-    body = [
-        Line(f"{{0}} = gf->restore({{1}}, {spans});", loop.start, checkpoints, *operands, writes=writes),
-        loop.next_stop(end, checkpoints),
-        Block(Line("if ({0} < {1}) /* too long to keep whole: go on to a new checkpoint */", loop.stop, end), onward),
-        Block(Line("if ({0} == {1})", loop.stop, end), back),
-    ]
-    loop.finish(Line("for ({0} = {1}; {0} > 0;)", end, node.params["length"], writes=[end.buffer]), body)
+    restore = _set(loop.start, runtime.pure("restore", checkpoints, *_spans(held)))
+    restore.writes.update(held)
+    why = Code(c.Comment("What is too long to keep whole goes on to a new checkpoint."))
+    body = [restore, loop.next_stop(end, checkpoints), why, Branch(Code(c.Binary(loop.stop, "<", end)), onward, back)]
+    low.steps.append(_set(end, loop.length))
+    loop.finish(Code(c.Binary(end, ">", c.ZERO)), body)
     slot = max(_CHECKPOINT_BYTES + sum(x.type.nbytes for x in held), node.params["ratio"] * _tape_bytes(graph))
-    checkpoints.buffer.owns = int(node.params["slots"] * slot)
+    checkpoints.element.buffer.owns = int(node.params["slots"] * slot)

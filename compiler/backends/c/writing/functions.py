@@ -1,219 +1,219 @@
-"""The lines of one of a module's C functions, from its plan."""
+"""The body of one of a module's C functions, from its schedule."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from gradfuse.compiler.backends.c.lowering.forms import c_type
 from gradfuse.compiler.backends.c.memory import is_variable
-from gradfuse.compiler.backends.c.places import Buffer, Element, Role
-from gradfuse.compiler.backends.c.plans import Plan
-from gradfuse.compiler.backends.c.steps import Apply, Block, Callback, Line, Nest, Region, Step
-from gradfuse.compiler.backends.c.writing import units
-from gradfuse.compiler.backends.c.writing.text import Scope, comment, indented, quoted
-from gradfuse.compiler.backends.c.writing.units import Units, byte_count, wrapped
-from gradfuse.compiler.backends.c.writing.values import Values
-from gradfuse.compiler.backends.numpy.module import size_names
-from gradfuse.compiler.ir import Graph, sizes
-from gradfuse.compiler.ops.control.loop import own_sizes
-from gradfuse.compiler.origin import Origin
+from gradfuse.compiler.backends.c.places import Buffer, Element, Role, product
+from gradfuse.compiler.backends.c.plans import Schedule
+from gradfuse.compiler.backends.c.runtime import ask, give_up_if
+from gradfuse.compiler.backends.c.steps import (
+    Address,
+    Apply,
+    Branch,
+    Callback,
+    Code,
+    Contents,
+    Control,
+    Extent,
+    Nest,
+    Region,
+    Step,
+)
+from gradfuse.compiler.backends.c.writing.units import Units, scratch_offsets
+from gradfuse.compiler.backends.c.writing.values import Terms
+from gradfuse.compiler.backends.c.writing.variables import BAD, Variables
+from gradfuse.compiler.backends.comments import Headings, region_heading
+from gradfuse.compiler.ir import Tag, sizes
+from gradfuse.compiler.ops import c_syntax as c
+
+_ARENA = c.Variable("arena", c.CType("char", pointer=True))
 
 
-def _type_code(buffer: Buffer) -> str:
-    return c_type(buffer.type.dtype).upper()
+def _type_code(buffer: Buffer) -> c.Expr:
+    return c.Literal(c.type_name(buffer.type.dtype).upper())
 
 
-class Writer:
+def _type_of(buffer: Buffer) -> c.CType:
+    return c.CType(c.type_name(buffer.type.dtype), buffer.role is Role.GIVEN, not is_variable(buffer))
+
+
+class FunctionBody:
     """`known` gives the sizes that a call starts with: each is an axis of an argument, or an argument itself (-1)."""
 
     def __init__(
-        self, plan: Plan, units: Units, known: dict[str, tuple[int, int]], bounds: dict[str, int], reported: list[str]
+        self,
+        schedule: Schedule,
+        units: Units,
+        known: dict[str, tuple[int, int]],
+        bounds: dict[str, int],
+        reported: list[str],
     ) -> None:
-        self.plan, self.units, self.known, self.bounds, self.reported = plan, units, known, bounds, reported
-        self.scope, self.memory = Scope(), plan.memory
-        self._callbacks = {callback: i for i, callback in enumerate(plan.callbacks)}
+        self.schedule, self.units, self.known, self.bounds, self.reported = schedule, units, known, bounds, reported
+        self.variables, self.memory = Variables(_type_of), schedule.memory
+        self._callbacks = {callback: i for i, callback in enumerate(schedule.callbacks)}
         self._undeclared: set[Buffer] = set()  # results whose shapes are not known at the start
-        self._origin: Origin | None = None
+        self._headings, self._checks = Headings(), False
 
-    def pointer(self, buffer: Buffer) -> str:
-        return "&" * is_variable(buffer) + self.scope.name(buffer)
+    def _resolved(self, tree: c.Tree) -> c.Tree | None:
+        match tree:
+            case Address(buffer):
+                return self.variables.pointer(buffer)
+            case Contents(element) if element.buffer.shape:
+                return Terms(self.variables, 0).place(element)
+            case Contents(element):
+                return self.variables.value(element.buffer)
+            case Extent(size):
+                return self.variables.size(size)
+        return None
 
-    def value(self, buffer: Buffer) -> str:
-        return "*" * (not is_variable(buffer)) + self.scope.name(buffer)
+    def _declared(self, buffer: Buffer, source: c.Expr, shows_shape: bool = False) -> c.Statement:
+        return c.Declare(self.variables.of(buffer), source, "" if shows_shape and buffer.shape else str(buffer.type))
 
-    def _operand(self, operand: Any) -> str:
-        if isinstance(operand, Buffer):
-            return self.pointer(operand)
-        if isinstance(operand, Element):
-            return self.value(operand.buffer) if not operand.buffer.shape else self._values().place(operand)
-        return self.scope.size(operand)
-
-    def _values(self, *buffers: Buffer) -> Values:
-        return Values(self.scope, 0, set(filter(is_variable, buffers)))
-
-    def _declared(self, buffer: Buffer, source: str, const: bool = False) -> str:
-        note = f" {comment(str(buffer.type))}" if "(i64[])" not in source else ""
-        return f"{'const ' * const}{c_type(buffer.type.dtype)} *{self.scope.name(buffer)} = {source};{note}"
-
-    def _result(self, buffer: Buffer) -> str:
-        position = self.plan.results.index(buffer)
+    def _passed(self, function: str, position: int, buffer: Buffer) -> c.Statement:
+        """An argument or a result."""
         return self._declared(
-            buffer, f"gf->result(call, {position}, {_type_code(buffer)}, {self.scope.shape(buffer.shape)})"
+            buffer, ask(function, position, _type_code(buffer), *self.variables.shape(buffer.shape)), True
         )
 
-    def _announced(self, origin: Origin) -> list[str]:
-        if not origin.file or origin[:5] == (self._origin or ())[:5]:
-            return []
-        self._origin = origin
-        return ["", quoted(origin)]
+    def _announced(self, tag: Tag) -> list[c.Statement]:
+        return [c.Gap(), c.Heading(tag)] if self._headings.due(tag) else []
 
-    def _births(self, step: Step, later: Sequence[Buffer] = ()) -> list[str]:
+    def _births(self, step: Step, later: Sequence[Buffer] = ()) -> list[c.Statement]:
         """Declare the buffers that a step is the first to use, but for those in `later`."""
-        lines = []
+        found: list[c.Statement] = []
         for buffer in self.memory.born[step]:
             if buffer in later:
                 continue
             if is_variable(buffer):
-                lines.append(f"{c_type(buffer.type.dtype)} {self.scope.name(buffer)};")
-            elif buffer in self.memory.arena.offsets:
-                lines.append(
-                    self._declared(buffer, f"IN_ARENA({self.memory.arena.offsets[buffer]}, {buffer.type.nbytes})")
-                )
+                found.append(c.Declare(self.variables.of(buffer)))
+            elif (offset := self.memory.arena.offsets.get(buffer)) is not None:
+                found.append(self._declared(buffer, c.call("IN_ARENA", offset, buffer.type.nbytes)))
             else:
-                lines.append(self._declared(buffer, f"gf->allocate(call, {byte_count(self.scope, buffer)})"))
-        for buffer in self.plan.results:
+                found.append(self._declared(buffer, ask("allocate", self.variables.byte_count(buffer))))
+        for position, buffer in enumerate(self.schedule.results) if self._undeclared else ():
             if buffer in self._undeclared and buffer in step.buffers and buffer not in later:
                 self._undeclared.remove(buffer)
-                lines.append(self._result(buffer))
-        return lines
+                found.append(self._passed("result", position, buffer))
+        return found
 
-    def _scalar(self, nest: Nest) -> list[str]:
-        (statement,), values = nest.statements, self._values(*nest.buffers)
-        values.quiet = True
-        found = values.computed(statement.value) if isinstance(statement.value, Apply) else None
-        found = found or (
-            values.load(statement.value) if isinstance(statement.value, Element) else values.value(statement.value)
-        )
-        target = statement.target
+    def _scalar(self, nest: Nest) -> list[c.Statement]:
+        (statement,), terms = nest.statements, Terms(self.variables, 0)
+        terms.quiet, value, target = True, statement.value, statement.target
+        if isinstance(value, Apply):
+            found = terms.computed(value).tree
+        else:
+            found = (terms.load(value) if isinstance(value, Element) else terms.value(value)).tree
         new = [target.buffer] if target.buffer in self.memory.born[nest] and is_variable(target.buffer) else []
-        place = f"{c_type(target.dtype)} " * len(new) + values.place(target)
-        symbol = "=" if not statement.combine else "|=" if target.dtype.kind == "b" else "+="
-        lines = [*values.lines[0], f"{place} {symbol} {found.text};"]
-        if values.checks:
-            lines.append("if (bad) gf->leave_to_numpy(call);")
-        return [*self._announced(statement.origin), *self._births(nest, new), *lines]
+        symbol = "" if not statement.combine else "|" if target.dtype.kind == "b" else "+"
+        store = c.Declare(terms.place(target), found) if new else c.Assign(terms.place(target), found, symbol)
+        self._checks |= terms.checks
+        body = [*terms.statements[0], store, *[give_up_if(BAD)] * terms.checks]
+        return [*self._announced(statement.tag), *self._births(nest, new), *body]
 
-    def _nest(self, nest: Nest) -> list[str]:
-        use = self.units.nest(nest)
-        head = [*self._announced(nest.statements[-1].origin), *self._births(nest)]
-        text = f"{use.name}({', '.join(units.arguments_of(self.scope, nest, use, self.pointer, self.value))})"
-        return head + wrapped(f"if ({text}) gf->leave_to_numpy(call);" if use.checks else f"{text};")
+    def _nest(self, nest: Nest) -> list[c.Statement]:
+        unit = self.units.nest(nest)
+        head = [*self._announced(nest.statements[-1].tag), *self._births(nest)]
+        call = unit.call(self.variables, nest)
+        return [*head, give_up_if(call) if unit.checks else c.Do(call)]
 
-    def _region(self, region: Region) -> list[str]:
-        scratch, scope = self.memory.scratch[region], self.scope
-        use, self._origin = self.units.region(region, scratch), None
-        origins = (s.origin for nest in region.members for s in nest.statements if s.origin.file)
-        places = ", ".join(dict.fromkeys(origin.role + origin.label for origin in origins))
-        head = ["", *wrapped(comment(f"In blocks of {region.step}: {places}")), *self._births(region)]
-        given = [
-            f"{{(void *){self.pointer(x)}}}" if x.role is Role.GIVEN else f"{{{self.pointer(x)}}}" for x in use.buffers
-        ]
-        given += [f"{{.size = {scope.named_size(name)}}}" for name in use.sizes]
-        layout = (
-            scope.size(region.size),
-            region.step,
-            region.grain,
-            region.sums_grain,
-            region.most_tasks,
-            int(region.alternates),
+    def _region(self, region: Region) -> list[c.Statement]:
+        scratch, variables = self.memory.scratch[region], self.variables
+        unit = self.units.region(region, scratch)
+        self._headings.forget()
+        title = region_heading(region.step, (statement.tag for nest in region.members for statement in nest.statements))
+        head = [c.Gap(), c.Comment(title), *self._births(region)]
+        untyped = c.CType("void", pointer=True)
+        pointers = (
+            c.Cast(untyped, variables.pointer(x)) if x.role is Role.GIVEN else variables.pointer(x)
+            for x in unit.buffers
         )
-        memory = units.scratch_offsets(scope, scratch)[1], scratch.sums.size
-        words = [
-            f"(Word[]){{{', '.join(given) or '{0}'}}}",
-            f"(Blocks){{{', '.join(map(str, (*layout, *memory)))}}}",
-            units.sum_descriptions(region, scratch, self.pointer),
+        given = [c.Braces((pointer,)) for pointer in pointers]
+        given += [c.Braces((variables.named_size(name),), member="size") for name in unit.sizes]
+        layout = region.step, region.grain, region.sums_grain, region.most_tasks, int(region.alternates)
+        memory = scratch_offsets(variables, scratch)[1], c.integer(scratch.sums.size)
+        blocks = c.Braces((variables.size(region.size), *map(c.integer, layout), *memory), "Blocks")
+        sums = []
+        for buffer, fresh in region.sums.items():
+            numbers = scratch.sums.offsets[buffer], product(buffer.shape), buffer.type.dtype.itemsize, int(not fresh)
+            sums.append(c.Braces((variables.pointer(buffer), *map(variables.size, numbers))))
+        words = c.Braces(tuple(given or [c.Braces((c.ZERO,))]), "Word[]")
+        described = c.Braces(tuple(sums), "Sum[]") if sums else c.NULL
+        return [*head, c.Do(ask("in_blocks", c.Literal(unit.name), words, blocks, len(sums), described))]
+
+    def _callback(self, step: Callback) -> list[c.Statement]:
+        variables = self.variables
+        head = [*self._announced(step.graph.nodes[-1]), c.Comment(f"NumPy: {', '.join(step.ops)}")]
+        calls = [
+            ask("hand_over", variables.pointer(buffer), _type_code(buffer), *variables.shape(node.shape))
+            for buffer, node in zip(step.inputs, step.graph.inputs)
         ]
-        return head + wrapped(f"gf->in_blocks(call, {use.name}, {', '.join(words)});")
+        calls += [ask("hand_size", variables.named_size(name)) for name in step.given]
+        calls.append(ask("run_numpy", self._callbacks[step]))
+        found = [c.Assign(variables.named_size(name), ask("take_size")) for name in step.found]
+        births = self._births(step)
+        takes = [ask("take", variables.pointer(x), _type_code(x), variables.byte_count(x)) for x in step.outputs]
+        return [*head, *map(c.Do, calls), *found, *births, *map(c.Do, takes), c.Do(ask("release_lock"))]
 
-    def _callback(self, step: Callback) -> list[str]:
-        scope, number = self.scope, self._callbacks[step]
-        names = ", ".join(dict.fromkeys(described(step)))
-        lines = [*self._announced(step.graph.nodes[-1].origin), comment(f"NumPy: {names}")]
-        for buffer, node in zip(step.inputs, step.graph.inputs):
-            lines.append(
-                f"gf->hand_over(call, {self.pointer(buffer)}, {_type_code(buffer)}, {scope.shape(node.shape)});"
-            )
-        lines += [f"gf->hand_size(call, {scope.named_size(name)});" for name in given_sizes(step)]
-        lines.append(f"gf->run_numpy(call, {number});")
-        lines += [f"{scope.named_size(name)} = gf->take_size(call);" for name in step.found]
-        lines += self._births(step)
-        for buffer in step.outputs:
-            lines.append(f"gf->take(call, {self.pointer(buffer)}, {_type_code(buffer)}, {byte_count(scope, buffer)});")
-        return [*lines, "gf->release_lock(call);"]
+    def _control(self, step: Control) -> list[c.Statement]:
+        head = [*self._announced(step.head.tag), *self._births(step)]
+        parts = [c.replaced(tree, self._resolved) for tree in step.head.trees]
+        bodies = []
+        for body in step.bodies:
+            bodies.append(tuple(self._steps(body)))
+            self._headings.forget()
+        match parts:
+            case [c.Expr() as test]:
+                return [*head, c.If(test, *bodies) if isinstance(step, Branch) else c.While(test, *bodies)]
+            case [c.Statement() as start, c.Expr() as test, c.Statement() as advance]:
+                return [*head, c.For(start, test, advance, bodies[0])]
+        raise AssertionError(f"{parts} is the head of no loop")
 
-    def _line(self, line: Line) -> list[str]:
-        return line.text.format(*map(self._operand, line.operands)).splitlines()
-
-    def _steps(self, steps: list[Step]) -> list[str]:
-        lines = []
+    def _steps(self, steps: list[Step]) -> list[c.Statement]:
+        found: list[c.Statement] = []
         for step in steps:
             if isinstance(step, Nest):
-                lines += self._nest(step) if step.space else self._scalar(step)
+                found += self._nest(step) if step.space else self._scalar(step)
             elif isinstance(step, Region):
-                lines += self._region(step)
+                found += self._region(step)
             elif isinstance(step, Callback):
-                lines += self._callback(step)
-            elif isinstance(step, Line):
-                lines += [*self._announced(step.origin), *self._births(step), *self._line(step)]
-            elif isinstance(step, Block):
-                lines += [*self._announced(step.head.origin), *self._births(step), f"{self._line(step.head)[0]} {{"]
-                body = self._steps(step.body)
-                lines += [*indented(body[body[:1] == [""] :]), "}"]
-                self._origin = None
-            for buffer in self.memory.dying[step]:
-                if not sizes.is_static(buffer.shape):
-                    lines.append(f"gf->free(call, {self.scope.name(buffer)});")
-        return lines
+                found += self._callback(step)
+            elif isinstance(step, Control):
+                found += self._control(step)
+            elif isinstance(step, Code):
+                found += [*self._announced(step.tag), *self._births(step)]
+                found += [c.replaced(tree, self._resolved) for tree in step.trees if isinstance(tree, c.Statement)]
+            dying = self.memory.dying[step]
+            found += [c.Do(ask("free", self.variables.of(x))) for x in dying if not sizes.is_static(x.shape)]
+        return found
 
-    def lines(self, most_threads: int) -> list[str]:
-        scope, plan, head = self.scope, self.plan, []
+    def statements(self, most_threads: int) -> list[c.Statement]:
+        variables, schedule = self.variables, self.schedule
+        head: list[c.Statement] = []
         for name, (position, axis) in self.known.items():
-            bound = self.bounds.get(name, "INT64_MAX")
-            head.append(f"const i64 {scope.named_size(name)} = gf->size(call, {position}, {axis}, {bound});")
-        for position, buffer in enumerate(plan.arguments):
-            source = f"gf->argument(call, {position}, {_type_code(buffer)}, {scope.shape(buffer.shape)})"
-            head.append(self._declared(buffer, source, const=True))
-        for position, buffer in enumerate(plan.shared.constants.values()):
+            bound = self.bounds.get(name, c.Literal("INT64_MAX"))
+            head.append(c.Declare(variables.named_size(name), ask("size", position, axis, bound)))
+        head += [self._passed("argument", position, buffer) for position, buffer in enumerate(schedule.arguments)]
+        for position, buffer in enumerate(schedule.shared.constants.values()):
             buffer.name = buffer.name or "constant"
-            head.append(self._declared(buffer, f"gf->constant(call, {position})", const=True))
-        for a, symbol, b in plan.shared.conditions:
-            head.append(f"if (!({scope.size(a)} {symbol} {scope.size(b)})) gf->leave_to_numpy(call);")
-        for buffer in plan.results:
+            head.append(self._declared(buffer, ask("constant", position)))
+        for a, symbol, b in schedule.shared.conditions:
+            head.append(give_up_if(c.Unary("!", c.Binary(variables.size(a), symbol, variables.size(b)))))
+        for position, buffer in enumerate(schedule.results):
             buffer.name = buffer.name or "t"
             if sizes.names_in(buffer.shape) <= self.known.keys():
-                head.append(self._result(buffer))
+                head.append(self._passed("result", position, buffer))
             else:
                 self._undeclared.add(buffer)
-        head.append(f"gf->begin(call, {most_threads});")
+        head.append(c.Do(ask("begin", most_threads)))
         if self.memory.arena.offsets:
-            head.append(f"char *arena = gf->allocate(call, {self.memory.arena.size});")
-        body = self._steps(plan.steps)
-        for position, name in enumerate(self.reported, len(plan.results)):
-            body.append(f"*(i64 *)gf->result(call, {position}, I64, 0, NULL) = {scope.named_size(name)};")
-        found = [f"i64 {variable} = 0;" for name, variable in scope.sizes.items() if name not in self.known]
-        return [*head, *found, *["int bad = 0;"] * any("&bad" in line for line in body), *body]
-
-
-def own_sizes_within(graph: Graph) -> set[str]:
-    bodies = [node.params["body"] for node in graph.nodes if "body" in node.params]
-    return set().union(*map(own_sizes, bodies), *map(own_sizes_within, bodies))
-
-
-def given_sizes(step: Callback) -> list[str]:
-    return sorted(size_names(step.graph).difference(step.found, own_sizes_within(step.graph)))
-
-
-def described(step: Callback) -> list[str]:
-    """The ops of a call to NumPy."""
-    return [node.op.describe(**node.params) for node in step.graph.nodes if node.inputs and node.op.name != "part"]
+            head.append(c.Declare(_ARENA, ask("allocate", self.memory.arena.size)))
+        body = self._steps(schedule.steps)
+        for position, name in enumerate(self.reported, len(schedule.results)):
+            result = c.Cast(c.CType("i64", pointer=True), ask("result", position, c.Literal("I64"), 0, c.NULL))
+            body.append(c.Assign(c.Unary("*", result), variables.named_size(name)))
+        zeroed = [variable for name, variable in variables.sizes.items() if name not in self.known] + [
+            BAD
+        ] * self._checks
+        return [*head, *(c.Declare(variable, c.ZERO) for variable in zeroed), *body]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradfuse.compiler.backends.c.places import Affine, Element, Wrap, times, typical
 from gradfuse.compiler.backends.c.steps import Nest, Position, parts
+from gradfuse.compiler.ir.sizes import Dim
 
 _SHORT = 8  # iterations of a loop that is worth unrolling inside the vector loop
 _HORIZONTAL_COST = 8
@@ -21,10 +22,12 @@ class Cut(NamedTuple):
 
 
 @dataclass
-class Loop:
+class Level:
+    """One loop of a nest."""
+
     number: int
-    size: Any
-    scale: Any = None  # if it runs over a block: its iterations for each position of the loop that was cut
+    size: Dim
+    scale: Dim | None = None  # if it runs over a block: its iterations for each position of the loop that was cut
     step: int = 0
 
     @property
@@ -32,7 +35,7 @@ class Loop:
         return typical(self.size) if self.scale is None else self.step * typical(self.scale)
 
     @property
-    def most(self) -> Any:
+    def most(self) -> Dim:
         return self.size if self.scale is None else times(self.step, self.scale)
 
 
@@ -44,9 +47,9 @@ def _offsets(nest: Nest) -> tuple[list[Affine], set[int]]:
     return [element.offset() for element in accesses], set().union(*(position.loops() for position in exact))
 
 
-def merged(nest: Nest, cut: Cut | None) -> list[Loop]:
+def merged(nest: Nest, cut: Cut | None) -> list[Level]:
     """The nest's loops, with each that steps over the whole of another folded into that."""
-    loops = [Loop(number, size) for number, size in enumerate(nest.space)]
+    loops = [Level(number, size) for number, size in enumerate(nest.space)]
     if cut is not None:
         loops[cut.loop].scale, loops[cut.loop].step = 1, cut.step
     offsets, exact = _offsets(nest)
@@ -62,7 +65,7 @@ def merged(nest: Nest, cut: Cut | None) -> list[Loop]:
     return loops
 
 
-def stride(element: Element, loop: int) -> Any:
+def stride(element: Element, loop: int) -> Dim | None:
     """How far an access moves with a loop; None if that varies. A roll counts as moving evenly."""
     offset = element.offset()
     moving = [(term, factor) for term, factor in offset.terms if term in offset.indirect() and loop in term.loops()]
@@ -73,7 +76,7 @@ def stride(element: Element, loop: int) -> Any:
     return 1 if rolls and len(moving) == 1 and factor == 1 and direct == 0 else None
 
 
-def _cost(nest: Nest, loop: Loop, width: int) -> float:
+def _cost(nest: Nest, loop: Level, width: int) -> float:
     """Instructions for each point, with this loop innermost."""
     total = float(sum(statement.cost for statement in nest.statements))
     accesses = {element for element in nest.accesses() if element.buffer in nest.buffers}
@@ -84,8 +87,8 @@ def _cost(nest: Nest, loop: Loop, width: int) -> float:
 
 
 class Order(NamedTuple):
-    loops: list[Loop]
-    vector: Loop | None
+    loops: list[Level]
+    vector: Level | None
     tile: int = 0  # if not 0, the innermost loop runs in pieces of this length, outside all others
 
 

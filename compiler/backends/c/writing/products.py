@@ -2,63 +2,66 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 
-from gradfuse.compiler.backends.c.lowering.forms import c_type
-from gradfuse.compiler.backends.c.places import Affine, Buffer, Element
+from gradfuse.compiler.backends.c import runtime
+from gradfuse.compiler.backends.c.places import Buffer, Element
 from gradfuse.compiler.backends.c.steps import Apply, Nest
-from gradfuse.compiler.backends.c.writing.kernels import bounds, initialised, name_loops, plain_loop
-from gradfuse.compiler.backends.c.writing.ordering import Cut, Loop, merged
-from gradfuse.compiler.backends.c.writing.text import Scope, quoted
-from gradfuse.compiler.backends.c.writing.values import Values
+from gradfuse.compiler.backends.c.writing.kernels import bounds, initialised, name_loops, within
+from gradfuse.compiler.backends.c.writing.ordering import Cut, Level, merged
+from gradfuse.compiler.backends.c.writing.values import Terms
+from gradfuse.compiler.backends.c.writing.variables import FIRST, LAST, Variables
+from gradfuse.compiler.ops import c_syntax as c
 
 
-def product_lines(scope: Scope, nest: Nest, cut: Cut | None, started: Collection[Buffer]) -> list[str]:
+def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Collection[Buffer]) -> list[c.Statement]:
     (statement,), loops = nest.statements, merged(nest, cut)
     assert isinstance(statement.value, Apply) and nest.product is not None
     absorbing = nest.product.absorbing
     a, b = (operand for operand in statement.value.operands if isinstance(operand, Element))
-    c = statement.target
-    last = min((loop for loop in loops if loop.number in c.loops()), key=lambda x: c.offset().factor(x.number) != 1)
+    out = statement.target
+    last = min((x for x in loops if x.number in out.loops()), key=lambda x: out.offset().factor(x.number) != 1)
     if last.number in a.loops():
         a, b, absorbing = b, a, absorbing[::-1]
 
-    def longest(outside: Element, taken: list[Loop | None]) -> Loop | None:
+    def longest(outside: Element, taken: list[Level | None]) -> Level | None:
         free = (loop for loop in loops if loop.number not in outside.loops() and loop not in taken)
         return max(free, key=lambda loop: loop.typical, default=None)
 
     columns = last if last.number not in a.loops() else None
-    depth = longest(c, [])
-    rows = longest(b, [columns, depth, *(loop for loop in loops if loop.number not in c.loops())])
+    depth = longest(out, [])
+    rows = longest(b, [columns, depth, *(loop for loop in loops if loop.number not in out.loops())])
     sides = [rows, columns, depth]
     outer = [loop for loop in loops if loop not in sides]
-    values = Values(scope, 0, set())
-    name_loops(values, loops)
-    repeats = any(loop.number not in c.loops() for loop in outer)
-    prologue = initialised(values, loops, statement) if repeats and c.buffer not in started else []
+    terms = Terms(variables, 0)
+    counters = name_loops(terms, loops)
+    terms.announce(statement.tag)
+    repeats = any(loop.number not in out.loops() for loop in outer)
+    prologue = [initialised(terms, counters, loops, statement)] if repeats and out.buffer not in started else []
     for side in filter(None, sides):
-        values.variables[side.number] = bounds(scope, side)[0]
+        terms.counters[side.number] = bounds(variables, side)[0]
         if side.scale is None:
-            del values.variables[side.number]
+            del terms.counters[side.number]
 
-    def length(side: Loop | None) -> str:
+    def length(side: Level | None) -> c.Expr:
         if side is None or side.scale is None:
-            return "1" if side is None else scope.size(side.size)
-        return "last - first" if side.scale == 1 else f"{scope.size(side.scale)} * (last - first)"
+            return c.ONE if side is None else variables.size(side.size)
+        return c.times(variables.size(side.scale), c.Binary(LAST, "-", FIRST))
 
-    def matrix(element: Element, *axes: Loop | None) -> str:
-        offset: Affine = element.offset()
-        strides = (scope.size(0 if axis is None else offset.factor(axis.number)) for axis in axes)
-        return f"(Matrix){{{values.address(element)}, {', '.join(strides)}}}"
+    def matrix(element: Element, *axes: Level | None) -> c.Expr:
+        strides = (variables.size(0 if axis is None else element.offset().factor(axis.number)) for axis in axes)
+        return c.Braces((terms.address(element), *strides), "Matrix")
 
-    flags = ["ADDING"] * (repeats or c.buffer in started)
-    flags += [name for name, absorbs in zip(("A_ABSORBS", "B_ABSORBS"), absorbing) if absorbs]
-    flags += ["THREADED"] * (cut is None)
-    flags += ["MAY_USE_BLAS"] * nest.product.blas
-    lines = [
-        f"gf->product_{c_type(c.dtype)}({', '.join(map(length, sides))}, {' | '.join(flags) or 0},",
-        f"    {matrix(c, rows, columns)}, {matrix(a, rows, depth)}, {matrix(b, depth, columns)});",
-    ]
-    for loop in reversed(outer):
-        lines = plain_loop(values.variables[loop.number], *bounds(scope, loop), lines)
-    return [*[quoted(statement.origin)] * bool(statement.origin.file), *prologue, *lines]
+    names = "ADDING", "A_ABSORBS", "B_ABSORBS", "THREADED", "MAY_USE_BLAS"
+    wanted = repeats or out.buffer in started, *absorbing, cut is None, nest.product.blas
+    flags: list[c.Expr] = [c.Literal(name) for name, holds in zip(names, wanted) if holds]
+    call = runtime.pure(
+        f"product_{c.type_name(out.dtype)}",
+        *map(length, sides),
+        functools.reduce(lambda x, y: c.Binary(x, "|", y), flags or [c.ZERO]),
+        matrix(out, rows, columns),
+        matrix(a, rows, depth),
+        matrix(b, depth, columns),
+    )
+    return [*terms.statements[0], *prologue, within(variables, counters, outer, c.Do(call))]

@@ -5,38 +5,40 @@ A processor overlaps the iterations of a short body, but not those of a long cha
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
 
-BREAK = "/* the next stage */"  # among a body's lines
-_DEFINITION = re.compile(r"const (\w+) (\w+) = ")
+from gradfuse.compiler.backends.c.writing.variables import Variables
+from gradfuse.compiler.ops import c_syntax as c
 
-
-def _words(lines: list[str]) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(line for line in lines if not line.startswith("/*"))))
-
-
-def joined(body: list[str]) -> list[str]:
-    return [line for line in body if line != BREAK]
+BREAK = c.Comment("the next stage")  # among a body's statements
+SLOT = c.Variable("slot", c.CType("u64", const=True))  # an iteration's place in its piece
 
 
-def staged(body: list[str], slot: str, slots: int) -> tuple[list[str], list[list[str]]]:
-    """The arrays that carry values from one stage to later ones, and each stage's lines. `slot` indexes the arrays."""
-    stages: list[list[str]] = [[]]
-    for line in body:
-        if line == BREAK:
+def joined(body: Sequence[c.Statement]) -> list[c.Statement]:
+    return [statement for statement in body if statement is not BREAK]
+
+
+def staged(
+    variables: Variables, body: Sequence[c.Statement], slots: int
+) -> tuple[list[c.Statement], list[list[c.Statement]]]:
+    """The arrays that carry values from one stage to later ones, and each stage's statements."""
+    stages: list[list[c.Statement]] = [[]]
+    for statement in body:
+        if statement is BREAK:
             stages.append([])
         else:
-            stages[-1].append(line)
-    used = list(map(_words, stages))
-    arrays: list[str] = []
-    heads: list[list[str]] = [[] for _ in stages]
-    tails: list[list[str]] = [[] for _ in stages]
+            stages[-1].append(statement)
+    used = [{part for part in c.walk(stage) if isinstance(part, c.Variable)} for stage in stages]
+    arrays: list[c.Statement] = []
+    heads: list[list[c.Statement]] = [[] for _ in stages]
+    tails: list[list[c.Statement]] = [[] for _ in stages]
     for at, stage in enumerate(stages):
-        for type, name in (found.groups() for found in map(_DEFINITION.match, stage) if found):
-            readers = [later for later in range(at + 1, len(stages)) if name in used[later]]
-            if readers:
-                arrays.append(f"{type} {name}_[{slots}];")
-                tails[at].append(f"{name}_[{slot}] = {name};")
-            for later in readers:
-                heads[later].append(f"const {type} {name} = {name}_[{slot}];")
+        for value in (statement.variable for statement in stage if isinstance(statement, c.Declare)):
+            readers = [later for later in range(at + 1, len(stages)) if value in used[later]]
+            if readers and isinstance(value, c.Variable):
+                array = variables.new(f"{value.name} staged", c.CType(value.type.name, length=slots))
+                arrays.append(c.Declare(array))
+                tails[at].append(c.Assign(c.Item(array, SLOT), value))
+                for later in readers:
+                    heads[later].append(c.Declare(value, c.Item(array, SLOT)))
     return arrays, [head + stage + tail for head, stage, tail in zip(heads, stages, tails)]

@@ -2,131 +2,117 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Callable, Collection
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from gradfuse.compiler.backends.c.lowering.forms import c_type
 from gradfuse.compiler.backends.c.memory import Scratch
-from gradfuse.compiler.backends.c.places import Buffer, product
+from gradfuse.compiler.backends.c.places import Buffer
 from gradfuse.compiler.backends.c.steps import Nest, Region
-from gradfuse.compiler.backends.c.writing.kernels import Kernel
+from gradfuse.compiler.backends.c.writing.kernels import NestLoops
 from gradfuse.compiler.backends.c.writing.ordering import Cut
-from gradfuse.compiler.backends.c.writing.products import product_lines
-from gradfuse.compiler.backends.c.writing.text import Scope, comment
+from gradfuse.compiler.backends.c.writing.products import product_calls
+from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, LAST, Variables
+from gradfuse.compiler.ops import c_syntax as c
 
-_WIDTH = 112
+_GIVEN = c.Variable("given", c.CType("Word", const=True, pointer=True))
+_SCRATCH, _SUMS = (c.Variable(name, c.CType("char", pointer=True)) for name in ("scratch", "sums"))
 
 
 class Unit(NamedTuple):
-    """A C function, with the parts that the template lays out."""
-
-    result: str
-    name: str
-    parameters: list[str]
-    lines: list[str]
-
-
-class Use(NamedTuple):
-    """What a caller passes to a unit, and whether that returns true for a bad index."""
+    """A function's name, what a caller passes to it, and whether it returns true for a bad index."""
 
     name: str
     buffers: list[Buffer]
     sizes: list[str]
     checks: bool
 
-
-def wrapped(line: str) -> list[str]:
-    return textwrap.wrap(line, _WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
-
-
-def byte_count(scope: Scope, buffer: Buffer) -> str:
-    """In floating point, which cannot overflow."""
-    return " * ".join([f"{buffer.type.dtype.itemsize}.0", *(scope.size(n) for n in buffer.held.shape if n != 1)])
+    def call(self, variables: Variables, nest: Nest, *more: c.Expr) -> c.Call:
+        given = [variables.value(x) if nest.takes_value(x) else variables.pointer(x) for x in self.buffers]
+        return c.call(self.name, *given, *map(variables.named_size, self.sizes), *more)
 
 
-def scratch_offsets(scope: Scope, scratch: Scratch) -> tuple[dict[Buffer, str], str]:
-    offsets, end = {buffer: str(offset) for buffer, offset in scratch.arena.offsets.items()}, str(scratch.arena.size)
+def scratch_offsets(variables: Variables, scratch: Scratch) -> tuple[dict[Buffer, c.Expr], c.Expr]:
+    offsets = {buffer: c.integer(offset) for buffer, offset in scratch.arena.offsets.items()}
+    end = c.integer(scratch.arena.size)
     for buffer in scratch.varying:
-        offsets[buffer], end = end, f"{end} + in_lines({byte_count(scope, buffer)})"
+        offsets[buffer], end = end, c.plus(end, c.call("in_lines", variables.byte_count(buffer)))
     return offsets, end
 
 
-def arguments_of(
-    scope: Scope, nest: Nest, use: Use, pointer: Callable[[Buffer], str], value: Callable[[Buffer], str]
-) -> list[str]:
-    arguments = [value(x) if nest.takes_value(x) else pointer(x) for x in use.buffers]
-    return arguments + [scope.named_size(name) for name in use.sizes]
+def _essence(variables: Variables, trees: Sequence[c.Tree]) -> Hashable:
+    """A function without its names and remarks: equal for functions that do the same."""
+    numbers = {variable: i for i, variable in enumerate(variables.made)}
+
+    def bare(item: object) -> Hashable:
+        if isinstance(item, c.Variable):
+            return numbers.get(item, item.name), item.type
+        if isinstance(item, c.Tree):
+            return type(item), *[bare(getattr(item, name)) for name in item.__match_args__ if name != "note"]
+        return tuple([bare(x) for x in item if not isinstance(x, c.Remark)]) if type(item) is tuple else item
+
+    return bare(tuple(trees))
 
 
 class Units:
     def __init__(self) -> None:
-        self.written: list[Unit] = []
-        self._names: dict[str, str] = {}
+        self.written: dict[Hashable, c.Function] = {}
 
-    def _add(self, scope: Scope, kind: str, result: str, parameters: list[str], lines: list[str]) -> str:
-        pattern = scope.pattern([result, *parameters, *lines])
-        if pattern not in self._names:
-            self._names[pattern] = f"{kind}_{len(self.written) + 1}"
-            self.written.append(Unit(result, self._names[pattern], parameters, lines))
-        return self._names[pattern]
+    def _add(
+        self, variables: Variables, kind: str, parameters: Sequence[c.Variable], body: Sequence[c.Statement]
+    ) -> str:
+        result = c.CType("int" if isinstance(body[-1], c.Return) else "void")
+        function = c.Function(result, f"{kind}_{len(self.written) + 1}", tuple(parameters), tuple(body))
+        return self.written.setdefault(_essence(variables, [*parameters, *body]), function).name
 
-    def nest(self, nest: Nest, cut: Cut | None = None, region: Region | None = None) -> Use:
-        scope, started = Scope(), region.sums if region else ()
+    def nest(self, nest: Nest, cut: Cut | None = None, region: Region | None = None) -> Unit:
+        def type_of(buffer: Buffer) -> c.CType:
+            name = c.type_name(buffer.type.dtype)
+            return c.CType(name) if nest.takes_value(buffer) else c.CType(name, buffer not in nest.writes, True, True)
+
+        variables, started = Variables(type_of), region.sums if region else ()
         buffers = list(dict.fromkeys(x.buffer for x in nest.accesses() if x.buffer in nest.buffers))
         for buffer in sorted(buffers, key=lambda buffer: not buffer.name):  # the user's names have first choice
-            scope.name(buffer)
-        by_value = {buffer for buffer in buffers if nest.takes_value(buffer)}
-        parameters = [self._parameter(scope, buffer, by_value, nest.writes) for buffer in buffers]
+            variables.of(buffer)
         if nest.is_product:
-            lines, checks = product_lines(scope, nest, cut, started), False
+            body, checks = product_calls(variables, nest, cut, started), False
         else:
-            kernel = Kernel(scope, nest, cut, by_value, started)
-            lines, checks = kernel.lines(), kernel.values.checks
-        parameters += [f"i64 {name}" for name in scope.sizes.values()]
-        if region is not None and region.is_even:
-            parameters, lines = [*parameters, "i64 first"], [f"const i64 last = first + {region.step};", *lines]
-        elif region is not None:
-            parameters += ["i64 first", "i64 last"]
-        lines = ["int bad = 0;", *lines, "return bad;"] if checks else lines
-        return Use(
-            self._add(scope, "loop", "int" if checks else "void", parameters, lines), buffers, list(scope.sizes), checks
-        )
+            loops = NestLoops(variables, nest, cut, started)
+            body, checks = loops.statements(), loops.terms.checks
+        parameters = [*map(variables.of, buffers), *variables.sizes.values()]
+        if region is not None:
+            parameters += [FIRST] if region.is_even else [FIRST, LAST]
+            body[:0] = [c.Declare(LAST, c.plus(FIRST, c.integer(region.step)))] * region.is_even
+        body = [c.Declare(BAD, c.ZERO), *body, c.Return(BAD)] if checks else body
+        return Unit(self._add(variables, "loop", parameters, body), buffers, list(variables.sizes), checks)
 
-    def _parameter(self, scope: Scope, buffer: Buffer, by_value: Collection[Buffer], writes: Collection[Buffer]) -> str:
-        type, name = c_type(buffer.type.dtype), scope.name(buffer)
-        return f"{type} {name}" if buffer in by_value else f"{'const ' * (buffer not in writes)}{type} *restrict {name}"
-
-    def region(self, region: Region, scratch: Scratch) -> Use:
+    def region(self, region: Region, scratch: Scratch) -> Unit:
         """The function for one block. It finds the caller's buffers, and then its sizes, in `given`."""
-        scope, calls, checks = Scope(), [], False
+        variables = Variables(lambda buffer: c.CType(c.type_name(buffer.type.dtype), pointer=True))
+        calls: list[c.Statement] = []
         used: dict[Buffer, None] = {}
-        ends = ["first"] if region.is_even else ["first", "last"]
         for nest, loop in region.members.items():
-            use = self.nest(nest, Cut(loop, region.step), region)
-            arguments = arguments_of(scope, nest, use, scope.name, lambda buffer: f"*{scope.name(buffer)}")
-            calls += wrapped(f"{'bad |= ' * use.checks}{use.name}({', '.join(arguments + ends)});")
-            used |= dict.fromkeys(use.buffers)
-            checks |= use.checks
-        offsets, _ = scratch_offsets(scope, scratch)
+            unit = self.nest(nest, Cut(loop, region.step), region)
+            call = unit.call(variables, nest, *([FIRST] if region.is_even else [FIRST, LAST]))
+            calls.append(c.Assign(BAD, call, "|") if unit.checks else c.Do(call))
+            used |= dict.fromkeys(unit.buffers)
+        checks = any(isinstance(call, c.Assign) for call in calls)
+        offsets, _ = scratch_offsets(variables, scratch)
         given = [buffer for buffer in used if buffer not in offsets and buffer not in region.sums]
-        head = [f"const i64 {name} = given[{i}].size;" for i, name in enumerate(scope.sizes.values(), len(given))]
+
+        def word(i: int, member: str) -> c.Expr:
+            return c.Member(c.Item(_GIVEN, c.integer(i)), member)
+
+        body: list[c.Statement] = [
+            c.Declare(x, word(i, "size")) for i, x in enumerate(variables.sizes.values(), len(given))
+        ]
         for buffer in used:
-            type, name = c_type(buffer.type.dtype), scope.name(buffer)
+            x = variables.of(buffer)
             if buffer in offsets:
-                head.append(f"{type} *{name} = ({type} *)(scratch + {offsets[buffer]}); {comment(str(buffer.held))}")
+                body.append(c.Declare(x, c.Cast(x.type, c.plus(_SCRATCH, offsets[buffer])), str(buffer.held)))
             elif buffer in region.sums:
-                head.append(f"{type} *{name} = ({type} *)(sums + {scratch.sums.offsets[buffer]});")
+                body.append(c.Declare(x, c.Cast(x.type, c.plus(_SUMS, c.integer(scratch.sums.offsets[buffer])))))
             else:
-                head.append(f"{type} *{name} = given[{given.index(buffer)}].array;")
-        lines = [*head, *["int bad = 0;"] * checks, *calls, "return bad;" if checks else "return 0;"]
-        parameters = ["const Word *given", "i64 first", "i64 last", "char *scratch", "char *sums"]
-        return Use(self._add(scope, "region", "int", parameters, lines), given, list(scope.sizes), checks)
-
-
-def sum_descriptions(region: Region, scratch: Scratch, pointer: Callable[[Buffer], str]) -> str:
-    items = []
-    for buffer, fresh in region.sums.items():
-        layout = scratch.sums.offsets[buffer], product(buffer.shape), buffer.type.dtype.itemsize, int(not fresh)
-        items.append(f"{{{pointer(buffer)}, {', '.join(map(str, layout))}}}")
-    return f"{len(items)}, (Sum[]){{{', '.join(items)}}}" if items else "0, NULL"
+                body.append(c.Declare(x, word(given.index(buffer), "array")))
+        body += [*[c.Declare(BAD, c.ZERO)] * checks, *calls, c.Return(BAD if checks else c.ZERO)]
+        name = self._add(variables, "region", [_GIVEN, FIRST, LAST, _SCRATCH, _SUMS], body)
+        return Unit(name, given, list(variables.sizes), checks)

@@ -70,7 +70,7 @@ def _riemann_slope(g: Array, out: Array, s: Array) -> Array:
     return g * np.where(left, -2 * np.exp(special.gammaln(t) - t * math.log(2 * math.pi)) * inner, slope)
 
 
-define(special.gamma, lambda out, x: out * psi(x))
+define(special.gamma, lambda out, x: out * psi(x), overflows=True)
 define(special.gammaln, lambda out, x: psi(x))
 define(special.loggamma, lambda out, x: psi(x))
 define(special.rgamma, lambda out, x: _in_divisor(out, 1, x))

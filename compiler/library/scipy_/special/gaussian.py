@@ -9,6 +9,7 @@ from scipy import special
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.scipy_.special.rules import define, define_several, polynomial
+from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.gamma import erf_slope
 
 _ROOT_2, _ROOT_PI, _ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -61,8 +62,8 @@ def owens_t_in_a(h: Array, a: Array) -> Array:
     return np.exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a))
 
 
-define(special.erf, lambda out, x: erf_slope(x))
-define(special.erfc, lambda out, x: -erf_slope(x))
+define(special.erf, lambda out, x: erf_slope(x), c=helper("erf", 30), saturates=True)
+define(special.erfc, lambda out, x: -erf_slope(x), c=helper("erfc", 30), saturates=True)
 define(special.erfi, lambda out, x: 2 / _ROOT_PI * np.exp(x * x))
 define(special.erfcx, _erfcx_slope)
 define(special.erfinv, lambda out, y: _ROOT_PI / 2 * np.exp(out * out))
@@ -70,10 +71,10 @@ define(special.erfcinv, lambda out, y: -_ROOT_PI / 2 * np.exp(out * out))
 define(special.dawsn, _dawsn_slope)
 define(special.wofz, lambda out, z: -1j * _erfcx_slope(out, -1j * z))
 # An infinite argument, such as the last edge of a histogram, drops out.
-define(special.ndtr, lambda out, x: _density(x), discards=True)
+define(special.ndtr, lambda out, x: _density(x), discards=True, c=helper("ndtr", 50))
 define(special.log_ndtr, _log_ndtr_slope, discards=True)
 define(special.ndtri, lambda out, p: _ROOT_2PI * np.exp(0.5 * out * out))
-define(special.ndtri_exp, lambda out, y: 1 / _log_ndtr_slope(y, out))
+define(special.ndtri_exp, lambda out, y: 1 / _log_ndtr_slope(y, out), overflows=True, saturates=True)
 define(
     special.owens_t,
     lambda out, h, a: -0.5 * _density(h) * special.erf(a * h / _ROOT_2),

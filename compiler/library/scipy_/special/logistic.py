@@ -11,6 +11,7 @@ from scipy import special
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.scipy_.special.rules import define, polynomial
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
+from gradfuse.compiler.ops.c_forms import helper, libm
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, absorb, nonzero_or_one
 from gradfuse.compiler.tracing.define import Operand, as_axes, implements, inexact, promote
 
@@ -103,14 +104,16 @@ def _pseudo_huber_in_delta(out: Array, delta: Array, r: Array) -> Array:
     return excess * (excess / length)
 
 
-define(special.expit, lambda out, x: out * (1 - out))
-define(special.log_expit, lambda out, x: special.expit(-x))
+define(special.expit, lambda out, x: out * (1 - out), c=helper("expit", 30), saturates=True)
+define(special.log_expit, lambda out, x: special.expit(-x), c=helper("log_expit", 50), saturates=True)
 define(special.logit, lambda out, p: 1 / (p * (1 - p)))
-define(special.expm1, lambda out, x: np.exp(x), name="scipy_expm1")
-define(special.log1p, lambda out, x: 1 / (1 + x), name="scipy_log1p")
-define(special.cbrt, lambda out, x: 1 / (3 * out * out), name="scipy_cbrt")
-define(special.exp2, lambda out, x: math.log(2) * out, name="scipy_exp2")
-define(special.exp10, lambda out, x: math.log(10) * out)
+define(
+    special.expm1, lambda out, x: np.exp(x), name="scipy_expm1", c=helper("expm1", 20), overflows=True, saturates=True
+)
+define(special.log1p, lambda out, x: 1 / (1 + x), name="scipy_log1p", c=helper("log1p", 20))
+define(special.cbrt, lambda out, x: 1 / (3 * out * out), name="scipy_cbrt", c=libm("cbrt"))
+define(special.exp2, lambda out, x: math.log(2) * out, name="scipy_exp2", c=libm("exp2"), overflows=True)
+define(special.exp10, lambda out, x: math.log(10) * out, overflows=True)
 define(special.cosm1, lambda out, x: -np.sin(x))
 define(special.exprel, lambda out, x: _exprel_slope(x))
 

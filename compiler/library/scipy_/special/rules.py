@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir import Array, Facts, Type
+from gradfuse.compiler.ops.c_forms import Form
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.tracing.define import cast, implements
@@ -24,7 +25,9 @@ def no_rule(function: Any, argument: str) -> Callable[..., Array]:
     return refuse
 
 
-def define(function: Any, *slopes: Callable[..., Array] | str, name: str = "", discards: bool = False) -> Elementwise:
+def define(
+    function: Any, *slopes: Callable[..., Array] | str, name: str = "", c: Form | None = None, **facts: Unpack[Facts]
+) -> Elementwise:
     """A primitive from its slopes, each `slope(out, *inputs)`, or the argument's name where none is known."""
 
     def rule(slope: Callable[..., Array] | str) -> Callable[..., Array]:
@@ -36,7 +39,7 @@ def define(function: Any, *slopes: Callable[..., Array] | str, name: str = "", d
         return function(*[np.full(1, 2, dtype) for dtype in dtypes]).dtype
 
     dtype = None if isinstance(function, np.ufunc) else probed
-    return Elementwise(function, *map(rule, slopes), name=name, dtype=dtype, discards=discards)
+    return Elementwise(function, *map(rule, slopes), name=name, dtype=dtype, c=c, **facts)
 
 
 def define_several(ufunc: Any, slopes: Callable[..., tuple[Array, ...]]) -> None:

@@ -1,18 +1,14 @@
-"""How a cotangent changes with a decomposition's values while its vectors are held fixed.
-
-The cotangent is itself a node that depends on the values, so this is forward mode, as the VJP of a VJP.
-"""
+"""How a cotangent depends on a decomposition's values, while its vectors are held fixed."""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from gradfuse.compiler.autodiff.adjoint import Sweep, active_nodes
-from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import IDENTITY, INPUT, PART
 
 # Limits on the work for one decomposition, so that a loop of them takes linear time.
@@ -54,10 +50,10 @@ def reads_matrix(values: Array, target: Array) -> bool:
     return nodes is None or any(whole.inputs[0] in node.inputs and node.op is not whole.op for node in nodes)
 
 
-def dependence(values: Array, targets: Sequence[Array], barriers: Collection[str]) -> Graph | None:
+def dependence(values: Array, targets: Sequence[Array]) -> Graph | None:
     """The nodes that lead from a decomposition's values to the targets: none at all if they are independent.
 
-    None if the way is too long, or meets an op that is named in `barriers`.
+    None if the way is too long, or meets an op that is in doubt at a tie, or need not be linear in the cotangent.
     """
     whole, outputs = values.node.inputs[0], tuple(target.node for target in targets)
     nodes = _since(whole.inputs[0], outputs, _MOST_VISITED, _MOST_EARLIER)
@@ -67,31 +63,9 @@ def dependence(values: Array, targets: Sequence[Array], barriers: Collection[str
     calls = {node for node in nodes if node.op is whole.op and _same(node.inputs[0], whole.inputs[0])}
     sources = [n for n in nodes if n.op is PART and n.inputs[0] in calls and n.params == values.node.params]
     active = active_nodes(nodes, sources)
-    blocked = any(node.op.name in barriers and not active.isdisjoint(node.inputs) for node in nodes)
+    blocked = any(node.op.reverse_only and not active.isdisjoint(node.inputs) for node in nodes)
     if blocked or len(active) > _MOST_DIFFERENTIATED:
         return None
     if active.isdisjoint(outputs):
         return Graph((), [], outputs)
     return Graph(tuple(sources), [node for node in nodes if node in active], outputs)
-
-
-def tangents(path: Graph, directions: Sequence[Array]) -> list[list[Array]] | None:
-    """For each direction of the path's inputs, the slopes of its outputs. None if an op on it has no derivative."""
-    trace = directions[0]._recorder()
-
-    def pull(nodes: Sequence[Node], sources: Sequence[Node], seeds: Sequence[tuple[Node, Node]]) -> list[Node | None]:
-        sweep = Sweep(trace, marked=trace.origin.backward)
-        for output, seed in seeds:
-            sweep.add(output, seed, sparse=True)
-        return sweep.run(Graph(tuple(sources), nodes, ()), sources)
-
-    zeros = [np.zeros_like(trace.wrap(output)) for output in path.outputs]
-    probes = [IDENTITY(zero).node for zero in zeros]
-    try:
-        with np.errstate(all="ignore"):
-            ends = [end for end in pull(path.nodes, path.inputs, list(zip(path.outputs, probes))) if end is not None]
-            nodes = _since(probes[0], ends) or []
-            found = [pull(nodes, probes, [(end, direction.node) for end in ends]) for direction in directions]
-    except GradfuseError:
-        return None
-    return [[zero if slope is None else trace.wrap(slope) for slope, zero in zip(row, zeros)] for row in found]

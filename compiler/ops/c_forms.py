@@ -1,0 +1,104 @@
+"""What an op's C form is written with. An op that has none runs as a NumPy call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gradfuse.compiler.ir import DType
+from gradfuse.compiler.ops import c_syntax as c
+
+_LONG = 20  # the cost from which a function of the support code is long
+
+
+class Operands(NamedTuple):
+    """Their scalar type, such as `f64`, and whether they are vectors of that."""
+
+    scalar: str
+    vector: bool
+
+    @property
+    def type(self) -> str:
+        return "v" * self.vector + self.scalar
+
+
+class Form(NamedTuple):
+    """`build(operands, *values)` is an elementwise op on the dtypes of these `kinds`. `cost` is in additions.
+
+    `vectors` are the kinds for which it also works on vectors. With `mixes`, a float scalar may stand beside one.
+    """
+
+    kinds: str
+    build: Callable[..., c.Expr]
+    cost: int = 1
+    vectors: str = "f"
+    mixes: bool = False
+
+    def only(self, kind: str) -> Form:
+        return self._replace(kinds=kind, vectors=kind * (kind in self.vectors), mixes=self.mixes and kind == "f")
+
+
+class Routine(NamedTuple):
+    """A function of `factorisations.h`, and the parameters that it takes as flags."""
+
+    name: str
+    flags: tuple[str, ...] = ()
+    copies: int = 0  # of its inputs, in double precision, that it makes
+
+
+@functools.cache
+def operator(symbol: str, kinds: str = "fiu", cost: int = 1) -> Form:
+    return Form(kinds, lambda _, a, b: c.Binary(a, symbol, b), cost, "fb" if symbol in "&|^" else "f", mixes=True)
+
+
+@functools.cache
+def helper(name: str, cost: int) -> Form:
+    """A function of the support code, which has one for each float type and for its vectors."""
+    return Form("f", lambda operands, *values: c.Call(f"{name}_{operands.type}", values, cost >= _LONG), cost)
+
+
+@functools.cache
+def libm(name: str, cost: int = 80) -> Form:
+    """A function of the C library, which vectors call lane by lane."""
+
+    def build(operands: Operands, *values: c.Expr) -> c.Expr:
+        function = name + "f" * (operands.scalar == "f32")
+        if not operands.vector:
+            return c.Call(function, values)
+        return c.call(f"MAP{len(values)}", c.Literal(operands.scalar), c.Literal(function), *values)
+
+    return Form("f", build, cost)
+
+
+def on_integers(name: str) -> Form:
+    return Form("i", lambda _, a, b: c.call(name, a, b), 20)
+
+
+def extreme(symbol: str) -> Form:
+    return Form("iu", lambda _, a, b: c.Choice(c.Binary(a, symbol, b), a, b))
+
+
+def against_infinity(symbol: str) -> Form:
+    return Form("f", lambda t, x: c.Binary(c.call(f"abs_{t.type}", x), symbol, c.Literal("INFINITY")))
+
+
+SAME = Form("fiu", lambda _, x: x, 0)
+NOT = Form("b", lambda operands, x: c.Unary("~" if operands.vector else "!", x), vectors="b")
+
+
+@functools.cache
+def cast(source: DType, result: DType) -> Form | None:
+    kind, name = source.kind, c.type_name(result)
+    if result.kind == "b":
+        return Form(kind, lambda _, x: c.nonzero(x)).only(kind)
+    if kind == "f" and result.kind in "iu":  # C leaves a value that is out of range undefined
+        exact = result.kind == "i" and result.itemsize >= 4
+        return Form(kind, lambda _, x: c.call(f"truncated_{name}", x), vectors="") if exact else None
+
+    def build(operands: Operands, x: c.Expr) -> c.Expr:
+        if operands.vector:
+            return c.call(f"keep_{operands.type}", x, c.call(f"splat_{operands.scalar}", 1))
+        return c.Cast(c.CType(name), x)
+
+    return Form(kind, build, vectors="b" * (kind == "b" and result.kind == "f"))
