@@ -3,13 +3,12 @@
     python benchmarks/compile_time.py [--steps 3000] [--rounds 5]
 
 Each step is one of eight lines of elementwise code, in a random order. `lines` has them written out one after
-another, and `loop` picks each from a list. Every time is taken in a new process, and is the median of the rounds.
+another, and `loop` picks each from a list. Every time is taken in a new process, and is the least of the rounds.
 """
 
 import argparse
 import random
 import runpy
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -80,7 +79,7 @@ def main():
             for system in [*times] * options.rounds:
                 command = [sys.executable, __file__, "--one", system, path]
                 times[system].append(float(subprocess.run(command, capture_output=True, check=True).stdout))
-        ours, theirs = map(statistics.median, times.values())
+        ours, theirs = map(min, times.values())
         print(f"{form:6} gradfuse {ours:.2f} s   jax.make_jaxpr {theirs:.2f} s   ratio {ours / theirs:.2f}")
 
 

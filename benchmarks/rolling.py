@@ -12,7 +12,7 @@ from unittest import mock
 from workloads import WORKLOADS
 
 import gradfuse as gf
-from gradfuse.compiler.passes.loops import roll
+from gradfuse.compiler import tuning
 
 ROUNDS, CALLS = 60, 3
 
@@ -21,9 +21,9 @@ def main():
     for name in "lstm", "diffusion", "ode":
         fn, args = WORKLOADS[name]()
         versions = {}
-        for label, fewest in ("rolled", roll.FEWEST_STEPS), ("unrolled", 10**9):
+        for label, fewest in ("rolled", tuning.FEWEST_STEPS), ("unrolled", 10**9):
             start = time.perf_counter()
-            with mock.patch.object(roll, "FEWEST_STEPS", fewest):
+            with mock.patch.object(tuning, "FEWEST_STEPS", fewest):
                 versions[label] = gf.compile(fn, *args), time.perf_counter() - start, []
         for _ in range(ROUNDS):
             for f, _, times in versions.values():

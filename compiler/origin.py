@@ -73,12 +73,20 @@ def _line_of(frame: FrameType) -> int:
     return table[bisect.bisect(table, (frame.f_lasti + 1,))][1]
 
 
-def caller() -> Origin:
-    """The innermost line of the user's code on the stack."""
-    frame: FrameType | None = sys._getframe(1)
+def users_frame() -> FrameType | None:
+    """The innermost frame of the user's code on the stack."""
+    frame: FrameType | None = sys._getframe(2)
     while frame is not None and (frame.f_code.co_filename.startswith(_OURS) or in_library(frame)):
         frame = frame.f_back
+    return frame
+
+
+def of_frame(frame: FrameType | None) -> Origin:
     return NOWHERE if frame is None else at(frame.f_code.co_filename, _line_of(frame))
+
+
+def caller() -> Origin:
+    return of_frame(users_frame())
 
 
 def of_exception(error: BaseException) -> Origin:

@@ -7,7 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gradfuse.compiler import library  # noqa: F401  (it fills the table that tracing reads)
+from gradfuse.compiler import (
+    library,  # noqa: F401  (it fills the table that tracing reads)
+    tuning,
+)
 from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.backends.c import module as c_module
 from gradfuse.compiler.backends.graphs import Graphs, Halves
@@ -34,7 +37,6 @@ from gradfuse.compiler.tracing.program import Program
 
 Observer = Callable[[str, Graph], None]
 
-_SHORTER_THAN_A_VECTOR = 7
 _ALWAYS = frozenset({"merge", "unmark", "dce", "recompute"})  # `optimize=False` runs only these
 
 
@@ -42,7 +44,7 @@ def _tidy(*steps: Pass) -> Pass:
     def run(graph: Graph) -> Graph:
         for step in steps:
             result = step(graph)
-            graph = graph if result is graph else dce(cse(result))
+            graph = graph if result is graph else cse(dce(result))
         return graph
 
     return run
@@ -60,7 +62,7 @@ def _loops(final: bool, batch: bool) -> Pass:
 
 def before_adjoint(batch: bool) -> dict[str, Pass]:
     return {
-        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch))(dce(cse(graph))),
+        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch))(cse(dce(graph))),
         "stabilise": _everywhere(stabilise),
     }
 
@@ -91,7 +93,7 @@ def for_c(doubtful: set[int] | None) -> dict[str, Pass]:
     """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
     return {
         "tapes": _tidy(thin_tapes, _loops(True, False)),
-        "layout": _everywhere(_tidy(sink_transposes, partial(layout, short=_SHORTER_THAN_A_VECTOR))),
+        "layout": _everywhere(_tidy(sink_transposes, partial(layout, short=tuning.C_SHORT_AXIS))),
         "recompute": recompute_checkpointed,
     }
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy.module import Module
-from gradfuse.compiler.ir import FORWARD, Node
+from gradfuse.compiler.ir import FORWARD, RECOMPUTED, Node
 from gradfuse.compiler.passes.memory.storage import Storage
 
 
@@ -60,7 +60,8 @@ def summarise(graphs: Graphs, module: Module, nodes: dict[str, int]) -> Stats:
     late = [node for node in graph.nodes if node.phase is not FORWARD]
     read = dict.fromkeys(storage.buffer(source) for node in late for source in node.inputs)
     kept = sorted((node for node in read if node and node.phase is FORWARD), key=lambda node: node.serial)
-    repeated = {node: seconds for node in late if (seconds := node.op.recomputation(node))}
+    maybe = (node for node in late if node.phase is RECOMPUTED or node.op.bodies)
+    repeated = {node: seconds for node in maybe if (seconds := node.op.recomputation(node))}
     again = [node for node in repeated if node in storage.bytes or node.type.parts]
     cost = sum(repeated.values()) / (graphs.value.seconds() or 1) if repeated else 0.0
     values = list(map(_value, kept)), list(map(_value, again))

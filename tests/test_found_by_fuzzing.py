@@ -5,12 +5,13 @@ import pytest
 from test_random_programs import SMALL_THRESHOLDS
 
 import gradfuse as gf
+from gradfuse.compiler import tuning
 
 
 @pytest.fixture
 def small_thresholds(monkeypatch):
-    for module, name, value in SMALL_THRESHOLDS:
-        monkeypatch.setattr(module, name, value)
+    for name, value in SMALL_THRESHOLDS.items():
+        monkeypatch.setattr(tuning, name, value)
 
 
 def check(fn, *args):

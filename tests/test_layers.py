@@ -45,3 +45,13 @@ def test_imports_form_no_cycle(unit):
         sorter.add(unit(name), *{unit(other) for other in others} - {unit(name)})
     order = list(sorter.static_order())  # which raises CycleError, naming the cycle
     assert order.index(unit("gradfuse.compiler.ir")) < order.index(unit("gradfuse.runtime.compiled"))
+
+
+def test_tracing_has_no_cycle_even_in_its_annotations():
+    sorter = graphlib.TopologicalSorter()
+    for name, path in FILES.items():
+        if name.startswith("gradfuse.compiler.tracing"):
+            sorter.add(name, *imported(ast.parse(path.read_text().replace("if TYPE_CHECKING:", "if True:"))))
+    order = list(sorter.static_order())
+    stages = [order.index(f"gradfuse.compiler.tracing.{name}") for name in ("cells", "tracer", "shadows", "trace")]
+    assert stages == sorted(stages)

@@ -15,10 +15,8 @@ from hypothesis import strategies as st
 from random_programs import LARGEST, Rejected, Run, generate
 
 import gradfuse as gf
-from gradfuse.compiler.backends.numpy import buffers, statements
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir.verifier import verify
-from gradfuse.compiler.passes import fuse, layout, regroup
-from gradfuse.compiler.passes.loops import roll
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.runtime.compiled import Compiled
 from gradfuse.runtime.variant import Options, Variant
@@ -27,18 +25,18 @@ PROGRAMS = int(os.environ.get("GRADFUSE_FUZZ_PROGRAMS", "100"))
 SEED = int(os.environ.get("GRADFUSE_FUZZ_SEED", "0"))
 
 # With these, arrays of a few elements get the treatment that is meant for large ones.
-SMALL_THRESHOLDS = [
-    (roll, "FEWEST_STEPS", 2),
-    (fuse, "LARGE_BYTES", 32),
-    (fuse, "BLOCK_BYTES", 64),
-    (fuse, "_BLAS_BYTES", 64),
-    (fuse, "_SHORTEST_RUN", 2),
-    (layout, "_LARGE", 4),
-    (layout, "_LONGER", 1),
-    (regroup, "_LARGE", 2),
-    (buffers, "LARGE_BYTES", 8),
-    (statements, "_DELETED_BYTES", 16),
-]
+SMALL_THRESHOLDS = {
+    "FEWEST_STEPS": 2,
+    "FUSED_BYTES": 32,
+    "BLOCK_BYTES": 64,
+    "BLOCK_MATRIX_BYTES": 64,
+    "SHORTEST_RUN": 2,
+    "LAID_OUT_ELEMENTS": 4,
+    "LONGER_AXIS": 1,
+    "REGROUPED_ELEMENTS": 2,
+    "STATEMENT_BYTES": 8,
+    "DELETED_BYTES": 16,
+}
 ARGNUMS = (0, 1)
 # By design: what depends on an unknown layout, shapes that fit only for this count of a mask, a -1 that wraps,
 # an index or mask that misses an empty axis, which NumPy lets pass if the result is empty too; a sum into bools.
@@ -154,8 +152,8 @@ class Comparison:
 
 def check(program):
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for module, name, value in SMALL_THRESHOLDS if program.small_thresholds else ():
-            patch.setattr(module, name, value)
+        for name, value in SMALL_THRESHOLDS.items() if program.small_thresholds else ():
+            patch.setattr(tuning, name, value)
         comparison = Comparison(program)
         fn, args = comparison.fn, comparison.args
         if program.family == "smooth" and not comparison.single:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -104,7 +105,8 @@ class Sweep:
             if source in active and node.op.differentiable(node, i):
                 found = node.op.vjp(i, *arguments, **node.params) if together is None else together[i]
                 if found is not None:
-                    part = unbroadcast(found, source).node
+                    fits = type(found) is Tracer and found._view.node.type == source.type
+                    part = (found if fits else unbroadcast(found, source)).node
                     dropped = node.op.discards or (source in overflowing and node.op.may_saturate(node, i))
                     self.add(source, self._absorbing(part, seeds) if sparse else part, sparse or dropped)
 
@@ -124,10 +126,12 @@ class Sweep:
 
     def _absorbing(self, result: Node, seeds: list[Node]) -> Node:
         """A rule's result, with each product of the cotangent made to keep its zeros against inf and NaN."""
+        if result in seeds:
+            return result
         linear = {seed: seed for seed in seeds}
-        for node in Graph.since(max(seed.serial for seed in seeds) + 1, [result])[0]:
-            if any(source in linear for source in node.inputs):
-                inputs = tuple(linear.get(source, source) for source in node.inputs)
+        for node in Graph.since(max([seed.serial for seed in seeds]) + 1, [result])[0]:
+            if not linear.keys().isdisjoint(node.inputs):
+                inputs = tuple([linear.get(source, source) for source in node.inputs])
                 linear[node] = self._absorbing_node(node, inputs, first=node.inputs[0] in linear)
         return linear.get(result, result)
 
@@ -136,7 +140,7 @@ class Sweep:
         if op in (MULTIPLY, DIVIDE, CONTRACT) and (first or op is not DIVIDE):
             ordered = inputs if first else inputs[::-1]
             slope = fill_value(ordered[1])
-            if slope is None or not np.isfinite(slope) or slope == 0:
+            if slope is None or not cmath.isfinite(slope) or slope == 0:
                 if op is CONTRACT and not first:
                     left, right, result = terms(params["spec"])
                     params = {"spec": canonical(right, left, result)}

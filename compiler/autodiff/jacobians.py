@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.autodiff.batching import map_rows
 from gradfuse.compiler.autodiff.calls import Call
 from gradfuse.compiler.autodiff.closures import derived
@@ -18,9 +19,6 @@ from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.tracing import program
 from gradfuse.compiler.tracing.define import cast, full
 from gradfuse.compiler.tracing.trace import current
-
-# Reverse mode sees through ties, and runs a user's rule as it was written. That is worth this many times the rows.
-_WORTH = 4
 
 Blocks = dict[tuple[int, int], Node]  # by the positions of a value and of a source
 
@@ -94,7 +92,9 @@ def _reverse(call: Call, positions: list[int]) -> Blocks:
 def _blocks(call: Call) -> list[Node]:
     real, complex_ = _of_kind(call.values, "f"), _of_kind(call.values, "c")
     sources, values = range(len(call.sources)), range(len(call.values))
-    weight = _WORTH if any(node.op.reverse_only for node in _on_the_way(call, sources, values)) else 1
+    weight = (
+        tuning.REVERSE_MODE_WORTH if any(node.op.reverse_only for node in _on_the_way(call, sources, values)) else 1
+    )
     forward = weight * sum(x.type.elements for x in call.sources) <= sum(x.type.elements for x in call.values)
     # A real basis gives a complex result's slope in a real argument only forward, and the converse only in reverse.
     pushed = complex_ if forward or _of_kind(call.sources, "f") else []

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.autodiff.adjoint import Sweep
 from gradfuse.compiler.autodiff.batching import map_rows
 from gradfuse.compiler.autodiff.control import RULES
@@ -21,8 +22,6 @@ from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.tracing.define import cast, full
 from gradfuse.compiler.tracing.trace import current
-
-_FOLDED_BASIS = 16  # rows, up to which a basis is a constant
 
 Needs = dict[Node, set[int]]  # the nodes that need a tangent, and for one with several results, which of those do
 
@@ -39,7 +38,7 @@ def basis(types: Sequence[Type]) -> list[Node]:
     """The rows of an identity matrix, each cut into arrays of these types."""
     counts = [sizes.count(type.shape) for type in types]
     total, start, parts = sum(counts), 0, []
-    arange = np.arange if isinstance(total, int) and total <= _FOLDED_BASIS else _positions
+    arange = np.arange if isinstance(total, int) and total <= tuning.CONSTANT_BASIS_ROWS else _positions
     for type, count in zip(types, counts):
         ones = current().lift((arange(total) - start)[:, None] == arange(count))
         parts.append(cast(ones, type.dtype).reshape((total, *type.shape)).node)

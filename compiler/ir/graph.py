@@ -92,17 +92,19 @@ class Graph:
         """
         new: dict[Node, Node] = {}  # only for the nodes that change
         placed: dict[Node, None] = {}
-        changed = new.keys()
+        get, untouched = new.get, new.keys().isdisjoint
         for original in self.nodes:
             node = original
-            if not changed.isdisjoint(inputs := node.inputs):
-                node = Node(node.op, tuple(map(new.get, inputs, inputs)), node.params, node.type, node, node.name)
-            result = rule(original, node) or node
-            if result is not original:
-                new[original] = result
-            if result is node:
+            if not untouched(inputs := node.inputs):
+                node = new[original] = Node(
+                    node.op, tuple(map(get, inputs, inputs)), node.params, node.type, node, node.name
+                )
+            result = rule(original, node)
+            if result is None or result is node:
                 placed[node] = None
-            elif result not in placed:
+                continue
+            new[original] = result
+            if result not in placed:
                 result.name = result.name or original.name
                 stack = [result]
                 while stack:

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import in_library
@@ -23,7 +24,6 @@ T = TypeVar("T")
 Dim: TypeAlias = "int | Size"
 Shape: TypeAlias = "tuple[Any, ...]"  # of Dim
 
-TYPICAL = 1024  # what estimates of time and memory take a name to be, unless it has a bound
 BOUNDS: ContextVar[dict[str, int] | None] = ContextVar("gradfuse_bounds", default=None)
 COMPUTED = "\0"  # starts the names of sizes that depend on values, apart from any name that a user can give
 _PROBES = 720720, 2 * 720720 * 17  # large and divisible by anything that a reshape is likely to ask for
@@ -72,7 +72,9 @@ class Size(context.Symbolic):
     @property
     def typical(self) -> int:
         bounds = BOUNDS.get() or {}
-        return self._typical or _value_at(self, tuple([max(bounds.get(name, TYPICAL), 2) for name in self.names]))
+        return self._typical or _value_at(
+            self, tuple([max(bounds.get(name, tuning.TYPICAL_SIZE), 2) for name in self.names])
+        )
 
     @property
     def name(self) -> str | None:

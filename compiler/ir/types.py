@@ -40,7 +40,7 @@ class Type(NamedTuple):
         """The number of elements, with a typical value for each named size."""
         total = 1
         for size in self.shape:
-            total *= size if isinstance(size, int) else size.typical
+            total *= size if type(size) is int else size.typical  # type: ignore[union-attr]
         return total
 
     @property

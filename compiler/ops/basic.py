@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import UNTAGGED, Array, Node, Op, Tag, Type, Writer
+from gradfuse.compiler.ir import UNTAGGED, Array, DType, Node, Op, Tag, Type, Writer
 from gradfuse.compiler.ops import syntax
 
 _HASHED_BYTES = 4096
@@ -18,11 +18,13 @@ class Data:
     __slots__ = ("_hash", "array", "key")
 
     def __init__(self, value: Any) -> None:
-        array = np.asarray(value)
+        array: Array = value if isinstance(value, np.generic) else np.asarray(value)
         raw = array.tobytes()
-        self.key = array.dtype, array.shape, raw
+        self.key: tuple[DType, tuple[int, ...], bytes] = array.dtype, array.shape, raw
         self.array: Array = np.frombuffer(raw, array.dtype).reshape(array.shape) if array.ndim else array[()]
-        self._hash = hash((array.shape, raw[:: 1 + 2 * (len(raw) // _HASHED_BYTES)]))
+        self._hash = hash(
+            raw if len(raw) < _HASHED_BYTES else (array.shape, raw[:: 1 + 2 * (len(raw) // _HASHED_BYTES)])
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -153,4 +155,4 @@ def value_of(node: Node) -> Any:
 def fill_value(node: Node) -> Array:
     """The scalar that a constant, or a broadcast constant, holds everywhere; else None."""
     value = value_of(node.inputs[0] if node.op.fills else node)
-    return value.reshape(())[()] if value is not None and value.size == 1 else None
+    return value if value is None or not value.ndim else value.flat[0] if value.size == 1 else None

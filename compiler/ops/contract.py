@@ -16,10 +16,7 @@ from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.ops.shape import render_reshape, render_transpose
 
 LETTERS = string.ascii_lowercase[8:] + string.ascii_lowercase[:8] + string.ascii_uppercase
-_LONG_DOT = 48  # below this, einsum's loop beats one BLAS call for each row
 _PIECES = 16
-_FEW = 1024  # products, for which einsum's start-up costs more than that
-_THREADED = 10_000  # products, from which BLAS wakes its threads
 
 
 def canonical(left: Any, right: Any, result: Any) -> str:
@@ -113,12 +110,19 @@ class Contract(Op):
         real = node.dtype.kind == "f"
         depth = Type(tuple(size[label] for label in inner), node.dtype).elements
         work = Type(tuple(size.values()), node.dtype).elements
-        elsewhere = writer.matmul if work >= _THREADED and not batch and sizes.is_static(size.values()) else None
+        elsewhere = (
+            writer.matmul if work >= tuning.THREADED_PRODUCTS and not batch and sizes.is_static(size.values()) else None
+        )
 
         if real and not result and left == right and not elsewhere:
             return syntax.call("np.vdot", a, b) if len(left) != 1 else syntax.method(a, "dot", b)
         if not inner or node.dtype.kind not in "fc" or (batch and not (rows and columns)) or (elsewhere and not result):
-            last = left[-1:] == right[-1:] == inner and real and (depth >= _LONG_DOT or work < _FEW) and not elsewhere
+            last = (
+                left[-1:] == right[-1:] == inner
+                and real
+                and (depth >= tuning.LONG_DOT or work < tuning.FEW_PRODUCTS)
+                and not elsewhere
+            )
             if last and left == right == result + inner:
                 return syntax.call("np.vecdot", a, b)
             if not (last and (rows or columns)):

@@ -17,6 +17,8 @@ from gradfuse.compiler.ops.rows import lined_up
 
 Rule: TypeAlias = "Callable[..., Array] | None"  # (g, out, *inputs) -> cotangent; None where the slope is 0
 
+_REMEMBERED_TYPES = 256
+
 
 def broadcast_labels(shape: sizes.Shape, result: sizes.Shape) -> tuple[int | None, ...]:
     """For each axis of an operand, the result's axis, or None where the operand is stretched."""
@@ -50,6 +52,7 @@ class Elementwise(Op):
         self.formula, self.on_floats, self.is_ufunc = formula, on_floats, isinstance(function, np.ufunc)
         self.slowness = 1.0 if cheap or symbol not in ("", "**") else 6.0
         self.c = {kind: form.only(kind) for form in ([c] if isinstance(c, Form) else c or ()) for kind in form.kinds}
+        self._types: dict[tuple[Type, ...], Type] = {}
         self._dtype = functools.cache(dtype or self._loop_dtype)
         if isinstance(function, np.ufunc):
             BY_UFUNC.setdefault(function, self)
@@ -60,7 +63,13 @@ class Elementwise(Op):
         return np.result_type(*dtypes)
 
     def infer(self, *inputs: Any, **params: Any) -> Type:
-        return Type(sizes.broadcast(*[x.shape for x in inputs]), self._dtype(*[x.dtype for x in inputs]))
+        if (type := self._types.get(inputs)) is None:
+            shapes = [x.shape for x in inputs]
+            type = Type(sizes.broadcast(*shapes), self._dtype(*[x.dtype for x in inputs]))
+            if all(map(sizes.is_static, shapes)):  # named sizes may need guards
+                self._types = self._types if len(self._types) < _REMEMBERED_TYPES else {}
+                self._types[inputs] = type
+        return type
 
     def evaluate(self, *inputs: Array, **params: Any) -> Array:
         return self.function(*inputs, **params)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
 from gradfuse.compiler.ops import (
@@ -15,9 +16,6 @@ from gradfuse.compiler.ops import (
 )
 from gradfuse.compiler.ops.elementwise import absorb, for_ufunc
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
-
-_SHORT_ROW = 128  # up to here NumPy does not sum pairwise either, so einsum is as accurate
-_MANY_ROWS = 64
 
 
 def kept_shape(shape: sizes.Shape, axes: tuple[int, ...]) -> sizes.Shape:
@@ -68,7 +66,9 @@ class Sum(Reduce):
         source, axes = node.inputs[0], node.params["axes"]
         row = sizes.typical(source.shape[-1])
         short_rows = (
-            sizes.is_static(source.shape[-1:]) and row <= _SHORT_ROW and source.type.elements >= _MANY_ROWS * row
+            sizes.is_static(source.shape[-1:])
+            and row <= tuning.SHORT_ROW
+            and source.type.elements >= tuning.MANY_ROWS * row
         )
         pairwise = source.ndim - 2 in axes and source.ndim - 1 in axes
         if short_rows and not pairwise and node.dtype.kind == "f":  # `sum` pays far more than einsum for each row

@@ -96,4 +96,4 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 def printable(text: str) -> str:
     """Users' text made safe for one line of a comment."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

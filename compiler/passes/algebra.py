@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Node, sizes
-from gradfuse.compiler.ops.basic import SIZE, fill_value, value_of
+from gradfuse.compiler.ops.basic import CONSTANT, SIZE, fill_value, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import (
     ABSORBING_DIVIDE,
@@ -31,12 +32,9 @@ from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, without_ones
 from gradfuse.compiler.passes.builder import Builder, rule
 
-_LARGEST_POWER = 16  # that is written as products
-_LARGE = 1 << 16  # elements
-
 
 def _is(node: Node, number: float) -> bool:
-    return not node.inputs and node.dtype.kind in "fiu" and bool(fill_value(node) == number)
+    return node.op is CONSTANT and node.dtype.kind in "fiu" and bool(fill_value(node) == number)
 
 
 def _is_neutral(zero: Node, node: Node, negative: bool) -> bool:
@@ -46,7 +44,7 @@ def _is_neutral(zero: Node, node: Node, negative: bool) -> bool:
 
 @rule(Elementwise)
 def _compute_before_broadcasting(b: Builder, node: Node) -> Node | None:
-    if all(source.op is not BROADCAST for source in node.inputs):
+    if BROADCAST not in [source.op for source in node.inputs]:
         return None
     inputs = [source.inputs[0] if source.op is BROADCAST else source for source in node.inputs]
     return b.spread(b.make(node.op, *inputs, **node.params), node.shape)
@@ -120,7 +118,7 @@ def _power(b: Builder, node: Node) -> Node | None:
         return None
     if exponent in (1, 2, 0.5):
         return x if exponent == 1 else b.make(SQUARE if exponent == 2 else SQRT, x)
-    if not b.final or exponent != np.rint(exponent) or not 0 < abs(exponent) <= _LARGEST_POWER:
+    if not b.final or exponent != np.rint(exponent) or not 0 < abs(exponent) <= tuning.LARGEST_POWER:
         return b.spread(b.constant(1, x), node.shape) if exponent == 0 else None
     # The reciprocal comes first: x**-2 can be finite, and not 0, where x**2 is neither.
     base = result = x if exponent > 0 else b.make(DIVIDE, b.constant(1, x), x)
@@ -161,7 +159,7 @@ def _sum(b: Builder, node: Node) -> Node | None:
         b.final
         and long
         and long[-1] - long[0] >= len(axes)
-        and x.type.elements >= _LARGE
+        and x.type.elements >= tuning.SPLIT_SUM_ELEMENTS
         and x.op not in (BROADCAST, MULTIPLY, NEGATIVE)
     ):
         # Axes that lie apart make NumPy's runs short, so the outermost goes first, on its own.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import UNTAGGED, Node, Op, Tag
 from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import CONSTANT
@@ -14,7 +15,6 @@ from gradfuse.compiler.passes.cleanup import folded
 Rule = Callable[["Builder", Node], Node | None]
 
 _RULES: dict[Op | type[Elementwise], list[Rule]] = {}
-_DEEPEST = 24  # rules that make nodes call rules in turn; past this depth a node is left as it is
 
 
 def rule(*ops: Op | type[Elementwise]) -> Callable[[Rule], Rule]:
@@ -36,10 +36,10 @@ class Builder:
         self.tag: Tag = UNTAGGED
 
     def simplified(self, node: Node) -> Node:
-        rules = _RULES.get(node.op, [])
+        rules: Sequence[Rule] = _RULES.get(node.op, ())
         if isinstance(node.op, Elementwise):
-            rules = _RULES[Elementwise] + rules
-        if self._depth >= _DEEPEST:
+            rules = (*_RULES[Elementwise], *rules)
+        if self._depth >= tuning.DEEPEST_REWRITE:
             return node
         self._depth += 1
         try:

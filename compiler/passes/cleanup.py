@@ -6,13 +6,13 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import RECOMPUTED, Array, Graph, Node, interpret, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, Identity
 from gradfuse.compiler.ops.control.custom import Custom
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST
 
-_SMALL = 1024  # elements: a larger constant is made only from constants at least as large
 _FILLED = CONSTANT, BROADCAST
 
 
@@ -34,7 +34,9 @@ def folded(node: Node) -> Node | None:
     if any(value is None for value in values) or not sizes.is_static(node.shape):
         return None
     stored = max((source.type.elements for source in node.inputs if source.op is CONSTANT), default=0)
-    if node.op is GUARD or node.type.elements > max(_SMALL, 0 if node.op.view or node.op.updates else stored):
+    if node.op is GUARD or node.type.elements > max(
+        tuning.FOLDED_ELEMENTS, 0 if node.op.view or node.op.updates else stored
+    ):
         return None
     if node.parameter_sizes():
         return None

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ops.basic import INPUT, PART
 from gradfuse.compiler.ops.contract import Contract, terms
 from gradfuse.compiler.ops.control.blocks import BLOCKS
 from gradfuse.compiler.ops.elementwise import Elementwise
-
-LARGE_BYTES = 1 << 20  # arrays that no longer fit in a core's own cache
-BLOCK_BYTES = 1 << 18
-_BLAS_BYTES = BLOCK_BYTES // 16  # the largest matrix that each block may be multiplied by
-_SHORTEST_RUN = 256  # elements, where the axis that is cut is the innermost
 
 
 class _Region:
@@ -40,7 +36,7 @@ class _Region:
         """False ends the region."""
         inside = [i for i, source in enumerate(node.inputs) if source in self.axis]
         late = any(source in self.after or self.axis.get(source, 0) is None for source in node.inputs)
-        large = node.type.nbytes >= LARGE_BYTES and not node.op.view
+        large = node.type.nbytes >= tuning.FUSED_BYTES and not node.op.view
         if node.pinned:
             return False
         if not late and (labels := node.op.axes(node)) is not None:
@@ -65,10 +61,10 @@ class _Region:
         if (
             isinstance(node.op, Contract)
             and _is_matrix_product(node)
-            and any(x.type.nbytes > _BLAS_BYTES for x in whole)
+            and any(x.type.nbytes > tuning.BLOCK_MATRIX_BYTES for x in whole)
         ):
             return False  # BLAS does better with the whole of it
-        if any(x.type.nbytes > BLOCK_BYTES for x in whole):
+        if any(x.type.nbytes > tuning.BLOCK_BYTES for x in whole):
             return False
         self.axis[node], self.cuts[node] = axis, cuts
         return True
@@ -78,9 +74,9 @@ class _Region:
 
     def step(self) -> int:
         widest = max(node.type.nbytes for node, axis in self.axis.items() if axis is not None)
-        step = max(1, BLOCK_BYTES * sizes.typical(self.size) // widest)
+        step = max(1, tuning.BLOCK_BYTES * sizes.typical(self.size) // widest)
         large = (n for n, axis in self.axis.items() if n.type.nbytes == widest and axis == n.ndim - 1)
-        return max(max(1 << step.bit_length() - 1, _SHORTEST_RUN if next(large, None) else 1) // self.shrink, 1)
+        return max(max(1 << step.bit_length() - 1, tuning.SHORTEST_RUN if next(large, None) else 1) // self.shrink, 1)
 
     def gain(self, users: dict[Node, list[Node]], outputs: set[Node]) -> int:
         """Bytes that stay in cache, less those that must be copied out."""
@@ -129,7 +125,7 @@ def _is_matrix_product(node: Node) -> bool:
 
 
 def _starts_region(node: Node) -> bool:
-    return isinstance(node.op, Elementwise) and node.type.nbytes >= LARGE_BYTES
+    return isinstance(node.op, Elementwise) and node.type.nbytes >= tuning.FUSED_BYTES
 
 
 def fuse(graph: Graph, shrink: int = 1) -> Graph:

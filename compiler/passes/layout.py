@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONTIGUOUS, TRANSPOSE
 from gradfuse.compiler.passes.builder import Builder
-
-_SHORT = 32
-_LONGER = 8  # times the short axis, for another to be worth having innermost
-_LARGE = 1 << 13  # elements
 
 
 def _space(node: Node) -> sizes.Shape | None:
@@ -37,10 +34,15 @@ def _space(node: Node) -> sizes.Shape | None:
 
 def _order(shape: sizes.Shape, short: int) -> tuple[int, ...] | None:
     lengths = list(map(sizes.typical, shape))
-    if len(shape) < 2 or not sizes.is_static(shape) or not 1 < lengths[-1] <= short or sizes.count(lengths) < _LARGE:
+    if (
+        len(shape) < 2
+        or not sizes.is_static(shape)
+        or not 1 < lengths[-1] <= short
+        or sizes.count(lengths) < tuning.LAID_OUT_ELEMENTS
+    ):
         return None
     longest = max(reversed(range(len(shape))), key=lengths.__getitem__)
-    if lengths[longest] < _LONGER * lengths[-1]:
+    if lengths[longest] < tuning.LONGER_AXIS * lengths[-1]:
         return None
     return (*(axis for axis in range(len(shape)) if axis != longest), longest)
 
@@ -87,7 +89,8 @@ def _chosen(graph: Graph, short: int) -> dict[Node, sizes.Shape]:
     return chosen
 
 
-def layout(graph: Graph, short: int = _SHORT) -> Graph:
+def layout(graph: Graph, short: int = 0) -> Graph:
+    short = short or tuning.SHORT_AXIS
     chosen, b = _chosen(graph, short), Builder()
 
     def arranged(x: Node, axes: tuple[int, ...]) -> Node:

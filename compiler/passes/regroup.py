@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler import tuning
+from gradfuse.compiler.ir import BACKWARD, Array, Graph, Node
 from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
@@ -21,10 +22,6 @@ from gradfuse.compiler.ops.shape import without_ones
 from gradfuse.compiler.passes.builder import Builder
 from gradfuse.compiler.passes.cleanup import cse, dce
 from gradfuse.compiler.passes.relax import downstream
-
-_LARGE = 1 << 13  # elements, from which regrouping pays for the finiteness test that then guards against overflow
-_MOST_FACTORS = 12
-_MOST_SUMS = 2  # that may each redo a product, so that it is never stored
 
 
 class Product(NamedTuple):
@@ -43,7 +40,7 @@ def _is_product(node: Node) -> bool:
 
 
 def _is_moderate(value: Array | None) -> bool:
-    return value is not None and not np.ndim(value) and 2.0**-60 < abs(value) < 2.0**60
+    return value is not None and not isinstance(value, np.ndarray) and 2.0**-60 < abs(float(value)) < 2.0**60
 
 
 class _Regrouper:
@@ -53,7 +50,7 @@ class _Regrouper:
         self.pending: dict[Node, Product] = {}  # by original node: what its readers may take in place of its value
         self.risky: set[Node] = set()
         self.takes_scalar: set[Node] = set()  # nodes that can take on a scalar factor at no cost
-        for node in reversed(graph.nodes):
+        for node in [node for node in reversed(graph.nodes) if node.phase is BACKWARD]:
             has_scalar = _is_product(node) and (node.op is NEGATIVE or any(not x.ndim for x in node.inputs))
             reduces = node.op in (SUM, CONTRACT) and node.backward
             shrinks = reduces and 4 * node.type.elements <= max(x.type.elements for x in node.inputs)
@@ -67,8 +64,10 @@ class _Regrouper:
         )
 
     def _worthwhile(self, node: Node) -> bool:
-        largest = max(x.type.elements for x in (node, *node.inputs))
-        return node.backward and node.dtype.kind == "f" and largest > 1 and (self.tested or largest >= _LARGE)
+        if not node.backward or node.dtype.kind != "f":
+            return False
+        least = 2 if self.tested else tuning.REGROUPED_ELEMENTS
+        return node.type.elements >= least or any(x.type.elements >= least for x in node.inputs)
 
     def _product_of(self, old: Node, new: Node) -> Product:
         if old in self.pending:
@@ -83,6 +82,8 @@ class _Regrouper:
 
     def _compute(self, product: Product, like: Node) -> Node:
         """Multiply the smallest factors first."""
+        if product.coefficient == 1 and len(product.factors) == 1:
+            return product.factors[0]
         factors = sorted(product.factors, key=lambda factor: factor.type.elements)
         if product.coefficient != 1 or not factors:
             factors.insert(0, self.b.constant(product.coefficient, like))
@@ -96,8 +97,8 @@ class _Regrouper:
 
     def _finish(self, old: Node, product: Product) -> Node:
         """The node's value, which is dead code if all its readers take the pending product."""
-        users, private = self.users[old], old not in self.outputs and len(product.factors) <= _MOST_FACTORS
-        only_summed = len(users) <= _MOST_SUMS and all(map(self._only_sums, users))
+        users, private = self.users[old], old not in self.outputs and len(product.factors) <= tuning.MOST_FACTORS
+        only_summed = len(users) <= tuning.MOST_SUMS and all(map(self._only_sums, users))
         if private and (only_summed or (len(users) == 1 and _is_product(users[0]) and users[0].shape == old.shape)):
             self.pending[old] = product
             return self.b.spread(self._compute(product, old), old.shape)
@@ -175,7 +176,7 @@ class _Regrouper:
 
     def visit(self, old: Node, node: Node) -> Node | None:
         self.b.tag = node
-        if not self._worthwhile(node) or not (_is_product(node) or node.op in (SUM, CONTRACT)):
+        if not (_is_product(node) or node.op in (SUM, CONTRACT)) or not self._worthwhile(node):
             return self.visit_exactly(old, node)
         parts = list(map(self._product_of, old.inputs, node.inputs))
         self.risky.update([old] if any(source in self.pending for source in old.inputs) else [])

@@ -8,13 +8,12 @@ from __future__ import annotations
 import heapq
 from typing import NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, EXP, LOG, MULTIPLY, NEGATIVE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.reduce import MAX, SUM
 from gradfuse.compiler.ops.shape import RESHAPE
-
-_FURTHEST = 32  # nodes that may depend on a shift before it cancels
 
 
 class _Effect(NamedTuple):
@@ -63,7 +62,7 @@ def _cancels(shift: Node, users: dict[Node, list[Node]], position: dict[Node, in
         if node not in seen:
             seen.add(node)
             effect = _effect(node, effects)
-            if effect is None or len(seen) > _FURTHEST:
+            if effect is None or len(seen) > tuning.FURTHEST_SHIFT:
                 return False
             if effect.times:
                 effects[node] = effect

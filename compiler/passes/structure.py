@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops.basic import GUARD, fill_value, value_of
 from gradfuse.compiler.ops.elementwise import ADD
@@ -21,9 +22,6 @@ from gradfuse.compiler.ops.shape import (
     without_ones,
 )
 from gradfuse.compiler.passes.builder import Builder, rule
-
-_LOOK_BACK = 16  # writes that a read looks past
-_FEWEST_ROWS = 4  # that are worth a slice of their own
 
 
 def _only_moves_ones(node: Node) -> bool:
@@ -126,7 +124,7 @@ def _disjoint(shape: sizes.Shape, first: Index, second: Index) -> bool:
 
 def _last_writer(x: Node, index: Index) -> Node:
     """`x`, less the writes that do not touch `index`."""
-    for _ in range(_LOOK_BACK):
+    for _ in range(tuning.WRITES_LOOKED_PAST):
         if x.op is not PUT_SLICE or not _disjoint(x.shape, index, x.params["index"]):
             break
         x = x.inputs[0]
@@ -278,7 +276,7 @@ def _as_one_slice(b: Builder, rows: list[Node], axis: int, step: int) -> Node:
 def _rows_of_one_array(b: Builder, node: Node) -> Node | None:
     """Evenly spaced rows that are put together again, as after a loop that appends to a list, are one slice."""
     row_shape = node.inputs[0].shape
-    if len(node.inputs) < _FEWEST_ROWS or any(x.shape != row_shape for x in node.inputs):
+    if len(node.inputs) < tuning.FEWEST_ROWS or any(x.shape != row_shape for x in node.inputs):
         return None
     runs: list[tuple[list[Node], Any]] = []  # rows, and the stride between them
     for item in (x.inputs[0] if _only_moves_ones(x) else x for x in node.inputs):
@@ -287,10 +285,10 @@ def _rows_of_one_array(b: Builder, node: Node) -> Node | None:
             runs[-1] = runs[-1][0], stride
         else:
             runs.append(([item], None))
-    if all(len(rows) < _FEWEST_ROWS for rows, _ in runs):
+    if all(len(rows) < tuning.FEWEST_ROWS for rows, _ in runs):
         return None
     pieces = []
-    for is_long, group in itertools.groupby(runs, key=lambda run: len(run[0]) >= _FEWEST_ROWS):
+    for is_long, group in itertools.groupby(runs, key=lambda run: len(run[0]) >= tuning.FEWEST_ROWS):
         if is_long:
             pieces += [b.reshape(_as_one_slice(b, rows, *stride), (len(rows), *row_shape)) for rows, stride in group]
         else:

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from types import CodeType
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -47,6 +48,7 @@ class Ledger(context.Tracing):
         self.step_start = 0  # the serial number at which the innermost `gf.scan` step began
         self.memo: dict[Hashable, Array] = {}
         self._checkpoint, self._checkpoints = 0, itertools.count(1)
+        self._tags: dict[tuple[int, int], tuple[Tag, CodeType]] = {}  # by instruction; the code keeps its id its own
         self._specs: set[Node] = set()
         self._settled = 0  # how many of the pinned nodes have been evaluated
         self._varies: MutableMapping[Node, frozenset[str]] = weakref.WeakKeyDictionary()
@@ -102,7 +104,12 @@ class Ledger(context.Tracing):
     def here(self) -> Tag:
         """The tag of a node that is made now."""
         if (tag := self.tag) is None:
-            return Tag(origin.caller(), FORWARD, self._checkpoint)
+            frame = origin.users_frame()
+            if frame is None or self.is_ambient:
+                return Tag(origin.of_frame(frame), FORWARD, self._checkpoint)
+            if (known := self._tags.get(key := (id(frame.f_code), frame.f_lasti))) is None:
+                known = self._tags[key] = Tag(origin.of_frame(frame)), frame.f_code
+            tag = known[0]
         return Tag(tag.origin, tag.phase, self._checkpoint) if self._checkpoint else tag
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gradfuse.compiler.tracing.tables import is_labelled
+
 Handler: TypeAlias = Callable[..., Any]
 
 FALLBACK = object()  # its handler takes (function, args, kwargs) for any function that has none
@@ -36,7 +38,7 @@ def load_pending() -> None:
 
 
 def lookup(function: Any) -> Handler | None:
-    if id(function) not in ENTRIES:
+    if id(function) not in ENTRIES and not sys.modules.keys().isdisjoint(PENDING):
         load_pending()
     entry = ENTRIES.get(id(function))
     return None if entry is None else entry[1]
@@ -44,9 +46,9 @@ def lookup(function: Any) -> Handler | None:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The traced form of `function(*args, **kwargs)`."""
-    if "pandas" in sys.modules and function is not ROUTE:
+    if function is not ROUTE and "pandas" in sys.modules:
         theirs = str(getattr(function, "__module__", "")).startswith("pandas")
-        if theirs or any(hasattr(type(value), "iloc") for value in (*args, *kwargs.values())):
+        if theirs or any(map(is_labelled, (*args, *kwargs.values()))):
             return ENTRIES[id(LABELLED)][1](function, args, kwargs)
     return call_plain(function, *args, **kwargs)
 

@@ -13,10 +13,12 @@ import numpy as np
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ops.basic import PathError
 
+_UNLABELLED = frozenset({np.ndarray, np.ufunc, np.float64, float, int, str, tuple, type(None)})  # quicker to tell
+
 
 def is_labelled(value: Any) -> bool:
     """Whether this is a Series, a DataFrame or a traced column."""
-    return hasattr(type(value), "iloc")
+    return type(value) not in _UNLABELLED and hasattr(type(value), "iloc")
 
 
 def is_frame(value: Any) -> bool:

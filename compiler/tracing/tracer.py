@@ -14,9 +14,13 @@ from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import View
 from gradfuse.compiler.tracing.ledger import Ledger
 
+_OPERATOR = id(table.OPERATOR)
+
 
 def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
     def forward(self: Tracer, other: Any) -> Any:
+        if type(other) in _PLAIN:
+            return table.ENTRIES[_OPERATOR][1](ufunc, self, other)
         if ufunc in (np.matmul, np.multiply) and hasattr(type(other), "tocsr"):  # it would convert this to an array
             return table.call(table.key_of(other.__rmatmul__ if ufunc is np.matmul else other.__rmul__), other, self)
         if getattr(other, "__array_ufunc__", True) is None or not _is_operand(other):
@@ -24,6 +28,8 @@ def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
         return table.call(table.OPERATOR, ufunc, self, other)
 
     def reflected(self: Tracer, other: Any) -> Any:
+        if type(other) in _PLAIN:
+            return table.ENTRIES[_OPERATOR][1](ufunc, other, self)
         return table.call(table.OPERATOR, ufunc, other, self) if _is_operand(other) else NotImplemented
 
     def in_place(self: Tracer, other: Any) -> Any:
@@ -40,7 +46,7 @@ def _is_operand(value: Any) -> bool:
 
 
 def _unary(ufunc: np.ufunc) -> Any:
-    return lambda self: table.call(table.OPERATOR, ufunc, self)
+    return lambda self: table.ENTRIES[_OPERATOR][1](ufunc, self)
 
 
 def _escape(what: str) -> GradfuseError:
@@ -197,3 +203,6 @@ class Tracer(context.Symbolic):
     __eq__, __ne__ = _binary(np.equal)[0], _binary(np.not_equal)[0]
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+
+_PLAIN = frozenset({Tracer, float, int})  # operands that have no say in what an operator means

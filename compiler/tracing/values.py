@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, as_key
 from gradfuse.compiler.ops.shape import BROADCAST
-
-_LARGE = 1024  # bytes
-_SMALL_PART = 4
 
 
 class Values(dict[Node, Any]):
@@ -22,7 +20,7 @@ class Values(dict[Node, Any]):
     def __setitem__(self, node: Node, value: Any) -> None:
         if (node.op is PUT_SLICE or node.op is SLICE) and _in_large_array(node):
             array, index = node.inputs[0], node.params["index"]
-            small = SLICE.infer(array.type, index=index).nbytes * _SMALL_PART <= array.type.nbytes
+            small = SLICE.infer(array.type, index=index).nbytes * tuning.SMALL_PART <= array.type.nbytes
             if small and node.op is PUT_SLICE and array.op is BROADCAST and node.params["add"]:
                 self._unread.add(node)
                 return
@@ -54,4 +52,4 @@ class Values(dict[Node, Any]):
 
 def _in_large_array(node: Node) -> bool:
     array = node.inputs[0]
-    return array.type.nbytes >= _LARGE and not sizes.names_in((array.shape, node.params["index"]))
+    return array.type.nbytes >= tuning.DROPPED_EXAMPLE_BYTES and not sizes.names_in((array.shape, node.params["index"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
 from typing import NamedTuple
 
@@ -36,9 +37,12 @@ class Census:
 
     def __init__(self) -> None:
         self.ops: dict[str, Counter[str]] = {}
+        self._last: weakref.ref[Graph] | None = None
 
     def observe(self, name: str, graph: Graph) -> None:
-        self.ops[name] = Counter([node.op.name for node in graph.walk()])
+        same = self._last is not None and self._last() is graph
+        self.ops[name] = [*self.ops.values()][-1] if same else Counter([node.op.name for node in graph.walk()])
+        self._last = weakref.ref(graph)
 
 
 class Row(NamedTuple):

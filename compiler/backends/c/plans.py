@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.fusion import nests, regions  # noqa: F401  (scans registers its rules)
 from gradfuse.compiler.backends.c.lowering import scans  # noqa: F401  (scans registers its rules)
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, UnsupportedError, require_types
@@ -12,8 +13,6 @@ from gradfuse.compiler.backends.c.memory import Memory
 from gradfuse.compiler.backends.c.places import Buffer, Role
 from gradfuse.compiler.backends.c.steps import Callback, Step, walk
 from gradfuse.compiler.ir import Graph
-
-MOST_NODES = 20_000  # past this, the C compiler would take minutes
 
 
 @dataclass
@@ -31,8 +30,10 @@ class Schedule:
 
 def schedule(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Schedule:
     nodes = list(graph.walk())
-    if len(nodes) > MOST_NODES:
-        raise UnsupportedError(f"it has {len(nodes):,} operations, and C is written for at most {MOST_NODES:,}")
+    if len(nodes) > tuning.C_MOST_NODES:
+        raise UnsupportedError(
+            f"it has {len(nodes):,} operations, and C is written for at most {tuning.C_MOST_NODES:,}"
+        )
     require_types((*graph.inputs, *graph.outputs))
     arguments = [Buffer(node.type, node.name, Role.GIVEN) for node in graph.inputs]
     results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]

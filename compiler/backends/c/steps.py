@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, typical
 from gradfuse.compiler.ir import UNTAGGED, DType, Graph, Tag
 from gradfuse.compiler.ir.sizes import Dim, Shape
@@ -18,8 +19,7 @@ from gradfuse.compiler.ops.basic import PART, Data
 from gradfuse.compiler.ops.c_forms import Form
 from gradfuse.compiler.ops.elementwise import ADD, Elementwise
 
-OPS_PER_SECOND = 4e9  # vector instructions on one core; like the widths below, it only steers choices
-_WIDTHS = {"f64": 4, "f32": 8, "": 1}
+_WIDTHS = {"f64": 4, "f32": 8, "": 1}  # they only steer choices
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Nest(Step):
 
     def seconds(self) -> float:
         cost = 0.7 if self.is_product else sum(statement.cost for statement in self.statements)
-        return self.points * cost / OPS_PER_SECOND / self.width
+        return self.points * cost / tuning.C_OPS_PER_SECOND / self.width
 
 
 class Region(Step):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradfuse.compiler.backends.numpy.buffers import LARGE_BYTES
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body, indented
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
@@ -27,7 +27,9 @@ def unbuffered() -> Iterator[None]:
 
 
 def _has_long_runs(graph: Graph) -> bool:
-    steps = [node for node in graph.nodes if isinstance(node.op, Elementwise) and node.type.nbytes >= LARGE_BYTES]
+    steps = [
+        node for node in graph.nodes if isinstance(node.op, Elementwise) and node.type.nbytes >= tuning.STATEMENT_BYTES
+    ]
     broadcasting = [node for node in steps if any(x.ndim and x.shape != node.shape for x in node.inputs)]
     return bool(broadcasting) and all(sizes.typical(node.shape[-1]) >= _LONG_RUN for node in broadcasting)
 

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
@@ -14,10 +15,7 @@ from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL, TRANSPOSE, without_ones
 
-LARGE_BYTES = 1 << 14  # from here on, an array is worth a statement of its own, so that the next can overwrite it
 FOREVER = sys.maxsize
-_LONGEST_EXPRESSION = 6  # operations
-_SMALL_PART = 4
 
 
 class Plan:
@@ -62,7 +60,7 @@ class Plan:
             and reach[node] > self._updated.get(self._viewed[node], FOREVER)
             and self.owns(self._viewed[node])
             and node.inputs[0].op is not BROADCAST
-            and node.type.nbytes * _SMALL_PART <= node.inputs[0].type.nbytes
+            and node.type.nbytes * tuning.SMALL_PART <= node.inputs[0].type.nbytes
         }
 
     def _numpy_would_cast(self, node: Node) -> bool:
@@ -81,10 +79,12 @@ class Plan:
             if op is CONSTANT or op is SIZE or node in self.implicit or (op is BROADCAST and not node.inputs[0].inputs):
                 inline.add(node)
                 continue
-            weight[node] = 1 + sum(weight.get(source, 0) for source in node.inputs if source in inline)
             if op is INPUT or op is PART or op.updates or node.type.parts or len(users) != 1 or node in self.outputs:
                 continue
-            if weight[node] >= _LONGEST_EXPRESSION or op.bodies or node in self.copied or op.pinned(node):
+            if node.name or not (op.view or node.origin == users[0].origin):
+                continue
+            weight[node] = 1 + sum([weight.get(source, 0) for source in node.inputs if source in inline])
+            if weight[node] >= tuning.LONGEST_EXPRESSION or op.bodies or node in self.copied or op.pinned(node):
                 continue
             user = users[0]
             read_twice = (
@@ -93,8 +93,10 @@ class Plan:
                 or (user.op is SQUARE and not user.ndim)
                 or user.op.bodies
             )
-            small = node.type.nbytes < LARGE_BYTES and node.origin == user.origin and node.phase is user.phase
-            if not read_twice and not node.name and (small or (op.view and node.ndim)):
+            small = (
+                node.type.nbytes < tuning.STATEMENT_BYTES and node.origin == user.origin and node.phase is user.phase
+            )
+            if not read_twice and (small or (op.view and node.ndim)):
                 inline.add(node)
         return self._read_in_time(inline)
 
@@ -167,7 +169,7 @@ class Plan:
         if not isinstance(node.op, Elementwise) or not node.op.is_ufunc:
             return []
         fitting = [x for x in node.inputs if x.type == node.type and self.in_memory_order(x)]
-        if node.type.nbytes < LARGE_BYTES:  # nothing to gain, so only where `+=` reads well
+        if node.type.nbytes < tuning.STATEMENT_BYTES:  # nothing to gain, so only where `+=` reads well
             return [x for x in fitting if x not in self.inline and not x.name and node.op in (ADD, MULTIPLY)]
         return [x for x in fitting if all(y is x or self.root.get(y) is not self.root[x] for y in node.inputs)]
 

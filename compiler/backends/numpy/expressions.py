@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.names import Names
 from gradfuse.compiler.backends.numpy import blas, scalars
 from gradfuse.compiler.backends.numpy.buffers import Plan
@@ -25,8 +26,6 @@ from gradfuse.compiler.ops.elementwise import (
     Elementwise,
 )
 from gradfuse.compiler.ops.shape import BROADCAST, STACK
-
-_LARGE_BYTES = 1 << 16
 
 
 class Scope:
@@ -99,7 +98,11 @@ class Expressions:
             return [self.read(source) for source in node.inputs]
         if node.op is CAST:
             return [self.read(node.inputs[0], weak=node.inputs[0].op is SIZE and node.dtype.kind == "f")]
-        if node.op in (MAXIMUM, MINIMUM) and node.type.nbytes >= _LARGE_BYTES and sizes.is_static(node.shape[-1:]):
+        if (
+            node.op in (MAXIMUM, MINIMUM)
+            and node.type.nbytes >= tuning.ROW_OPERAND_BYTES
+            and sizes.is_static(node.shape[-1:])
+        ):
             return [self._as_row(source, node) for source in node.inputs]
         firm = {x.dtype for x in node.inputs if x.ndim or not (x.op in (CONSTANT, SIZE) or self.is_python_float(x))}
         if self.scope.floats and node.op.symbol[:1] in ("<", ">") and [u.op for u in self.plan.users[node]] == [GUARD]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node, Writer
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import DIVIDE, SQUARE, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
 
-_WORTHWHILE = 48  # scalar operations
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -24,7 +24,7 @@ def worthwhile(graph: Graph) -> bool:
         inside = sum(node.op.repeats(node) * operations(body) for node in loops for body in node.bodies)
         return inside + sum(isinstance(node.op, Elementwise) and is_float(node) for node in part.nodes)
 
-    return operations(graph) >= _WORTHWHILE
+    return operations(graph) >= tuning.FLOAT_OPERATIONS
 
 
 def has_form(node: Node) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends import comments
 from gradfuse.compiler.backends import text as layout
-from gradfuse.compiler.backends.numpy.buffers import FOREVER, LARGE_BYTES, Plan
+from gradfuse.compiler.backends.numpy.buffers import FOREVER, Plan
 from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
 from gradfuse.compiler.ir import Graph, Node, Op, Tag, sizes
 from gradfuse.compiler.ops import syntax
@@ -17,7 +18,6 @@ from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
 from gradfuse.compiler.passes.memory.storage import Storage
 
 _COMMENT_COLUMN = 52
-_DELETED_BYTES = 4 * LARGE_BYTES  # smaller arrays go when their name is next used
 _ARRAY_BYTES, _CALL_BYTES = 160, 8192  # Python's own, for each array and for a call
 
 # How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
@@ -51,11 +51,11 @@ class Body:
         self._headings = comments.Headings()
         self._dying: dict[int, list[Node]] = defaultdict(list)
         self._holds: dict[str, Node] = {}  # variable -> the buffer that it keeps alive
-        self._holders: Counter[Node] = Counter()
+        self._holders: dict[Node, int] = defaultdict(int)
         self._buffer: dict[Node, Node | None] = {}  # value -> the node that first allocated its memory
         self._size: dict[Node, int] = {}
         self._dead: dict[str, None] = {}  # variables to delete before the next allocation
-        self._worth_deleting = 0 if scope.frugal else _DELETED_BYTES
+        self._worth_deleting = 0 if scope.frugal else tuning.DELETED_BYTES
         self._wanted: dict[Node, str] = {}
         for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
             name = self._wanted[node] = node.name or self._wanted.get(node, "t")
@@ -168,11 +168,11 @@ class Body:
         while stack:
             part = stack.pop()
             total += self._storage.scratch(part) if part.op not in COMPOUND else 0
-            inline = [source for source in part.inputs if source in self.plan.inline and source.inputs]
-            total += sum(
-                self._storage.bytes.get(x, 0) for x in inline if x not in self.plan.implicit and not self._holders[x]
-            )
-            stack += inline
+            for source in part.inputs:
+                if source.inputs and source in self.plan.inline:
+                    stack.append(source)
+                    if source not in self.plan.implicit and not self._holders.get(source):
+                        total += self._storage.bytes.get(source, 0)
         return total
 
     def parts(self, node: Node) -> dict[int, Node]:
@@ -180,7 +180,7 @@ class Body:
 
     def _statement(self, node: Node, position: int) -> None:
         allocates = node not in self.plan.overwrites and (not node.op.view or node in self._storage.bytes)
-        if self.scope.frugal or (allocates and node.type.nbytes >= _DELETED_BYTES):
+        if self.scope.frugal or (allocates and node.type.nbytes >= tuning.DELETED_BYTES):
             self.delete_dead()
         if node.op in COMPOUND:
             extra = COMPOUND[node.op](self, node)

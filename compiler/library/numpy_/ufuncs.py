@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -23,67 +22,29 @@ from gradfuse.compiler.tracing.define import (
     fresh,
     full,
     implements,
-    inherit_layout,
-    operand,
     promote,
     result_type,
     writable,
 )
+from gradfuse.compiler.tracing.promotion import elementwise
 from gradfuse.compiler.tracing.trace import current
 
-_WEAK: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
-_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
 ACCUMULATIONS: dict[Any, Any] = {}  # ufunc -> function(array, axis, dtype), for those that need no Python loop
-
-
-@functools.cache
-def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Any, ...]:
-    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),)}
-    given = tuple(_WEAK.get(kind) or np.dtype(kind) for kind in kinds)
-    return ufunc.resolve_dtypes((*given, None), casting=casting, **signature)  # type: ignore[no-any-return, arg-type]
-
-
-def elementwise(ufunc: np.ufunc, inputs: Any, dtype: Any = None, casting: str = "same_kind") -> Array:
-    arrays = [operand(value) for value in inputs]
-    # Python ints compare by value, and where all operands are Python numbers there is no dtype to adopt.
-    strong = all(x.weak for x in arrays) or (ufunc in _COMPARISONS and all(x.dtype.kind in "iub" for x in arrays))
-    kinds = tuple([x.dtype.kind if x.weak and not strong else x.dtype.str for x in arrays])
-    try:
-        loop = _loop(ufunc, kinds, dtype, casting)
-    except TypeError as error:
-        raise BadTypeError(str(error), "Convert the operands with .astype().") from None
-    result = for_ufunc(ufunc)(*[cast(x, wanted) for x, wanted in zip(arrays, loop)])
-    return inherit_layout(result, arrays, elementwise=True)
-
-
-def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
-    if (handler := table.ENTRIES.get(id(ufunc))) is not None:
-        return handler[1](*inputs)
-    arrays = [operand(value) for value in inputs]
-    if ufunc in (np.add, np.subtract, np.negative) and all(x.counts for x in arrays):
-        arrays = [current().wrap(cast(x, int).node, weak=True) for x in arrays]
-    python = all(x.weak or x.counts for x in arrays) and any(x.weak for x in arrays)
-    if python and ufunc is np.power and arrays[0].dtype.kind == "i":
-        exponent = value_of(arrays[1].node)
-        if exponent is not None and exponent < 0:  # Python's ints give a float where NumPy's refuse
-            arrays[0] = cast(arrays[0], float)
-    result = elementwise(ufunc, arrays)
-    result.weak = python and result.dtype.kind != "b"
-    result.counts = result.dtype.kind == "b" and all(x.weak or x.counts for x in arrays)
-    return result
 
 
 def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **kwargs: Any) -> Any:
     if (handler := table.lookup(ufunc)) is not None:
         result = handler(*inputs, **kwargs)
-    elif ufunc.types == [f"{'O' * ufunc.nin}->{'O' * ufunc.nout}"] and not kwargs:
+    elif ufunc.ntypes == 1 and ufunc.types == [f"{'O' * ufunc.nin}->{'O' * ufunc.nout}"] and not kwargs:
         result = mapping.from_python(ufunc, inputs)
-    elif import_path(ufunc) is None and not for_ufunc(ufunc).rules or ufunc.signature or ufunc.nout > 1:
+    elif (not for_ufunc(ufunc).rules and import_path(ufunc) is None) or ufunc.signature or ufunc.nout > 1:
         result = as_it_stands(ufunc, *inputs, **kwargs)
     elif extra := sorted(set(kwargs) - {"dtype", "casting"}):
         raise unhandled(f"numpy.{ufunc.__name__}", f"{extra[0]}=")
     else:
         result = elementwise(ufunc, inputs, **kwargs)
+    if out is None and where is True:
+        return result
     targets = out if isinstance(out, tuple) else (out,) * ufunc.nout
     results = []
     for target, value in zip(targets, result if ufunc.nout > 1 else (result,)):
@@ -125,7 +86,6 @@ def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype:
 table.register(np.ufunc.reduce, reductions.reduce)
 table.register(np.ufunc.at, indexing.at)
 table.register(np.ufunc.__call__, _direct)
-table.register(table.OPERATOR, _operator)
 table.register(
     np.ufunc,
     lambda ufunc, method, *args, **kwargs: table.call(getattr(np.ufunc, method), ufunc, *args, **kwargs),

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node, Tag, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, Data, part
 from gradfuse.compiler.ops.control.loop import Loop
@@ -18,11 +19,6 @@ from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At
 from gradfuse.compiler.ops.shape import BROADCAST, STACK
 from gradfuse.compiler.tracing.ledger import LoopMarks
-
-FEWEST_STEPS = 8  # a shorter loop reads better, and runs no slower, as it is
-_LONGEST_LAG = 4  # how many iterations back a step may read
-_SMALL = 64  # elements: separate values that the steps read in turn are stacked if they are no larger
-_WASTED_BYTES = 1 << 24  # that may go to stacking rows which are never read
 
 Iteration = Sequence[Node]
 
@@ -103,22 +99,22 @@ class _Roller:
 
     def _steady_parts(self, run: list[Iteration]) -> Iterator[tuple[list[Iteration], dict[tuple[int, int], _Source]]]:
         """From the end backwards, the stretches over which every input keeps coming from the same place."""
-        if len(run) < FEWEST_STEPS or any(node.op is INPUT for node in run[0]):
+        if len(run) < tuning.FEWEST_STEPS or any(node.op is INPUT for node in run[0]):
             return
         first = self.position[run[0][0]]
         slots = [(o, i) for o, n in enumerate(run[0]) for i, x in enumerate(n.inputs) if self.position[x] < first]
         end = len(run)
-        while end >= FEWEST_STEPS:
+        while end >= tuning.FEWEST_STEPS:
             sources = {slot: self._source(run, end - 1, slot) for slot in slots}
             start = self._start(run, end, sources)
-            if end - start >= FEWEST_STEPS:
+            if end - start >= tuning.FEWEST_STEPS:
                 yield run[start:end], sources
             end = min(start, end - 1)
 
     def _source(self, run: list[Iteration], last: int, slot: tuple[int, int]) -> _Source:
         node, before = (run[j][slot[0]].inputs[slot[1]] for j in (last, last - 1))
         steps, offset = divmod(self.position[node] - self.position[run[last][0]], len(run[0]))
-        if node is not before and -steps <= _LONGEST_LAG:
+        if node is not before and -steps <= tuning.LONGEST_LAG:
             return _Source(-steps, offset)
         return _Source(varies=node is not before)
 
@@ -163,15 +159,15 @@ class _Roller:
             offset: [j for j, nodes in enumerate(steps) if self.last_read.get(nodes[offset], 0) >= end]
             for offset, node in enumerate(template)
         }
-        stacked = {o for o, read in leaving.items() if read and read[0] < count - _LONGEST_LAG}
+        stacked = {o for o, read in leaving.items() if read and read[0] < count - tuning.LONGEST_LAG}
         wasted = sum((count - len(leaving[offset])) * template[offset].type.nbytes for offset in stacked)
         several = [n for o, n in enumerate(template) if leaving[o] and n.type.parts]
         several += [template[o].inputs[i] for o, i in sources if template[o].inputs[i].type.parts]
         if several or not all(map(self._can_stack, columns.values())):
             return
-        if wasted > _WASTED_BYTES:  # large snapshots now and then: one loop from each to the next
+        if wasted > tuning.WASTED_BYTES:  # large snapshots now and then: one loop from each to the next
             for a, b in itertools.pairwise(sorted({0, count, *(j + 1 for o in stacked for j in leaving[o])})):
-                if b - a >= FEWEST_STEPS:
+                if b - a >= tuning.FEWEST_STEPS:
                     self._roll(steps[a:b], sources, tag)
             return
         self._copy_up_to(begin)
@@ -259,7 +255,7 @@ class _Roller:
 
     def _can_stack(self, column: list[Node]) -> bool:
         """Stacking large arrays, such as each layer's weights, would cost a copy of them all on every call."""
-        if column[0].type.elements <= _SMALL or all(node.op is CONSTANT for node in column):
+        if column[0].type.elements <= tuning.STACKED_ELEMENTS or all(node.op is CONSTANT for node in column):
             return True
         rows = [self.new.get(node, node) for node in column]
         return all(row.op is SLICE and row.inputs[0] is rows[0].inputs[0] for row in rows)
@@ -272,7 +268,7 @@ def roll(graph: Graph, loops: Sequence[LoopMarks]) -> Graph:
     for marks in (
         marks
         for marks in loops
-        if len(marks.times) > FEWEST_STEPS and marks.times[-1] - marks.times[0] > len(marks.times)
+        if len(marks.times) > tuning.FEWEST_STEPS and marks.times[-1] - marks.times[0] > len(marks.times)
     ):
         level = 0
         while ended and ended[-1][0] >= marks.times[0]:

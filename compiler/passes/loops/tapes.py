@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, PART
 from gradfuse.compiler.ops.control.loop import Loop
@@ -11,9 +12,6 @@ from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.memory.recompute import again
-
-_LARGE_BYTES = 1 << 16  # a smaller tape stays in cache
-_MOST_STEPS = 12
 
 
 def _is_cheap(node: Node) -> bool:
@@ -30,7 +28,7 @@ def _steps_to(row: Node, known: set[Node]) -> set[Node] | None:
         if node not in known and node not in found:
             found.add(node)
             stack += node.inputs
-            if not _is_cheap(node) or sum(step.op is not CONSTANT for step in found) > _MOST_STEPS:
+            if not _is_cheap(node) or sum(step.op is not CONSTANT for step in found) > tuning.C_REDONE_STEPS:
                 return None
     return found
 
@@ -86,7 +84,10 @@ def thin_tapes(graph: Graph) -> Graph:
         private = {
             new
             for array, new in zip(old.inputs, node.inputs)
-            if array.op is PART and users[array] == [old] and array not in outputs and array.type.nbytes >= _LARGE_BYTES
+            if array.op is PART
+            and users[array] == [old]
+            and array not in outputs
+            and array.type.nbytes >= tuning.C_THINNED_TAPE_BYTES
         }
         sweep = Loop.of(node)
         for forward in dict.fromkeys(array.inputs[0] for array in sweep.sequences.values() if array in private):

@@ -7,6 +7,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.passes.memory.checkpoints import Chain, Solution
@@ -16,8 +17,6 @@ from gradfuse.compiler.passes.memory.trim import trims
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FEWEST_SLOTS = 2
 _SHRINKS = 2, 4, 8, 16
-_TRIMMED_NODES, _TRIM_STEPS = 160, 32  # each step goes over the whole graph, so only small ones are trimmed
-_HEADROOM = 1.25  # the table's estimates run high, so it is filled somewhat past the budget
 
 
 def parse_bytes(size: object) -> int:
@@ -30,7 +29,7 @@ def parse_bytes(size: object) -> int:
 
 
 def _trims(graph: Graph) -> list[Graph]:
-    return list(trims(graph, _TRIM_STEPS if len(graph) <= _TRIMMED_NODES else 0))
+    return list(trims(graph, tuning.TRIM_STEPS if len(graph) <= tuning.TRIMMED_NODES else 0))
 
 
 class Fitter:
@@ -87,7 +86,7 @@ class Fitter:
         yield from self._with_smaller_blocks()
         if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
             yield from (self._with_more_slots(spare), self._revolved)
-        staged = self._quickest(self._chain.solve(_HEADROOM * (budget + self.results)), budget)
+        staged = self._quickest(self._chain.solve(tuning.HEADROOM * (budget + self.results)), budget)
         yield from sorted([*staged, *self._trimmed], key=Graph.seconds)
         yield from sorted(self._tightest, key=Graph.seconds)
 

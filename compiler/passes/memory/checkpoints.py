@@ -13,14 +13,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import FORWARD, Array, Graph, Node
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.memory.recompute import again
 from gradfuse.compiler.passes.memory.storage import Storage
-
-MOST_STAGES = 132
-LEVELS = 384  # of memory, in the table
 
 
 def _live_bytes(count: int, spans: Iterable[tuple[int, int, float]]) -> Array:
@@ -67,9 +65,9 @@ class Chain:
         # A cut goes after each run of work in place, and never between a node and its results.
         options = [i for i in range(1, count) if size.get(self.forward[i], 1) and self.forward[i].op is not PART]
         options = [i for i in options if produced[i] and (self.forward[i] in size or self.forward[i].type.parts)]
-        if len(options) >= MOST_STAGES:
+        if len(options) >= tuning.MOST_STAGES:
             windows = itertools.groupby(
-                options, key=lambda i: int(produced[i] * (MOST_STAGES - 1) / (produced[-1] + 1))
+                options, key=lambda i: int(produced[i] * (tuning.MOST_STAGES - 1) / (produced[-1] + 1))
             )
             options = [min(window, key=lambda i: crossing[i]) for _, window in windows]
         return [0, *options, count]
@@ -137,7 +135,7 @@ class Chain:
         return np.maximum.accumulate(np.maximum(running, self.read[a, a + 1 : b + 1] + self.slot_peak[a:b]))
 
     def solve(self, most: float) -> Solution:
-        return Solution(self, max(most, 1) / (LEVELS - 1))
+        return Solution(self, max(most, 1) / (tuning.MEMORY_LEVELS - 1))
 
 
 class Solution:
@@ -146,36 +144,42 @@ class Solution:
     def __init__(self, chain: Chain, unit: float) -> None:
         self.chain, self.unit, count = chain, unit, chain.count
         # The left half is infinite, so that taking memory away is a shift of the index.
-        self.table = np.full((count + 1, count + 1, 2 * LEVELS), np.inf, np.float32)
+        self.table = np.full((count + 1, count + 1, 2 * tuning.MEMORY_LEVELS), np.inf, np.float32)
         for b in range(count + 1):
             self.table[b, b, :] = 0
             for a in reversed(range(b)):
-                self.table[a, b, LEVELS:] = np.minimum(*(moves.min(0, initial=np.inf) for moves in self._moves(a, b)))
+                self.table[a, b, tuning.MEMORY_LEVELS :] = np.minimum(
+                    *(moves.min(0, initial=np.inf) for moves in self._moves(a, b))
+                )
 
     def _levels(self, size: Array) -> Array:
-        return np.minimum(np.rint(size / self.unit), LEVELS).astype(int)
+        return np.minimum(np.rint(size / self.unit), tuning.MEMORY_LEVELS).astype(int)
 
     def _moves(self, a: int, b: int) -> tuple[Array, Array]:
         """By next cut and level: the time if stages from `a` keep their values, and if they are done again later."""
         chain, cuts = self.chain, np.arange(a + 1, b + 1)
-        shifted = np.lib.stride_tricks.sliding_window_view(self.table[:, b], LEVELS, axis=1)
+        shifted = np.lib.stride_tricks.sliding_window_view(self.table[:, b], tuning.MEMORY_LEVELS, axis=1)
         seconds = (chain.seconds[cuts] - chain.seconds[a]).astype(np.float32)[:, None]
-        fits = np.arange(LEVELS)
-        keep = seconds + shifted[cuts, LEVELS - self._levels(chain.held[a, cuts])]
+        fits = np.arange(tuning.MEMORY_LEVELS)
+        keep = seconds + shifted[cuts, tuning.MEMORY_LEVELS - self._levels(chain.held[a, cuts])]
         keep[fits < self._levels(chain._keep_peak(a, b))[:, None]] = np.inf
         cuts = cuts[:-1]
         skip = (
             seconds[:-1]
-            + shifted[cuts, LEVELS - self._levels(chain.crossing[a, cuts])]
-            + self.table[a, a + 1 : b, LEVELS:]
+            + shifted[cuts, tuning.MEMORY_LEVELS - self._levels(chain.crossing[a, cuts])]
+            + self.table[a, a + 1 : b, tuning.MEMORY_LEVELS :]
         )
         skip[fits < self._levels(chain._run_peak(a, b)[:-1] + chain.waiting[b])[:, None]] = np.inf
         return keep, skip
 
     def levels(self) -> list[int]:
         """The levels at which the schedule gets quicker, from the least memory up."""
-        times = self.table[0, self.chain.count, LEVELS:]
-        return [level for level in range(LEVELS) if times[level] < (times[level - 1] * (1 - 1e-5) if level else np.inf)]
+        times = self.table[0, self.chain.count, tuning.MEMORY_LEVELS :]
+        return [
+            level
+            for level in range(tuning.MEMORY_LEVELS)
+            if times[level] < (times[level - 1] * (1 - 1e-5) if level else np.inf)
+        ]
 
     def _actions(self, level: int) -> Iterator[tuple[str, int, int]]:
         chain = self.chain

@@ -26,12 +26,14 @@ class Storage:
         self._buffers: dict[Node, Node] = {}
         self._strides: dict[Node, Strides] = {}
         for node in graph.nodes:
-            if node.type.shape and (strides := self._view_strides(node)) is not None:
+            if not node.ndim:
+                continue
+            if node.op.view and (strides := self._view_strides(node)) is not None:
                 self._strides[node] = strides
                 if node.inputs[0] in self._buffers:
                     self._buffers[node] = self._buffers[node.inputs[0]]
-            elif node.type.shape:
-                self._strides[node] = dense_strides(node.shape, self._order(node))
+            else:
+                self._strides[node] = dense_strides(node.shape, self._order(node)) if node.ndim > 1 else (1,)
                 if node.inputs or node.params.keys().isdisjoint(("data", "type")) and node.params:
                     self.bytes[node], self._buffers[node] = node.type.nbytes, node
 
@@ -40,7 +42,7 @@ class Storage:
         return self._buffers.get(node)
 
     def _view_strides(self, node: Node) -> Strides | None:
-        if not node.op.view or node.op is PART:
+        if node.op is PART:
             return None
         source = node.inputs[0]
         strides = self._strides.get(source, ())
@@ -73,15 +75,18 @@ class Storage:
 
     def scratch(self, node: Node) -> int:
         """Bytes that are alive only while the node is computed."""
+        if isinstance(node.op, Elementwise) and node.ndim:
+            dense, awkward = dense_strides(node.shape) if node.ndim > 1 else (1,), 0
+            for x in node.inputs:
+                awkward += x.ndim > 0 and (x.shape != node.shape or self._strides[x] != dense)
+            return node.op.scratch(node) + (
+                awkward and awkward * min(node.type.elements, _UFUNC_BUFFER) * node.dtype.itemsize
+            )
         reduces = _ALWAYS_BUFFERS and isinstance(node.op, Contract | Reduce)
         buffer = reduces and min(node.inputs[0].type.elements, _UFUNC_BUFFER) * node.dtype.itemsize
         if isinstance(node.op, Contract):
             return buffer + node.op.scratch(node) + sum(self._copied_operand(node, i) for i in range(2))
-        if not isinstance(node.op, Elementwise) or not node.type.shape:
-            return buffer + node.op.scratch(node)
-        dense = dense_strides(node.shape)
-        awkward = sum(x.ndim > 0 and (x.shape != node.shape or self._strides[x] != dense) for x in node.inputs)
-        return node.op.scratch(node) + awkward * min(node.type.elements, _UFUNC_BUFFER) * node.dtype.itemsize
+        return buffer + node.op.scratch(node)
 
     def _copied_operand(self, node: Node, i: int) -> int:
         """`@` needs each operand's summed axes, and its other axes, to merge into one with a stride that BLAS takes."""

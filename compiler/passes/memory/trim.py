@@ -8,13 +8,12 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.memory.recompute import again
 from gradfuse.compiler.passes.memory.storage import Storage
-
-_TRIES = 6  # of the cheapest values to drop, in each step
 
 
 class Profile:
@@ -69,7 +68,7 @@ class Profile:
                 if recipe := self._recipe(victim, at):
                     options.append((sum(node.op.cost(node) for node in recipe) / (victim.type.nbytes + 1), at, recipe))
         options.sort(key=lambda option: option[:2])
-        profiles = (Profile(self._with(recipe, at)) for _, at, recipe in options[:_TRIES])
+        profiles = (Profile(self._with(recipe, at)) for _, at, recipe in options[: tuning.TRIM_TRIES])
         return next((profile for profile in profiles if profile.height < self.height), None)
 
 

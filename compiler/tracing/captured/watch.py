@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.origin import is_library
 from gradfuse.compiler.tracing.trees import Static
@@ -31,7 +32,6 @@ _METHODS = (types.MethodType, types.BuiltinMethodType)
 _NAMESPACES = ("SimpleNamespace", "Namespace")
 _SEQUENCES = (list, tuple, collections.deque, collections.UserList)
 _CONTAINERS = (*_SEQUENCES, dict, set, frozenset)
-_LARGE_BYTES = 1 << 16  # comparing a larger array on each call would cost more than folding it saves
 _LIBRARY_DEPTH = 2  # how far into a library's object, such as a spline or a sparse matrix, its data is looked for
 
 
@@ -167,7 +167,7 @@ class Watch:
         """Note that the function may read all of a captured array or container, and return what it should see."""
         position = self._index[id(value)]
         if type(value) is np.ndarray and self.follow is not None and id(value) not in self._whole:
-            large = value.nbytes >= _LARGE_BYTES and value.dtype.kind in "fc"
+            large = value.nbytes >= tuning.HIDDEN_INPUT_BYTES and value.dtype.kind in "fc"
             moving = self.reads[position].path in self.follow and value.dtype.kind in "biufc"
             if position not in self.hidden and (large or moving):
                 self._hide(position)

@@ -13,6 +13,7 @@ import dis
 import functools
 import inspect
 import linecache
+import pickle
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -29,6 +30,7 @@ _OPERATORS = {
     ast.LShift: "lshift", ast.RShift: "rshift",
 }  # fmt: skip
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+_LOAD = ast.Load()
 _Definition = ast.FunctionDef | ast.Lambda
 
 
@@ -69,10 +71,19 @@ def _essence(code: CodeType) -> list[Any]:
     ]
 
 
+def _same(a: CodeType, b: CodeType) -> bool:
+    def raw(code: CodeType) -> list[object]:
+        constants = [None if isinstance(x, CodeType) else repr(x) for x in code.co_consts]
+        return [code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants, _parameters(code)]
+
+    return [*map(raw, nested_code(a))] == [*map(raw, nested_code(b))] or _essence(a) == _essence(b)
+
+
 @functools.lru_cache(maxsize=32)
 def _definitions(source: str) -> dict[int, list[tuple[_Definition, str]]]:
     """A file's functions by first line, each with the name of the class that it is in."""
     found: dict[int, list[tuple[_Definition, str]]] = {}
+    has_lambdas = "lambda" in source
     try:
         with warnings.catch_warnings(action="ignore"):
             stack: list[tuple[ast.AST, str]] = [(ast.parse(source), "")]
@@ -83,6 +94,8 @@ def _definitions(source: str) -> dict[int, list[tuple[_Definition, str]]]:
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
             found.setdefault(first, []).append((node, owner))
+        if isinstance(node, ast.expr) and not has_lambdas:
+            continue
         stack += [
             (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
         ]
@@ -94,12 +107,14 @@ def _compile(definition: _Definition, owner: str, like: CodeType, free: tuple[st
     text = f"def scope({', '.join(free)}): pass"
     module = ast.parse(f"class {owner}:\n {text}" if owner else text)
     scope: Any = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
-    scope.body = [ast.Expr(definition) if isinstance(definition, ast.Lambda) else definition]
+    scope.body = [
+        ast.copy_location(ast.Expr(definition), definition) if isinstance(definition, ast.Lambda) else definition
+    ]
     if isinstance(definition, ast.FunctionDef) and definition.name not in free:
-        scope.body.insert(0, ast.Global([definition.name]))
+        scope.body.insert(0, ast.copy_location(ast.Global([definition.name]), definition))
     flags = like.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
-        code: CodeType = compile(ast.fix_missing_locations(module), like.co_filename, "exec", flags, dont_inherit=True)
+        code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(3 if owner else 2):
         code = [const for const in code.co_consts if isinstance(const, CodeType)][-1]
     return code.replace(co_qualname=like.co_qualname)
@@ -107,21 +122,35 @@ def _compile(definition: _Definition, owner: str, like: CodeType, free: tuple[st
 
 @functools.lru_cache(maxsize=4096)
 def _routed(code: CodeType, source: str) -> Routed | None:
-    for definition, owner in _definitions(source).get(code.co_firstlineno, ()):
+    for position, (definition, owner) in enumerate(_definitions(source).get(code.co_firstlineno, ())):
         try:
             # pytest compiles asserts into something else, so its functions can be matched by name alone.
             rewritten = any("@pytest_ar" in part.co_names for part in nested_code(code))
             plain = _compile(definition, owner, code, code.co_freevars)
             if (plain.co_name, _parameters(plain)) != (code.co_name, _parameters(code)):
                 continue
-            if not (rewritten or _essence(plain) == _essence(code)):
+            if not (rewritten or _same(plain, code)):
                 continue
         except SyntaxError:
             continue
         router = _Router(definition)
-        result = _compile(router.function(copy.deepcopy(definition)), owner, code, (*code.co_freevars, HOOKS))
-        return Routed(result, frozenset(outer_names(plain) & router.loaded & router.bound))
+        if 2 * ((definition.end_lineno or 0) - definition.lineno) > source.count("\n"):  # then parsing is quicker
+            definition = _definitions.__wrapped__(source)[code.co_firstlineno][position][0]
+        else:
+            definition = pickle.loads(pickle.dumps(definition))
+        result = _compile(router.function(definition), owner, code, (*code.co_freevars, HOOKS))
+        return Routed(result, frozenset(_unseen(plain, router)))
     return None
+
+
+def _unseen(plain: CodeType, router: _Router) -> set[str]:
+    """The names that are outer in one of its scopes and bound in another."""
+    maybe = (
+        {name for part in nested_code(plain) for name in (*part.co_names, *part.co_freevars)}
+        & router.loaded
+        & router.bound
+    )
+    return maybe and maybe & outer_names(plain)
 
 
 def routed(code: CodeType, namespace: dict[str, Any]) -> Routed | None:
@@ -133,22 +162,48 @@ def routed(code: CodeType, namespace: dict[str, Any]) -> Routed | None:
     return found
 
 
-def _hook(name: str, like: ast.AST, *args: ast.expr) -> ast.expr:
-    return ast.copy_location(
-        ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(args), []), like
-    )
+def _at(like: Any) -> dict[str, Any]:
+    """The position for a new node."""
+    return {
+        "lineno": like.lineno,
+        "col_offset": like.col_offset,
+        "end_lineno": like.end_lineno,
+        "end_col_offset": like.end_col_offset,
+    }
+
+
+def _hook(name: str, like: ast.AST, *args: ast.expr | str) -> ast.expr:
+    at = _at(like)
+    given = [_constant(x, at["lineno"]) if isinstance(x, str) else x for x in args]
+    return ast.Call(_hook_named(name, at["lineno"]), given, [], **at)
+
+
+# A long function has many of these on each line, and making a node is slow.
+@functools.lru_cache(maxsize=64)
+def _constant(text: str, line: int) -> ast.expr:
+    return ast.Constant(text, lineno=line, col_offset=0)
+
+
+@functools.lru_cache(maxsize=64)
+def _hook_named(name: str, line: int) -> ast.expr:
+    return ast.Attribute(ast.Name(HOOKS, _LOAD, lineno=line, col_offset=0), name, _LOAD, lineno=line, col_offset=0)
 
 
 class _Router(ast.NodeTransformer):
     """A value is *used* where it is passed on, and only *held* where an attribute or item is taken from it."""
 
     def __init__(self, definition: _Definition) -> None:
-        nodes = list(ast.walk(definition))
-        self.loaded = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-        self.bound = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
-        self.bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-        self.bound |= {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
-        self.bound |= {name for n in nodes[1:] if isinstance(name := getattr(n, "name", None), str)}
+        self.loaded: set[str] = set()
+        self.bound: set[str] = set()
+        for node in ast.walk(definition):
+            if type(node) is ast.Name:
+                (self.loaded if type(node.ctx) is ast.Load else self.bound).add(node.id)
+            elif type(node) is ast.alias:
+                self.bound.add((node.asname or node.name).split(".")[0])
+            elif type(node) is ast.arg:
+                self.bound.add(node.arg)
+            elif "name" in node._fields and node is not definition and isinstance(name := vars(node).get("name"), str):
+                self.bound.add(name)
 
     def function(self, node: Any) -> Any:
         if isinstance(node, ast.Lambda):
@@ -173,7 +228,9 @@ class _Router(ast.NodeTransformer):
         classes = [self.visit(copy.deepcopy(p.cls)) for p in patterns if isinstance(p, ast.MatchClass)]
         values = [self.visit(copy.deepcopy(p.value)) for p in patterns if isinstance(p, ast.MatchValue)]
         self.generic_visit(node)
-        node.subject = _hook("subject", node.subject, node.subject, ast.Tuple(classes, ast.Load()), *values)
+        node.subject = _hook(
+            "subject", node.subject, node.subject, ast.Tuple(classes, _LOAD, **_at(node.subject)), *values
+        )
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -197,8 +254,8 @@ class _Router(ast.NodeTransformer):
         return node
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.AST]:
-        module = ast.Constant("." * node.level + (node.module or ""))
-        calls = [_hook("imported", node, module, ast.Constant(alias.name)) for alias in node.names]
+        module = "." * node.level + (node.module or "")
+        calls = [_hook("imported", node, module, alias.name) for alias in node.names]
         return [node, *(ast.copy_location(ast.Expr(call), node) for call in calls)]
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
@@ -208,7 +265,7 @@ class _Router(ast.NodeTransformer):
     def held(self, node: Any, holder: str = "") -> Any:
         if isinstance(node, ast.Name):
             outside = node.id not in self.bound and isinstance(node.ctx, ast.Load) and node.id != "super"
-            return _hook("outer", node, node, ast.Constant(node.id)) if outside else node
+            return _hook("outer", node, node, node.id) if outside else node
         if isinstance(node, ast.Subscript):
             node.slice = self.visit(node.slice)
         elif not isinstance(node, ast.Attribute):
@@ -245,7 +302,7 @@ class _Router(ast.NodeTransformer):
             target = targets.pop(0)
             targets += getattr(target, "elts", ())
             if isinstance(target, ast.Name):
-                names.append(_hook("name", statement, ast.Name(target.id, ast.Load()), ast.Constant(target.id)))
+                names.append(_hook("name", statement, ast.Name(target.id, _LOAD, **_at(statement)), target.id))
         return [ast.copy_location(ast.Expr(call), statement) for call in names]
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
@@ -266,7 +323,7 @@ class _Router(ast.NodeTransformer):
             node.target = self.held(node.target, "updating")
             return [node]
         old = _hook("current", node, ast.copy_location(ast.Name(node.target.id, ast.Load()), node))
-        value = _hook("binary", node, ast.Constant("i" + _OPERATORS[type(node.op)]), old, node.value)
+        value = _hook("binary", node, "i" + _OPERATORS[type(node.op)], old, node.value)
         return [ast.copy_location(ast.Assign([node.target], value), node), *self._naming(node, [node.target])]
 
     def visit_For(self, node: ast.For) -> ast.AST:
@@ -283,7 +340,10 @@ class _Router(ast.NodeTransformer):
         self.generic_visit(node)
         if type(node.op) not in _UNARY or isinstance(node.operand, ast.Constant):
             return node
-        return _hook("unary", node, ast.Constant(_UNARY[type(node.op)]), node.operand)
+        return _hook("unary", node, _UNARY[type(node.op)], node.operand)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return node
 
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         self.generic_visit(node)
@@ -293,4 +353,4 @@ class _Router(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         operands = self.visit(node.left), self.visit(node.right)
-        return _hook("binary", node, ast.Constant(_OPERATORS[type(node.op)]), *operands)
+        return _hook("binary", node, _OPERATORS[type(node.op)], *operands)

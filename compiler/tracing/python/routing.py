@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.ir import Array
 from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.captured import randomness, reach
@@ -31,6 +32,7 @@ _ALLOCATORS = {
 }
 _DELEGATING = {id(float): "__float__", id(abs): "__abs__", id(list): "__iter__", id(tuple): "__iter__"}
 _DELEGATING |= {id(np.array): "__array__", id(np.asarray): "__array__"}
+_PLAINLY_TRACED = {Tracer}, {Tracer, float}, {Tracer, int}  # arguments that nothing need be noted of
 _SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
 
 
@@ -62,7 +64,9 @@ def _delegate(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _route(function: Any) -> Any:
-    if id(function) in table.ENTRIES or isinstance(function, np.ufunc):
+    if type(function) is np.ufunc:
+        return functools.partial(_ufunc_call, function)
+    if id(function) in table.ENTRIES:
         return _library_call(function, table.key_of(function))
     if is_users(function):
         return routed_copy(function)
@@ -90,6 +94,12 @@ def _route(function: Any) -> Any:
     if _package(function) != "gradfuse" and function not in (super, eval, exec, globals):
         return _watched_call(function)
     return function
+
+
+def _ufunc_call(ufunc: np.ufunc, /, *args: Array, **kwargs: Array) -> Array:
+    if not kwargs and {*map(type, args)} in _PLAINLY_TRACED:
+        return table.call_plain(np.ufunc.__call__, ufunc, *args)
+    return _library_call(ufunc, np.ufunc.__call__)(*args, **kwargs)
 
 
 def _getattr(holder: Any, name: str, *default: Any) -> Any:

@@ -203,3 +203,15 @@ def test_an_update_needs_no_copy(steps):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * 8 * 200_000
+
+
+def test_equal_loops_keep_their_own_lines():
+    def fn(x, y):
+        for _ in range(20):
+            x = np.sin(x) * 2
+        for _ in range(20):
+            y = np.sin(y) * 2
+        return x @ y
+
+    source = gf.compile(fn, np.ones(3), np.ones(3), argnums=(0, 1)).source
+    assert "x = np.sin(x) * 2\n" in source and "y = np.sin(y) * 2\n" in source

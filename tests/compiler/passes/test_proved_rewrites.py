@@ -8,6 +8,7 @@ import sympy as sp
 from proving import is_zero, outputs
 
 import gradfuse as gf
+from gradfuse.compiler import tuning
 from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.ir import BACKWARD, FORWARD
 from gradfuse.compiler.ir.verifier import verify
@@ -18,7 +19,7 @@ from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Span
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At
 from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
-from gradfuse.compiler.passes import algebra, builder
+from gradfuse.compiler.passes import builder
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.simplify import simplify
@@ -178,7 +179,7 @@ def fired(monkeypatch):
 
     spies = {op: [functools.partial(spy, rule) for rule in rules] for op, rules in builder._RULES.items()}
     monkeypatch.setattr(builder, "_RULES", spies)
-    monkeypatch.setattr(algebra, "_LARGE", 1)
+    monkeypatch.setattr(tuning, "SPLIT_SUM_ELEMENTS", 1)
     return names
 
 

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Buffer, Element
 from gradfuse.compiler.backends.c.steps import Nest
 from gradfuse.compiler.ir import sizes
 from gradfuse.compiler.ops.elementwise import ADD
-
-_SUM_BYTES = 1 << 16  # the largest array that each task may have its own copy of
-_LARGEST_SUM_BYTES, _WORK_PER_SUM = 1 << 22, 16  # or this large, if each element is added to this often
-_WIDEST_HALO = 8
-_MATRIX_BYTES = 1 << 16  # the largest matrix that each block may be multiplied by
 
 # Beside a `Part`: each block reads all of a buffer; adds to a copy of its own; or uses it in some other way.
 WHOLE, SUMMED, TANGLED = "whole", "summed", "tangled"
@@ -42,8 +38,8 @@ def _sums_fit(nest: Nest, target: Buffer, frugal: bool) -> bool:
     """Whether each task may have its own copy of an array that it adds to."""
     if target.type.dtype.kind != "f" or not sizes.is_static(target.shape):
         return False
-    slight = not frugal and not nest.is_product and _WORK_PER_SUM * target.type.elements <= nest.points
-    return target.type.nbytes <= (_SUM_BYTES if not slight else _LARGEST_SUM_BYTES)
+    slight = not frugal and not nest.is_product and tuning.C_WORK_PER_SUM * target.type.elements <= nest.points
+    return target.type.nbytes <= (tuning.C_SUM_BYTES if not slight else tuning.C_LARGEST_SUM_BYTES)
 
 
 def _neighbourly(a: Any, b: Any) -> Any:
@@ -53,7 +49,7 @@ def _neighbourly(a: Any, b: Any) -> Any:
     if not sizes.is_static((a.least, a.most, b.least, b.most)):
         return TANGLED
     both = a._replace(least=min(a.least, b.least), most=max(a.most, b.most))
-    return both if both.most - both.least <= _WIDEST_HALO else TANGLED
+    return both if both.most - both.least <= tuning.C_WIDEST_HALO else TANGLED
 
 
 def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
@@ -74,7 +70,9 @@ def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
     found = {buffer: cut for buffer, cut in found.items() if buffer in nest.buffers}
     if any(found[buffer] in (WHOLE, TANGLED) for buffer in nest.writes):
         return None
-    if nest.is_product and any(cut == WHOLE and x.type.nbytes > _MATRIX_BYTES for x, cut in found.items()):
+    if nest.is_product and any(
+        cut == WHOLE and x.type.nbytes > tuning.C_BLOCK_MATRIX_BYTES for x, cut in found.items()
+    ):
         return None  # it does better whole, on threads of its own
     return found
 

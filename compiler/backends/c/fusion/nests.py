@@ -6,13 +6,10 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Buffer, Role, apart
 from gradfuse.compiler.backends.c.steps import Control, Nest, Statement, Step, walk
 from gradfuse.compiler.ir.sizes import Shape
-
-_LOOK_BACK = 48  # steps
-_MOST_STATEMENTS = 48
-_SMALL_BYTES = 1 << 12
 
 
 def _is_pointwise(statement: Statement, space: Shape) -> bool:
@@ -36,7 +33,7 @@ def _can_share(writer: Statement, other: Statement, space: Shape) -> bool:
 def _can_join(first: Nest, second: Nest) -> bool:
     if first.is_product or first.space != second.space or first.lanes != second.lanes:
         return False
-    if len(first.statements) + len(second.statements) > _MOST_STATEMENTS:
+    if len(first.statements) + len(second.statements) > tuning.C_MOST_STATEMENTS:
         return False
     if not any(buffer.shape for buffer in first.buffers & second.buffers):  # nothing would be saved
         return False
@@ -46,7 +43,7 @@ def _can_join(first: Nest, second: Nest) -> bool:
 
 def is_small(step: Step, beside: Nest) -> bool:
     """Whether a step can be moved past a nest with little effect on the peak memory."""
-    limit = max([_SMALL_BYTES, *(buffer.type.nbytes // 16 for buffer in beside.buffers)])
+    limit = max([tuning.C_SMALL_STEP_BYTES, *(buffer.type.nbytes // 16 for buffer in beside.buffers)])
     return all(buffer.type.nbytes <= limit for buffer in step.writes)
 
 
@@ -56,7 +53,7 @@ def _join_earlier(steps: list[Step], position: int, frugal: bool) -> int | None:
     assert isinstance(nest, Nest)
     needed: list[Step] = []
     passed: list[Step] = []
-    for at in range(position - 1, max(position - _LOOK_BACK, -1), -1):
+    for at in range(position - 1, max(position - tuning.C_STEPS_LOOKED_PAST, -1), -1):
         step = steps[at]
         if step.fixed:
             return None

@@ -7,20 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Part, cuts_of, halo
 from gradfuse.compiler.backends.c.fusion.nests import is_small
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
 from gradfuse.compiler.backends.c.steps import Control, Nest, Region, Step, walk
 from gradfuse.compiler.ir import sizes
-
-_WORTHWHILE_SECONDS = 3e-5  # a shorter run of nests gains nothing from blocks or threads
-_WEIGHTY = 0.03  # the share of a region's time from which a member has a say in its shape
-_TASK_SECONDS = 4e-6
-_BLOCK_BYTES = 1 << 14
-_FRUGAL_SUMS_BYTES, _SUMS_BYTES_PER_SECOND = 1 << 14, 1e8
-_PRODUCT_ROWS = 48
-_SHORTEST_RUN = 256  # elements, where the loop that is cut is the innermost
-_MOST_TASKS, _MOST_MEMBERS, _MOST_PASSED = 64, 128, 24
 
 
 class _Growth:
@@ -41,7 +33,11 @@ class _Growth:
         before: list[Step] = []
         after: list[Step] = []
         for position, step in enumerate(steps[1:], 2):
-            if step.fixed or len(self.members) >= _MOST_MEMBERS or position - self.length > _MOST_PASSED:
+            if (
+                step.fixed
+                or len(self.members) >= tuning.C_MOST_MEMBERS
+                or position - self.length > tuning.C_MOST_PASSED
+            ):
                 break
             late = any(step.depends(other) for other in after)
             if not late and isinstance(step, Nest) and any(self._join(step, i) for i in range(len(step.space))):
@@ -79,7 +75,7 @@ class _Growth:
         for nest, loop in self.members.items():
             innermost = 0 < loop == len(nest.space) - 1 and not nest.is_product
             covered += nest.seconds() * (0.6 if innermost else 1)
-        narrow = next(iter(self.members.values()), 0) > 0 and typical(self.size) < _SHORTEST_RUN // 4
+        narrow = next(iter(self.members.values()), 0) > 0 and typical(self.size) < tuning.C_SHORTEST_RUN // 4
         return covered * (0.3 if narrow else 1) * (0.6 if typical(self.size) < 4 else 1)
 
     def _fewest_rows(self, nest: Nest, loop: int) -> float:
@@ -87,15 +83,17 @@ class _Growth:
         if nest.is_product:
             whole = next((x.loops() for x in nest.accesses() if loop not in x.loops()), None)
             rows = [typical(size) for i, size in enumerate(nest.space) if i != loop and i not in (whole or ())]
-            return 1 if whole is None else _PRODUCT_ROWS / math.prod(rows)
-        return _SHORTEST_RUN if loop == len(nest.space) - 1 else 1
+            return 1 if whole is None else tuning.C_PRODUCT_ROWS / math.prod(rows)
+        return tuning.C_SHORTEST_RUN if loop == len(nest.space) - 1 else 1
 
     def _step(self) -> int:
         size = typical(self.size)
         divided = (sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is Part) for nest in self.members)
         row = max(divided) / size
-        weighty = (pair for pair in self.members.items() if pair[0].seconds() >= _WEIGHTY * self.seconds())
-        wanted = max(_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
+        weighty = (
+            pair for pair in self.members.items() if pair[0].seconds() >= tuning.C_WEIGHTY_SHARE * self.seconds()
+        )
+        wanted = max(tuning.C_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
         if not sizes.is_static((self.size,)):
             return int(wanted) if wanted < 8 else int(wanted) // 8 * 8
         count = max(2 * round(size / wanted / 2), 2)  # even, so that two threads get as much
@@ -119,19 +117,23 @@ class _Growth:
         windows = {buffer for buffer in self.written if buffer.window}
         region.reads, region.writes = region.reads - windows, region.writes - windows
         blocks = typical(self.size) / region.step
-        region.grain = max(1, round(_TASK_SECONDS * blocks / self.seconds()))
+        region.grain = max(1, round(tuning.C_TASK_SECONDS * blocks / self.seconds()))
         if reach := max(halo(self.cuts[buffer]) for buffer in self.written):
             region.grain, region.alternates = max(region.grain, -(-reach // region.step)), True
         # Each task's sums must be cleared and added up, which should take a small share of the time.
         sums_bytes = max(sum(buffer.type.nbytes for buffer in sums), 1)
-        region.sums_grain = math.ceil(sums_bytes / _SUMS_BYTES_PER_SECOND * blocks / self.seconds())
-        region.most_tasks = min(max(_FRUGAL_SUMS_BYTES // sums_bytes, 2), _MOST_TASKS) if frugal else _MOST_TASKS
+        region.sums_grain = math.ceil(sums_bytes / tuning.C_SUMS_BYTES_PER_SECOND * blocks / self.seconds())
+        region.most_tasks = (
+            min(max(tuning.C_FRUGAL_SUMS_BYTES // sums_bytes, 2), tuning.C_MOST_TASKS)
+            if frugal
+            else tuning.C_MOST_TASKS
+        )
         return region
 
 
 def _is_worthwhile(seconds: float, space: sizes.Shape) -> bool:
     """A named size with no bound may be as large as anything."""
-    return seconds >= _WORTHWHILE_SECONDS or bool(sizes.names_in(space) - (sizes.BOUNDS.get() or {}).keys())
+    return seconds >= tuning.C_REGION_SECONDS or bool(sizes.names_in(space) - (sizes.BOUNDS.get() or {}).keys())
 
 
 def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
@@ -145,7 +147,7 @@ def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
     if not isinstance(seed, Nest) or not seed.space or not _is_worthwhile(64 * seed.seconds(), seed.space):
         return None
     found = best(seed)
-    first = next((nest for nest in found.members if nest.seconds() >= _WEIGHTY * found.seconds()), seed)
+    first = next((nest for nest in found.members if nest.seconds() >= tuning.C_WEIGHTY_SHARE * found.seconds()), seed)
     return found if first is seed or best(first).merit() <= found.merit() else None
 
 
@@ -153,7 +155,7 @@ def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step
     done: list[Step] = []
     pending = steps[::-1]
     while pending:
-        step, best = pending[-1], _grown(pending[: -2 * _MOST_MEMBERS : -1], frugal)
+        step, best = pending[-1], _grown(pending[: -2 * tuning.C_MOST_MEMBERS : -1], frugal)
         if best is None or not best.merit() or not _is_worthwhile(best.seconds(), (best.size,)):
             pending.pop()
             done.append(step.mapped(lambda body: _gather(body, uses, frugal)) if isinstance(step, Control) else step)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.lowering import routines
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import c_syntax as c
@@ -21,9 +22,7 @@ from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
 from gradfuse.compiler.ops.windows import OVERLAP_ADD, WINDOWS
 
-_MOST_REDONE = 6  # additions' worth of work that a reader may repeat to save storing a value
 _HUGE = 1 << 40  # a shift or a step that could overflow an address
-_DEEPEST = 12  # views on views
 
 _SAME_ELEMENTS = frozenset({RESHAPE, TRANSPOSE, BROADCAST})
 VIEWS = _SAME_ELEMENTS | {SLICE, SLICE_AT, ROLL, WINDOWS}
@@ -121,6 +120,10 @@ def inlined(graph: Graph, native: set[Node]) -> set[Node]:
             continue
         done = frozenset({node}).union(*(work.get(source, ()) for source in node.inputs))
         large = frozenset(array for array in read if 2 * array.type.elements > node.type.elements)
-        if len(done) <= _DEEPEST and sum(costs[part] for part in done) <= _MOST_REDONE and len(large) <= 1:
+        if (
+            len(done) <= tuning.C_DEEPEST_VIEW
+            and sum(costs[part] for part in done) <= tuning.C_MOST_REDONE
+            and len(large) <= 1
+        ):
             work[node], arrays[node] = done, large
     return set(work)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.lowering import routines, views
 from gradfuse.compiler.backends.c.lowering.graphs import RULES, Lowering, apply, number
 from gradfuse.compiler.backends.c.places import (
@@ -49,9 +50,6 @@ from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import CONCATENATE, CONTIGUOUS, STACK
 from gradfuse.compiler.ops.windows import OVERLAP_ADD
-
-_LEAST_SIDE, _LEAST_PRODUCTS = 4, 512  # a smaller matrix product is a nest like any other
-_BLAS_SIDE = 192  # with a shorter side, BLAS spends too long on copies
 
 Rule = Callable[[Lowering, Node], None]
 
@@ -99,7 +97,12 @@ def _is_matrix_product(node: Node, lengths: dict[str, Dim]) -> bool:
     (left, right, _), sides = map(set, terms(node.params["spec"])), _sides(node, lengths)
     last = [label for label in terms(node.params["spec"])[2] if lengths[label] != 1][-1:]
     shared = bool(left & right & set(last))
-    return node.dtype.kind == "f" and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCTS and not shared
+    return (
+        node.dtype.kind == "f"
+        and min(sides) >= tuning.C_LEAST_SIDE
+        and math.prod(sides) >= tuning.C_LEAST_PRODUCTS
+        and not shared
+    )
 
 
 def _matrix(low: Lowering, node: Node, index: Index) -> Element:
@@ -141,7 +144,7 @@ def _contract(low: Lowering, node: Node) -> None:
         columns = next(part.terms[0][0] for part in kept[::-1] if part.terms)
         x, y = (_with_unit_stride(low, x, space, columns) if columns in x.loops() else x for x in operands)
         statement = Statement(target, apply(MULTIPLY, x, y), node, ADD, zero)
-        blas = min(_sides(node, lengths)) >= _BLAS_SIDE and routines.has_scipy()
+        blas = min(_sides(node, lengths)) >= tuning.C_BLAS_SIDE and routines.has_scipy()
         low.steps.append(Nest(space, [statement], Product((absorbs, both), blas)))
         low.shared.uses_blas |= blas
     else:

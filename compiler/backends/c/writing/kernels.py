@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Buffer
 from gradfuse.compiler.backends.c.steps import Apply, Nest, Statement
 from gradfuse.compiler.backends.c.writing import stages
@@ -16,8 +17,6 @@ from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.elementwise import ADD
 
 _RUN = 16  # additions in a row, before the sum so far joins a compensated total; NumPy's runs are as long
-_MOST_UNROLLED = 128  # instructions
-_STAGE_COST = 32  # about one exp or tanh
 _WIDEST = 8  # lanes
 _LOOP_NAMES = "ijkmpq"
 
@@ -115,7 +114,7 @@ class NestLoops:
 
     def _end_long_stage(self, statement: Statement) -> None:
         cost = statement.value.form.cost if isinstance(statement.value, Apply) else 0
-        long = self._stage_cost >= _STAGE_COST // 2 and self._stage_cost + cost > _STAGE_COST
+        long = self._stage_cost >= tuning.C_STAGE_COST // 2 and self._stage_cost + cost > tuning.C_STAGE_COST
         if long and self._additions(self.loops[-1:]) >= _RUN // 2:
             self.terms.statements[-1].append(stages.BREAK)
             self._stage_cost = 0
@@ -188,7 +187,9 @@ class NestLoops:
             return replace(c.counting(counter, start, stop, body), unrolled=inside)
         vectors = self._additions([loop])
         cost = vectors * sum(statement.cost for statement in self.nest.statements)
-        few = self.depth > 1 and vectors <= 8 and cost <= _MOST_UNROLLED  # then sums across rows stay in registers
+        few = (
+            self.depth > 1 and vectors <= 8 and cost <= tuning.C_MOST_UNROLLED
+        )  # then sums across rows stay in registers
         return c.ForVectors(self.terms.lanes, counter, start, stop, self._rest(loop), tuple(body), few)
 
     def _innermost(self, loop: Level, start: c.Expr, stop: c.Expr) -> list[c.Statement]:

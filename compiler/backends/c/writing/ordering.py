@@ -5,13 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Affine, Element, Wrap, times, typical
 from gradfuse.compiler.backends.c.steps import Nest, Position, parts
 from gradfuse.compiler.ir.sizes import Dim
-
-_SHORT = 8  # iterations of a loop that is worth unrolling inside the vector loop
-_HORIZONTAL_COST = 8
-_TILE = 128  # elements of the inner loop, where an access strides across it
 
 
 class Cut(NamedTuple):
@@ -83,7 +80,7 @@ def _cost(nest: Nest, loop: Level, width: int) -> float:
     total += sum(2 * width for element in accesses if stride(element, loop.number) not in (0, 1))
     vectors = -(-loop.typical // width)
     sums = sum(bool(s.combine) and loop.number not in s.target.loops() for s in nest.statements)
-    return (total * vectors + 2 + _HORIZONTAL_COST * sums * (width > 1)) / loop.typical
+    return (total * vectors + 2 + tuning.C_HORIZONTAL_COST * sums * (width > 1)) / loop.typical
 
 
 class Order(NamedTuple):
@@ -102,9 +99,9 @@ def ordered(nest: Nest, cut: Cut | None) -> Order:
         return Order(loops, None)
     others = [loop for loop in loops if loop is not vector]
     kept = [s.target.loops() for s in nest.statements if s.combine]
-    short = others and type(others[-1].most) is int and others[-1].most <= _SHORT and not last_wins
+    short = others and type(others[-1].most) is int and others[-1].most <= tuning.C_SHORT_LOOP and not last_wins
     if short and kept and all(vector.number in own and others[-1].number not in own for own in kept):
         return Order([*others[:-1], vector, others[-1]], vector)  # so that a short sum across rows stays in a register
     strided = any(stride(element, vector.number) not in (0, 1, None) for element in nest.accesses())
-    tiles = strided and others and not kept and not last_wins and vector.typical > 2 * _TILE
-    return Order([*others, vector], vector, _TILE if tiles else 0)
+    tiles = strided and others and not kept and not last_wins and vector.typical > 2 * tuning.C_TILE
+    return Order([*others, vector], vector, tuning.C_TILE if tiles else 0)

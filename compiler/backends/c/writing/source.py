@@ -7,14 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends import comments
 from gradfuse.compiler.backends.c.writing import printer
 from gradfuse.compiler.backends.signatures import signature, title
 from gradfuse.compiler.backends.text import templates
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.tracing.program import Program
-
-_MOST_INLINED = 60  # calls of exp and its kin; each inlined one adds to the build's time
 
 
 class Entry(NamedTuple):
@@ -43,7 +42,7 @@ def c_source(program: Program, units: Sequence[c.Function], entries: Sequence[En
         .get_template("module.c.j2")
         .render(
             heading=[comments.C.safe(line).strip() for line in heading],
-            out_of_line=sum(isinstance(tree, c.Call) and tree.long for tree in trees) > _MOST_INLINED,
+            out_of_line=sum(isinstance(tree, c.Call) and tree.long for tree in trees) > tuning.C_MOST_INLINED,
             units=units,
             entries=entries,
             header=_header,

@@ -1,0 +1,97 @@
+"""A ufunc on traced values, with the dtypes that NumPy and Python would give it. Most of tracing comes here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from gradfuse.compiler.errors import BadTypeError
+from gradfuse.compiler.ir import Array, DType, Node, Type
+from gradfuse.compiler.ops.basic import CONSTANT, Data, value_of
+from gradfuse.compiler.ops.elementwise import Elementwise, for_ufunc
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.define import cast, inherit_layout, operand
+from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
+
+Kind: TypeAlias = tuple[DType, bool, bool]  # an operand's dtype, and its `weak` and `counts`
+
+_WEAK: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
+_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+_INT, _FLOAT = (np.dtype(np.int64), True, False), (np.dtype(np.float64), True, False)
+
+
+class _Loop(NamedTuple):
+    """All that follows from the kinds of the operands."""
+
+    op: Elementwise
+    dtypes: tuple[DType, ...]
+    weak: bool
+    counts: bool
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, kinds: tuple[Kind, ...], python: bool, dtype: DType | None, casting: str) -> _Loop:
+    if python and ufunc in (np.add, np.subtract, np.negative) and all(counts for _, _, counts in kinds):
+        kinds = (_INT,) * len(kinds)
+    # Python ints compare by value, and where all operands are Python numbers there is no dtype to adopt.
+    strong = all(weak for _, weak, _ in kinds) or (ufunc in _COMPARISONS and all(x.kind in "iub" for x, _, _ in kinds))
+    given = tuple(_WEAK[x.kind] if weak and not strong and x.kind != "b" else x for x, weak, _ in kinds)
+    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
+    try:
+        *dtypes, result = ufunc.resolve_dtypes((*given, None), casting=casting, **signature)  # type: ignore[arg-type]
+    except TypeError as error:
+        raise BadTypeError(str(error), "Convert the operands with .astype().") from None
+    numbers = python and all(weak or counts for _, weak, counts in kinds)
+    weak = numbers and any(weak for _, weak, _ in kinds) and result.kind != "b"
+    return _Loop(for_ufunc(ufunc), tuple(dtypes), weak, numbers and result.kind == "b")
+
+
+def elementwise(
+    ufunc: np.ufunc,
+    inputs: Sequence[Array],
+    dtype: npt.DTypeLike | None = None,
+    casting: str = "same_kind",
+    python: bool = False,
+) -> Tracer:
+    """`python` says that it was written as an operator, which keeps Python's numbers what they are."""
+    trace = current()
+    values, kinds = [], []
+    for value in inputs:
+        if type(value) is float or (type(value) is int and -(2**63) <= value < 2**63):
+            kinds.append(_FLOAT if type(value) is float else _INT)  # it becomes a constant once its dtype is known
+        else:
+            value = trace.lift(value) if type(value) is Tracer else operand(value)
+            kinds.append((value._view.node.dtype, value.weak, value.counts))
+        values.append(value)
+    op, dtypes, weak, counts = _loop(ufunc, tuple(kinds), python, None if dtype is None else np.dtype(dtype), casting)
+    tag, nodes = trace.here(), []
+    for value, kind, wanted in zip(values, kinds, dtypes):
+        if isinstance(value, Tracer):
+            nodes.append((value if kind[0] == wanted else cast(value, wanted))._view.read())
+        else:
+            nodes.append(trace.enter(Node(CONSTANT, (), {"data": Data(wanted.type(value))}, Type((), wanted), tag)))
+    node = trace.enter(Node(op, tuple(nodes), {}, op.infer(*[node.type for node in nodes]), tag))
+    result = trace.wrap(node, weak)
+    result.counts = counts
+    return inherit_layout(result, values, elementwise=True) if node.ndim > 1 else result
+
+
+def _operator(ufunc: np.ufunc, *inputs: Array) -> Array:
+    if (handler := table.ENTRIES.get(id(ufunc))) is not None:
+        return handler[1](*inputs)
+    if ufunc is np.power:
+        base = operand(inputs[0])
+        if base.weak and base.dtype.kind == "i" and (exponent := operand(inputs[1])).weak:
+            negative = (value := value_of(exponent.node)) is not None and value.real < 0
+            # Python's ints give a float where NumPy's refuse.
+            base = current().wrap(cast(base, float).node, weak=True) if negative else base
+        inputs = base, inputs[1]
+    return elementwise(ufunc, inputs, python=True)
+
+
+table.register(table.OPERATOR, _operator)
