@@ -17,7 +17,7 @@ import numpy as np
 
 import gradfuse as gf
 from gradfuse.compiler.passes.memory.checkpoints import Chain
-from gradfuse.compiler.passes.memory.trim import Profile, trims
+from gradfuse.compiler.passes.memory.trim import Footprint, trims
 
 ROWS, WIDTHS = 128, (16, 32, 48)
 UNIT = 8 * ROWS * WIDTHS[0]  # budgets go down in steps of the smallest activation
@@ -91,10 +91,10 @@ def optimum(chain, limit):
 def gaps(seed):
     """The relative gap at each budget that forces recomputation; None where only the search finds a schedule."""
     graph = random_graph(seed)
-    chain, full = Chain(graph), Profile(graph).peak
+    chain, full = Chain(graph), Footprint(graph).peak
     solution = chain.solve(2.0 * full)
     staged = [solution.graph(level) for level in solution.levels()]
-    ours = [(Profile(found).peak, found.seconds()) for found in (*staged, *trims(graph, 32), *trims(staged[0], 32))]
+    ours = [(Footprint(found).peak, found.seconds()) for found in (*staged, *trims(graph, 32), *trims(staged[0], 32))]
     limit = full - UNIT
     while (best := optimum(chain, limit)) is not None:
         cost = min((cost for peak, cost in ours if peak <= limit), default=None)

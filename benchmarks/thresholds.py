@@ -3,7 +3,7 @@
     python benchmarks/thresholds.py [NAME ...]
 
 Only the workloads whose generated code changes are timed, in turn with their usual form. Each figure is the time
-over the usual time, for the workload that moves most. All of it takes about half an hour.
+over the usual time, for the workload that moves most. All of it takes about an hour.
 """
 
 import math

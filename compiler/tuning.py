@@ -1,81 +1,118 @@
-CALL_SECONDS = 5e-7
-BYTES_PER_SECOND = 3e10
-FLOPS_PER_SECOND = 3e11
-TYPICAL_SIZE = 1024
+"""The thresholds and cost figures by which the compiler chooses between forms of code. None changes a result's meaning.
+
+Each comment ends with what `benchmarks/thresholds.py` found on the workloads of `benchmarks/`, on two AVX-512 cores of
+an AMD EPYC. "[a 1.3 | b 0.9]" says that workload a takes 1.3 times as long with the figure halved, and b 0.9 times with
+it doubled, these being the ones that move most. A dash means that no workload's code changes, so "[- | -]" marks a
+judgement that they do not test. A repeat can differ by a factor of 1.5: a smaller ratio shows only where a figure acts.
+"""
+
+
+# The cost model, which ranks what is worth computing twice
+
+CALL_SECONDS = 5e-7  # Of one NumPy call [- | -]
+BYTES_PER_SECOND = 3e10  # Through memory [- | -]
+FLOPS_PER_SECOND = 3e11  # For items of one byte: divide by the item size [- | -]
+TYPICAL_SIZE = 1024  # What a named size is taken to be, unless it has a bound [- | -]
+
+# Tracing and derivatives
+
+# A captured array this large becomes an input, as comparing it would cost more than folding saves [- | -]
 HIDDEN_INPUT_BYTES = 1 << 16
-DROPPED_EXAMPLE_BYTES = 1024
-SMALL_PART = 4
-CONSTANT_BASIS_ROWS = 16
+DROPPED_EXAMPLE_BYTES = 1024  # An example this large is not kept in each state while it is being filled [- | -]
+SMALL_PART = 4  # A slice is small if its array is this many times larger [- | -]
+CONSTANT_BASIS_ROWS = 16  # Up to this, a Jacobian's basis is a constant [- | -]
+# Reverse mode sees through ties and runs a user's rule as written, which is worth this many times the rows [- | -]
 REVERSE_MODE_WORTH = 4
-FOLDED_ELEMENTS = 1024
-DEEPEST_REWRITE = 24
-LARGEST_POWER = 16
-SPLIT_SUM_ELEMENTS = 1 << 16
-WRITES_LOOKED_PAST = 16
-FEWEST_ROWS = 4
-FURTHEST_SHIFT = 32
-REGROUPED_ELEMENTS = 1 << 13
-MOST_FACTORS = 12
-MOST_SUMS = 2
-SHORT_AXIS = 32
-C_SHORT_AXIS = 7
-LONGER_AXIS = 8
-LAID_OUT_ELEMENTS = 1 << 13
-FEWEST_STEPS = 8
-LONGEST_LAG = 4
-STACKED_ELEMENTS = 64
-WASTED_BYTES = 1 << 24
-C_THINNED_TAPE_BYTES = 1 << 16
-C_REDONE_STEPS = 12
-MOST_STAGES = 132
-MEMORY_LEVELS = 384
-HEADROOM = 1.25
-TRIMMED_NODES = 160
-TRIM_STEPS = 32
-TRIM_TRIES = 6
-FUSED_BYTES = 1 << 20
-BLOCK_BYTES = 1 << 18
-BLOCK_MATRIX_BYTES = 1 << 14
-SHORTEST_RUN = 256
+
+# Passes
+
+FOLDED_ELEMENTS = 1024  # A larger constant is made only from constants at least as large [- | -]
+DEEPEST_REWRITE = 24  # Rules that make nodes call rules in turn; past this depth a node is left as it is [- | -]
+LARGEST_POWER = 16  # The largest that is written as products [- | -]
+SPLIT_SUM_ELEMENTS = 1 << 16  # From here, a sum over axes that lie apart is done in two [- | -]
+WRITES_LOOKED_PAST = 16  # By a read, for the write that it reads [- | -]
+FEWEST_ROWS = 4  # Stacked rows of one array that are worth a slice [- | -]
+FURTHEST_SHIFT = 32  # Nodes that may depend on a softmax's shift before it cancels [- | -]
+REGROUPED_ELEMENTS = 1 << 13  # From here, regrouping pays for the finiteness test that guards it [- | -]
+MOST_FACTORS = 12  # In a product that is put off [- | -]
+MOST_SUMS = 2  # That may each redo a product, so that it is never stored [lennard_jones 1.1 | -]
+SHORT_AXIS = 32  # An inner axis up to this length is worth moving outward [softmax_regression 1.2 | contrastive 1.1]
+C_SHORT_AXIS = 7  # The same in C: shorter than a vector [gaussian_process 1.0 | -]
+LONGER_AXIS = 8  # Times the short axis, for another to be worth having innermost [- | -]
+LAID_OUT_ELEMENTS = 1 << 13  # A smaller array keeps its layout [- | -]
+
+# Loops
+
+FEWEST_STEPS = 8  # A shorter loop reads better, and runs no slower, as it is [- | -]
+LONGEST_LAG = 4  # How many iterations back a step may read [- | -]
+STACKED_ELEMENTS = 64  # Separate values that the steps read in turn are stacked if they are no larger [- | -]
+WASTED_BYTES = 1 << 24  # That may go to stacking rows which are never read [- | -]
+C_THINNED_TAPE_BYTES = 1 << 16  # A smaller tape stays in cache [hmm 1.0 | sinkhorn 1.0]
+C_REDONE_STEPS = 12  # Cheap ops that a reverse loop may repeat to save a row of tape [diffusion 1.1 | -]
+
+# Memory budgets
+
+MOST_STAGES = 132  # That a forward pass is cut into. Planning takes their cube [- | -]
+MEMORY_LEVELS = 384  # In the planner's table [- | -]
+HEADROOM = 1.25  # The table's estimates run high, so it is filled this far past the budget [- | -]
+TRIMMED_NODES = 160  # Each step of trimming goes over the whole graph, so only small ones are trimmed [- | -]
+TRIM_STEPS = 32  # Values that trimming drops, at most [- | -]
+TRIM_TRIES = 6  # Of the cheapest values to drop, in each step [- | -]
+
+# The NumPy back end
+
+FUSED_BYTES = 1 << 20  # Arrays that no longer fit in a core's own cache [gaussian_process 0.8 | poisson 1.6]
+BLOCK_BYTES = 1 << 18  # Of the largest array in a block of a region [convnet 1.3 | convnet 1.5]
+BLOCK_MATRIX_BYTES = 1 << 14  # The largest matrix that each block may be multiplied by [- | convnet 1.1]
+SHORTEST_RUN = 256  # Elements in a block, where the axis that is cut is the innermost [gmm 1.3 | gmm 0.8]
+# From here, an array gets a statement of its own, so that the next can overwrite it [transformer 1.4 | lstm in 1MiB
+# 1.1]
 STATEMENT_BYTES = 1 << 14
-LONGEST_EXPRESSION = 6
-DELETED_BYTES = 1 << 16
-ROW_OPERAND_BYTES = 1 << 16
-FLOAT_OPERATIONS = 48
+LONGEST_EXPRESSION = 6  # In operations [gaussian_process 1.1 | gravity 1.1]
+DELETED_BYTES = 1 << 16  # Smaller arrays go when their name is next used [gaussian_process 0.9 | lennard_jones 1.0]
+ROW_OPERAND_BYTES = 1 << 16  # From here, `maximum` gets a row in place of a scalar, for NumPy's vector code [- | -]
+FLOAT_OPERATIONS = 48  # Scalar operations from which a function works on Python floats [hierarchical 1.0 | -]
+# Up to here NumPy does not sum pairwise either, so einsum is as accurate [transformer 1.0 | batch_norm 1.0]
 SHORT_ROW = 128
-MANY_ROWS = 64
-LONG_DOT = 48
-FEW_PRODUCTS = 1024
-THREADED_PRODUCTS = 10_000
-C_MOST_NODES = 20_000
-C_OPS_PER_SECOND = 4e9
+MANY_ROWS = 64  # From here, einsum sums short rows faster than `sum` [mlp_small 1.1 | -]
+LONG_DOT = 48  # Below this, einsum's loop beats one BLAS call for each row [- | contrastive 1.0]
+FEW_PRODUCTS = 1024  # For fewer, einsum's start-up costs more than that [- | gravity 0.7]
+THREADED_PRODUCTS = 10_000  # From here, BLAS wakes its threads [- | -]
+
+# The C back end
+
+C_MOST_NODES = 20_000  # Past this, the C compiler would take minutes [- | -]
+C_OPS_PER_SECOND = 4e9  # Vector instructions on one core [factorisation 1.5 | logistic 1.8]
+# Additions' worth of work that a reader may repeat to save storing a value [mlp_large 0.6 | curve_fit 0.8]
 C_MOST_REDONE = 6
-C_DEEPEST_VIEW = 12
-C_LEAST_SIDE = 4
-C_LEAST_PRODUCTS = 512
-C_BLAS_SIDE = 192
-C_STEPS_LOOKED_PAST = 48
-C_MOST_STATEMENTS = 48
-C_SMALL_STEP_BYTES = 1 << 12
-C_SUM_BYTES = 1 << 16
-C_LARGEST_SUM_BYTES = 1 << 22
-C_WORK_PER_SUM = 16
-C_WIDEST_HALO = 8
-C_BLOCK_MATRIX_BYTES = 1 << 16
-C_REGION_SECONDS = 3e-5
-C_WEIGHTY_SHARE = 0.03
-C_TASK_SECONDS = 4e-6
-C_BLOCK_BYTES = 1 << 14
+C_DEEPEST_VIEW = 12  # Views on views [kalman 1.0 | -]
+C_LEAST_SIDE = 4  # A matrix product with a shorter side is a nest like any other [- | -]
+C_LEAST_PRODUCTS = 512  # And so is one with fewer multiplications [- | -]
+C_BLAS_SIDE = 192  # With a shorter side, BLAS spends too long on copies [gru 1.0 | mlp_large in 5MiB 0.9]
+C_STEPS_LOOKED_PAST = 48  # By a nest, for another to join [transformer 1.1 | -]
+C_MOST_STATEMENTS = 48  # In one nest [lstm 1.0 | -]
+C_SMALL_STEP_BYTES = 1 << 12  # Under a budget, only steps that write less may be moved [lstm in 1MiB 1.0 | -]
+C_SUM_BYTES = 1 << 16  # The largest array that each task may have its own copy of [lstm 1.0 | -]
+C_LARGEST_SUM_BYTES = 1 << 22  # Or this large, if each element is added to often [- | -]
+C_WORK_PER_SUM = 16  # How often [- | factorisation 3.1]
+C_WIDEST_HALO = 8  # How far a block may add into its neighbours' parts [- | -]
+C_BLOCK_MATRIX_BYTES = 1 << 16  # The largest matrix that each block may be multiplied by [gru 0.8 | -]
+C_REGION_SECONDS = 3e-5  # A shorter run of nests gains nothing from blocks or threads [contrastive 0.8 | logistic 1.6]
+C_WEIGHTY_SHARE = 0.03  # Of a region's time, from which a member has a say in its shape [- | batch_norm 1.0]
+C_TASK_SECONDS = 4e-6  # The least work that a thread takes at a time [contrastive 1.8 | poisson 0.9]
+C_BLOCK_BYTES = 1 << 14  # That a nest touches in one block [mlp_large in 5MiB 1.4 | denoising 1.9]
+# Under a budget, for all the tasks' copies of sums [mlp_large in 5MiB 1.0 | mlp_large in 5MiB 1.1]
 C_FRUGAL_SUMS_BYTES = 1 << 14
+# Of such copies to clear and add up, for each second of other work [sinkhorn 0.8 | softmax_regression 0.8]
 C_SUMS_BYTES_PER_SECOND = 1e8
-C_PRODUCT_ROWS = 48
-C_SHORTEST_RUN = 256
-C_MOST_TASKS = 64
-C_MOST_MEMBERS = 128
-C_MOST_PASSED = 24
-C_SHORT_LOOP = 8
-C_HORIZONTAL_COST = 8
-C_TILE = 128
-C_MOST_UNROLLED = 128
-C_STAGE_COST = 32
-C_MOST_INLINED = 60
+C_PRODUCT_ROWS = 48  # In a block, for a matrix product to run well [mlp_large 1.1 | softmax_regression 0.9]
+C_SHORTEST_RUN = 256  # Elements in a block, where the loop that is cut is the innermost [poisson 1.0 | poisson 0.9]
+C_MOST_TASKS = 64  # That a region with sums is divided into [curve_fit 1.1 | gaussian_process 0.8]
+C_MOST_MEMBERS = 128  # Nests in a region [- | -]
+C_MOST_PASSED = 24  # Steps that do not fit, before a region stops growing [contrastive 1.0 | -]
+C_SHORT_LOOP = 8  # Iterations of a loop that is worth unrolling inside the vector loop [poisson 1.2 | hmm 1.0]
+C_HORIZONTAL_COST = 8  # Instructions to add up a vector's lanes [poisson 1.2 | poisson 0.9]
+C_TILE = 128  # Elements of the inner loop, where an access strides across it [sinkhorn 0.9 | gaussian_process 1.1]
+C_MOST_UNROLLED = 128  # Instructions [gmm 1.1 | mlp_large in 5MiB 0.9]
+C_STAGE_COST = 32  # Instructions in one stage of a loop: about one exp or tanh [hierarchical 0.9 | gru 0.9]
+C_MOST_INLINED = 60  # Calls of exp and its kin; each inlined one adds to the build's time [- | -]

@@ -120,7 +120,7 @@ class Loaded:
         self.value, self.grad, self.value_and_grad = module.value, module.grad, module.value_and_grad
         self.forward, self.backward = module.forward, module.backward
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.value(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -40,7 +40,7 @@ class _Same:
 
 
 @functools.lru_cache(_MOST_FUNCTIONS)
-def _kept(make: Callable[..., Any], same: _Same, *settings: Any) -> Any:
+def _kept(make: Callable[..., Any], same: _Same, *settings: object) -> Any:
     return make(same.fn, *settings)
 
 
@@ -80,13 +80,19 @@ class Pullback:
     """The primals' cotangents, as a tuple, from the result's. It owns its data, and can be called again."""
 
     def __init__(
-        self, fn: Callable[..., Any], primals: Any, has_aux: bool, variant: Variant | None, saved: Any, hidden: Any
+        self,
+        fn: Callable[..., Any],
+        primals: object,
+        has_aux: bool,
+        variant: Variant | None,
+        saved: object,
+        hidden: object,
     ) -> None:
         primals, hidden = trees.map_leaves(taping.private_copy, (primals, hidden))
         # Under a special name, which a trace that captures this object does not take for state to follow.
         self.__state__ = fn, primals, has_aux, variant, saved, hidden
 
-    def __call__(self, cotangent: Any) -> Any:
+    def __call__(self, cotangent: object) -> Any:
         _, primals, _, variant, saved, _ = self.__state__
         if context.ACTIVE.get() is not None:
             return self._traced(primals, cotangent)
@@ -94,7 +100,7 @@ class Pullback:
             return eagerly(self._traced, primals, cotangent)
         return variant.module.backward(saved, cotangent)
 
-    def _traced(self, primals: Any, cotangent: Any) -> Any:
+    def _traced(self, primals: Any, cotangent: object) -> Any:
         fn, _, has_aux, variant, _, hidden = self.__state__
         if variant is not None and variant.watch is not None:
             now = variant.watch.replay()
@@ -113,7 +119,7 @@ def _forwards(fn: Callable[..., Any], options: Options) -> Following:
         result, saved = variant.module.forward(*given)
         return result, Pullback(fn, given[:count], has_aux, variant, saved, given[count:])
 
-    def eager(*primals: Any) -> tuple[Any, Pullback]:
+    def eager(*primals: object) -> tuple[Any, Pullback]:
         result = eagerly(lambda *given: derivatives.vjp(fn, given, has_aux)[::2], *primals)
         result = result if has_aux else result[0]
         return result, Pullback(fn, primals, has_aux, None, None, ())

@@ -138,14 +138,14 @@ def map_rows(compute: Callable[[list[Node]], Sequence[Node]], arrays: Sequence[N
     return [for_all(output, one, size) for output, one in zip(outputs, closure.graph.outputs)]
 
 
-def each_row(arrays: Sequence[Node], size: int) -> list[list[Node]]:
+def each_row(arrays: Sequence[Node], size: Dim) -> list[list[Node]]:
     """With no rows there is one of zeros, which shows the form of the results."""
     if not size:
         return [[full(array.shape[1:], 0, array.dtype).node for array in arrays]]
     return [[current().wrap(array)[i].node for array in arrays] for i in range(size)]
 
 
-def stacked(rows: Sequence[Sequence[Node]], size: int) -> list[Node]:
+def stacked(rows: Sequence[Sequence[Node]], size: Dim) -> list[Node]:
     results = []
     for column in zip(*rows):
         dtype = np.result_type(*{node.dtype for node in column})

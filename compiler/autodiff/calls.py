@@ -17,6 +17,7 @@ from gradfuse.compiler.ops.basic import IDENTITY
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray, cast
+from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.recording import Closure, Recording
 from gradfuse.compiler.tracing.trace import current
@@ -34,7 +35,7 @@ class Call:
         fn: Callable[..., Any],
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        argnums: Any,
+        argnums: ArgNums,
         has_aux: bool,
         orders: int = 1,
         numbers: bool = False,
@@ -69,7 +70,7 @@ class Call:
             self.closure = closure.after(lambda graph: graph.everywhere(stabilise))
             self._given = [node.inputs[0] for node in self.sources]
 
-    def _marked(self, argument: Any, name: str) -> Any:
+    def _marked(self, argument: object, name: str) -> Any:
         """The argument over new nodes, so that what the function captures is constant even if it is this very array."""
         trace = current()
         leaves, tree = trees.flatten(argument)
@@ -119,12 +120,12 @@ class Call:
         return parts if isinstance(self.argnums, tuple) else parts[0]
 
 
-def _with_floats(value: Any) -> Any:
+def _with_floats(value: object) -> Any:
     leaves, tree = trees.flatten(value, numbers=True)
     return tree.build((float(leaf) if isinstance(leaf, int) else leaf for leaf in leaves), example=value)
 
 
-def matched(tree: trees.Tree, like: Iterator[Node], value: Any, path: str, strict: bool = False) -> list[Node]:
+def matched(tree: trees.Tree, like: Iterator[Node], value: object, path: str, strict: bool = False) -> list[Node]:
     """The leaves of a tangent or cotangent that is nested like `tree`, with the types of `like`.
 
     With `strict`, a number for one of the tree's ints is refused rather than ignored.
@@ -147,7 +148,7 @@ def matched(tree: trees.Tree, like: Iterator[Node], value: Any, path: str, stric
     return leaves
 
 
-def _fitted(value: Any, like: Node, path: str) -> Node:
+def _fitted(value: object, like: Node, path: str) -> Node:
     if not like.type.inexact:
         return tangents.zeros(like)
     if not (trees.is_leaf(value) or isinstance(value, int | list | tuple)):

@@ -13,6 +13,7 @@ from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Node
 from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.define import full
+from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.trees import describe
 
@@ -27,7 +28,7 @@ def _pair(
 
 
 def value_and_grad(
-    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Any, has_aux: bool
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
 ) -> tuple[Any, Any]:
     call = Call(fn, args, kwargs, argnums, has_aux)
     if call.value.kind != "leaf" or call.values[0].ndim or call.values[0].dtype.kind != "f":
@@ -57,7 +58,7 @@ def jvp(
 def vjp(fn: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> tuple[Any, ...]:
     call, trace = Call(fn, primals, {}, tuple(range(len(primals))), has_aux), current()
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: object) -> Any:
         trace.checked()
         seeds = matched(call.value, iter(call.values), cotangent, "cotangent")
         given = {i: seed for i, seed in enumerate(seeds) if seed.type.inexact}
@@ -79,7 +80,7 @@ def hvp(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> 
         raise BadTypeError("a Hessian-vector product needs a point and a vector", "Call it as hvp(x, v, *rest).")
     x, v, *rest = args
 
-    def gradient(x: Any) -> Any:
+    def gradient(x: object) -> Any:
         return value_and_grad(fn, [x, *rest], kwargs, 0, False)[1]
 
     gradient.__wrapped__ = fn  # type: ignore[attr-defined]

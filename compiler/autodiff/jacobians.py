@@ -18,6 +18,7 @@ from gradfuse.compiler.ir import Array, Graph, Node, sizes
 from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.tracing import program
 from gradfuse.compiler.tracing.define import cast, full
+from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import current
 
 Blocks = dict[tuple[int, int], Node]  # by the positions of a value and of a source
@@ -108,7 +109,9 @@ def _blocks(call: Call) -> list[Node]:
     ]
 
 
-def jacobian(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Any, has_aux: bool) -> Any:
+def jacobian(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
+) -> Any:
     """Nested as the result is, and within that as the arguments are. A block's axes are in the same order."""
     chosen = program.positions(program.checked_argnums(argnums, len(args)))
     args = [as_floats(arg) if i in chosen else arg for i, arg in enumerate(args)]
@@ -131,8 +134,10 @@ def jacobian(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     return (found, call.as_result(outputs)[1]) if has_aux else found
 
 
-def hessian(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Any, has_aux: bool) -> Any:
-    def first(*args: Any, **kwargs: Any) -> Any:
+def hessian(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
+) -> Any:
+    def first(*args: object, **kwargs: object) -> Any:
         return jacobian(fn, args, kwargs, argnums, has_aux)
 
     first.__wrapped__ = fn  # type: ignore[attr-defined]

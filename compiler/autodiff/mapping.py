@@ -12,6 +12,7 @@ from gradfuse.compiler.autodiff.batching import batch, each_row, for_all, stacke
 from gradfuse.compiler.autodiff.closures import apart, rolled, tidy
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, Node, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.ops.basic import INPUT, PathError
 from gradfuse.compiler.ops.indexing import SLICE, WHOLE
 from gradfuse.compiler.ops.rows import varies
@@ -23,11 +24,11 @@ from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
-def _is_axis(axes: Any) -> bool:
+def _is_axis(axes: AxisLike) -> bool:
     return axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool))
 
 
-def require_axes(axes: Any, option: str) -> None:
+def require_axes(axes: AxisLike, option: str) -> None:
     if _is_axis(axes):
         return
     if (found := trees.entries(axes)) is None:
@@ -50,7 +51,7 @@ def _axes_of_leaves(axes: Any, tree: trees.Tree, path: str, option: str) -> list
     return [axis for step in steps for axis in _axes_of_leaves(*step, option)]
 
 
-def _input_axes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any) -> list[tuple[str, int | None]]:
+def _input_axes(fn: object, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any) -> list[tuple[str, int | None]]:
     """The path and the mapped axis of each leaf. As in JAX, an array that is passed by keyword has its first."""
     if not _is_axis(in_axes) and (not isinstance(in_axes, tuple | list) or len(in_axes) != len(args)):
         raise BadTypeError(
@@ -92,12 +93,12 @@ def _mapped(leaves: list[Any], axes: list[tuple[str, int | None]]) -> dict[int, 
     return found
 
 
-def _private(leaf: Any) -> Any:
+def _private(leaf: object) -> Any:
     """Each row has its own copy of a shared argument, so that writing to it changes no other."""
     return leaf.copy("K") if isinstance(leaf, Tracer | np.ndarray) and leaf.ndim else leaf
 
 
-def vmap(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any, out_axes: Any) -> Any:
+def vmap(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in_axes: object, out_axes: object) -> Any:
     trace, place, example = current(), program.place_of(fn), (tuple(args), kwargs)
     leaves, tree = trees.flatten(example)
     leaves = list(map(hooks.use, leaves))

@@ -40,7 +40,7 @@ def basis(types: Sequence[Type]) -> list[Node]:
     total, start, parts = sum(counts), 0, []
     arange = np.arange if isinstance(total, int) and total <= tuning.CONSTANT_BASIS_ROWS else _positions
     for type, count in zip(types, counts):
-        ones = current().lift((arange(total) - start)[:, None] == arange(count))
+        ones = current().lift((arange(total) - start)[:, None] == arange(count))  # type: ignore[arg-type]
         parts.append(cast(ones, type.dtype).reshape((total, *type.shape)).node)
         start += count
     return parts

@@ -171,17 +171,17 @@ class Op:
         """Bytes that its NumPy form needs for a moment, beyond its inputs and result."""
         return 0
 
-    def describe(self, **params: Any) -> str:
+    def describe(self, **params: object) -> str:
         return self.name
 
     def title(self, node: Node) -> str:
         """For a node with bodies, the words over them in a drawing."""
         return self.name
 
-    def node(self, *inputs: Node, tag: Tag = UNTAGGED, **params: Any) -> Node:
+    def node(self, *inputs: Node, tag: Tag = UNTAGGED, **params: object) -> Node:
         return Node(self, inputs, params, self.infer(*[i.type for i in inputs], **params), tag)
 
-    def __call__(self, *operands: Array, **params: Any) -> Array:
+    def __call__(self, *operands: Array, **params: object) -> Array:
         """Apply to traced arrays or, if none is traced, to NumPy values."""
         for value in operands:
             if isinstance(value, context.Symbolic):

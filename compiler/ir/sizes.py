@@ -11,7 +11,8 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -20,17 +21,27 @@ from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import in_library
 
+if TYPE_CHECKING:
+    from sympy import Expr
+
+    from gradfuse.compiler.ir.types import Array
+
 T = TypeVar("T")
 Dim: TypeAlias = "int | Size"
-Shape: TypeAlias = "tuple[Any, ...]"  # of Dim
+Shape: TypeAlias = "tuple[Dim, ...]"
 
 BOUNDS: ContextVar[dict[str, int] | None] = ContextVar("gradfuse_bounds", default=None)
 COMPUTED = "\0"  # starts the names of sizes that depend on values, apart from any name that a user can give
 _PROBES = 720720, 2 * 720720 * 17  # large and divisible by anything that a reshape is likely to ask for
 
 
-def _algebra(combine: Callable[[Any, Any], Any], fallback: Callable[[Any, Any], Any], flip: bool = False) -> Any:
-    def method(self: Size, other: Any) -> Any:
+_Binary: TypeAlias = Callable[["Array", "Array"], "Array"]
+
+
+def _algebra(
+    combine: Callable[[Expr, Expr], Expr], fallback: _Binary, flip: bool = False
+) -> Callable[[Size, Array], Array]:
+    def method(self: Size, other: Array) -> Array:
         if not isinstance(other, int | np.integer | Size):
             return fallback(other, self.traced()) if flip else fallback(self.traced(), other)
         a, b = _expression(self), _expression(other)
@@ -39,12 +50,12 @@ def _algebra(combine: Callable[[Any, Any], Any], fallback: Callable[[Any, Any], 
     return method
 
 
-def _as_number(function: Callable[[Any, Any], Any], flip: bool = False) -> Any:
+def _as_number(function: _Binary, flip: bool = False) -> Callable[[Size, Array], Array]:
     return lambda self, other: function(other, self.traced()) if flip else function(self.traced(), other)
 
 
-def _ordering(compare: Callable[[Any, Any], Any]) -> Any:
-    def method(self: Size, other: Any) -> Any:
+def _ordering(compare: _Binary) -> Callable[[Size, Array], Array]:
+    def method(self: Size, other: Array) -> Array:
         if isinstance(other, int | np.integer | Size):
             known = compare(_expression(self), _expression(other))
             if known in (True, False):
@@ -54,7 +65,7 @@ def _ordering(compare: Callable[[Any, Any], Any]) -> Any:
     return method
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
+def _floor_divide(a: Expr, b: Expr) -> Expr:
     return _sympy().floor(_sympy().cancel(a / b))
 
 
@@ -64,7 +75,7 @@ class Size(context.Symbolic):
     __slots__ = ("_key", "_typical", "names")
     __array_priority__ = 50
 
-    def __init__(self, key: Any, typical: int = 0) -> None:
+    def __init__(self, key: str | Expr, typical: int = 0) -> None:
         self._key = key  # a name, or a SymPy expression that is more than a name
         self.names: tuple[str, ...] = (key,) if isinstance(key, str) else tuple(sorted(map(str, key.free_symbols)))
         self._typical = typical
@@ -89,7 +100,7 @@ class Size(context.Symbolic):
     def built(self, name: Callable[[str], T], number: Callable[[int], T], combine: Callable[[T, str, T], T]) -> T:
         """This size in some language, from its names, its numbers, and "+", "-", "*", "//", "max" and "min"."""
 
-        def build(e: Any) -> T:
+        def build(e: Expr) -> T:
             if e.is_Atom:
                 return name(e.name) if e.is_Symbol else number(int(e))
             if e.is_Add:
@@ -112,7 +123,7 @@ class Size(context.Symbolic):
         """Python source for this size, with each name written as `spell` says."""
         return self.built(lambda name: (spell(name), ""), lambda n: (str(n), "-" * (n < 0)), _in_python)[0]
 
-    def traced(self) -> Any:
+    def traced(self) -> Array:
         return self._trace().size_value(self)
 
     def _trace(self) -> context.Tracing:
@@ -131,11 +142,11 @@ class Size(context.Symbolic):
         return isinstance(other, Size) and type(self._key) is type(other._key) and bool(self._key == other._key)
 
     # The compiler compares sizes as expressions. The user's code compares their values.
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> Array:
         same = self._same(other)
         return same if same or not _asked_by_user() else self.traced() == other
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> Array:
         same = self._same(other)
         return not same if same or not _asked_by_user() else self.traced() != other
 
@@ -148,17 +159,17 @@ class Size(context.Symbolic):
     def __float__(self) -> float:
         return float(self.traced())
 
-    def __neg__(self) -> Any:
-        return -1 * self
+    def __neg__(self) -> Dim:
+        return _from_expression(-_expression(self))
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: Array) -> Array:
         whole = isinstance(other, int) and other >= 0
         return _from_expression(_expression(self) ** other) if whole else self.traced() ** other
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: object) -> Array:
         return self.traced().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, func: object, types: object, args: object, kwargs: object) -> Array:
         return self.traced().__array_function__(func, types, args, kwargs)
 
     __add__ = __radd__ = _algebra(operator.add, operator.add)
@@ -183,20 +194,20 @@ def _asked_by_user() -> bool:
     return context.ACTIVE.get() is not None and not in_library(sys._getframe(2))
 
 
-def _sympy() -> Any:
+def _sympy() -> ModuleType:
     import sympy
 
-    return sympy
+    return cast(ModuleType, sympy)
 
 
-def _expression(size: Any) -> Any:
+def _expression(size: Dim | np.integer) -> Expr:
     if not isinstance(size, Size):
         return _sympy().Integer(int(size))
     return _sympy().Symbol(size.name, integer=True, nonnegative=True) if size.name else size._key
 
 
 @functools.lru_cache(maxsize=4096)
-def _from_expression(expression: Any) -> Dim:
+def _from_expression(expression: Expr) -> Dim:
     expression = _sympy().expand(expression)
     if expression.is_Integer:
         return int(expression)
@@ -212,39 +223,39 @@ def _in_python(a: tuple[str, str], symbol: str, b: tuple[str, str]) -> tuple[str
     return f"{left} {symbol} {right}", symbol
 
 
-def larger(a: Any, b: Any) -> Any:
+def larger(a: Dim, b: Dim) -> Dim:
     if isinstance(a, Size) or isinstance(b, Size):
         return _from_expression(_sympy().Max(_expression(a), _expression(b)))
     return max(a, b)
 
 
-def smaller(a: Any, b: Any) -> Any:
+def smaller(a: Dim, b: Dim) -> Dim:
     if isinstance(a, Size) or isinstance(b, Size):
         return _from_expression(_sympy().Min(_expression(a), _expression(b)))
     return min(a, b)
 
 
-def typical(size: Any) -> int:
+def typical(size: Dim) -> int:
     return size.typical if isinstance(size, Size) else int(size)
 
 
-def count(shape: Iterable[Any]) -> Any:
+def count(shape: Iterable[Dim]) -> Dim:
     """The number of elements of a shape."""
     return math.prod(shape)
 
 
-def is_static(shape: Iterable[Any]) -> bool:
+def is_static(shape: Iterable[Dim | None]) -> bool:
     return not any(isinstance(size, Size) for size in shape)
 
 
-def names_in(value: Any) -> set[str]:
+def names_in(value: object) -> set[str]:
     """The names that a size, or nested tuples of sizes, mention."""
     if isinstance(value, Size):
         return set(value.names)
     return {name for item in value for name in names_in(item)} if isinstance(value, tuple) else set()
 
 
-def substitute(value: Any, sizes: Mapping[str, int]) -> Any:
+def substitute(value: object, sizes: Mapping[str, int]) -> Any:
     """A size, or nested tuples that hold sizes, with numbers in their place."""
     if isinstance(value, Size):
         return value.at(sizes)
@@ -254,7 +265,7 @@ def substitute(value: Any, sizes: Mapping[str, int]) -> Any:
     return value
 
 
-def agree(a: Any, b: Any) -> bool:
+def agree(a: Dim, b: Dim) -> bool:
     """Whether two sizes can stand for each other. If that holds only for some values, each call checks it."""
     if a == b:
         return True

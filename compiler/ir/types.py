@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ DType: TypeAlias = np.dtype[Any]
 # A NumPy array or scalar, or a traced one. NumPy's stubs cannot say that its functions give back what they are given.
 Array: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]  # each op has its own
+AxisLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]  # as users give them
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Labels: TypeAlias = tuple[int | None, ...]
 
 

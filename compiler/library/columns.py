@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, context
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, full, is_traced
 from gradfuse.compiler.tracing.tables import Labels, is_frame, is_frozen, is_labelled
@@ -34,7 +36,7 @@ def as_column(value: Any) -> Column:
     return Column(asarray(value.to_numpy()), Labels(value.index))
 
 
-def aligned(labels: Labels, value: Any) -> Any:
+def aligned(labels: Labels, value: object) -> Any:
     """An operand's values, once it is known that pandas would not reorder them."""
     if not is_labelled(value):
         return value
@@ -48,7 +50,7 @@ def aligned(labels: Labels, value: Any) -> Any:
 
 
 def _checked(method: Callable[..., Any], name: str) -> Callable[..., Any]:
-    def call(self: Column, *args: Any, **kwargs: Any) -> Any:
+    def call(self: Column, *args: Any, **kwargs: object) -> Any:
         known = method.__code__.co_varnames[: method.__code__.co_argcount + method.__code__.co_kwonlyargcount]
         for key, value in kwargs.items():
             if key not in known and value is not None and (key, value) not in (("axis", 0), ("axis", "index")):
@@ -63,7 +65,7 @@ def _method(method: Callable[..., Any]) -> Any:
 
 
 def _reduction(plain: Any, skipping: Any) -> Any:
-    def reduce(self: Column, axis: Any = None, skipna: bool = True) -> Any:
+    def reduce(self: Column, axis: AxisLike | None = None, skipna: bool = True) -> Any:
         if axis not in (None, 0, "index"):
             raise ShapeError(f"a column has no axis {axis!r}")
         return (skipping if skipna and self.dtype.kind in "fc" else plain)(self.array_)
@@ -92,10 +94,10 @@ def _running(ufunc: np.ufunc, neutral: float) -> Any:
 
 
 def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
-    def forward(self: Column, other: Any) -> Any:
+    def forward(self: Column, other: object) -> Any:
         return table.call(table.OPERATOR, ufunc, self, other)
 
-    def in_place(self: Column, other: Any) -> Any:
+    def in_place(self: Column, other: object) -> Any:
         self.array_ = forward(self, other).array_
         return self
 
@@ -110,10 +112,10 @@ class _Indexer:
     def __init__(self, get: Callable[[Any], Any]) -> None:
         self._get = get
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self._get(key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         raise refusal("assigning through .loc or .iloc of a traced column")
 
 
@@ -158,7 +160,7 @@ class Column(context.Symbolic):
             raise refusal("indexing a column with a matrix")
         return Column(fresh(found), Labels(parent=self.labels, key=key)) if found.ndim else found
 
-    def _mask(self, key: Any) -> Any:
+    def _mask(self, key: object) -> Any:
         if not (is_labelled(key) or isinstance(key, list) or getattr(key, "ndim", 0) == 1):
             return None
         dtype = asarray(key).dtype if is_traced(key) else np.asarray(key).dtype
@@ -178,12 +180,12 @@ class Column(context.Symbolic):
                 return self._at(places)
         raise refusal("looking up labels that are missing, repeated or partial")
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         if isinstance(key, slice) and all(isinstance(n, int | np.integer | None) for n in (key.start, key.stop)):
             return self._at(key)
         return self._labelled(key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Any) -> None:
         if (mask := self._mask(key)) is None or np.ndim(value) or self.dtype.kind != "f":
             raise refusal("assigning to a traced column, other than a number under a mask,")
         self.array_ = np.where(mask, value, self.array_).astype(self.dtype)
@@ -200,13 +202,13 @@ class Column(context.Symbolic):
     def __bool__(self) -> bool:
         raise BadTypeError("the truth of a column is ambiguous", "Use .any() or .all().")
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
         return self.array_.__array__(dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: object) -> Any:
         return table.call(np.ufunc, ufunc, method, *inputs, **kwargs)
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, func: Callable[..., Array], types: Any, args: Any, kwargs: Any) -> Any:
         return table.call(func, *args, **kwargs)
 
     def __repr__(self) -> str:
@@ -216,7 +218,7 @@ class Column(context.Symbolic):
         return repr(self)
 
     @_method
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Array:
+    def to_numpy(self, dtype: npt.DTypeLike | None = None, copy: bool = False) -> Array:
         return self.array_.astype(dtype or self.dtype, copy=copy)
 
     def tolist(self) -> Any:
@@ -226,7 +228,7 @@ class Column(context.Symbolic):
         return self.like(self.array_)
 
     @_method
-    def astype(self, dtype: Any) -> Column:
+    def astype(self, dtype: npt.DTypeLike) -> Column:
         if isinstance(dtype, str) and not dtype.islower() or dtype in ("category", "string", "boolean"):
             raise refusal(f"converting a column to {dtype}")
         return self.like(self.array_.astype(dtype))
@@ -245,17 +247,17 @@ class Column(context.Symbolic):
         return self._at(~np.isnan(self.array_))
 
     @_method
-    def fillna(self, value: Any) -> Any:
+    def fillna(self, value: object) -> Any:
         return self.where(self.notna(), value) if self.dtype.kind in "fc" else self.copy()
 
     @_method
-    def where(self, cond: Any, other: Any = np.nan) -> Column:
+    def where(self, cond: Any, other: object = np.nan) -> Column:
         if self.dtype.kind not in "fc" and asarray(other).dtype.kind != self.dtype.kind:
             raise refusal(f"filling a column of {self.dtype} with values of another kind")
         return self.like(np.where(aligned(self.labels, cond), self.array_, aligned(self.labels, other)))
 
     @_method
-    def mask(self, cond: Any, other: Any = np.nan) -> Any:
+    def mask(self, cond: Any, other: object = np.nan) -> Any:
         return self.where(~asarray(aligned(self.labels, cond)), other)
 
     @_method

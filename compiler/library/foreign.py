@@ -15,9 +15,9 @@ import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Node, Type, sizes
+from gradfuse.compiler.ir import Array, Node, Type, sizes
 from gradfuse.compiler.ops.basic import SIZE
-from gradfuse.compiler.ops.opaque import OPAQUE, Call, Slot, arrays_in
+from gradfuse.compiler.ops.opaque import OPAQUE, Invocation, Slot, arrays_in
 from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
 from gradfuse.compiler.tracing.python import rewrite, routing
@@ -35,7 +35,7 @@ _VARYING = frozenset(
 _PRIMES = 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47
 
 
-def import_path(function: Any) -> tuple[str, str] | None:
+def import_path(function: Callable[..., Array]) -> tuple[str, str] | None:
     """The shortest public module of NumPy or SciPy that offers `function`, and its name there."""
     name = getattr(function, "__name__", "")
     parts = str(getattr(function, "__module__", "")).split(".")
@@ -46,14 +46,14 @@ def import_path(function: Any) -> tuple[str, str] | None:
     return None
 
 
-def _unsupported(function: Any, why: str = "") -> GradfuseError:
+def _unsupported(function: Callable[..., Array], why: str = "") -> GradfuseError:
     return GradfuseError(
         f"{public_name(function)} cannot be called on a traced value{why}",
         "Use a function from docs/coverage.md, or wrap the call in gf.custom_vjp and give its derivative.",
     )
 
 
-def _python_source(function: Any) -> types.FunctionType | None:
+def _python_source(function: Callable[..., Array]) -> types.FunctionType | None:
     inner = getattr(function, "_implementation", function)
     return (
         inner if isinstance(inner, types.FunctionType) and rewrite.routed(inner.__code__, inner.__globals__) else None
@@ -73,7 +73,7 @@ def _run_source(inner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return routing.routed_copy(inner)(*args, **kwargs)
 
 
-def _fallback(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _fallback(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The library's own source if that traces, as it then has a derivative; else the call as it stands."""
     inner = _python_source(function)
     importable = import_path(function) is not None
@@ -104,7 +104,7 @@ def _stand_ins(nodes: list[Node], shift: int) -> tuple[list[Any], dict[str, int]
     return list(map(stand_in, nodes)), known
 
 
-def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: object) -> Any:
     """Emit a call unchanged. It is an error only if a gradient turns out to flow through it."""
     if import_path(function) is None:
         raise _unsupported(function)
@@ -128,7 +128,7 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     trace = current()
     nodes: list[Node] = []
 
-    def slotted(value: Any) -> Any:
+    def slotted(value: object) -> Any:
         if isinstance(value, list | tuple) and not (users and hasattr(value, "_fields")):
             return (list if isinstance(value, list) else tuple)(map(slotted, value))
         if type(value) is dict:
@@ -145,7 +145,7 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         return value
 
     given, keywords = slotted(args), {key: slotted(value) for key, value in kwargs.items()}
-    call = Call(function, given, keywords, repr((given, keywords)), users=users)
+    call = Invocation(function, given, keywords, repr((given, keywords)), users=users)
     if all(trace.has_example(node) and sizes.is_static(node.shape) for node in nodes):
         trials: list[tuple[list[Any], dict[str, int]]] = [([trace.example(node) for node in nodes], {})]
     else:

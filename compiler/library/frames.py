@@ -7,12 +7,14 @@ import functools
 import inspect
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import context
+from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.library.columns import Column, aligned, as_column, refusal
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, is_traced
@@ -28,7 +30,7 @@ _ALIASES = {"amin": "min", "amax": "max", "around": "round"}
 _REDUCERS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 
 
-def _values(value: Any) -> Any:
+def _values(value: object) -> Any:
     return value.array_ if isinstance(value, Column) else value
 
 
@@ -47,7 +49,7 @@ def _product(a: Any, b: Any) -> Any:
     return Column(result, Labels(a.index if is_frame(a) else b.columns))
 
 
-def _elementwise(key: Any, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any]) -> Any:
+def _elementwise(key: object, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any]) -> Any:
     if ufunc is np.matmul and not kwargs:
         return _product(*inputs)
     written = any(map(is_labelled, _as_tuple(kwargs.get("out"))))
@@ -65,11 +67,13 @@ def _elementwise(key: Any, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any])
     return tuple(map(first.like, result)) if ufunc.nout > 1 else first.like(result)
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
+def _as_tuple(value: object) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _series(data: Any = None, index: Any = None, dtype: Any = None, name: Any = None, copy: Any = None) -> Column:
+def _series(
+    data: Any = None, index: Any = None, dtype: npt.DTypeLike | None = None, name: Any = None, copy: Any = None
+) -> Column:
     pandas = sys.modules["pandas"]
     labels = None if index is None else Labels(pandas.Index(index))
     if is_labelled(data):
@@ -81,7 +85,7 @@ def _series(data: Any = None, index: Any = None, dtype: Any = None, name: Any = 
     return Column(fresh(array), labels or Labels(pandas.RangeIndex(len(array))))
 
 
-def _pandas_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _pandas_call(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", type(function).__name__)
     if function is sys.modules["pandas"].Series:
         return _series(*args, **kwargs)
@@ -98,7 +102,7 @@ def _pandas_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     raise refusal(f"pandas' {name} with a traced value")
 
 
-def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Any call through the table that has a pandas object or a traced column among its arguments."""
     if function is np.ufunc:
         function, args = getattr(np.ufunc, args[1]), (args[0], *args[2:])
@@ -129,12 +133,12 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
-def _keeps_labels(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _keeps_labels(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a NumPy or SciPy function gives a pandas object here, as `polyval` does. Only trying it can tell."""
     if not str(getattr(function, "__module__", "")).startswith(("numpy", "scipy")) or "out" in kwargs:
         return False
 
-    def stand_in(value: Any) -> Any:
+    def stand_in(value: object) -> Any:
         if isinstance(value, Column):
             return sys.modules["pandas"].Series(stand_in(value.array_))
         if is_traced(value):
@@ -164,13 +168,13 @@ def _guarded(cls: type) -> type:
             'Take the columns out first, as in df["name"], or keep the traced values in a variable.',
         )
 
-    def getitem(frame: Any, key: Any) -> Any:
+    def getitem(frame: Any, key: object) -> Any:
         plain, traced = state(frame)
         if not isinstance(key, str | int):
             refuse()
         return traced[key].copy() if key in traced else plain[key]
 
-    def setitem(frame: Any, key: Any, value: Any) -> None:
+    def setitem(frame: Any, key: object, value: object) -> None:
         plain, traced = state(frame)
         if not isinstance(key, str | int) or plain.columns.nlevels > 1 or not plain.columns.is_unique:
             refuse()
@@ -196,7 +200,7 @@ def _guarded(cls: type) -> type:
     return type(cls.__name__, (cls,), members | {"__module__": __name__, "__slots__": ()})
 
 
-def _assign(frame: Any, key: Any, value: Any) -> None:
+def _assign(frame: Any, key: object, value: object) -> None:
     trace = current()
     cls: Any = type(frame)
     if (_guarded, id(frame)) not in trace.memo:

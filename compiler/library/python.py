@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, sizes
@@ -22,7 +23,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 _PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
-def python_number(x: Any, dtype: Any = None) -> Array:
+def python_number(x: Any, dtype: npt.DTypeLike | None = None) -> Array:
     """An array of one element as a traced Python number."""
     x = asarray(x)
     if x.size != 1:
@@ -66,7 +67,7 @@ def _round(number: Operand, ndigits: int | None = None) -> Array:
     return current().wrap(table.call(np.round, number, ndigits).node, number.weak)
 
 
-def plain_type(value: Any) -> Any:
+def plain_type(value: object) -> Any:
     """The type that a traced value would have in plain NumPy."""
     if isinstance(value, sizes.Size):
         return int
@@ -75,7 +76,7 @@ def plain_type(value: Any) -> Any:
     return _PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type if value.scalar else np.ndarray
 
 
-def _isinstance(value: Any, classes: Any) -> bool:
+def _isinstance(value: object, classes: Any) -> bool:
     if isinstance(classes, tuple):
         return any(_isinstance(value, cls) for cls in classes)
     return issubclass(plain_type(value), getattr(classes, "target", classes))
@@ -86,7 +87,7 @@ table.register(type, lambda *args, **kwargs: type(*args, **kwargs) if args[1:] e
 table.register(np.isscalar, lambda x: isinstance(x, sizes.Size) or isinstance(x, Tracer) and x.scalar)
 
 
-def _over_items(function: Any) -> Callable[[Callable[..., Any]], Any]:
+def _over_items(function: Callable[..., Array]) -> Callable[[Callable[..., Any]], Any]:
     """For builtins that take an iterable, whose items cannot be seen to be traced until it is run through."""
 
     def register(handler: Callable[..., Any]) -> Any:
@@ -134,7 +135,7 @@ def _extreme(builtin: Any, ufunc: np.ufunc, of_sizes: Any) -> None:
         return current().wrap(result.node, weak)
 
     @_over_items(builtin)
-    def handler(*args: Any, **kwargs: Any) -> Any:
+    def handler(*args: Any, **kwargs: object) -> Any:
         if len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1 and not kwargs:
             x = args[0]
             return ufunc.reduce(np.where(np.isnan(x), x[0], x))
@@ -150,7 +151,9 @@ _extreme(max, np.maximum, sizes.larger)
 _extreme(min, np.minimum, sizes.smaller)
 
 
-def _math(function: Any, form: Callable[..., Any], dtype: Any = float, result: Any = None) -> None:
+def _math(
+    function: Callable[..., Array], form: Callable[..., Any], dtype: npt.DTypeLike = float, result: Any = None
+) -> None:
     table.register(function, lambda *args: python_number(form(*[python_number(a, dtype) for a in args]), result))
 
 

@@ -42,7 +42,7 @@ def _vector(items: Any) -> tuple[Array, bool]:
     return asarray(arrays, np.result_type(*arrays)), all(a.weak for a in arrays)
 
 
-def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+def _sorted(iterable: Any, /, *, key: object = None, reverse: bool = False) -> list[Any]:
     items = _items(iterable)
     keys = items if key is None else list(map(table.call(table.ROUTE, key), items))
     if not (_are_numbers(items) and _are_numbers(keys)):
@@ -57,10 +57,12 @@ table.register(sorted, _sorted)
 table.EAGER.add(id(sorted))
 
 
-def _statistic(function: Any, form: Callable[..., Array], least: int = 1, python: bool = False) -> None:
+def _statistic(
+    function: Callable[..., Array], form: Callable[..., Array], least: int = 1, python: bool = False
+) -> None:
     """`python` marks a function that gives a Python float whatever it is given."""
 
-    def handler(data: Any, *args: Any, **kwargs: Any) -> Any:
+    def handler(data: Any, *args: Any, **kwargs: object) -> Any:
         items = _items(data)
         if not is_traced((items, args, tuple(kwargs.values()))) or (isinstance(items, list) and not items):
             return function(items, *args, **kwargs)

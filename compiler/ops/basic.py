@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.ir import UNTAGGED, Array, DType, Node, Op, Tag, Type, Writer
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import syntax
 
 _HASHED_BYTES = 4096
@@ -17,7 +19,7 @@ class Data:
 
     __slots__ = ("_hash", "array", "key")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         array: Array = value if isinstance(value, np.generic) else np.asarray(value)
         raw = array.tobytes()
         self.key: tuple[DType, tuple[int, ...], bytes] = array.dtype, array.shape, raw
@@ -58,7 +60,7 @@ class Constant(Op):
     def evaluate(self, *, data: Data) -> Any:
         return data.array
 
-    def of(self, value: Any, dtype: Any = None, tag: Tag = UNTAGGED) -> Node:
+    def of(self, value: object, dtype: npt.DTypeLike | None = None, tag: Tag = UNTAGGED) -> Node:
         return self.node(tag=tag, data=Data(np.asarray(value, dtype)))
 
 
@@ -108,7 +110,7 @@ class Identity(Op):
     def differentiable(self, node: Node, i: int) -> bool:
         return self.passes_gradient
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*inputs)
 
 
@@ -127,7 +129,7 @@ class Guard(Op):
             raise PathError(message)
         return np.True_
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(np.all(inputs[0] == node.params["expected"].array), **node.params | {"expected": Data(True)})
 
     def pinned(self, node: Node) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.ops.shape import render_reshape, render_transpose
@@ -95,7 +96,7 @@ class Contract(Op):
         left, right, result = (tuple(map(ord, term)) for term in terms(node.params["spec"]))
         return Axes((left, right), result)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         *labels, result = terms(node.params["spec"])
         left, right = ("*" * varies(x, one) + term for x, one, term in zip(inputs, node.inputs, labels))
         return self(*inputs, **node.params | {"spec": canonical(left, right, "*" + result)})
@@ -163,7 +164,7 @@ class AbsorbingContract(Contract):
         parts = zip((*node.inputs, node), terms(node.params["spec"]), (2, 2, 4))
         return sum(copies * x.type.nbytes // (_PIECES // 2 if longest in term else 1) for x, term, copies in parts)
 
-    def evaluate(self, a: Any, b: Any, *, spec: str, both: bool = False) -> Any:
+    def evaluate(self, a: Any, b: object, *, spec: str, both: bool = False) -> Any:
         return absorbed(super().evaluate(a, b, spec=spec), spec, a, b, both)
 
     def vjp(self, i: int, g: Array, out: Array, a: Array, b: Array, *, spec: str, both: bool = False) -> Array:

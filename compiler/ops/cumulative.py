@@ -87,7 +87,7 @@ def _logaddexp_rule(i: int, g: Array, out: Array, x: Array) -> Array:
     return absorb(own, RECURRENCE(carried, g, reverse=True), True)
 
 
-def same_type(x: Type, *others: Type, **params: Any) -> Type:
+def same_type(x: Type, *others: Type, **params: object) -> Type:
     return x
 
 

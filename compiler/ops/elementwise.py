@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Axes, DType, Facts, Node, Op, Type, Writer, sizes
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import c_forms, floats, syntax
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import fill_value
@@ -105,7 +106,7 @@ class Elementwise(Op):
     def axes(self, node: Node) -> Axes:
         return Axes(tuple(broadcast_labels(x.shape, node.shape) for x in node.inputs), tuple(range(node.ndim)))
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*(lined_up(x, one, node.ndim) for x, one in zip(inputs, node.inputs)), **node.params)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,7 @@ def correlate_valid(x: Array, w: Array, rank: int, absorbing: tuple[bool, bool] 
     return np.where(spoiled > 0, result, window_sums(np.where(good_x, x, 0), np.where(good_w, w, 0), rank))
 
 
-def _correlation_type(x: Type, w: Type, rank: int, absorbing: Any = None) -> Type:
+def _correlation_type(x: Type, w: Type, rank: int, absorbing: object = None) -> Type:
     return Type((*x.shape[:-rank], *(n - k + 1 for n, k in zip(x.shape[-rank:], w.shape[-rank:]))), x.dtype)
 
 

@@ -19,7 +19,7 @@ def resized(x: Array, n: int) -> Array:
     return result
 
 
-def resize(x: Array, n: Any) -> Array:
+def resize(x: Array, n: object) -> Array:
     return x if x.shape[-1] == n else RESIZED(x, n=n)
 
 
@@ -50,7 +50,7 @@ def _rfft_vjp(i: int, g: Array, out: Array, x: Array, norm: str) -> Array:
     return IRFFT(np.conjugate(g) * (1 / multiplicity(n, g)), n=n, norm=OPPOSITE_NORM[norm])
 
 
-def _irfft_vjp(i: int, g: Array, out: Array, x: Array, n: Any, norm: str) -> Array:
+def _irfft_vjp(i: int, g: Array, out: Array, x: Array, n: object, norm: str) -> Array:
     return np.conjugate(RFFT(g, norm=OPPOSITE_NORM[norm])) * multiplicity(n, g)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
-from gradfuse.compiler.ir.sizes import Shape, Size
+from gradfuse.compiler.ir.sizes import Dim, Shape, Size
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.elementwise import absorb, broadcast_labels
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     step: int = 1
 
     @staticmethod
-    def of(picked: range, size: int) -> Span:
+    def of(picked: range, size: Dim) -> Span:
         """The one way to write these positions of an axis, so that equal slices compare equal."""
         if not picked:
             return Span(0, 0)
@@ -32,14 +32,14 @@ class Span(NamedTuple):
         start = None if picked[0] == (0 if step > 0 else size - 1) else picked[0]
         return Span(start, picked[-1] + (1 if step > 0 else -1) if 0 <= picked[-1] + step < size else None, step)
 
-    def length(self, size: Any) -> Any:
+    def length(self, size: Dim) -> Dim:
         if self == WHOLE:
             return size
         if sizes.is_static((size, self.start, self.stop)):
             return len(range(size)[slice(*self)])
         low, high = (0, size) if self.step > 0 else (-1, size - 1)
 
-        def clamp(bound: Any, default: Any) -> Any:
+        def clamp(bound: Dim | None, default: Dim) -> Dim:
             if bound is None:
                 return default
             if not isinstance(bound, Size) and bound < 0:
@@ -111,7 +111,7 @@ class Slice(Op):
         whole, result = _slice_labels(node.params["index"])
         return Axes((whole,), result)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*inputs, index=(WHOLE, *node.params["index"]))
 
 
@@ -136,7 +136,7 @@ class PutSlice(Op):
         _check_fits(value, sliced_shape(x.shape, index))
         return x
 
-    def evaluate(self, x: Any, value: Any, *, index: Index, add: bool) -> Any:
+    def evaluate(self, x: Any, value: object, *, index: Index, add: bool) -> Any:
         result, key = np.array(x), as_key(index)
         result[key] = result[key] + value if add else value
         return result
@@ -156,7 +156,7 @@ class PutSlice(Op):
         value = tuple(None if axis is None else part[axis] for axis in broadcast_labels(node.inputs[1].shape, shape))
         return Axes((whole, value), whole)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         index = node.params["index"]
         value = lined_up(inputs[1], node.inputs[1], len(sliced_shape(node.shape, index)))
         return self(repeated(inputs[0], node.inputs[0], size), value, index=(WHOLE, *index), add=node.params["add"])
@@ -181,7 +181,7 @@ class Gather(Op):
     def infer(self, x: Type, *indices: Type, axis: int) -> Type:
         return Type(_gathered_shape(x, indices, axis), x.dtype)
 
-    def evaluate(self, x: Any, *indices: Any, axis: int) -> Any:
+    def evaluate(self, x: Any, *indices: object, axis: int) -> Any:
         return x[(slice(None),) * axis + indices]
 
     def vjp(self, i: int, g: Array, out: Array, x: Array, *indices: Array, axis: int) -> Array:
@@ -193,7 +193,7 @@ class Gather(Op):
         is_view = node.ndim and not any(index.ndim for index in node.inputs[1:])
         return text + ".copy()" if is_view else text
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         (x, *indices), axis = inputs, node.params["axis"]
         if not any(map(varies, indices, node.inputs[1:])):
             return self(x, *indices, axis=axis + 1)
@@ -239,7 +239,7 @@ class Scatter(Op):
         if add or not shape:
             return picked
         # Write each position's number the same way: those that read back their own number won.
-        numbers = np.arange(sizes.count(shape), like=g).reshape(shape)
+        numbers = np.arange(sizes.count(shape), like=g).reshape(shape)  # type: ignore[arg-type]
         slots = np.zeros_like(g, np.int64, shape=x.shape[axis : axis + len(indices)])
         won = GATHER(SCATTER(slots, numbers, *indices, axis=0, add=False), *indices, axis=0) == numbers
         return absorb(won.reshape(shape + (1,) * (x.ndim - axis - len(indices))), picked)
@@ -262,7 +262,7 @@ class Scatter(Op):
         key = syntax.tuple_of(["slice(None)"] * axis + indices) if axis or len(indices) > 1 else indices[0]
         return [syntax.call("np.add.at", target, key, value)]
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         (x, value, *indices), axis, add = inputs, node.params["axis"], node.params["add"]
         ndim = len(_gathered_shape(node.type, tuple(index.type for index in node.inputs[2:]), axis))
         x, value = repeated(x, node.inputs[0], size), lined_up(value, node.inputs[1], ndim)

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Facts, Node, Op, Type, Writer
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.rows import repeated, varies
@@ -44,10 +45,10 @@ class Kernel(Op):
     def infer(self, *inputs: Type, **params: Any) -> Type:
         return self._infer(*inputs, **params)
 
-    def evaluate(self, *inputs: Any, **params: Any) -> Any:
+    def evaluate(self, *inputs: Any, **params: object) -> Any:
         return self.function(*inputs, **params)
 
-    def vjp(self, *args: Any, **params: Any) -> Array | None:
+    def vjp(self, *args: Any, **params: object) -> Array | None:
         return None if self._vjp is None else self._vjp(*args, **params)
 
     def differentiable(self, node: Node, i: int) -> bool:
@@ -60,7 +61,7 @@ class Kernel(Op):
         keywords = {key: writer.literal(value) for key, value in node.params.items()}
         return syntax.call(writer.function(self.function), *inputs, **keywords)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
         if self.bodies:  # which are written for one row
             return None
         *matrix, last = inputs

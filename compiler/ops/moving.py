@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Node, Op, Type, Writer
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
@@ -25,7 +26,7 @@ def placed(index: Index, positions: Sequence[Any]) -> Index:
     """An index with numbers for its positions. An item whose position is None stays as it is."""
     rest = iter(positions)
 
-    def item(at: Any) -> Any:
+    def item(at: object) -> Any:
         if not isinstance(at, At) or (start := next(rest)) is None:
             return at
         return (
@@ -56,7 +57,7 @@ class SliceAt(Op):
     def infer(self, x: Type, *positions: Type, index: Index) -> Type:
         return SLICE.infer(x, index=placed(index, [0] * len(positions)))
 
-    def evaluate(self, x: Any, *positions: Any, index: Index) -> Any:
+    def evaluate(self, x: Any, *positions: object, index: Index) -> Any:
         return SLICE.evaluate(x, index=placed(index, positions))
 
     def vjp(self, i: int, g: Array, out: Array, x: Array, *positions: Array, index: Index) -> Array:
@@ -65,7 +66,7 @@ class SliceAt(Op):
     def render(self, writer: Writer, node: Node, x: str, *positions: str) -> str:
         return _render(writer, x, node.params["index"], positions)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
         if any(map(varies, inputs[1:], node.inputs[1:])):
             return None
         return self(*inputs, index=(WHOLE, *node.params["index"]))
@@ -78,7 +79,7 @@ class PutAt(Op):
     def infer(self, x: Type, value: Type, *positions: Type, index: Index, add: bool) -> Type:
         return x
 
-    def evaluate(self, x: Any, value: Any, *positions: Any, index: Index, add: bool) -> Any:
+    def evaluate(self, x: Any, value: object, *positions: object, index: Index, add: bool) -> Any:
         return PUT_SLICE.evaluate(x, value, index=placed(index, positions), add=add)
 
     def vjp(self, i: int, g: Array, out: Array, x: Array, value: Array, *at: Array, index: Index, add: bool) -> Array:
@@ -90,7 +91,7 @@ class PutAt(Op):
         part = _render(writer, target, node.params["index"], inputs[1:])
         return [f"{part} {'+=' if node.params['add'] else '='} {inputs[0]}"]
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array | None:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
         (x, value, *positions), index = inputs, node.params["index"]
         if any(map(varies, positions, node.inputs[2:])):
             return None

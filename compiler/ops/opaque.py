@@ -23,7 +23,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     """A function and its arguments, which hold literals and slots, in lists, tuples and dicts."""
 
     function: Callable[..., Any]
@@ -61,14 +61,14 @@ class Call:
         return getattr(self.function, "__name__", "function")
 
 
-def arrays_in(result: Any) -> list[Any]:
+def arrays_in(result: object) -> list[Any]:
     """The arrays and floats in a nested result."""
     if isinstance(result, tuple | list | dict):
         return [a for item in (result.values() if isinstance(result, dict) else result) for a in arrays_in(item)]
     return [result] if isinstance(result, np.ndarray | np.number | np.bool_ | float | complex) else []
 
 
-def expect(result: Any, types: Any, message: str) -> Any:
+def expect(result: object, types: Any, message: str) -> Any:
     """A call's results as new arrays, after a check of each (shape, dtype). A size of None can be anything."""
     arrays = [np.array(part) for part in (result if isinstance(result, tuple | list) else [result])]
     found = [(a.ndim, a.dtype.name) for a in arrays]
@@ -82,10 +82,10 @@ def expect(result: Any, types: Any, message: str) -> Any:
 class Opaque(Op):
     """`expected` has None for each size that the call itself decides; `call.results` has a new name there."""
 
-    def infer(self, *inputs: Type, call: Call, expected: Any, message: str) -> Type:
+    def infer(self, *inputs: Type, call: Invocation, expected: Any, message: str) -> Type:
         return call.results
 
-    def evaluate(self, *inputs: Any, call: Call, expected: Any, message: str) -> Any:
+    def evaluate(self, *inputs: object, call: Invocation, expected: Any, message: str) -> Any:
         return expect(arrays_in(call(*inputs)) if call.users else call(*inputs), expected, message)
 
     scratch = Kernel.scratch
@@ -98,9 +98,9 @@ class Opaque(Op):
         return ".".join(filter(None, (getattr(function, "__module__", ""), repr(params["call"]))))
 
     def render(self, writer: Writer, node: Node, *inputs: str) -> str:
-        call: Call = node.params["call"]
+        call: Invocation = node.params["call"]
 
-        def leaf(item: Any) -> str:
+        def leaf(item: object) -> str:
             if not isinstance(item, Slot):
                 return writer.literal(item)
             return syntax.method(inputs[item.index], "copy") if call.users else inputs[item.index]

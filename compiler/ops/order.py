@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
@@ -22,7 +20,7 @@ def mean_over_ties(g: Array, ordered: Array) -> Array:
     return np.repeat(np.add.reduceat(g.ravel(), starts) / counts, counts).astype(g.dtype).reshape(g.shape)
 
 
-def _positions(x: Type, **params: Any) -> Type:
+def _positions(x: Type, **params: object) -> Type:
     return Type(x.shape, np.dtype(np.intp))
 
 

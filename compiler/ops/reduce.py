@@ -10,6 +10,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import (
     syntax,
     ufuncs,  # noqa: F401  (a reduction combines by one of them)
@@ -52,7 +53,7 @@ class Reduce(Op):
         labels = tuple(None if axis in node.params["axes"] and self is not SUM else axis for axis in every)
         return Axes((labels,), tuple(axis for axis in every if axis not in node.params["axes"]))
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*inputs, axes=tuple(axis + 1 for axis in node.params["axes"]))
 
 
@@ -86,7 +87,7 @@ class Extreme(Reduce):
         return absorb(winners, _restore_axes(g / SUM(winners, axes=axes), x, axes))
 
 
-class Product(Reduce):
+class Prod(Reduce):
     def vjp(self, i: int, g: Array, out: Array, x: Array, *, axes: tuple[int, ...]) -> Array:
         # The product of those before times the product of those after: dividing by x would fail at a zero.
         last = tuple(range(-len(axes), 0))
@@ -99,7 +100,7 @@ class Product(Reduce):
 
 
 SUM = Sum("sum", np.add)
-PRODUCT = Product("prod", np.multiply)
+PRODUCT = Prod("prod", np.multiply)
 MAX = Extreme("max", np.maximum)
 MIN = Extreme("min", np.minimum)
 ANY = Reduce("any", np.logical_or)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def _rule(i: int, g: Array, out: Array, x: Array, values: Array, slots: Array, l
 SCATTER_EXTREME = Kernel(scatter_extreme, same_type, _rule, core=(1, 1, 1), discards=True)
 
 
-def extreme_at(ufunc: Any, x: Array, value: Array, indices: list[Array], axis: int) -> Array:
+def extreme_at(ufunc: object, x: Array, value: Array, indices: list[Array], axis: int) -> Array:
     """`x` after `ufunc.at` with integer arrays on the axes from `axis` on. Ties split evenly."""
     slots = GATHER(np.arange(x.size, like=x).reshape(x.shape), *indices, axis=axis)
     flat = [array.reshape(array.size) for array in (x, np.broadcast_to(value, slots.shape), slots)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
-from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import broadcast_labels
@@ -97,7 +97,7 @@ class Reshape(Op):
         result = tuple(axis if axis in kept.values() else None for axis in range(node.ndim))
         return Axes((tuple(map(kept.get, range(len(old)))),), result)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*inputs, shape=(size, *node.shape))
 
 
@@ -119,7 +119,7 @@ class Transpose(Op):
     def axes(self, node: Node) -> Axes:
         return Axes((tuple(range(node.ndim)),), node.params["axes"])
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*inputs, axes=(0, *(axis + 1 for axis in node.params["axes"])))
 
 
@@ -134,7 +134,7 @@ class Broadcast(Op):
         return Type(shape, x.dtype)
 
     def evaluate(self, x: Any, *, shape: Shape) -> Any:
-        return np.broadcast_to(x, shape)[()]
+        return np.broadcast_to(x, shape)[()]  # type: ignore[arg-type]
 
     def vjp(self, i: int, g: Array, out: Array, x: Array, *, shape: Shape) -> Array:
         return g
@@ -154,7 +154,7 @@ class Broadcast(Op):
     def axes(self, node: Node) -> Axes:
         return Axes((broadcast_labels(node.inputs[0].shape, node.shape),), tuple(range(node.ndim)))
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(lined_up(inputs[0], node.inputs[0], node.ndim), shape=(size, *node.shape))
 
 
@@ -204,7 +204,7 @@ class Concatenate(Op):
     def axes(self, node: Node) -> Axes:
         return all_but(node.params["axis"], node)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*(repeated(x, one, size) for x, one in zip(inputs, node.inputs)), axis=node.params["axis"] + 1)
 
 
@@ -231,7 +231,7 @@ class Stack(Op):
         labels = tuple(range(1, node.ndim))
         return Axes((labels,) * len(node.inputs), (None, *labels))
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*(repeated(x, one, size) for x, one in zip(inputs, node.inputs))).swapaxes(0, 1)
 
 
@@ -257,7 +257,7 @@ class Roll(Op):
     def axes(self, node: Node) -> Axes:
         return all_but(node.params["axis"], node)
 
-    def batch(self, node: Node, size: Any, *inputs: Array) -> Array:
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
         return self(*inputs, shift=node.params["shift"], axis=node.params["axis"] + 1)
 
 

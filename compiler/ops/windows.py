@@ -28,7 +28,7 @@ def overlap_add(windows: Array, axis: int) -> Array:
     return result
 
 
-def _resized(shape: tuple[Any, ...], axis: int, change: Any) -> tuple[Any, ...]:
+def _resized(shape: tuple[Any, ...], axis: int, change: object) -> tuple[Any, ...]:
     return tuple(size + change if i == axis % len(shape) else size for i, size in enumerate(shape))
 
 

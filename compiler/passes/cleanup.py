@@ -20,7 +20,7 @@ def _constant_value(node: Node) -> Array | None:
     if node.op is CONSTANT:
         return node.params["data"].array
     if node.op is BROADCAST and node.inputs[0].op is CONSTANT and sizes.is_static(node.shape):
-        return np.broadcast_to(node.inputs[0].params["data"].array, node.shape)
+        return np.broadcast_to(node.inputs[0].params["data"].array, node.shape)  # type: ignore[arg-type]
     return None
 
 

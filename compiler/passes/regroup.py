@@ -24,7 +24,7 @@ from gradfuse.compiler.passes.cleanup import cse, dce
 from gradfuse.compiler.passes.relax import downstream
 
 
-class Product(NamedTuple):
+class Factors(NamedTuple):
     """coefficient * factors[0] * factors[1] * ..., not yet computed."""
 
     coefficient: float
@@ -47,7 +47,7 @@ class _Regrouper:
     def __init__(self, graph: Graph, tested: bool) -> None:
         self.users, self.outputs, self.tested = graph.users(), set(graph.outputs), tested
         self.b = Builder()
-        self.pending: dict[Node, Product] = {}  # by original node: what its readers may take in place of its value
+        self.pending: dict[Node, Factors] = {}  # by original node: what its readers may take in place of its value
         self.risky: set[Node] = set()
         self.takes_scalar: set[Node] = set()  # nodes that can take on a scalar factor at no cost
         for node in [node for node in reversed(graph.nodes) if node.phase is BACKWARD]:
@@ -69,18 +69,18 @@ class _Regrouper:
         least = 2 if self.tested else tuning.REGROUPED_ELEMENTS
         return node.type.elements >= least or any(x.type.elements >= least for x in node.inputs)
 
-    def _product_of(self, old: Node, new: Node) -> Product:
+    def _product_of(self, old: Node, new: Node) -> Factors:
         if old in self.pending:
             return self.pending[old]
         value = value_of(new)
-        return Product(float(value), ()) if _is_moderate(value) else Product(1.0, (new,))
+        return Factors(float(value), ()) if _is_moderate(value) else Factors(1.0, (new,))
 
-    def _times(self, a: Product, b: Product, like: Node) -> Product:
+    def _times(self, a: Factors, b: Factors, like: Node) -> Factors:
         if not _is_moderate(a.coefficient * b.coefficient):
-            return Product(a.coefficient, (*a.factors, self.b.constant(b.coefficient, like), *b.factors))
-        return Product(a.coefficient * b.coefficient, a.factors + b.factors)
+            return Factors(a.coefficient, (*a.factors, self.b.constant(b.coefficient, like), *b.factors))
+        return Factors(a.coefficient * b.coefficient, a.factors + b.factors)
 
-    def _compute(self, product: Product, like: Node) -> Node:
+    def _compute(self, product: Factors, like: Node) -> Node:
         """Multiply the smallest factors first."""
         if product.coefficient == 1 and len(product.factors) == 1:
             return product.factors[0]
@@ -89,13 +89,13 @@ class _Regrouper:
             factors.insert(0, self.b.constant(product.coefficient, like))
         return functools.reduce(functools.partial(self.b.make, MULTIPLY), factors)
 
-    def _split_scalars(self, product: Product, like: Node) -> tuple[Product, Node]:
+    def _split_scalars(self, product: Factors, like: Node) -> tuple[Factors, Node]:
         """A product as scalars that are still put off, and the rest of it computed."""
         scalars = tuple(factor for factor in product.factors if not factor.ndim)
         arrays = tuple(factor for factor in product.factors if factor.ndim)
-        return Product(product.coefficient, scalars), self._compute(Product(1.0, arrays), like)
+        return Factors(product.coefficient, scalars), self._compute(Factors(1.0, arrays), like)
 
-    def _finish(self, old: Node, product: Product) -> Node:
+    def _finish(self, old: Node, product: Factors) -> Node:
         """The node's value, which is dead code if all its readers take the pending product."""
         users, private = self.users[old], old not in self.outputs and len(product.factors) <= tuning.MOST_FACTORS
         only_summed = len(users) <= tuning.MOST_SUMS and all(map(self._only_sums, users))
@@ -105,7 +105,7 @@ class _Regrouper:
         signed = product.coefficient == -1 and all(factor.ndim for factor in product.factors)
         if private and (self._can_defer(old) or (signed and all(self._takes_sign(user) for user in users))):
             scalars, rest = self._split_scalars(product, old)
-            product = self.pending[old] = Product(scalars.coefficient, (*scalars.factors, rest))
+            product = self.pending[old] = Factors(scalars.coefficient, (*scalars.factors, rest))
         return self.b.spread(self._compute(product, old), old.shape)
 
     def _only_sums(self, user: Node) -> bool:
@@ -122,7 +122,7 @@ class _Regrouper:
         product = self.b.make(CONTRACT, *operands, spec=canonical(left, right, result))
         return self.b.reshape(product, tuple(size if axis in result else 1 for axis, size in enumerate(shape)))
 
-    def _sum(self, old: Node, product: Product) -> Node | None:
+    def _sum(self, old: Node, product: Factors) -> Node | None:
         shape = old.inputs[0].shape
         axes = tuple(axis for axis in old.params["axes"] if shape[axis] != 1)
         inside = [x for x in product.factors if _support(x, len(shape)) & set(axes)]
@@ -130,7 +130,7 @@ class _Regrouper:
         if not inside or not set(axes) <= frozenset().union(*(_support(x, len(shape)) for x in inside)):
             return None
         inside.sort(key=lambda factor: factor.type.elements)
-        rest, last = self._compute(Product(1.0, tuple(inside[:-1])), old), inside[-1]
+        rest, last = self._compute(Factors(1.0, tuple(inside[:-1])), old), inside[-1]
 
         def summed(x: Node, over: set[int]) -> Node:
             over = {axis - len(shape) + x.ndim for axis in over & _support(x, len(shape))}
@@ -146,7 +146,7 @@ class _Regrouper:
             kept = tuple(size for axis, size in enumerate(padded) if axis not in old.params["axes"])
             return self.b.reshape(x, kept if x.ndim else ())
 
-        return self._finish(old, Product(product.coefficient, tuple(map(without_axes, factors + outside))))
+        return self._finish(old, Factors(product.coefficient, tuple(map(without_axes, factors + outside))))
 
     def visit_exactly(self, old: Node, node: Node) -> Node | None:
         """`sum(a * b)`, grouped as it was written."""
@@ -183,7 +183,7 @@ class _Regrouper:
         if node.op is SUM:
             return self._sum(old, parts[0])
         if node.op is NEGATIVE:
-            return self._finish(old, Product(-parts[0].coefficient, parts[0].factors))
+            return self._finish(old, Factors(-parts[0].coefficient, parts[0].factors))
         if node.op is MULTIPLY:
             return self._finish(old, self._times(parts[0], parts[1], node))
         if node.op is CONTRACT:
@@ -191,7 +191,7 @@ class _Regrouper:
             if (a.shape, b.shape) != tuple(source.shape for source in node.inputs):
                 return None
             return self._finish(
-                old, self._times(self._times(first, second, node), Product(1.0, (node.on((a, b)),)), node)
+                old, self._times(self._times(first, second, node), Factors(1.0, (node.on((a, b)),)), node)
             )
         divisor = node.inputs[1]
         if divisor.type.elements < node.type.elements:
@@ -199,9 +199,9 @@ class _Regrouper:
             reciprocal = self.b.make(DIVIDE, self.b.constant(1, node), divisor)
             return self._finish(old, self._times(parts[0], self._product_of(reciprocal, reciprocal), node))
         if all(not factor.ndim for factor in parts[0].factors):  # a scalar over an array takes one pass as it is
-            return self._finish(old, Product(1.0, (self.b.make(DIVIDE, node.inputs[0], divisor),)))
+            return self._finish(old, Factors(1.0, (self.b.make(DIVIDE, node.inputs[0], divisor),)))
         scalars, rest = self._split_scalars(parts[0], node)
-        return self._finish(old, Product(scalars.coefficient, (*scalars.factors, self.b.make(DIVIDE, rest, divisor))))
+        return self._finish(old, Factors(scalars.coefficient, (*scalars.factors, self.b.make(DIVIDE, rest, divisor))))
 
 
 def regroup(graph: Graph, doubtful: set[int] | None) -> Graph:

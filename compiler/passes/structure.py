@@ -7,6 +7,7 @@ from typing import Any
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Node, sizes
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.basic import GUARD, fill_value, value_of
 from gradfuse.compiler.ops.elementwise import ADD
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, composed, sliced_shape
@@ -109,7 +110,7 @@ def _ranges(shape: sizes.Shape, index: Index) -> list[Any] | None:
     return [range(size)[slice(*item) if isinstance(item, Span) else item] for item, size in zip(index, shape)]
 
 
-def _as_item(picked: Any, size: int) -> Any:
+def _as_item(picked: Any, size: Dim) -> Any:
     return picked if isinstance(picked, int) else Span.of(picked, size)
 
 

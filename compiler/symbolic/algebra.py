@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -37,7 +37,7 @@ class _Extent(NamedTuple):
     depth: int
 
 
-def as_formulas(value: Any) -> Array:
+def as_formulas(value: object) -> Array:
     """An array of numbers or of formulas, or a single formula, as an object array."""
     if isinstance(value, sp.Basic):
         array = np.empty((), object)
@@ -129,7 +129,7 @@ class Algebra:
             self._written[formula] = formula if tuple(args) == formula.args else _rebuilt(formula, args)
         return self._written[formula]
 
-    def apply(self, form: forms.Form, *inputs: Formula, **params: Any) -> Formula:
+    def apply(self, form: forms.Form, *inputs: Formula, **params: object) -> Formula:
         self.spend(_FUNCTION_STEPS)
         return form(*map(self._abbreviated, inputs), **params)
 

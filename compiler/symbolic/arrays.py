@@ -56,7 +56,7 @@ def _overlap_add(algebra: Algebra, windows: Array, axis: int) -> Array:
     return _added(algebra, as_formulas(zeros), windows, targets)
 
 
-def _convolve(algebra: Algebra, a: Array, v: Array, mode: str, absorbing: Any = None) -> Array:
+def _convolve(algebra: Algebra, a: Array, v: Array, mode: str, absorbing: object = None) -> Array:
     width = v.shape[-1]
     if mode == "full":
         zeros = as_formulas(np.zeros((*a.shape[:-1], width - 1)))
@@ -86,7 +86,7 @@ def _contract(algebra: Algebra, a: Array, b: Array, spec: str, both: bool = Fals
 
 
 def _running(name: str) -> ArrayForm:
-    def run(algebra: Algebra, x: Array, **params: Any) -> Array:
+    def run(algebra: Algebra, x: Array, **params: object) -> Array:
         result, step = x.copy(), algebra.form(name)
         for i in range(1, x.shape[-1]):
             result[..., i] = algebra.each(step, result[..., i - 1], x[..., i])

@@ -164,7 +164,7 @@ class Evaluation:
         return np.True_
 
     def _scan(
-        self, node: Node, inputs: list[Array], body: Graph, carries: int, sequences: int, length: int, **rest: Any
+        self, node: Node, inputs: list[Array], body: Graph, carries: int, sequences: int, length: int, **rest: object
     ) -> tuple[Array, ...]:
         state, shared = inputs[:carries], inputs[carries + sequences :]
         rows: list[list[Array]] = [[] for _ in range(length)]

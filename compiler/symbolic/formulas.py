@@ -25,7 +25,7 @@ from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.symbolic.algebra import too_large
 from gradfuse.compiler.symbolic.evaluation import Evaluation, require_small
 from gradfuse.compiler.tracing import trees
-from gradfuse.compiler.tracing.program import Program, place_of, trace_program
+from gradfuse.compiler.tracing.program import ArgNums, Program, place_of, trace_program
 from gradfuse.compiler.tracing.trees import describe
 
 MOST_SYMBOLS = 500
@@ -56,7 +56,7 @@ def _unboxed(array: Array) -> Any:
     return array.copy() if array.ndim else array.item()
 
 
-def _is_symbolic(leaf: Any) -> bool:
+def _is_symbolic(leaf: object) -> bool:
     """Integer and bool arrays keep their values, since they mostly serve as indices and masks."""
     return isinstance(leaf, trees.Spec) or np.asarray(leaf).dtype.kind in "fc"
 
@@ -69,7 +69,7 @@ def _require_few(leaves: list[Any]) -> None:
         raise too_large(f"the arguments have {count:,} elements, and the limit is {MOST_SYMBOLS}")
 
 
-def _traced(fn: Callable[..., Any], args: Sequence[Any], argnums: Any, has_aux: bool) -> Program:
+def _traced(fn: Callable[..., Any], args: Sequence[Any], argnums: ArgNums, has_aux: bool) -> Program:
     try:
         return trace_program(fn, args, {}, argnums, has_aux, max_nodes=MOST_OPERATIONS)
     except GradfuseError as error:
@@ -89,7 +89,7 @@ def element_names(path: str, shape: tuple[int, ...]) -> Iterator[str]:
 def _symbols(node: Node, path: str, taken: set[str]) -> Array:
     assumptions = {"f": {"real": True}, "i": {"integer": True}, "u": {"integer": True}}.get(node.dtype.kind, {})
     symbols = []
-    for name in element_names(path, node.shape):
+    for name in element_names(path, tuple(map(int, node.shape))):
         while name in taken:  # as when there is both an array x and a parameter x_0
             name += "_"
         taken.add(name)
@@ -117,7 +117,7 @@ def _graph(program: Program) -> Graph:
     return graph
 
 
-def _formulas(fn: Callable[..., Any], args: Sequence[Any], argnums: Any, has_aux: bool) -> Formulas:
+def _formulas(fn: Callable[..., Any], args: Sequence[Any], argnums: ArgNums, has_aux: bool) -> Formulas:
     leaves = trees.flatten(tuple(args))[0]
     _require_few(leaves)
     program = _traced(fn, args, argnums, has_aux)
@@ -134,7 +134,7 @@ def _formulas(fn: Callable[..., Any], args: Sequence[Any], argnums: Any, has_aux
     return Formulas(program, outputs[:count], outputs[count:], symbols)
 
 
-def formulas_of(fn: Callable[..., Any], args: Sequence[Any], argnums: Any, has_aux: bool) -> Formulas:
+def formulas_of(fn: Callable[..., Any], args: Sequence[Any], argnums: ArgNums, has_aux: bool) -> Formulas:
     try:
         return _formulas(fn, args, argnums, has_aux)
     except GradfuseError as error:

@@ -22,7 +22,7 @@ from gradfuse.compiler.ops.control.custom import CUSTOM
 from gradfuse.compiler.ops.elementwise import COMPLEX
 from gradfuse.compiler.symbolic import stand_ins
 from gradfuse.compiler.symbolic.exact import Formula
-from gradfuse.compiler.symbolic.lowering import Lowering, is_complex, without_form
+from gradfuse.compiler.symbolic.lowering import Evaluator, is_complex, without_form
 from gradfuse.compiler.tracing.define import asarray, fresh, is_traced, operand, result_type
 from gradfuse.compiler.tracing.python import hooks
 
@@ -48,7 +48,7 @@ class _Unknown:
     def __init__(self, symbol: Formula, part: Formula) -> None:
         self.symbol, self.part = symbol, part
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+    def __array__(self, *args: object, **kwargs: object) -> Any:
         raise GradfuseError(
             f"SymPy's derivative in {self.symbol.name!r} holds {type(self.part).__name__}, which has no numerical form",
             "Wrap that argument in gf.stop_gradient, or write the function with NumPy and SciPy.",
@@ -66,7 +66,7 @@ class _Rule:
         lowering = _lowering(self.symbols, arrays)
         return [self._cotangent(cotangents[0], symbol, x, arrays, lowering) for symbol, x in zip(self.symbols, arrays)]
 
-    def _cotangent(self, g: Array, symbol: Formula, x: Array, arrays: Sequence[Array], lowering: Lowering) -> Any:
+    def _cotangent(self, g: Array, symbol: Formula, x: Array, arrays: Sequence[Array], lowering: Evaluator) -> Any:
         twofold = is_complex(x) and self.formula.has(*stand_ins.NOT_ANALYTIC)
         slopes = [_slope(self.formula, symbol, direction) for direction in ((1, sp.I) if twofold else (1,))]
         if all(slope == 0 for slope in slopes):
@@ -81,17 +81,17 @@ class _Rule:
         return "formula"
 
 
-def _lowering(symbols: Sequence[Formula], arrays: Sequence[Array]) -> Lowering:
-    return Lowering(dict(zip(symbols, arrays)), np.finfo(arrays[0].dtype).dtype)
+def _lowering(symbols: Sequence[Formula], arrays: Sequence[Array]) -> Evaluator:
+    return Evaluator(dict(zip(symbols, arrays)), np.finfo(arrays[0].dtype).dtype)
 
 
-def _traced(formula: Formula, symbols: tuple[Formula, ...], arrays: Sequence[Array], lowering: Lowering) -> Array:
+def _traced(formula: Formula, symbols: tuple[Formula, ...], arrays: Sequence[Array], lowering: Evaluator) -> Array:
     value, free = asarray(lowering.typed(lowering(formula))), formula.free_symbols
     used = {symbol: x for symbol, x in zip(symbols, arrays) if symbol in free}
     if not used:
         return value
     shape = sizes.broadcast(*(x.shape for x in used.values()))
-    value = value if value.shape == shape else np.broadcast_to(value, shape)
+    value = value if value.shape == shape else np.broadcast_to(value, shape)  # type: ignore[arg-type]
     sources = map(DISCARDABLE, used.values()) if formula.has(*stand_ins.DISCARDING) else used.values()
     rule = _Rule(formula, tuple(used))
     return CUSTOM(value, *sources, *used.values(), results=1, arguments=len(used), rule=rule)[0]
@@ -125,7 +125,7 @@ def _checked_symbols(symbols: Any) -> tuple[Formula, ...]:
     return found
 
 
-def _checked_expression(expr: Any) -> Formula:
+def _checked_expression(expr: object) -> Formula:
     if isinstance(expr, int | float | complex | np.number | Fraction):
         expr = sp.sympify(expr, strict=True)
     if isinstance(expr, str):
@@ -160,7 +160,7 @@ class SympyFunction:
 
     __name__ = "formula"
 
-    def __init__(self, expr: Any, symbols: Any) -> None:
+    def __init__(self, expr: object, symbols: object) -> None:
         self._given = _checked_expression(expr), _checked_symbols(symbols)
         self._symbols = tuple(s if s.is_Symbol else sp.Dummy(s.name) for s in self._given[1])
         self._formula = self._given[0].xreplace({a: b for a, b in zip(self._given[1], self._symbols) if a is not b})
@@ -180,7 +180,7 @@ class SympyFunction:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in _parameter_names(self._symbols)])
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         try:
             args = self.__signature__.bind(*args, **kwargs).args
         except TypeError as error:
@@ -192,9 +192,9 @@ class SympyFunction:
         # Every branch is computed everywhere, and the ones that are not taken should not warn.
         with np.errstate(all="ignore") if formula.has(*stand_ins.DISCARDING) else contextlib.nullcontext():
             if not is_traced(arrays):
-                return np.broadcast_to(lowering.typed(lowering(formula)), shape).copy()[()]
+                return np.broadcast_to(lowering.typed(lowering(formula)), shape).copy()[()]  # type: ignore[arg-type]
             value = _traced(formula, self._symbols, arrays, lowering)
-        return fresh(value if value.shape == shape else np.broadcast_to(value, shape))
+        return fresh(value if value.shape == shape else np.broadcast_to(value, shape))  # type: ignore[arg-type]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SympyFunction, self._given

@@ -189,7 +189,7 @@ def without_form(formula: Formula) -> Iterator[Formula]:
             yield part
 
 
-class Lowering:
+class Evaluator:
     """The values of formulas at given arrays, each part computed once. `dtype` is real, and gives the precision."""
 
     def __init__(self, arrays: Mapping[Formula, Array], dtype: np.dtype[Any]) -> None:

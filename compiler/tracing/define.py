@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, context, sizes
@@ -25,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PYTHON_ZERO = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     """Whether a value is traced, or is a list, tuple or slice that holds one that is."""
     if isinstance(value, context.Symbolic):
         return True
@@ -36,7 +37,7 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, slice) and is_traced((value.start, value.stop, value.step))
 
 
-def operand(value: Any) -> Array:
+def operand(value: object) -> Array:
     """Anything that NumPy takes as an array, as a traced one."""
     if isinstance(value, np.ndarray) and value.dtype == object and is_traced(value):
         value = value.tolist()
@@ -47,7 +48,7 @@ def operand(value: Any) -> Array:
     return current().lift(value)
 
 
-def asarray(value: Any, dtype: Any = None) -> Array:
+def asarray(value: object, dtype: npt.DTypeLike | None = None) -> Array:
     """`operand`, with a dtype of its own. This may be the very array that was passed."""
     array = operand(value)
     if array.weak:
@@ -55,7 +56,7 @@ def asarray(value: Any, dtype: Any = None) -> Array:
     return array if dtype is None else cast(array, dtype)
 
 
-def cast(x: Array, dtype: Any) -> Array:
+def cast(x: Array, dtype: npt.DTypeLike) -> Array:
     """`x` itself if it has the dtype."""
     dtype = np.dtype(dtype)
     if x.dtype == dtype:
@@ -69,8 +70,8 @@ def cast(x: Array, dtype: Any) -> Array:
     return CAST(x, dtype=dtype)
 
 
-def result_type(*values: Any) -> np.dtype[Any]:
-    def stand_in(value: Any) -> Any:
+def result_type(*values: object) -> np.dtype[Any]:
+    def stand_in(value: object) -> Any:
         value = operand(value) if is_traced(value) else value
         if not isinstance(value, Tracer):
             return value
@@ -79,20 +80,20 @@ def result_type(*values: Any) -> np.dtype[Any]:
     return np.result_type(*map(stand_in, values))
 
 
-def promote(*values: Any) -> list[Array]:
+def promote(*values: object) -> list[Array]:
     """The values as traced arrays of their common dtype."""
     arrays = [operand(value) for value in values]
     dtype = result_type(*arrays)
     return [asarray(cast(array, dtype)) for array in arrays]
 
 
-def inexact(x: Any) -> Array:
+def inexact(x: object) -> Array:
     """A traced array, with integers and bools turned into float64."""
     x = asarray(x)
     return x if x.dtype.kind in "fc" else cast(x, np.float64)
 
 
-def full(shape: Any, value: Any, dtype: Any = None) -> Array:
+def full(shape: Any, value: object, dtype: npt.DTypeLike | None = None) -> Array:
     """A traced array to fill or to compute with. Its shape may hold named sizes."""
     return BROADCAST(asarray(value, dtype), shape=as_shape(shape))
 
@@ -123,7 +124,7 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def concrete(value: Any, what: str) -> Any:
+def concrete(value: object, what: str) -> Any:
     """An argument that decides the graph's form, as plain NumPy. A traced integer is guarded, a float refused."""
     if not is_traced(value):
         return value
@@ -133,7 +134,7 @@ def concrete(value: Any, what: str) -> Any:
     return np.array(current().decide(array.node))[()]
 
 
-def writable(target: Any) -> Tracer:
+def writable(target: object) -> Tracer:
     """The traced array through which `target`, which may be a plain one, is written."""
     if isinstance(target, np.ndarray):
         return current().shadows.promote(target)
@@ -142,7 +143,7 @@ def writable(target: Any) -> Tracer:
     return current().lift(target)
 
 
-def assign(target: Any, value: Any, casting: Any = "unsafe") -> Array:
+def assign(target: object, value: object, casting: Any = "unsafe") -> Array:
     """`target[...] = value`; returns the traced target."""
     array, value = writable(target), operand(value)
     if not value.weak and not np.can_cast(value.dtype, array.dtype, casting):
@@ -173,7 +174,7 @@ def inherit_layout(result: Array, sources: Iterable[Any], elementwise: bool) -> 
     return result
 
 
-def fresh(result: Any, sources: Iterable[Any] = ()) -> Any:
+def fresh(result: object, sources: Iterable[Any] = ()) -> Any:
     """A function's results as new arrays, so that none aliases an argument by accident."""
     if isinstance(result, Tracer):
         return inherit_layout(current().wrap(result.node), sources, elementwise=False)
@@ -183,7 +184,7 @@ def fresh(result: Any, sources: Iterable[Any] = ()) -> Any:
     return result
 
 
-def public_name(function: Any) -> str:
+def public_name(function: object) -> str:
     module = getattr(function, "__module__", None) or ""
     parts = [part for part in module.split(".") if part and part[0] != "_" and part != "builtins"]
     return ".".join([*parts, getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))])
@@ -207,7 +208,7 @@ def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
         name = public_name(functions[0])
 
         @functools.wraps(body)
-        def traced(*args: Any, **kwargs: Any) -> Any:
+        def traced(*args: object, **kwargs: object) -> Any:
             out = kwargs.pop("out", None) if "out" not in by_name else None
             kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
             given = [a if f is None or a is None else f(a) for a, f in zip(args, by_position)]

@@ -72,11 +72,11 @@ def unwrapped(fn: Any) -> Any:
     return inspect.unwrap(fn)
 
 
-def name_of(fn: Any) -> str:
+def name_of(fn: object) -> str:
     return str(getattr(unwrapped(fn), "__name__", type(fn).__name__))
 
 
-def place_of(fn: Any) -> origin.Origin:
+def place_of(fn: object) -> origin.Origin:
     code = getattr(unwrapped(fn), "__code__", None)
     return origin.caller() if code is None else origin.at(code.co_filename, code.co_firstlineno)
 
@@ -91,7 +91,7 @@ def argument_names(fn: Any, count: int) -> list[str]:
     return names + [f"{rest}{i}" for i in range(count - len(names))]
 
 
-def listed_argnums(argnums: Any) -> tuple[Any, ...]:
+def listed_argnums(argnums: object) -> tuple[Any, ...]:
     given = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
     if not given or not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in given):
         raise BadTypeError(
@@ -101,7 +101,7 @@ def listed_argnums(argnums: Any) -> tuple[Any, ...]:
     return given
 
 
-def checked_argnums(argnums: Any, count: int) -> ArgNums:
+def checked_argnums(argnums: object, count: int) -> ArgNums:
     if argnums is None:
         return None
     given = listed_argnums(argnums)
@@ -116,7 +116,7 @@ def checked_argnums(argnums: Any, count: int) -> ArgNums:
     return found if isinstance(argnums, tuple | list | range) else found[0]
 
 
-def leaf_type(leaf: Any, path: str) -> Type:
+def leaf_type(leaf: object, path: str) -> Type:
     if isinstance(leaf, np.ma.MaskedArray | np.matrix):
         raise BadTypeError(f"{path} is a {type(leaf).__name__}", "Pass a plain array: np.asarray, or .filled().")
     array: Array = (
@@ -154,12 +154,12 @@ def require_floats(name: str, tree: Tree, types: Sequence[Type], place: origin.O
         )
 
 
-def require_pair(result: Any, place: origin.Origin) -> None:
+def require_pair(result: object, place: origin.Origin) -> None:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise BadTypeError("with has_aux=True the function must return a pair", "Return (value, aux).", place)
 
 
-def traced_leaf(trace: Trace, node: Node, example: Any) -> Tracer:
+def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
     """An argument as the function sees it: a Python float, a NumPy scalar, or an array with the example's layout."""
     array: Tracer = trace.wrap(node, weak=type(example) in (float, complex) or getattr(example, "weak", False) is True)
     if isinstance(example, np.ndarray):
@@ -188,7 +188,7 @@ def with_float_value(result: Any, has_aux: bool) -> Any:
     return float(result) if type(result) is int else result
 
 
-def result_leaves(trace: Trace, result: Any, has_aux: bool) -> tuple[list[Node], Tree]:
+def result_leaves(trace: Trace, result: object, has_aux: bool) -> tuple[list[Node], Tree]:
     leaves, tree = trees.flatten(with_float_value(result, has_aux))
     for path, part in tree.walk("the result"):
         if isinstance(part.cls, tables.Frozen):
@@ -237,7 +237,7 @@ def trace_program(
     fn: Callable[..., Any],
     args: Sequence[Any],
     kwargs: dict[str, Any],
-    argnums: Any,
+    argnums: object,
     has_aux: bool,
     watch: Watch | None = None,
     max_nodes: int = MAX_NODES,
@@ -255,7 +255,7 @@ def trace_program(
     spies: dict[str, Any] = {}
     labels: dict[str, tables.Labels] = {}
 
-    def hidden_input(value: Any, label: str) -> Tracer:
+    def hidden_input(value: object, label: str) -> Tracer:
         hidden.append(trace.input(leaf_type(value, label), np.asarray(value)[()], label))
         trace.arguments.add(hidden[-1])
         array = traced_leaf(trace, hidden[-1], value)

@@ -26,7 +26,7 @@ ENTRIES: dict[int, tuple[Any, Handler]] = {}
 PENDING: dict[str, str] = {}  # a library's module -> ours, which is imported only once the user has imported theirs
 
 
-def register(function: Any, handler: Handler) -> None:
+def register(function: object, handler: Handler) -> None:
     ENTRIES[id(function)] = function, handler
 
 
@@ -37,14 +37,14 @@ def load_pending() -> None:
             PENDING.pop(theirs, None)
 
 
-def lookup(function: Any) -> Handler | None:
+def lookup(function: object) -> Handler | None:
     if id(function) not in ENTRIES and not sys.modules.keys().isdisjoint(PENDING):
         load_pending()
     entry = ENTRIES.get(id(function))
     return None if entry is None else entry[1]
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: object, /, *args: object, **kwargs: object) -> Any:
     """The traced form of `function(*args, **kwargs)`."""
     if function is not ROUTE and "pandas" in sys.modules:
         theirs = str(getattr(function, "__module__", "")).startswith("pandas")
@@ -53,7 +53,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_plain(function, *args, **kwargs)
 
 
-def call_plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_plain(function: object, /, *args: object, **kwargs: object) -> Any:
     handler = lookup(function)
     return ENTRIES[id(FALLBACK)][1](function, args, kwargs) if handler is None else handler(*args, **kwargs)
 

@@ -119,7 +119,7 @@ class Reliance(NamedTuple):
 class Labels:
     """A traced column's index: an argument's, a fixed one, or the rows `key` of another. It notes what it is asked."""
 
-    def __init__(self, index: Any = None, path: str = "", parent: Labels | None = None, key: Any = None) -> None:
+    def __init__(self, index: Any = None, path: str = "", parent: Labels | None = None, key: object = None) -> None:
         self._index, self._path, self._parent, self._key = index, path, parent, key
         self._peers, self._needed, self._read = [self], False, not path
 

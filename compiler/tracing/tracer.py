@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
-from gradfuse.compiler.ir import Node, context, sizes
+from gradfuse.compiler.ir import Array, DType, Node, context, sizes
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import View
 from gradfuse.compiler.tracing.ledger import Ledger
 
+_Method: TypeAlias = Callable[["Tracer", Array], Array]
+
 _OPERATOR = id(table.OPERATOR)
 
 
-def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
-    def forward(self: Tracer, other: Any) -> Any:
+def _binary(ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
+    def forward(self: Tracer, other: Array) -> Array:
         if type(other) in _PLAIN:
             return table.ENTRIES[_OPERATOR][1](ufunc, self, other)
         if ufunc in (np.matmul, np.multiply) and hasattr(type(other), "tocsr"):  # it would convert this to an array
@@ -27,25 +30,25 @@ def _binary(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
             return NotImplemented
         return table.call(table.OPERATOR, ufunc, self, other)
 
-    def reflected(self: Tracer, other: Any) -> Any:
+    def reflected(self: Tracer, other: Array) -> Array:
         if type(other) in _PLAIN:
             return table.ENTRIES[_OPERATOR][1](ufunc, other, self)
         return table.call(table.OPERATOR, ufunc, other, self) if _is_operand(other) else NotImplemented
 
-    def in_place(self: Tracer, other: Any) -> Any:
+    def in_place(self: Tracer, other: Array) -> Array:
         return NotImplemented if self.scalar else ufunc(self, other, out=(self,))
 
     return forward, reflected, in_place
 
 
-def _is_operand(value: Any) -> bool:
+def _is_operand(value: object) -> bool:
     """Otherwise the other object gets its turn: a user's vector class, say, or a sparse matrix."""
     return isinstance(value, context.Symbolic | int | float | complex | list | tuple | range) or hasattr(
         value, "__array__"
     )
 
 
-def _unary(ufunc: np.ufunc) -> Any:
+def _unary(ufunc: np.ufunc) -> Callable[[Tracer], Array]:
     return lambda self: table.ENTRIES[_OPERATOR][1](ufunc, self)
 
 
@@ -88,7 +91,7 @@ class Tracer(context.Symbolic):
         self._view = self.reshape(shape)._view
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return self._view.node.type.dtype
 
     ndim = property(lambda self: len(self.shape))
@@ -109,19 +112,19 @@ class Tracer(context.Symbolic):
             return table.call(member, self)
         return lambda *args, **kwargs: table.call(member, self, *args, **kwargs)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> Any:
         return table.call(np.ufunc, ufunc, method, *inputs, **kwargs)
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, func: object, types: object, args: Any, kwargs: Any) -> Any:
         return table.call(func, *args, **kwargs)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         return table.call(operator.getitem, self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         table.call(operator.setitem, self, index, value)
 
     def __len__(self) -> int:
@@ -132,7 +135,7 @@ class Tracer(context.Symbolic):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return bool(np.any(self == item))
 
     def __bool__(self) -> bool:
@@ -161,7 +164,7 @@ class Tracer(context.Symbolic):
     def __complex__(self) -> complex:
         return complex(self._concrete("a Python complex"))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
         return np.asarray(self._concrete("a plain NumPy array"), dtype)
 
     def __round__(self, digits: int | None = None) -> Any:
@@ -170,7 +173,7 @@ class Tracer(context.Symbolic):
     def __copy__(self) -> Any:
         return self if self.scalar else np.copy(self)
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Any:
         return self.__copy__()
 
     def __hash__(self) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gradfuse.compiler.backends.c import steps as native
 from gradfuse.compiler.backends.c.places import Buffer
-from gradfuse.compiler.backends.c.plans import Schedule
+from gradfuse.compiler.backends.c.schedules import Schedule
 from gradfuse.compiler.backends.numpy.expressions import Scope
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body

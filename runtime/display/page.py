@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
-from gradfuse.compiler.backends.c.plans import schedule
+from gradfuse.compiler.backends.c.schedules import schedule
 from gradfuse.compiler.ir import Graph, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.passes.memory.budget import parse_bytes

@@ -11,6 +11,7 @@ import numpy as np
 from gradfuse.compiler.autodiff import derivatives
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import Trace
 
 traced_value_and_grad = derivatives.value_and_grad
@@ -23,7 +24,7 @@ def private_copy(leaf: Any) -> Any:
     return leaf.copy("K") if type(leaf) is np.ndarray else leaf
 
 
-def run_eagerly(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run_eagerly(fn: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """Call a function that makes traced values on a new tape, and return its results as NumPy's."""
 
     with Trace(eager=True).active() as trace:
@@ -32,11 +33,11 @@ def run_eagerly(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return trees.map_leaves(lambda leaf: np.array(trace.values[trace.lift(leaf).node])[()], result)
 
 
-def value_and_grad(fn: Callable[..., Any], argnums: Any = 0, has_aux: bool = False) -> Callable[..., Any]:
+def value_and_grad(fn: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """Like `gf.value_and_grad`, but op by op on a tape: no passes, no generated code, and any Python control flow."""
 
     @functools.wraps(fn, updated=())
-    def taped(*args: Any, **kwargs: Any) -> Any:
+    def taped(*args: object, **kwargs: object) -> Any:
         if context.ACTIVE.get() is not None:
             return traced_value_and_grad(fn, args, kwargs, argnums, has_aux)
         with program.blaming(program.place_of(fn)):

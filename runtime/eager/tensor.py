@@ -26,7 +26,7 @@ class Tensor(Tracer):
     grad: Any = None
     _data: Any = None  # a parameter's array, which the user may change; the tape has a copy of each state of it
 
-    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+    def __init__(self, data: object, requires_grad: bool = False) -> None:
         array = np.array(data.data if isinstance(data, Tensor) else data)
         type = program.leaf_type(array, "a Tensor's data")
         if requires_grad and not type.inexact:
@@ -54,9 +54,9 @@ class Tensor(Tracer):
         return np.array(TAPE.values[self.node])
 
     @data.setter
-    def data(self, value: Any) -> None:
+    def data(self, value: object) -> None:
         if self._data is None:
-            self._view.write(TAPE.constant(np.broadcast_to(np.asarray(value, self.dtype), self.shape)))
+            self._view.write(TAPE.constant(np.broadcast_to(np.asarray(value, self.dtype), self.shape)))  # type: ignore[arg-type]
         else:
             self._data[...] = value
 
@@ -101,7 +101,7 @@ class Tensor(Tracer):
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.data, self._data is not None), {"grad": self.grad}
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
+    def __deepcopy__(self, memo: object) -> Tensor:
         return Tensor(self.data, self._data is not None)
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from gradfuse.runtime.sharding import tasks
 from gradfuse.runtime.sharding.failures import blamed, naming
 from gradfuse.runtime.sharding.link import Link
 from gradfuse.runtime.sharding.sources import Source, is_remote
-from gradfuse.runtime.sharding.tasks import Form, Leaves
+from gradfuse.runtime.sharding.tasks import Leaves, Schema
 
 _LOOK_SECONDS = 1.0  # between looks for new workers, which cost a round trip each
 
@@ -41,7 +41,7 @@ def assign(threads: dict[str, int], holders: list[list[str]], tied: list[bool]) 
 class Placement:
     def __init__(self, link: Link, sources: list[Source]) -> None:
         self.link, self.sources = link, sources
-        self.forms: dict[int, Form] = {}
+        self.forms: dict[int, Schema] = {}
         self.plain: dict[int, Leaves] = {}  # the shards that the client has a copy of
         self.held: dict[int, Any] = {}  # a future for each shard
         self.homes = [""] * len(sources)

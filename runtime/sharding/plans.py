@@ -18,13 +18,13 @@ from gradfuse.runtime.sharding import tasks
 from gradfuse.runtime.sharding.failures import blamed
 from gradfuse.runtime.sharding.link import Link
 from gradfuse.runtime.sharding.placement import Placement
-from gradfuse.runtime.sharding.tasks import Form
+from gradfuse.runtime.sharding.tasks import Schema
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant
 
 Outline = tuple[tuple[Spec, ...], dict[str, int]]  # specs, and the largest value of each name in them
 
 
-def outlines(forms: dict[int, Form]) -> dict[int, Outline]:
+def outlines(forms: dict[int, Schema]) -> dict[int, Outline]:
     """Specs that fit all shards of one nesting and dtypes. Sizes that differ in step share a name."""
     groups: dict[Any, list[int]] = {}
     for number, form in sorted(forms.items()):
@@ -47,7 +47,7 @@ def outlines(forms: dict[int, Form]) -> dict[int, Outline]:
 class Shipment:
     """A module, and a loaded copy of it on each worker that needs one."""
 
-    def __init__(self, module: tasks.Module) -> None:
+    def __init__(self, module: tasks.Package) -> None:
         self.module, self._pickled = module, cloudpickle.dumps(module)
         self.loaded: dict[str, Any] = {}
         self._sent: Any = None
@@ -65,7 +65,7 @@ class Shipment:
 
 
 @dataclasses.dataclass
-class Call:
+class Request:
     """One call's parameters, and what has been traced for them."""
 
     params: Any
@@ -95,7 +95,7 @@ class Plan:
         for shipment, workers in needs.items():
             shipment.deliver(self._placement.link, workers)
 
-    def _compile(self, params: Any, tree: Tree, leaves: Any, bounds: dict[str, int]) -> Shipment | GradfuseError:
+    def _compile(self, params: object, tree: Tree, leaves: Any, bounds: dict[str, int]) -> Shipment | GradfuseError:
         options = dataclasses.replace(self._options, max_sizes=bounds or None)
         try:
             variant = Variant(self._fn, (params, *tree.build(iter(leaves))), {}, options, Watch(snapshot=True))
@@ -106,9 +106,9 @@ class Plan:
             known = shipment.module
             if known.shard == tree and known.variant.text.source == variant.text.source:
                 return shipment
-        return Shipment(tasks.Module(variant, trees.flatten(params)[1], tree, options.has_aux))
+        return Shipment(tasks.Package(variant, trees.flatten(params)[1], tree, options.has_aux))
 
-    def _candidates(self, number: int, call: Call) -> Iterator[Shipment | GradfuseError]:
+    def _candidates(self, number: int, call: Request) -> Iterator[Shipment | GradfuseError]:
         """Traces from the most general to the most particular: for any length, for this shape, and for this data."""
         form = self._placement.forms[number]
         specs, bounds = self._outlines[number]
@@ -119,7 +119,7 @@ class Plan:
                 call.traces[key] = self._compile(call.params, form.tree, leaves, largest)
             yield call.traces[key]
 
-    def extend(self, number: int, call: Call) -> bool:
+    def extend(self, number: int, call: Request) -> bool:
         """Give a shard a module that it has not tried in this call, if there is one."""
         tried, offered = self.shipments[number], call.offered.setdefault(number, set())
         offered.update(tried)

@@ -11,7 +11,7 @@ from gradfuse.runtime.sharding import tasks
 from gradfuse.runtime.sharding.link import Lost, new_key
 from gradfuse.runtime.sharding.placement import Placement
 from gradfuse.runtime.sharding.plans import Plan
-from gradfuse.runtime.sharding.tasks import Leaves, Sum
+from gradfuse.runtime.sharding.tasks import Leaves, Total
 
 _FAN_IN = 8  # the most gradients that one task adds, and so holds at once
 # Parameters inside the tasks save a round trip, but the scheduler's log keeps its last thousand messages.
@@ -43,7 +43,7 @@ def _graph(placement: Placement, plan: Plan, params: Any) -> tuple[Any, str]:
     return HighLevelGraph(tied, {home: set() for home in tied}), root
 
 
-def _attempt(placement: Placement, plan: Plan, params: Leaves) -> Sum:
+def _attempt(placement: Placement, plan: Plan, params: Leaves) -> Total:
     link, futures = placement.link, []
     try:
         placement.settle()
@@ -52,7 +52,7 @@ def _attempt(placement: Placement, plan: Plan, params: Leaves) -> Sum:
             futures += link.scatter([params], placement.homes[0])
         graph, root = _graph(placement, plan, futures[0] if futures else params)
         futures.append(link.client.get(graph, root, sync=False))
-        total: Sum = link.gather(futures[-1:], placement.homes)[0]
+        total: Total = link.gather(futures[-1:], placement.homes)[0]
         return total
     except Lost as lost:
         placement.doubt()
@@ -64,5 +64,5 @@ def _attempt(placement: Placement, plan: Plan, params: Leaves) -> Sum:
             future.release()
 
 
-def run(placement: Placement, plan: Plan, params: Leaves) -> Sum:
+def run(placement: Placement, plan: Plan, params: Leaves) -> Total:
     return placement.link.retrying(lambda: _attempt(placement, plan, params))

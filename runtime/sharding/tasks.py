@@ -24,7 +24,7 @@ class WeakSpec(Spec):
     weak = True
 
 
-class Form(NamedTuple):
+class Schema(NamedTuple):
     """All that the client learns of a shard."""
 
     tree: Tree
@@ -37,7 +37,7 @@ class Leaves:
     """A shard's arrays, or the parameters'. Dask does not search a class of ours for keys, as it would a list."""
 
     items: list[Any]
-    form: Form | None = None  # of a shard that a worker took in, and might take in again
+    form: Schema | None = None  # of a shard that a worker took in, and might take in again
 
     def __sizeof__(self) -> int:
         return sum(getattr(item, "nbytes", 8) for item in self.items)
@@ -47,7 +47,7 @@ class Leaves:
 
 
 @dataclasses.dataclass(eq=False)
-class Module:
+class Package:
     """The nestings travel with the code, because it knows the objects in its signature by identity."""
 
     variant: Variant
@@ -57,7 +57,7 @@ class Module:
 
 
 @dataclasses.dataclass(eq=False)
-class Sum:
+class Total:
     """The total over some shards, or what went wrong in them."""
 
     terms: list[Any] = dataclasses.field(default_factory=list)  # the value, the gradient's leaves, and aux's
@@ -70,24 +70,24 @@ class Sum:
         return sum(getattr(term, "nbytes", 8) for term in self.terms)
 
 
-def regular(leaf: Any) -> Any:
+def regular(leaf: object) -> Any:
     """The leaf as it lies in memory whether or not it has travelled, since strides and alignment affect rounding."""
     if not isinstance(leaf, np.ndarray) or (leaf.flags.aligned and leaf.flags.forc):
         return leaf
     return leaf.copy("A")
 
 
-def arguments(shard: Any) -> tuple[Any, ...]:
+def arguments(shard: object) -> tuple[Any, ...]:
     return tuple(shard) if isinstance(shard, tuple | list) else (shard,)
 
 
-def take_apart(members: tuple[Any, ...]) -> tuple[list[Any], Form]:
+def take_apart(members: tuple[Any, ...]) -> tuple[list[Any], Schema]:
     leaves, tree = trees.flatten(members)
     specs = []
     for leaf, path in zip(leaves, tree.paths("member ")):
         found = program.leaf_type(leaf, path)
         specs.append((WeakSpec if type(leaf) in (float, complex) else Spec)(found.shape, found.dtype))
-    return [regular(leaf) for leaf in leaves], Form(tree, tuple(specs))
+    return [regular(leaf) for leaf in leaves], Schema(tree, tuple(specs))
 
 
 def _require_arrays(leaves: list[Any], tree: Tree) -> None:
@@ -103,7 +103,7 @@ def _require_arrays(leaves: list[Any], tree: Tree) -> None:
             )
 
 
-def take_in(whole: bool, local: Leaves | None, places: tuple[int, ...], *remote: Any) -> Leaves:
+def take_in(whole: bool, local: Leaves | None, places: tuple[int, ...], *remote: object) -> Leaves:
     """A shard from its members: `remote` go at `places` among the `local` ones."""
     members = list(remote if local is None else local.items)
     for place, member in zip(places, remote):
@@ -124,16 +124,16 @@ def move(shard: Leaves) -> Leaves:
     return Leaves([regular(leaf) for leaf in shard.items], shard.form)
 
 
-def describe(*shards: Leaves) -> list[Form | None]:
+def describe(*shards: Leaves) -> list[Schema | None]:
     return [shard.form for shard in shards]
 
 
-def load(pickled: bytes) -> Module:
-    module: Module = pickle.loads(pickled)
+def load(pickled: bytes) -> Package:
+    module: Package = pickle.loads(pickled)
     return module
 
 
-def _evaluate(number: int, checksum: int, params: Leaves, shard: Leaves, modules: tuple[Module, ...]) -> Sum:
+def _evaluate(number: int, checksum: int, params: Leaves, shard: Leaves, modules: tuple[Package, ...]) -> Total:
     if shard.form is not None and shard.form.checksum != checksum:
         raise GradfuseError(
             "its worker was lost, and computing it again gave other data",
@@ -151,16 +151,16 @@ def _evaluate(number: int, checksum: int, params: Leaves, shard: Leaves, modules
         value, aux = value if module.has_aux else (value, None)
         extras, tree = trees.flatten(aux, numbers=True)
         counts = [np.add(extra, 0) for extra in extras]  # bools are counted
-        return Sum([value, *trees.flatten(gradient)[0], *counts], tree, first=number)
-    return Sum(misses={number: miss})
+        return Total([value, *trees.flatten(gradient)[0], *counts], tree, first=number)
+    return Total(misses={number: miss})
 
 
-def evaluate(number: int, checksum: int, params: Leaves, shard: Leaves, *modules: Module) -> Sum:
+def evaluate(number: int, checksum: int, params: Leaves, shard: Leaves, *modules: Package) -> Total:
     """One shard's term, from the first module that takes its path."""
     try:
         return _evaluate(number, checksum, params, shard, modules)
     except Exception as error:
-        return Sum(errors={number: Failure.of(error)})
+        return Total(errors={number: Failure.of(error)})
 
 
 def middle(count: int) -> int:
@@ -168,19 +168,19 @@ def middle(count: int) -> int:
     return (count + 1) // 2
 
 
-def add(*parts: Sum) -> Sum:
+def add(*parts: Total) -> Total:
     if len(parts) == 1:
         return parts[0]
     half = middle(len(parts))
     left, right = add(*parts[:half]), add(*parts[half:])
     if not left.terms or not right.terms:
-        return Sum(misses=left.misses | right.misses, errors=left.errors | right.errors)
+        return Total(misses=left.misses | right.misses, errors=left.errors | right.errors)
     if left.aux != right.aux or any(np.shape(a) != np.shape(b) for a, b in zip(left.terms, right.terms)):
         error = ShapeError(
             f"its aux cannot be added to that of shard {left.first}, which has another nesting or shape",
             "Sum aux over the rows inside the function.",
             NOWHERE,
         )
-        return Sum(errors={right.first: Failure.of(error)})
+        return Total(errors={right.first: Failure.of(error)})
     with np.errstate(all="ignore"):
-        return Sum([a + b for a, b in zip(left.terms, right.terms)], left.aux, first=left.first)
+        return Total([a + b for a, b in zip(left.terms, right.terms)], left.aux, first=left.first)

@@ -73,7 +73,7 @@ class Report:
     __repr__ = __str__
 
 
-def _double(x: Any) -> Any:
+def _double(x: object) -> Any:
     array = np.asarray(x)
     return array.astype(np.result_type(array, np.float64)) if array.dtype.kind in "fc" else array.copy()
 
@@ -82,14 +82,14 @@ def _labelled_like(x: Any, example: Any) -> Any:
     return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
 
 
-def norm(x: Any) -> float:
+def norm(x: object) -> float:
     """The 2-norm, scaled so that the squares neither overflow nor underflow."""
     magnitudes = np.abs(_double(x) + 0.0)
     top = float(magnitudes.max(initial=0))
     return top * float(np.linalg.norm(magnitudes / top)) if 0 < top < math.inf else top
 
 
-def _error(found: Any, expected: Any, floor: float) -> float:
+def _error(found: object, expected: object, floor: float) -> float:
     found, expected = _double(found) + 0.0, _double(expected) + 0.0
     if found.shape != expected.shape:
         return math.inf
@@ -108,7 +108,7 @@ def _directions(x: Any, rng: np.random.Generator) -> Iterator[Any]:
     return (scale * unit * rng.standard_normal(x.shape) for _ in range(_DIRECTIONS) for unit in units)
 
 
-def _difference_error(at: Callable[[Any], float], x: Any, g: Any, floor: float, bound: float) -> float:
+def _difference_error(at: Callable[[Any], float], x: object, g: object, floor: float, bound: float) -> float:
     """The largest error of the gradient `g` along any direction, each at the step that suits it best."""
     worst, size = 0.0, max(norm(g), floor)
     for direction in _directions(x, np.random.default_rng(0)):
@@ -125,7 +125,7 @@ def _difference_error(at: Callable[[Any], float], x: Any, g: Any, floor: float, 
     return worst
 
 
-def check(fn: Callable[..., Any], *args: Any, **options: Any) -> Report:
+def check(fn: Callable[..., Any], *args: object, **options: object) -> Report:
     """Compare a function's compiled value with plain NumPy's, and its gradient with eager and central differences.
 
     `fn` is a compiled function, or a plain one with `gf.compile`'s options. Print the report, or read its `.ok`.
@@ -170,7 +170,9 @@ def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
         leaves, nesting = trees.flatten(exact[position])
         for i, path in enumerate(nesting.paths(names[position])):
 
-            def at(x: Any, position: int = position, nesting: Any = nesting, leaves: Any = leaves, i: int = i) -> float:
+            def at(
+                x: object, position: int = position, nesting: Any = nesting, leaves: Any = leaves, i: int = i
+            ) -> float:
                 moved = nesting.build(
                     iter([*leaves[:i], _labelled_like(x, leaves[i]), *leaves[i + 1 :]]), example=exact[position]
                 )

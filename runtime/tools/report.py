@@ -47,7 +47,7 @@ def _variant(compiled: Compiled, args: tuple[Any, ...]) -> Variant:
     return compiled._dispatcher(lambda variant, given: (variant, variant.value(given)), None, args, {})[0]
 
 
-def default_path(fn: Any, suffix: str) -> Path:
+def default_path(fn: object, suffix: str) -> Path:
     name = fn._first.name if isinstance(fn, Compiled) else program.name_of(fn)
     stem = re.sub(r"\W+", "_", name).strip("_")[:50] or "function"
     return Path(f"{stem}_report{suffix}")
@@ -57,7 +57,7 @@ def is_dot(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() in _DOT_SUFFIXES
 
 
-def _checked(path: Any) -> Path:
+def _checked(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise BadTypeError(f"path must be a file's name, not {path!r}", 'Write path="report.html".')
     target = Path(path).expanduser()
@@ -70,7 +70,9 @@ def _checked(path: Any) -> Path:
     return target
 
 
-def report(fn: Callable[..., Any], *args: Any, path: str | os.PathLike[str] | None = None, **options: Any) -> Path:
+def report(
+    fn: Callable[..., Any], *args: object, path: str | os.PathLike[str] | None = None, **options: object
+) -> Path:
     """Write a self-contained HTML page about a function and its gradient, and return its path.
 
     `fn` is a compiled function, or a plain one with its arguments (or specs) and `gf.compile`'s options. `path` is

@@ -120,7 +120,7 @@ def with_values(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Arguments with seeded random arrays for their specs: floats in (0.25, 1), and integers 0 or 1."""
     rng = np.random.default_rng(0)
 
-    def drawn(leaf: Any) -> Any:
+    def drawn(leaf: object) -> Any:
         if not isinstance(leaf, trees.Spec):
             return leaf
         shape = [_EXAMPLE_SIZE if isinstance(size, sizes.Size) else size for size in leaf.shape]

@@ -15,6 +15,7 @@ import numpy as np
 from gradfuse._operands import BadValueError, floats, laid_out_like, one_of
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.activations import FIRST_MAXIMUM
 
 Pair: TypeAlias = int | tuple[int, int]
@@ -34,7 +35,7 @@ class _Window(NamedTuple):
     def reach(self) -> int:
         return self.dilation * (self.width - 1)
 
-    def rounded_up(self, size: Any) -> _Window:
+    def rounded_up(self, size: Dim) -> _Window:
         """With the further padding that a last, partial window needs, unless that would start past the image."""
         size = operator.index(size)
         room = size + self.before + self.after - self.reach - 1
@@ -54,20 +55,20 @@ class _Window(NamedTuple):
         return [padded[(..., slice(start, start - self.reach or None, self.stride), *rest)] for start in starts]
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def _whole(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise BadValueError(f"{name} takes whole numbers from {least} up, not {value!r}", "Pass a Python int.")
     return int(value)
 
 
-def _pair(name: str, value: Any, least: int = 1) -> list[int]:
+def _pair(name: str, value: object, least: int = 1) -> list[int]:
     items = value if isinstance(value, tuple | list) else (value, value)
     if len(items) != 2:
         raise BadValueError(f"{name} cannot be {value!r}", "Pass one int, or two for the height and the width.")
     return [_whole(name, item, least) for item in items]
 
 
-def _windows(kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> list[_Window]:
+def _windows(kernel_size: object, stride: object, padding: object, dilation: object) -> list[_Window]:
     margins = _pair("padding", padding, least=0)
     options = _pair("kernel_size", kernel_size), _pair("stride", stride), _pair("dilation", dilation)
     return list(map(_Window, (-2, -1), *options, margins, margins))

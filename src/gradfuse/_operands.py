@@ -7,6 +7,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array
@@ -17,11 +18,11 @@ class BadValueError(GradfuseError, ValueError):
     """An option or hyperparameter that is out of range."""
 
 
-def as_array(value: Any, dtype: Any = None) -> Array:
+def as_array(value: object, dtype: npt.DTypeLike | None = None) -> Array:
     return define.asarray(value, dtype) if define.is_traced(value) else np.asarray(value, dtype)
 
 
-def floats(function: str, *values: Any) -> list[Array]:
+def floats(function: str, *values: object) -> list[Array]:
     """The values as arrays of one float dtype, all traced if one is. None stays None.
 
     Integers and Python numbers adopt the dtype of the float arrays, so that they leave float32 as it is.
@@ -44,7 +45,7 @@ def laid_out_like(x: Array, result: Array) -> Array:
     return define.inherit_layout(result, [x], elementwise=True) if define.is_traced(result) else result
 
 
-def number(name: str, value: Any, below: float | None = math.inf, at_most: float = math.inf) -> Any:
+def number(name: str, value: object, below: float | None = math.inf, at_most: float = math.inf) -> Any:
     """A scalar that is not negative, as a Python float. A traced one has no value to check."""
     if define.is_traced(value):
         if getattr(value, "shape", None) != ():
@@ -61,11 +62,11 @@ def number(name: str, value: Any, below: float | None = math.inf, at_most: float
     return value
 
 
-def is_zero(value: Any) -> bool:
+def is_zero(value: object) -> bool:
     """Whether a `number` is known to be 0, so that its term can be left out."""
     return isinstance(value, float) and value == 0
 
 
-def one_of(name: str, value: Any, *choices: str) -> None:
+def one_of(name: str, value: object, *choices: str) -> None:
     if not isinstance(value, str) or value not in choices:
         raise BadValueError(f"{name} cannot be {value!r}", f"Choose from {', '.join(map(repr, choices))}.")

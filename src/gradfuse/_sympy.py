@@ -11,7 +11,7 @@ from gradfuse.runtime.compiled import Compiled
 _DEFAULT: Any = object()
 
 
-def from_sympy(expr: Any, symbols: Any) -> Callable[..., Any]:
+def from_sympy(expr: object, symbols: object) -> Callable[..., Any]:
     """A SymPy expression as an elementwise function with an argument for each symbol.
 
     It takes plain and traced arrays, and SymPy derives its derivatives, to any order.
@@ -22,7 +22,7 @@ def from_sympy(expr: Any, symbols: Any) -> Callable[..., Any]:
 
 
 def to_sympy(
-    fn: Callable[..., Any], *args: Any, argnums: int | tuple[int, ...] | None = _DEFAULT, has_aux: bool = _DEFAULT
+    fn: Callable[..., Any], *args: object, argnums: int | tuple[int, ...] | None = _DEFAULT, has_aux: bool = _DEFAULT
 ) -> tuple[Any, Any]:
     """`(value, gradient)` of a small function as SymPy formulas, in symbols that are named after its parameters.
 

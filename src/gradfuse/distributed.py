@@ -27,7 +27,7 @@ from gradfuse.runtime.sharding import sources, step, tasks
 from gradfuse.runtime.sharding.link import Link
 from gradfuse.runtime.sharding.local import Local
 from gradfuse.runtime.sharding.placement import Placement
-from gradfuse.runtime.sharding.plans import Call, Plan
+from gradfuse.runtime.sharding.plans import Plan, Request
 from gradfuse.runtime.variant import Options
 
 __all__ = ["sharded_value_and_grad"]
@@ -38,7 +38,7 @@ _MOST_SIGNATURES = 16
 class Sharded:
     """The function of the parameters that `sharded_value_and_grad` returns."""
 
-    def __init__(self, fn: Callable[..., Any], shards: list[Any], client: Any, options: Options) -> None:
+    def __init__(self, fn: Callable[..., Any], shards: list[Any], client: object, options: Options) -> None:
         self._fn, self._options, self._lock = fn, options, threading.RLock()
         self._plans: dict[Any, Plan] = {}
         self._placement: Placement | None = None
@@ -55,7 +55,7 @@ class Sharded:
             self.close()
             raise
 
-    def __call__(self, params: Any) -> tuple[Any, Any]:
+    def __call__(self, params: object) -> tuple[Any, Any]:
         """`(value, gradient)`, or `((value, aux), gradient)` with `has_aux`, each summed over the shards."""
         leaves, tree = trees.flatten(params)
         if context.ACTIVE.get() is not None or any(isinstance(x, trees.Spec | context.Symbolic) for x in leaves):
@@ -76,7 +76,7 @@ class Sharded:
             return (value, total.aux.build(terms)), gradient
         return value, gradient
 
-    def _plan(self, placement: Placement, signature: Any) -> Plan:
+    def _plan(self, placement: Placement, signature: object) -> Plan:
         plan = self._plans.pop(signature, None)
         if plan is None or plan.is_stale():
             plan = Plan(self._fn, self._options, placement)
@@ -85,8 +85,8 @@ class Sharded:
             del self._plans[next(iter(self._plans))]
         return plan
 
-    def _total(self, placement: Placement, plan: Plan, params: Any, leaves: tasks.Leaves) -> tasks.Sum:
-        call = Call(params)
+    def _total(self, placement: Placement, plan: Plan, params: object, leaves: tasks.Leaves) -> tasks.Total:
+        call = Request(params)
         for number, tried in enumerate(plan.shipments):
             if not tried:
                 plan.extend(number, call)
@@ -131,7 +131,7 @@ def _checked_options(options: dict[str, Any]) -> Options:
     return Options(**options)
 
 
-def sharded_value_and_grad(fn: Callable[..., Any], shards: Any, client: Any = None, **options: Any) -> Sharded:
+def sharded_value_and_grad(fn: Callable[..., Any], shards: object, client: object = None, **options: object) -> Sharded:
     """A function of the parameters that gives the sum over shards of `fn(params, *shard)`, and its gradient.
 
     `shards` is a list of tuples, where a tuple or any of its members may be a Dask future or a delayed value; or a

@@ -11,6 +11,7 @@ from gradfuse._images import avg_pool2d, conv2d, max_pool2d
 from gradfuse._operands import as_array, floats, is_zero, number, one_of
 from gradfuse.compiler.errors import BadIndexError, BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.gradfuse_.custom import stop_gradient
 from gradfuse.compiler.ops.elementwise import absorb, nonzero_or_one
 from gradfuse.compiler.tracing import define
@@ -55,7 +56,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     return result if bias is None else result + bias
 
 
-def _exponentials(x: Array, axis: Any) -> tuple[Array, Array, Array]:
+def _exponentials(x: Array, axis: AxisLike) -> tuple[Array, Array, Array]:
     """A shift that cancels, exp(x - shift), and its sum. A row that is all -inf gives zeros, and a sum of 1."""
     top = np.maximum(stop_gradient(x).max(axis, keepdims=True), np.finfo(x.dtype).min)
     terms = np.exp(x - top)

@@ -32,13 +32,13 @@ _Rule: TypeAlias = Callable[..., list[Array]]  # (parameter, gradient, *moments)
 _FROM_INIT = "Make the state with this optimiser's init(params)."
 
 
-def _real_array(leaf: Any, path: str) -> Array:
+def _real_array(leaf: object, path: str) -> Array:
     if program.leaf_type(leaf, path).dtype.kind == "c":
         raise BadTypeError(f"{path} is complex", "Hold its real and imaginary parts as two real arrays.")
     return leaf if isinstance(leaf, trees.Spec) else as_array(leaf)
 
 
-def _aligned(tree: trees.Tree, value: Any, path: str, remedy: str) -> Iterator[tuple[str, Any]]:
+def _aligned(tree: trees.Tree, value: object, path: str, remedy: str) -> Iterator[tuple[str, Any]]:
     """What `value` holds at each of the tree's leaves, with its path. None stands for all that is below it."""
     if tree.kind == "leaf":
         yield path, value
@@ -69,7 +69,7 @@ def _described(kind: str, keys: tuple[Any, ...] | None) -> str:
     return f"a {kind} of {len(keys)}" if kind in ("list", "tuple") else f"a {kind} of {list(keys)}"
 
 
-def _like(parameter: Array, value: Any, path: str, remedy: str) -> Array:
+def _like(parameter: Array, value: object, path: str, remedy: str) -> Array:
     """A gradient or a moment, as an array of its parameter's shape and dtype."""
     if parameter.dtype.kind != "f":
         raise BadTypeError(
@@ -107,7 +107,7 @@ class Optimizer:
     def _counters(self) -> tuple[str, ...]:
         return ("step", "skipped") if self.skip_nonfinite else ("step",)
 
-    def init(self, params: Any) -> State:
+    def init(self, params: object) -> State:
         """The state before the first step: a dict of counters, and of moments that are nested like `params`."""
         leaves, tree = trees.flatten(params)
         arrays = list(map(_real_array, leaves, tree.paths("params")))
@@ -119,7 +119,7 @@ class Optimizer:
         return state | {name: tree.build(map(_zeros, arrays), False, params) for name in self._moments()}
 
     @np.errstate(all="ignore")
-    def update(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
+    def update(self, params: object, grads: object, state: State) -> tuple[Any, State]:
         """The next parameters and state. A parameter whose gradient is None stays as it is, with its moments."""
         names = (*self._counters(), *self._moments())
         if not isinstance(state, dict) or set(dict.keys(state)) != set(names):
@@ -161,7 +161,7 @@ def _all_finite(arrays: list[Array]) -> Array:
     return functools.reduce(np.logical_and, [np.isfinite(array).all() for array in arrays], np.True_)
 
 
-def _times(factor: Any, array: Array) -> Array:
+def _times(factor: object, array: Array) -> Array:
     """The product in the array's dtype, whatever the scalar's."""
     return as_array(factor, array.dtype) * array
 
@@ -220,11 +220,11 @@ class Adam(Optimizer):
         return rule
 
 
-def _rate(lr: Any) -> Any:
+def _rate(lr: object) -> Any:
     return lr if callable(lr) else number("lr", lr)
 
 
-def _optional(name: str, value: Any, **bounds: Any) -> Any:
+def _optional(name: str, value: object, **bounds: Any) -> Any:
     value = number(name, value, **bounds)
     return None if is_zero(value) else value
 
@@ -245,7 +245,9 @@ def sgd(
     return SGD(_rate(lr), bool(skip_nonfinite), kept, damped, _optional("weight_decay", weight_decay), bool(nesterov))
 
 
-def _adam(lr: Any, betas: Any, eps: Any, weight_decay: Any, skip_nonfinite: bool, decoupled: bool) -> Optimizer:
+def _adam(
+    lr: object, betas: Any, eps: object, weight_decay: object, skip_nonfinite: bool, decoupled: bool
+) -> Optimizer:
     if not isinstance(betas, tuple | list) and getattr(betas, "ndim", 0) != 1 or len(betas) != 2:
         raise BadValueError(f"betas must be a pair, not {betas!r}", "Pass, for example, betas=(0.9, 0.999).")
     pair = number("betas[0]", betas[0], below=1), number("betas[1]", betas[1], below=1)
@@ -278,7 +280,7 @@ def adamw(
 
 
 @np.errstate(all="ignore")
-def clip_by_global_norm(grads: Any, max_norm: float) -> Any:
+def clip_by_global_norm(grads: object, max_norm: float) -> Any:
     """`grads`, scaled down if need be so that the Euclidean norm of all its floats is at most `max_norm`.
 
     An inf or NaN makes every float NaN, so that `skip_nonfinite` still sees it.

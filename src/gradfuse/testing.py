@@ -8,7 +8,7 @@ from gradfuse.runtime.tools.checking import check
 __all__ = ["assert_gradients"]
 
 
-def assert_gradients(fn: Callable[..., Any], *args: Any, **options: Any) -> None:
+def assert_gradients(fn: Callable[..., Any], *args: object, **options: object) -> None:
     """Raise AssertionError, with the table, unless `gf.check` passes."""
     __tracebackhide__ = True
     report = check(fn, *args, **options)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from gradfuse.compiler.backends.c import plans, runtime
+from gradfuse.compiler.backends.c import runtime, schedules
 from gradfuse.compiler.backends.c.building import loading
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
-from gradfuse.compiler.backends.c.plans import Schedule
+from gradfuse.compiler.backends.c.schedules import Schedule
 from gradfuse.compiler.backends.c.steps import Callback
 from gradfuse.compiler.backends.c.writing import functions
 from gradfuse.compiler.backends.c.writing.source import Entry, c_source
@@ -42,7 +42,7 @@ def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tu
 
 
 def _schedule(graph: Graph, frugal: bool) -> Schedule:
-    return plans.schedule(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
+    return schedules.schedule(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
 
 
 def peak_bytes(graph: Graph) -> int:

@@ -77,7 +77,7 @@ def _lanes(value: Value) -> set[str]:
 
 
 @dataclass(eq=False)
-class Statement:
+class Store:
     """`target = value` at each point of a nest; or, with `combine`, `target = combine(target, value)`.
 
     A reduction has `first`, the value that its target starts from.
@@ -130,7 +130,7 @@ class Step:
         )
 
 
-class Product(NamedTuple):
+class MatrixProduct(NamedTuple):
     absorbing: tuple[bool, bool]  # for each operand, whether its zeros silence an inf or NaN in the other
     blas: bool  # whether it may be large enough for BLAS
 
@@ -141,7 +141,7 @@ class Nest(Step):
     With `product`, it is one matrix product.
     """
 
-    def __init__(self, space: Shape, statements: Sequence[Statement], product: Product | None = None) -> None:
+    def __init__(self, space: Shape, statements: Sequence[Store], product: MatrixProduct | None = None) -> None:
         self.space, self.statements, self.product = space, list(statements), product
         self.reads = {element.buffer for statement in statements for element in statement.read}
         self.writes = {statement.target.buffer for statement in statements}

@@ -6,7 +6,6 @@ So where a graph calls SciPy's LAPACK, its large products go through SciPy's BLA
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from gradfuse.compiler.backends.numpy.prelude import is_kernel, kernel_source
 from gradfuse.compiler.ir import Array, Graph
@@ -15,7 +14,7 @@ from gradfuse.compiler.ops.linalg.common import scipy_routine
 
 
 @functools.cache
-def _calls_lapack(function: Any) -> bool:
+def _calls_lapack(function: object) -> bool:
     if not callable(function) or not is_kernel(function):
         return str(getattr(function, "__module__", "")).startswith("scipy.linalg")
     text, uses = kernel_source(function)

@@ -18,7 +18,7 @@ from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL, TRANSPOSE, wit
 FOREVER = sys.maxsize
 
 
-class Plan:
+class BufferPlan:
     """`inline` nodes are written into their reader's expression. Every other node, bar the inputs, is a statement.
 
     `root` is the node that allocated a value's memory, and `overwrites` the input whose memory a result takes.

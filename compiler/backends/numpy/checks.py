@@ -6,7 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
+from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import PathError
 
 
@@ -14,7 +16,7 @@ class ArgumentError(TypeError, ValueError):
     """An argument does not fit the signature that the function was compiled for."""
 
 
-def array(value: Any, name: str, shape: Any, dtype: Any, sizes: Any = None) -> Any:
+def array(value: object, name: str, shape: Shape, dtype: npt.DTypeLike, sizes: object = None) -> Any:
     if type(value) is np.ndarray and value.shape == shape and value.dtype == dtype and shape:
         return value
     if hasattr(value, "iloc"):
@@ -38,14 +40,14 @@ def bounded(name: str, sizes: Any, bound: int) -> None:
         raise ArgumentError(f"the size {name} is {sizes[name][0]} in {sizes[name][1]}, but max_sizes allows {bound}")
 
 
-def sequence(value: Any, name: str, kind: type, length: int) -> Any:
+def sequence(value: object, name: str, kind: type, length: int) -> Any:
     if not isinstance(value, kind) or hasattr(value, "_fields") or len(value) != length:  # type: ignore[arg-type]
         found = type(value).__name__ + (f" of {len(value)}" if isinstance(value, tuple | list) else "")
         raise ArgumentError(f"{name} must be a {kind.__name__} of {length} items, not {found}")
     return value
 
 
-def mapping(value: Any, name: str, keys: Any, ordered: bool = False) -> Any:
+def mapping(value: object, name: str, keys: Any, ordered: bool = False) -> Any:
     if not isinstance(value, dict) or len(value) != len(keys) or not all(key in value for key in keys):
         found = list(value) if isinstance(value, dict) else type(value).__name__
         raise ArgumentError(f"{name} must be a dict with the keys {list(keys)}, not {found}")
@@ -54,7 +56,7 @@ def mapping(value: Any, name: str, keys: Any, ordered: bool = False) -> Any:
     return [value[key] for key in keys]
 
 
-def record(value: Any, name: str, kind: str, fields: Any) -> Any:
+def record(value: object, name: str, kind: str, fields: Any) -> Any:
     if type(value).__name__ != kind or not all(hasattr(value, field) for field in fields):
         raise ArgumentError(f"{name} must be a {kind} with the fields {', '.join(fields)}, not {type(value).__name__}")
     return [getattr(value, field) for field in fields]
@@ -69,12 +71,12 @@ def static(value: Any, name: str, expected: Any) -> None:
         raise ArgumentError(f"{name} is part of the signature: it must be {expected!r}, not {value!r}")
 
 
-def layout(value: Any, name: str, order: Any) -> None:
+def layout(value: Any, name: str, order: object) -> None:
     if not value.transpose(order or range(value.ndim)).flags.c_contiguous:
         raise PathError(f"the function's result depends on how {name} lies in memory; pass it as it was compiled for")
 
 
-def cotangent(value: Any, name: str, shape: Any, dtype: Any) -> Any:
+def cotangent(value: object, name: str, shape: Shape, dtype: npt.DTypeLike) -> Any:
     value = np.asarray(value)
     if value.shape != shape or not np.can_cast(value.dtype, dtype, "same_kind"):
         raise ArgumentError(

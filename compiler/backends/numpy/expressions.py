@@ -9,7 +9,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.names import Names
 from gradfuse.compiler.backends.numpy import blas, scalars
-from gradfuse.compiler.backends.numpy.buffers import Plan
+from gradfuse.compiler.backends.numpy.buffers import BufferPlan
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.ir import Array, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import syntax
@@ -67,7 +67,7 @@ class Scope:
 
 
 class Expressions:
-    def __init__(self, scope: Scope, plan: Plan) -> None:
+    def __init__(self, scope: Scope, plan: BufferPlan) -> None:
         self.scope, self.plan = scope, plan
         self.variables: dict[Node, str] = {}
 

@@ -16,7 +16,7 @@ from gradfuse.compiler.tracing import tables, trees
 from gradfuse.compiler.tracing.trees import Tree, is_literal, like
 
 
-def static_source(scope: Scope, value: Any) -> str:
+def static_source(scope: Scope, value: object) -> str:
     """A key or a static value. What has no literal is known to a saved module by its name alone."""
     if isinstance(value, np.integer | np.str_):
         value = value.item()
@@ -34,7 +34,7 @@ def static_source(scope: Scope, value: Any) -> str:
     return scope.prelude.stand_in("OBJECT", value, f"[{syntax.string(name)}]")
 
 
-def _key_source(scope: Scope, key: Any) -> str:
+def _key_source(scope: Scope, key: object) -> str:
     if not is_literal(key) and not isinstance(key, np.integer | np.str_):
         scope.prelude.unsavable.append(f"a dict has a key of type {type(key).__name__}, which has no literal")
     return static_source(scope, key)
@@ -145,7 +145,7 @@ def needs_example(tree: Tree) -> bool:
     return any(part.children and part.cls not in (tuple, list, dict) for _, part in tree.walk())
 
 
-def skeleton(value: Any) -> Any:
+def skeleton(value: object) -> Any:
     """A nested argument without its leaves, from which a gradient takes its containers' classes."""
     if isinstance(value, tuple | list):
         items = [skeleton(item) for item in value]

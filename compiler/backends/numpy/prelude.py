@@ -98,7 +98,7 @@ class Prelude:
                 self._named[function] = ".".join(path).replace("numpy", "np", 1)
         return self._named[function]
 
-    def _users_function(self, function: Any) -> str:
+    def _users_function(self, function: object) -> str:
         module, name = getattr(function, "__module__", None) or "", getattr(function, "__qualname__", "")
         try:
             found = functools.reduce(getattr, name.split("."), sys.modules.get(module))
@@ -112,7 +112,7 @@ class Prelude:
         text = syntax.call(self.function(imported), syntax.string(module), syntax.string(name))
         return self.stand_in("FUNCTION", function, text)
 
-    def _copy(self, kernel: Any) -> None:
+    def _copy(self, kernel: object) -> None:
         text, uses = kernel_source(kernel)
         if self.kernels.setdefault(kernel_name(kernel), text) != text:
             raise AssertionError(f"two kernels are called {kernel_name(kernel)}")
@@ -122,7 +122,7 @@ class Prelude:
             elif callable(value) and is_kernel(value):
                 self.function(value)
 
-    def define(self, stem: str, key: Any, text: Callable[[], str]) -> str:
+    def define(self, stem: str, key: object, text: Callable[[], str]) -> str:
         """A name at the top of the module for the value of `text()`, the same for the same key."""
         if (stem, key) not in self._named:
             number = self._counts[stem] = self._counts.get(stem, 0) + 1
@@ -159,7 +159,7 @@ class Prelude:
     def message(self, text: str) -> str:
         return self.define("MESSAGE", text, lambda: syntax.string(text))
 
-    def stand_in(self, stem: str, value: Any, text: str) -> str:
+    def stand_in(self, stem: str, value: object, text: str) -> str:
         """A name for one of the user's objects. A saved module, which does not have it, uses `text`."""
         name = self.define(stem, id(value), lambda: text)
         self.live[name] = value

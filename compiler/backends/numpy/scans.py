@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradfuse.compiler.backends.numpy.buffers import Plan
+from gradfuse.compiler.backends.numpy.buffers import BufferPlan
 from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body, indented
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
@@ -116,7 +116,7 @@ def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str
 
 def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
     """The carries whose next value has memory that nothing else has."""
-    plan = Plan(loop.body)
+    plan = BufferPlan(loop.body)
     roots = [plan.root.get(node) for node in (*loop.next.values(), *listed)]
     return {
         carry
@@ -125,7 +125,7 @@ def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
     }
 
 
-def _passed_through(loop: Loop, plan: Plan, value: Node) -> list[Node | None]:
+def _passed_through(loop: Loop, plan: BufferPlan, value: Node) -> list[Node | None]:
     """The carries that a value's memory has come through in earlier steps, and last where it is from."""
     roots = [plan.root.get(value)]
     while (root := roots[-1]) is not None and root in loop.next and root not in roots[:-1]:
@@ -133,7 +133,7 @@ def _passed_through(loop: Loop, plan: Plan, value: Node) -> list[Node | None]:
     return roots
 
 
-def _can_rebind(plan: Plan, carry: Node, after: Node) -> bool:
+def _can_rebind(plan: BufferPlan, carry: Node, after: Node) -> bool:
     """Whether a carry's next value can go straight into its variable."""
     if not after.inputs or plan.overwritten(carry):
         return False

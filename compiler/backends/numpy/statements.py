@@ -10,7 +10,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends import comments
 from gradfuse.compiler.backends import text as layout
-from gradfuse.compiler.backends.numpy.buffers import FOREVER, Plan
+from gradfuse.compiler.backends.numpy.buffers import FOREVER, BufferPlan
 from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
 from gradfuse.compiler.ir import Graph, Node, Op, Tag, sizes
 from gradfuse.compiler.ops import syntax
@@ -33,7 +33,7 @@ class Body:
     """Writes `lines`, and follows the memory that they hold to find `peak_bytes`."""
 
     def __init__(self, scope: Scope, graph: Graph, inputs: list[str], owned: frozenset[Node] = frozenset()) -> None:
-        self.scope, self.graph, self.plan = scope, graph, Plan(graph, owned)
+        self.scope, self.graph, self.plan = scope, graph, BufferPlan(graph, owned)
         self.expressions = Expressions(scope, self.plan)
         self.variables = self.expressions.variables
         self.variables.update(zip(graph.inputs, inputs))

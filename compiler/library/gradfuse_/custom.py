@@ -30,7 +30,7 @@ _IN_RULE: ContextVar[tuple[Any, ...]] = ContextVar("gradfuse_rules", default=())
 def stop_gradient(x: Any) -> Any:
     """`x`, which may be nested, as a value that no gradient flows through."""
 
-    def stopped(leaf: Any) -> Any:
+    def stopped(leaf: object) -> Any:
         if not is_traced(leaf):
             return leaf
         array = current().lift(leaf)
@@ -39,12 +39,14 @@ def stop_gradient(x: Any) -> Any:
     return trees.map_leaves(stopped, x)
 
 
-def _nodes(value: Any) -> tuple[list[Node], trees.Tree]:
+def _nodes(value: object) -> tuple[list[Node], trees.Tree]:
     leaves, tree = trees.flatten(value)
     return [current().lift(hooks.latest(leaf)).node for leaf in leaves], tree
 
 
-def _inline_or_call_back(function: Any, args: Sequence[Any], named: Any = None, unknown: Sequence[Node] = ()) -> Any:
+def _inline_or_call_back(
+    function: Callable[..., Array], args: Sequence[Any], named: Any = None, unknown: Sequence[Node] = ()
+) -> Any:
     """Trace a function if it can be traced without a decision on the `unknown` values; else have it called back."""
     trace = current()
     attempt = Recording()
@@ -84,7 +86,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
     def __reduce__(self) -> str:
         return str(self.__qualname__)  # type: ignore[attr-defined]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: object) -> Any:
         if not is_traced(trees.flatten((args, kwargs))[0]):
             return (
                 self._fun(*args, **kwargs)
@@ -109,7 +111,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         sources, _ = _nodes([arg for i, arg in enumerate(args) if i not in self._nondiff])
         start = now()
 
-        def marked(leaf: Any) -> Any:
+        def marked(leaf: object) -> Any:
             array = trace.lift(leaf)
             return program.labelled_like(trace.wrap(IDENTITY(array).node, array.weak), leaf)
 

@@ -15,7 +15,7 @@ from gradfuse.compiler.tracing.define import asarray, is_traced
 from gradfuse.compiler.tracing.python import hooks
 
 
-def _array(value: Any) -> Array:
+def _array(value: object) -> Array:
     value = value if context.ACTIVE.get() is None else hooks.use(value)
     return asarray(value) if is_traced(value) else np.asarray(value)
 

@@ -24,7 +24,7 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
         raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Write gf.checkpoint(fn)(x).")
 
     @functools.wraps(fn, updated=())
-    def marked(*args: Any, **kwargs: Any) -> Any:
+    def marked(*args: Any, **kwargs: object) -> Any:
         if context.ACTIVE.get() is None:
             return fn(*args, **kwargs)
         with current().checkpointed():
@@ -33,7 +33,7 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-def _numbers(value: Any) -> tuple[list[Any], trees.Tree]:
+def _numbers(value: object) -> tuple[list[Any], trees.Tree]:
     """Like `flatten`, but Python ints and bools are values too, as a counter in a carry must be."""
     return trees.flatten(value, numbers=True)
 

@@ -132,7 +132,7 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     return np.take(np.moveaxis(np.concatenate([values, rows]), 0, axis), order, axis)
 
 
-def _resize_in_place(*args: Any, **kwargs: Any) -> None:
+def _resize_in_place(*args: Any, **kwargs: object) -> None:
     raise GradfuseError("a traced array cannot be resized in place", "Use np.resize, np.pad or a slice.")
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.tracing import table
@@ -51,7 +54,7 @@ def _is_laid_out(a: Array, order: str | None) -> bool | None:
 @implements(np.array, view=True)
 def array(
     object: Any,
-    dtype: Any = None,
+    dtype: npt.DTypeLike | None = None,
     *,
     copy: bool | None = True,
     order: str | None = "K",
@@ -70,7 +73,9 @@ def array(
 
 
 @implements(np.asarray, np.asanyarray, np.asarray_chkfinite, view=True)
-def asarray_(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+def asarray_(
+    a: Any, dtype: npt.DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None
+) -> Array:
     return array(a, dtype, copy=copy, order=order)
 
 
@@ -83,7 +88,7 @@ table.register(np.ndarray.fill, lambda a, value: assign(a, value) is None or Non
 
 @implements(np.ndarray.astype, np.astype, view=True)
 def astype(
-    a: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    a: Array, dtype: npt.DTypeLike, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
     if not np.can_cast(a.dtype, dtype, casting):
         raise BadTypeError(f"{a.dtype} cannot be cast to {np.dtype(dtype)} with casting={casting!r}")
@@ -91,13 +96,13 @@ def astype(
 
 
 @implements(np.ndarray.view, view=True)
-def view_(a: Array, dtype: Any = None) -> Array:
+def view_(a: Array, dtype: npt.DTypeLike | None = None) -> Array:
     if dtype not in (None, np.ndarray) and np.dtype(dtype) != a.dtype:
         raise unhandled("ndarray.view", "another dtype")
     return a[...]
 
 
-def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+def _fromiter(iter: Any, dtype: npt.DTypeLike, count: int = -1) -> Array:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
     return table.call(table.ROUTE, np.array)(items, dtype)
 
@@ -112,24 +117,35 @@ def copyto(dst: Any, src: Operand, casting: str = "same_kind", where: Any = True
 
 
 @implements(np.full, view=True)
-def full_(shape: Any, fill_value: Operand, dtype: Any = None, order: str = "C") -> Array:
+def full_(shape: ShapeLike, fill_value: Operand, dtype: npt.DTypeLike | None = None, order: str = "C") -> Array:
     return _new(full(shape, fill_value, dtype), order)
 
 
 @implements(np.full_like, view=True)
 def full_like(
-    a: Array, fill_value: Operand, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    a: Array,
+    fill_value: Operand,
+    dtype: npt.DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: ShapeLike | None = None,
 ) -> Array:
     return _new(full(a.shape if shape is None else shape, fill_value, dtype or a.dtype), order, a)
 
 
-def _filled(function: Any, like: Any, value: int) -> None:
+def _filled(function: Callable[..., Array], like: object, value: int) -> None:
     @implements(function, view=True)
-    def filled(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    def filled(shape: ShapeLike, dtype: npt.DTypeLike | None = None, order: str = "C") -> Array:
         return full_(shape, value, dtype or float, order)
 
     @implements(like, view=True)
-    def filled_like(a: Array, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Array:
+    def filled_like(
+        a: Array,
+        dtype: npt.DTypeLike | None = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: ShapeLike | None = None,
+    ) -> Array:
         return full_like(a, value, dtype, order, shape=shape)
 
 
@@ -139,7 +155,7 @@ _filled(np.ones, np.ones_like, 1)
 
 
 @implements(np.arange)
-def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: npt.DTypeLike | None = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     if not all(isinstance(value, int | np.integer | sizes.Size) for value in (start, stop)) or not isinstance(
         step, int
@@ -154,7 +170,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
 
 
 @implements(np.eye)
-def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Array:
+def eye(N: Any, M: Any = None, k: int = 0, dtype: npt.DTypeLike = float) -> Array:
     return cast(arange(N)[:, None] + k == arange(N if M is None else M), dtype)
 
 

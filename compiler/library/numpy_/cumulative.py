@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, sizes
@@ -29,7 +30,7 @@ from gradfuse.compiler.tracing.define import (
 )
 
 
-def accumulate(ufunc: np.ufunc, a: Array, axis: int | None, dtype: Any) -> Array:
+def accumulate(ufunc: np.ufunc, a: Array, axis: int | None, dtype: npt.DTypeLike) -> Array:
     a, axis = (a.reshape(-1), 0) if axis is None else (np.atleast_1d(a), axis)
     a = cast(a, ufunc.accumulate(np.ones(1, a.dtype), dtype=dtype).dtype)
     return np.swapaxes(RUNNING[ufunc](np.swapaxes(a, axis, -1)), axis, -1)

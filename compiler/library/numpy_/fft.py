@@ -10,6 +10,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.ops.fourier import FFT, FFT2, IFFT, IFFT2, IRFFT, OPPOSITE_NORM, RFFT, resize
 from gradfuse.compiler.tracing.define import Operand, as_axis, as_shape, as_size, cast, implements, inexact, operand
 
@@ -20,7 +21,7 @@ def as_norm(norm: str | None) -> str:
     return norm or "backward"
 
 
-def lengths_and_axes(a: Array, s: Any, axes: Any, halved: bool = False) -> list[tuple[Any, int]]:
+def lengths_and_axes(a: Array, s: Any, axes: AxisLike, halved: bool = False) -> list[tuple[Any, int]]:
     """The length of the transform along each axis. With `halved`, the last axis holds half a spectrum."""
     if s is not None:
         s = list(s) if isinstance(s, list | tuple) else list(as_shape(s))
@@ -40,7 +41,7 @@ def lengths_and_axes(a: Array, s: Any, axes: Any, halved: bool = False) -> list[
     return plan
 
 
-def along(a: Array, axis: int, n: Any, function: Callable[..., Array], /, **params: Any) -> Array:
+def along(a: Array, axis: int, n: Any, function: Callable[..., Array], /, **params: object) -> Array:
     """A function of the last axis, applied to `axis` once that has length n."""
     return np.moveaxis(function(resize(np.moveaxis(a, axis, -1), n), **params), -1, axis)
 
@@ -53,7 +54,7 @@ def _complex(a: Array, plan: list[tuple[Any, int]], norm: str, inverse: bool) ->
     return a
 
 
-def fftn(a: Array, s: Any, axes: Any, norm: str | None, inverse: bool = False) -> Array:
+def fftn(a: Array, s: Any, axes: AxisLike, norm: str | None, inverse: bool = False) -> Array:
     plan = lengths_and_axes(a, s, axes)
     # NumPy starts with the last axis, which shows only if one is repeated.
     repeated = len({axis for _, axis in plan}) < len(plan)
@@ -63,24 +64,24 @@ def fftn(a: Array, s: Any, axes: Any, norm: str | None, inverse: bool = False) -
 ifftn = functools.partial(fftn, inverse=True)
 
 
-def rfftn(a: Array, s: Any, axes: Any, norm: str | None) -> Array:
+def rfftn(a: Array, s: Any, axes: AxisLike, norm: str | None) -> Array:
     if a.dtype.kind == "c":
         raise BadTypeError("a real Fourier transform cannot take complex values", "Use fft, or take the real part.")
     *others, (n, axis) = lengths_and_axes(a, s, axes)
     return _complex(along(inexact(a), axis, n, RFFT, norm=as_norm(norm)), others[::-1], as_norm(norm), False)
 
 
-def irfftn(a: Array, s: Any, axes: Any, norm: str | None) -> Array:
+def irfftn(a: Array, s: Any, axes: AxisLike, norm: str | None) -> Array:
     *others, (n, axis) = lengths_and_axes(a, s, axes, halved=True)
     a = _complex(cast(a, np.result_type(a.dtype, 1j)), others, as_norm(norm), True)
     return along(a, axis, n // 2 + 1, IRFFT, n=n, norm=as_norm(norm))
 
 
-def hfftn(a: Array, s: Any, axes: Any, norm: str | None) -> Array:
+def hfftn(a: Array, s: Any, axes: AxisLike, norm: str | None) -> Array:
     return irfftn(np.conjugate(inexact(a)), s, axes, OPPOSITE_NORM[as_norm(norm)])
 
 
-def ihfftn(a: Array, s: Any, axes: Any, norm: str | None) -> Array:
+def ihfftn(a: Array, s: Any, axes: AxisLike, norm: str | None) -> Array:
     return np.conjugate(rfftn(a, s, axes, OPPOSITE_NORM[as_norm(norm)]))
 
 
@@ -104,11 +105,11 @@ def _register(name: str, transform: Callable[..., Array]) -> None:
     if hasattr(np.fft, f"{name}n"):
 
         @implements(getattr(np.fft, f"{name}2"))
-        def two(a: Array, s: Any = None, axes: Any = (-2, -1), norm: str | None = None) -> Array:
+        def two(a: Array, s: Any = None, axes: AxisLike = (-2, -1), norm: str | None = None) -> Array:
             return transform(a, s, axes, norm)
 
         @implements(getattr(np.fft, f"{name}n"))
-        def many(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+        def many(a: Array, s: Any = None, axes: AxisLike | None = None, norm: str | None = None) -> Array:
             return transform(a, s, axes, norm)
 
 
@@ -116,7 +117,7 @@ for _name, _transform in TRANSFORMS.items():
     _register(_name, _transform)
 
 
-def _shifted(x: Array, axes: Any, sign: int) -> Array:
+def _shifted(x: Array, axes: AxisLike, sign: int) -> Array:
     for axis in range(x.ndim) if axes is None else as_shape(axes):
         x = np.roll(x, sign * (x.shape[as_axis(axis, x.ndim)] // 2), axis)
     return x

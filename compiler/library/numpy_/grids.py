@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
@@ -35,10 +37,10 @@ def linspace(
     num: Any = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: npt.DTypeLike | None = None,
     axis: int = 0,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> Any:
     num = as_size(num)
     if isinstance(num, int) and num < 0:
@@ -65,7 +67,7 @@ def logspace(
     num: Any = 50,
     endpoint: bool = True,
     base: Operand = 10.0,
-    dtype: Any = None,
+    dtype: npt.DTypeLike | None = None,
     axis: int = 0,
 ) -> Array:
     if np.ndim(base):
@@ -77,7 +79,7 @@ def logspace(
 
 @implements(np.geomspace)
 def geomspace(
-    start: Array, stop: Array, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: Array, stop: Array, num: Any = 50, endpoint: bool = True, dtype: npt.DTypeLike | None = None, axis: int = 0
 ) -> Array:
     num = as_size(num)
     current().guard(((start != 0) & (stop != 0)).all().node, True, "a geometric sequence cannot include zero")
@@ -109,13 +111,13 @@ def ix_(*args: Any) -> tuple[Array, ...]:
 
 
 @implements(np.indices)
-def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+def indices(dimensions: Any, dtype: npt.DTypeLike = int, sparse: bool = False) -> Any:
     grids = meshgrid(*[arange(size, dtype=dtype) for size in as_shape(dimensions)], sparse=sparse, indexing="ij")
     return grids if sparse else np.stack(grids)
 
 
 @implements(np.tri)
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: npt.DTypeLike = float) -> Array:
     return cast(arange(as_size(N))[:, None] + k >= arange(as_size(N if M is None else M)), dtype)
 
 
@@ -126,7 +128,7 @@ def _square(arr: Array, ndim: int | None) -> sizes.Shape:
     return shape
 
 
-def _triangle_indices(function: Any, from_array: Any, mask: Any) -> None:
+def _triangle_indices(function: Callable[..., Array], from_array: Any, mask: Any) -> None:
     def by_size(n: Any, k: Any = 0, m: Any = None) -> Any:
         return np.nonzero(mask(n, m, k)) if is_traced((n, k, m)) else function(n, k, m)
 

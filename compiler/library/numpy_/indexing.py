@@ -59,7 +59,7 @@ def nonzero(a: Array) -> tuple[Array, ...]:
     return flat, *indices[::-1]
 
 
-def _index_item(item: Any) -> Any:
+def _index_item(item: object) -> Any:
     """One item of a subscript as None, ..., a slice, a size, or an integer or bool array."""
     if item is None or item is Ellipsis or type(item) is int or isinstance(item, slice | sizes.Size):
         return item
@@ -108,11 +108,11 @@ def _checked(index: Any, size: Any, axis: int) -> Any:
     return index
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: object) -> bool:
     return isinstance(item, np.ndarray | Tracer) and item.dtype == bool
 
 
-def _expanded(a: Array, key: Any) -> tuple[list[Any], bool]:
+def _expanded(a: Array, key: object) -> tuple[list[Any], bool]:
     """A subscript with an item for each axis and masks turned into positions, and whether it had an ellipsis."""
     items = [_index_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     used = sum(item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items)
@@ -138,7 +138,7 @@ def _expanded(a: Array, key: Any) -> tuple[list[Any], bool]:
     return result, bool(ellipses)
 
 
-def select(a: Array, key: Any) -> Selection:
+def select(a: Array, key: object) -> Selection:
     items, has_ellipsis = _expanded(a, key)
     # Integers count as index arrays when NumPy decides where the gathered axes go.
     advanced = [i for i, item in enumerate(items) if not isinstance(item, slice | type(None) | type(...))]
@@ -184,7 +184,7 @@ def getitem(a: Any, key: Any) -> Array:
     return result
 
 
-def setitem(a: Any, key: Any, value: Any) -> None:
+def setitem(a: Any, key: Any, value: object) -> None:
     a, value = writable(a), operand(value)
     key = np.asarray(key) if isinstance(key, bool | np.bool_) else key
     if _is_mask(key) and not key.ndim and value.ndim > a.ndim:  # a single bool selects along a new axis
@@ -200,7 +200,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     assign(part, value)
 
 
-def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
+def at(ufunc: np.ufunc, a: Any, key: object, *b: Any) -> None:
     """`ufunc.at`, which applies a repeated index once for each time that it appears."""
     a = writable(a)
     part, indices, axis, _ = select(a, key)
@@ -213,7 +213,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
         assign(part, extreme_at(ufunc, part, asarray(b[0], a.dtype), indices, axis))
     else:
         shape = sizes.broadcast(*[index.shape for index in indices])
-        spread = [np.broadcast_to(index, shape) for index in indices]
+        spread = [np.broadcast_to(index, shape) for index in indices]  # type: ignore[arg-type]
         values = [np.broadcast_to(asarray(v), GATHER(part, *indices, axis=axis).shape) for v in b]
         for position in np.ndindex(*map(operator.index, shape)):
             target = select(part, (*[slice(None)] * axis, *[index[position] for index in spread])).view
@@ -268,5 +268,5 @@ def fill_diagonal(a: Any, val: Array, wrap: bool = False) -> None:
     a = writable(a)
     if wrap or a.ndim < 2:
         raise unhandled("numpy.fill_diagonal", "wrap=True or fewer than two dimensions")
-    steps = np.arange(sizes.smaller(*a.shape[:2]), like=a)
+    steps = np.arange(sizes.smaller(*a.shape[:2]), like=a)  # type: ignore[arg-type]
     a[(steps,) * a.ndim] = val.reshape(-1)[steps % val.size] if val.ndim else val

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 from numpy.linalg import _linalg as named  # type: ignore[attr-defined, unused-ignore]
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
@@ -234,7 +235,7 @@ def tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
 
 
 @implements(np.linalg.trace)
-def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
+def trace(x: Array, /, *, offset: int = 0, dtype: npt.DTypeLike | None = None) -> Array:
     return np.trace(x, offset, -2, -1, dtype)
 
 

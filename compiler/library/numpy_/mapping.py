@@ -11,9 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, cast, implements, is_traced
@@ -24,14 +26,14 @@ class _TracedResult(Exception):
     """The user's function gave NumPy a traced value."""
 
 
-def _routed(function: Any) -> Any:
+def _routed(function: Callable[..., Array]) -> Any:
     return table.call(table.ROUTE, function)
 
 
-def _plain_only(function: Any) -> Any:
+def _plain_only(function: Callable[..., Array]) -> Any:
     routed = _routed(function)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: object) -> Any:
         if is_traced(result := routed(*args, **kwargs)):
             raise _TracedResult
         return result
@@ -39,7 +41,7 @@ def _plain_only(function: Any) -> Any:
     return call
 
 
-def _wrapped(value: Any, wrap: Callable[[Any], Any]) -> Any:
+def _wrapped(value: object, wrap: Callable[[Any], Any]) -> Any:
     """A function, a vectorized one or a list that holds some, with each of the user's functions wrapped."""
     if isinstance(value, np.vectorize):
         vectorized: Any = copy.copy(value)
@@ -50,13 +52,13 @@ def _wrapped(value: Any, wrap: Callable[[Any], Any]) -> Any:
     return wrap(value) if callable(value) else value
 
 
-def _calling(function: Any, position: int, name: str) -> Callable[[Any], Any]:
+def _calling(function: Callable[..., Array], position: int, name: str) -> Callable[[Any], Any]:
     """Register a function whose argument at `position` is the user's, which may close over traced values."""
 
     def register(body: Any) -> Any:
         traced = implements(function)(body)
 
-        def handler(*args: Any, **kwargs: Any) -> Any:
+        def handler(*args: Any, **kwargs: object) -> Any:
             def run(form: Any, wrap: Any) -> Any:
                 given = [_wrapped(value, wrap) if i == position else value for i, value in enumerate(args)]
                 return form(*given, **{key: _wrapped(v, wrap) if key == name else v for key, v in kwargs.items()})
@@ -77,7 +79,7 @@ def _calling(function: Any, position: int, name: str) -> Callable[[Any], Any]:
 
 
 @_calling(np.piecewise, 2, "funclist")
-def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: object) -> Array:
     conditions = asarray(condlist, bool)
     if not conditions.ndim or (x.ndim and conditions.ndim == 1):
         conditions = conditions[None]
@@ -100,13 +102,13 @@ def _each(shape: sizes.Shape) -> list[tuple[int, ...]]:
     return list(np.ndindex(*map(operator.index, shape)))
 
 
-def _gathered(results: Any, shape: sizes.Shape, dtype: Any) -> Array:
+def _gathered(results: Any, shape: sizes.Shape, dtype: npt.DTypeLike) -> Array:
     stacked = np.stack([cast(asarray(result), dtype) for result in results])
     return stacked.reshape((*shape, *stacked.shape[1:]))
 
 
 @_calling(np.apply_along_axis, 0, "func1d")
-def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Array:
+def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: object) -> Array:
     axis = as_axis(axis, arr.ndim)
     lines = np.moveaxis(arr, axis, -1)
     results = [asarray(func1d(lines[(*index, ...)], *args, **kwargs)).copy() for index in _each(lines.shape[:-1])]
@@ -118,7 +120,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: A
 
 
 @_calling(np.apply_over_axes, 0, "func")
-def apply_over_axes(func: Any, a: Array, axes: Any) -> Array:
+def apply_over_axes(func: Callable[..., Array], a: Array, axes: AxisLike) -> Array:
     for axis in [as_axis(axis, a.ndim) for axis in as_shape(axes)]:
         result = asarray(func(a, axis))
         if result.ndim not in (a.ndim, a.ndim - 1):
@@ -127,7 +129,14 @@ def apply_over_axes(func: Any, a: Array, axes: Any) -> Array:
     return a
 
 
-def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any) -> Any:
+def _fromfunction(
+    function: Callable[..., Array],
+    shape: ShapeLike,
+    *,
+    dtype: npt.DTypeLike = float,
+    like: object = None,
+    **kwargs: object,
+) -> Any:
     return _routed(function)(*_routed(np.indices)(shape, dtype), **kwargs)
 
 
@@ -145,7 +154,7 @@ def _as_object(element: Array) -> Any:
 
 
 @_calling(np.vectorize.__call__, 0, "")
-def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def vectorized(self: Any, /, *args: Any, **kwargs: object) -> Any:
     """The function is traced once for each element, so each of its decisions is guarded for each element."""
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     arrays = {
@@ -156,7 +165,7 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         cores = [len(re.findall(r"\w+", core)) for core in re.findall(r"\(.*?\)", self.signature.partition("->")[0])]
     splits = [(a.shape[: a.ndim - n], a.shape[a.ndim - n :]) for a, n in zip(arrays.values(), cores, strict=True)]
     shape = sizes.broadcast((), *[outer for outer, _ in splits])
-    spread = {key: np.broadcast_to(a, shape + core) for (key, a), (_, core) in zip(arrays.items(), splits)}
+    spread = {key: np.broadcast_to(a, shape + core) for (key, a), (_, core) in zip(arrays.items(), splits)}  # type: ignore[arg-type]
 
     def call(index: tuple[int, ...], convert: Any = lambda element: element) -> tuple[Any, ...]:
         values = given | {key: convert(a[index]) for key, a in spread.items()}

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import COMPLEX
@@ -18,7 +20,7 @@ def _fits(shape: sizes.Shape, other: sizes.Shape) -> bool:
     return len(shape) == len(other) and all(map(sizes.agree, shape, other))
 
 
-def aligned_weights(weights: Array, a: Array, axis: Any) -> Array:
+def aligned_weights(weights: Array, a: Array, axis: AxisLike) -> Array:
     """Weights of the shape of `a`, or of its reduced axes in the order given, made to broadcast against `a`."""
     if _fits(weights.shape, a.shape):
         return weights
@@ -62,7 +64,7 @@ def cov(
     fweights: Array | None = None,
     aweights: Array | None = None,
     *,
-    dtype: Any = None,
+    dtype: npt.DTypeLike | None = None,
 ) -> Array:
     given = [m] if y is None else [m, y]
     if any(part.ndim > 2 for part in given):
@@ -96,7 +98,7 @@ def _within_one(x: Array) -> Array:
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Array, y: Array | None = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+def corrcoef(x: Array, y: Array | None = None, rowvar: bool = True, *, dtype: npt.DTypeLike | None = None) -> Array:
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c

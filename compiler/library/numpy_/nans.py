@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.elementwise import COMPLEX, NORM_ROOT
 from gradfuse.compiler.tracing.define import Operand, asarray, assign, cast, fresh, implements
@@ -22,9 +25,11 @@ def _counted(a: Array, where: Any) -> Array:
     return ~np.isnan(a) if where is True else ~np.isnan(a) & asarray(where)
 
 
-def _with_identity(function: Any, plain: Any, identity: int) -> None:
+def _with_identity(function: Callable[..., Array], plain: Any, identity: int) -> None:
     @implements(function)
-    def skipping(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+    def skipping(
+        a: Array, axis: AxisLike | None = None, dtype: npt.DTypeLike | None = None, **options: object
+    ) -> Array:
         return plain(_filled(a, identity), axis, dtype, **options)
 
 
@@ -34,10 +39,15 @@ _with_identity(np.nancumsum, np.cumsum, 0)
 _with_identity(np.nancumprod, np.cumprod, 1)
 
 
-def _extreme(function: Any, plain: Any, worst: float) -> None:
+def _extreme(function: Callable[..., Array], plain: Any, worst: float) -> None:
     @implements(function)
     def extreme(
-        a: Array, axis: Any = None, *, keepdims: bool = False, initial: Operand | None = None, where: Any = True
+        a: Array,
+        axis: AxisLike | None = None,
+        *,
+        keepdims: bool = False,
+        initial: Operand | None = None,
+        where: Any = True,
     ) -> Array:
         options = {} if initial is None else {"initial": _filled(initial, worst)}
         filler = complex(worst, worst) if a.dtype.kind == "c" else worst
@@ -55,15 +65,22 @@ for _function in np.nanargmax, np.nanargmin:
 
 
 @implements(np.nanmean)
-def nanmean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+def nanmean(
+    a: Array,
+    axis: AxisLike | None = None,
+    dtype: npt.DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Array:
     return np.mean(a, axis, dtype, keepdims=keepdims, where=_counted(a, where))
 
 
 @implements(np.nanvar)
 def nanvar(
     a: Array,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: AxisLike | None = None,
+    dtype: npt.DTypeLike | None = None,
     *,
     ddof: Any = 0,
     keepdims: bool = False,
@@ -82,7 +99,7 @@ def nanvar(
 
 
 @implements(np.nanstd)
-def nanstd(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+def nanstd(a: Array, axis: AxisLike | None = None, dtype: npt.DTypeLike | None = None, **options: Any) -> Array:
     return NORM_ROOT(nanvar(a, axis, dtype, **options))
 
 

@@ -23,7 +23,7 @@ _OPTIONS = {
 }
 
 
-def _pairs(value: Any, ndim: int) -> list[tuple[Any, Any]]:
+def _pairs(value: object, ndim: int) -> list[tuple[Any, Any]]:
     """An option as (before, after) for each axis. Its numbers may be traced or named sizes."""
     items: list[Any] = []
 
@@ -38,7 +38,7 @@ def _pairs(value: Any, ndim: int) -> list[tuple[Any, Any]]:
     return [(items[before], items[after]) for before, after in np.broadcast_to(numbered(value), (ndim, 2))]
 
 
-def _widths(value: Any, ndim: int) -> list[tuple[Any, Any]]:
+def _widths(value: object, ndim: int) -> list[tuple[Any, Any]]:
     if isinstance(value, dict):
         given = {as_axis(axis, ndim): _pairs(width, 1)[0] for axis, width in value.items()}
         value = [given.get(axis, (0, 0)) for axis in range(ndim)]
@@ -78,7 +78,7 @@ def _repeated(a: Array, axis: int, width: Any, after: bool, mode: str, odd: bool
         return 2 * _edge(a, axis, after) - side if odd else side
     period = size if mode == "wrap" else sizes.larger(2 * (size - skip), 1)
     steps = np.arange(width) if sizes.is_static((size, width)) else np.arange(width, like=a)
-    turns, place = np.divmod(steps + (size if after else -width), period)
+    turns, place = np.divmod(steps + (size if after else -width), period)  # type: ignore[arg-type]
     mirrored = place >= size
     side = np.take(a, np.where(mirrored, period - 1 + skip - place, place), axis)
     if not odd:
@@ -107,14 +107,14 @@ def _side(a: Array, axis: int, width: Any, after: bool, mode: str, option: Any) 
     return np.flip(ramp, axis) if after else ramp
 
 
-def _framed(a: Array, widths: list[tuple[Any, Any]], value: Any) -> Array:
+def _framed(a: Array, widths: list[tuple[Any, Any]], value: object) -> Array:
     result = full([before + size + after for size, (before, after) in zip(a.shape, widths)], value, a.dtype)
     result[tuple(slice(before, before + size) for size, (before, _) in zip(a.shape, widths))] = a
     return result
 
 
 @implements(np.pad)
-def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
+def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: object) -> Array:
     if not array.ndim:
         return array
     widths = _widths(pad_width, array.ndim)

@@ -142,7 +142,7 @@ def _operator(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 def _refused(what: str) -> Any:
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: Any, **kwargs: object) -> Any:
         raise unhandled("numpy.poly1d", what)
 
     return method
@@ -164,7 +164,7 @@ class TracedPoly1d(np.poly1d):
             require_full_degree(self._coeffs[0])
         return self._coeffs
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Callable[..., Array], types: Any, args: Any, kwargs: Any) -> Any:
         if function.__module__ == "numpy" and function.__name__.startswith(("poly", "roots")):
             return table.call(function, *args, **kwargs)
         return NotImplemented

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def allclose(a: Operand, b: Operand, *args: Any, **kwargs: Any) -> Array:
     return isclose(a, b, *args, **kwargs).all()
 
 
-def _infinite(function: Any, value: float) -> None:
+def _infinite(function: Callable[..., Array], value: float) -> None:
     @implements(function)
     def infinite(x: Array) -> Array:
         if x.dtype.kind == "c":

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
@@ -88,7 +89,7 @@ def _batched(name: str, a: Array, b: Array, left: str, right: str) -> Array:
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Array, x2: Array, *, dtype: Any = None) -> Array:
+def matmul(x1: Array, x2: Array, *, dtype: npt.DTypeLike | None = None) -> Array:
     x1, x2 = asarray(x1, dtype), asarray(x2, dtype)
     return _batched("matmul", x1, x2, "ik" if x1.ndim > 1 else "k", "kj" if x2.ndim > 1 else "k")
 

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.numpy_.moments import aligned_weights
 from gradfuse.compiler.ops.order import ARGSORT, EVEN_TIES
@@ -53,7 +55,7 @@ _BLENDING: dict[str, Callable[[Any, Array], Array]] = {
 class Sample:
     """The values along some axes, in order along the last one. Ranks have shape (..., number of ranks)."""
 
-    def __init__(self, a: Array, axis: Any, skip_nan: bool) -> None:
+    def __init__(self, a: Array, axis: AxisLike, skip_nan: bool) -> None:
         self.shape, self.axes = a.shape, tuple(sorted(as_axes(axis, a.ndim)))
         self.batch = tuple(size for i, size in enumerate(a.shape) if i not in self.axes)
         rows = self.rows(a)
@@ -111,7 +113,7 @@ def _weighted_ranks(sample: Sample, q: Array, weights: Array) -> Array:
     return np.sum((cdf < q[:, None]) | ((cdf == 0) & skips), -1)
 
 
-def _blended(sample: Sample, ranks: Array, last: Array, dtype: Any) -> Array:
+def _blended(sample: Sample, ranks: Array, last: Array, dtype: npt.DTypeLike) -> Array:
     # Not np.clip, which would halve the slope in q at either end.
     ranks = np.where(ranks < 0, 0, np.where(ranks > last, last, ranks))
     low = np.minimum(np.floor(ranks), np.maximum(last - 1, 0))  # at the top, the slope in q is the last interval's

@@ -6,9 +6,11 @@ import functools
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
@@ -40,7 +42,7 @@ def reduce(
     ufunc: np.ufunc,
     array: Array,
     axis: Any = 0,
-    dtype: Any = None,
+    dtype: npt.DTypeLike | None = None,
     *,
     keepdims: bool = False,
     initial: Operand | None = None,
@@ -68,12 +70,12 @@ def reduce(
 
 
 @implements(np.sum)
-def sum_(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+def sum_(a: Array, axis: Any = None, dtype: npt.DTypeLike | None = None, **options: Any) -> Array:
     return reduce(np.add, a, axis, dtype, **options)
 
 
 @implements(np.prod)
-def prod(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+def prod(a: Array, axis: Any = None, dtype: npt.DTypeLike | None = None, **options: Any) -> Array:
     return reduce(np.multiply, a, axis, dtype, **options)
 
 
@@ -89,7 +91,7 @@ _without_dtype(np.logical_or, np.any)
 _without_dtype(np.logical_and, np.all)
 
 
-def _count(a: Array, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
+def _count(a: Array, axis: AxisLike, keepdims: bool, where: Any, dtype: npt.DTypeLike) -> Any:
     if where is True:
         return sizes.count(a.shape[axis] for axis in as_axes(axis, a.ndim))
     counted = np.broadcast_to(asarray(where), a.shape).sum(axis, keepdims=keepdims)
@@ -97,7 +99,9 @@ def _count(a: Array, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
 
 
 @implements(np.mean)
-def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+def mean(
+    a: Array, axis: Any = None, dtype: npt.DTypeLike | None = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
     a = inexact(a) if dtype is None else cast(a, dtype)
     total = inexact(a.sum(axis, a.dtype, keepdims=keepdims, where=where))
     return cast(total / _count(a, axis, keepdims, where, total.dtype), a.dtype)
@@ -107,7 +111,7 @@ def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fals
 def var(
     a: Array,
     axis: Any = None,
-    dtype: Any = None,
+    dtype: npt.DTypeLike | None = None,
     *,
     ddof: Any = 0,
     keepdims: bool = False,
@@ -119,22 +123,28 @@ def var(
     centred = a - (a.mean(axis, keepdims=True, where=where) if mean is None else mean)
     squares = centred.real**2 + centred.imag**2 if a.dtype.kind == "c" else centred * centred
     free = _count(a, axis, keepdims, where, a.dtype) - (ddof if correction is None else correction)
-    free = sizes.larger(free, 0) if isinstance(free, int | float | sizes.Size) else np.maximum(free, 0)
+    free = (
+        sizes.larger(free, 0)
+        if isinstance(free, sizes.Size)
+        else max(free, 0)
+        if isinstance(free, int | float)
+        else np.maximum(free, 0)
+    )
     return cast(squares.sum(axis, keepdims=keepdims, where=where) / free, squares.dtype)
 
 
 @implements(np.std)
-def std(a: Array, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+def std(a: Array, axis: AxisLike | None = None, dtype: npt.DTypeLike | None = None, **options: Any) -> Array:
     return NORM_ROOT(var(a, axis, dtype, **options))
 
 
 @implements(np.ptp)
-def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+def ptp(a: Array, axis: AxisLike | None = None, *, keepdims: bool = False) -> Array:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+def count_nonzero(a: Array, axis: AxisLike | None = None, *, keepdims: bool = False) -> Array:
     return cast(a, bool).sum(axis, np.intp, keepdims=keepdims)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ def kaiser(M: Any, beta: Array) -> Array:
     return i0(beta * np.sqrt(1 - _positions(M) ** 2)) / i0(beta)
 
 
-def _cosine_window(function: Any, *weights: float) -> None:
+def _cosine_window(function: Callable[..., Array], *weights: float) -> None:
     @implements(function)
     def window(M: Any) -> Array:
         return sum(weight * np.cos(k * np.pi * _positions(M)) for k, weight in enumerate(weights))

@@ -50,7 +50,7 @@ def choose(a: Array, choices: Any, *, mode: str = "raise") -> Array:
     return stacked[(index, *places)]
 
 
-def _compress_method(a: Array, condition: Array, *rest: Any, **options: Any) -> Array:
+def _compress_method(a: Array, condition: Array, *rest: Any, **options: object) -> Array:
     return table.call(np.compress, condition, a, *rest, **options)
 
 
@@ -78,7 +78,7 @@ class Flat(Tracer):
     def __getitem__(self, index: Any) -> Array:
         return fresh(getitem(self, index))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: object) -> None:
         values = asarray(value)
         if values.size != 0:
             fits = values.size == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def trimseq(seq: Array) -> Array:
     return seq
 
 
-def _integral(function: Any) -> Any:
+def _integral(function: Callable[..., Array]) -> Any:
     """NumPy does not lengthen a constant that is 0, which would lose its gradient."""
     as_written(function)
     source = table.ENTRIES[id(function)][1]
@@ -54,7 +55,7 @@ def _integral(function: Any) -> Any:
     return integral
 
 
-def _line(function: Any) -> None:
+def _line(function: Callable[..., Array]) -> None:
     slope = function(0, 1).tolist()
 
     @implements(function)
@@ -91,7 +92,7 @@ class TracedSeries:
             offset + scale * (_traced(arg) if isinstance(arg, tuple(_TRACED)) else asarray(arg)), self.coef
         )
 
-    def _get_coefficients(self, other: Any) -> Any:
+    def _get_coefficients(self, other: object) -> Any:
         if isinstance(other, self.plain):
             other = _traced(other)
         return self.plain._get_coefficients(self, other)
@@ -102,7 +103,7 @@ class TracedSeries:
     __str__ = __repr__
 
 
-def _through_table(function: Any) -> Any:
+def _through_table(function: Callable[..., Array]) -> Any:
     return staticmethod(lambda *args, **kwargs: table.call(function, *args, **kwargs))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _standard(function: Any, *wanted: str) -> None:
+def _standard(function: Callable[..., Array], *wanted: str) -> None:
     record = type(function([0]))
 
     @implements(function)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, Op, sizes
+from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.ops.indexing import SLICE, WHOLE, Span
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, ROLL, STACK, TRANSPOSE, reshape_groups
 from gradfuse.compiler.tracing import table
@@ -30,7 +33,7 @@ from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
-def view(a: Array, op: Op, *indices: Array, writable: bool = True, **params: Any) -> Array:
+def view(a: Array, op: Op, *indices: Array, writable: bool = True, **params: object) -> Array:
     """A primitive's result as a view of `a`, which shows later writes to `a`."""
     if a.scalar:
         return op(a, *indices, **params)
@@ -79,7 +82,9 @@ def _in_order(a: Array, order: str | None, function: str) -> str:
 
 
 @implements(np.reshape, view=True)
-def reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None) -> Array:
+def reshape(
+    a: Array, shape: ShapeLike | None = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Array:
     shape = _complete(as_shape(newshape if shape is None else shape), a)
     fortran = _in_order(a, order, "reshape") == "F"
     result = _reshaped(a.T, shape[::-1]).T if fortran else _reshaped(a, shape)
@@ -97,7 +102,7 @@ def flatten(a: Array, order: str = "C") -> Array:
 
 
 @implements(np.transpose, view=True)
-def transpose(a: Array, axes: Any = None) -> Array:
+def transpose(a: Array, axes: AxisLike | None = None) -> Array:
     axes = tuple(range(a.ndim))[::-1] if axes is None else as_axes(axes, a.ndim)
     if len(axes) != a.ndim:
         raise ShapeError(f"the axes {axes} do not match an array of shape {a.shape}")
@@ -138,14 +143,14 @@ def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
 
 
 @implements(np.expand_dims, view=True)
-def expand_dims(a: Array, axis: Any) -> Array:
+def expand_dims(a: Array, axis: AxisLike) -> Array:
     ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     axes, old = as_axes(axis, ndim), iter(a.shape)
     return reshape(a, [1 if i in axes else next(old) for i in range(ndim)])
 
 
 @implements(np.squeeze, view=True)
-def squeeze(a: Array, axis: Any = None) -> Array:
+def squeeze(a: Array, axis: AxisLike | None = None) -> Array:
     axes = [i for i, size in enumerate(a.shape) if size == 1] if axis is None else as_axes(axis, a.ndim)
     if axis is None:
         for size in (size for size in a.shape if isinstance(size, sizes.Size)):
@@ -155,7 +160,7 @@ def squeeze(a: Array, axis: Any = None) -> Array:
     return reshape(a, [size for i, size in enumerate(a.shape) if i not in axes])
 
 
-def _at_least(function: Any, shapes: dict[int, Any]) -> None:
+def _at_least(function: Callable[..., Array], shapes: dict[int, Any]) -> None:
     @implements(function, view=True)
     def at_least(*arrays: Any) -> Any:
         return _one_or_many(tuple(a[shapes[a.ndim]] if a.ndim in shapes else a for a in map(asarray, arrays)))
@@ -167,7 +172,7 @@ _at_least(np.atleast_3d, {0: (None, None, None), 1: (None, ..., None), 2: (..., 
 
 
 @implements(np.broadcast_to, view=True)
-def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
+def broadcast_to(array: Array, shape: ShapeLike, subok: bool = False) -> Array:
     return view(array, BROADCAST, shape=as_shape(shape), writable=False)
 
 
@@ -181,7 +186,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
 table.register(np.broadcast_shapes, lambda *shapes: sizes.broadcast(*map(as_shape, shapes)))
 
 
-def _joined(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
+def _joined(arrays: Any, dtype: npt.DTypeLike, casting: Any) -> list[Array]:
     items = [asarray(a) for a in arrays]
     if not items:
         raise ShapeError("there are no arrays to join")
@@ -320,7 +325,7 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     *batch, rows, columns = a.shape
     length = sizes.larger(sizes.smaller(rows + min(offset, 0), columns - max(offset, 0)), 0)
     if not sizes.is_static((rows, columns)):
-        steps = np.arange(length, like=a)
+        steps = np.arange(length, like=a)  # type: ignore[arg-type]
         return a[..., steps - min(offset, 0), steps + max(offset, 0)]
     start = offset if offset >= 0 else -offset * columns
     flat = view(a, RESHAPE, shape=(*batch, rows * columns), writable=False)
@@ -342,7 +347,7 @@ def diag(v: Array, k: int = 0) -> Array:
 
 
 @implements(np.trace)
-def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: npt.DTypeLike | None = None) -> Array:
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 

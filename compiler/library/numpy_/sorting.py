@@ -13,7 +13,7 @@ from gradfuse.compiler.ops.order import ARGPARTITION, ARGSORT
 from gradfuse.compiler.tracing.define import as_shape, assign, cast, implements, writable
 
 
-def _rearranged(a: Array, axis: int | None, order: Any, positions: Any, **params: Any) -> Array:
+def _rearranged(a: Array, axis: int | None, order: Any, positions: Any, **params: object) -> Array:
     if order is not None:
         raise unhandled("sorting", "order=")
     a, axis = (a.reshape(-1), 0) if axis is None else (a, axis)
@@ -23,7 +23,7 @@ def _rearranged(a: Array, axis: int | None, order: Any, positions: Any, **params
 
 # The methods work in place. They come first, or the functions of the same names would be registered for them.
 @implements(np.ndarray.sort)
-def sort_in_place(a: Any, axis: int = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
+def sort_in_place(a: Any, axis: int = -1, kind: Any = None, order: Any = None, *, stable: object = None) -> None:
     assign(a, sort(writable(a), axis, kind, order, stable=stable))
 
 

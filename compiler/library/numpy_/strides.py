@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import GradfuseError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.numpy_.shapes import view
 from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.ops.shape import RESHAPE
@@ -20,7 +22,7 @@ from gradfuse.compiler.tracing.trace import current
 
 @implements(np.lib.stride_tricks.sliding_window_view, view=True)
 def sliding_window_view(
-    x: Array, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+    x: Array, window_shape: Any, axis: AxisLike | None = None, *, subok: bool = False, writeable: bool = False
 ) -> Array:
     if writeable:
         raise unhandled("sliding_window_view", "writeable=True")
@@ -105,7 +107,7 @@ def shares_memory(a: Array, b: Array, max_work: Any = None) -> bool:
 
 
 @implements(np.require, view=True)
-def require(a: Array, dtype: Any = None, requirements: Any = None) -> Array:
+def require(a: Array, dtype: npt.DTypeLike | None = None, requirements: Any = None) -> Array:
     wanted = {flag[0].upper() for flag in requirements or ()}
     if wanted - set("CFAWOE") or wanted >= {"C", "F"}:
         raise ShapeError(f"the requirements {requirements} cannot be met", "Check the flags.")
@@ -115,7 +117,7 @@ def require(a: Array, dtype: Any = None, requirements: Any = None) -> Array:
 
 
 @implements(np.ndarray.to_device, view=True)
-def to_device(a: Array, device: Any, *, stream: Any = None) -> Array:
+def to_device(a: Array, device: object, *, stream: Any = None) -> Array:
     if device != "cpu" or stream is not None:
         raise unhandled("ndarray.to_device", "a device other than 'cpu'")
     return a

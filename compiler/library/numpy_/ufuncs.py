@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, unhandled
 from gradfuse.compiler.ir import Array
@@ -56,18 +57,18 @@ def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **k
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _direct(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+def _direct(ufunc: np.ufunc, *args: Any, **kwargs: object) -> Any:
     """A call from routed code, where outputs may be given by position."""
     return _call(ufunc, *args[: ufunc.nin], **({"out": args[ufunc.nin :]} if args[ufunc.nin :] else {}), **kwargs)
 
 
 @implements(np.ufunc.outer)
-def _outer(ufunc: np.ufunc, a: Array, b: Array, **kwargs: Any) -> Any:
+def _outer(ufunc: np.ufunc, a: Array, b: Array, **kwargs: object) -> Any:
     return ufunc(a[(..., *[None] * b.ndim)], b, **kwargs)
 
 
 @implements(np.ufunc.accumulate)
-def _accumulate(ufunc: np.ufunc, array: Array, axis: int = 0, dtype: Any = None) -> Array:
+def _accumulate(ufunc: np.ufunc, array: Array, axis: int = 0, dtype: npt.DTypeLike | None = None) -> Array:
     if ufunc in ACCUMULATIONS:
         return ACCUMULATIONS[ufunc](array, as_axis(axis, array.ndim), dtype)
     rows = list(np.moveaxis(asarray(array, dtype), axis, 0))
@@ -77,7 +78,7 @@ def _accumulate(ufunc: np.ufunc, array: Array, axis: int = 0, dtype: Any = None)
 
 
 @implements(np.ufunc.reduceat)
-def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype: Any = None) -> Array:
+def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype: npt.DTypeLike | None = None) -> Array:
     rows, starts = np.moveaxis(array, axis, 0), [int(start) for start in indices]
     stops = [max(stop, start + 1) for start, stop in zip(starts, starts[1:])] + [None]
     return np.stack([ufunc.reduce(rows[start:stop], 0, dtype) for start, stop in zip(starts, stops)], axis)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import context
+from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.trace import current
 
@@ -33,7 +33,7 @@ class StandIn(context.Symbolic):
     def _refused(self, what: str) -> GradfuseError:
         return GradfuseError(f"{self._noun} of traced values does not support {what}", self._advice)
 
-    def _no_operator(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _no_operator(self, *args: Any, **kwargs: object) -> NoReturn:
         raise self._refused("this operation")
 
     def __getattr__(self, name: str) -> Any:
@@ -43,7 +43,7 @@ class StandIn(context.Symbolic):
     __hash__ = object.__hash__
 
 
-def intercept(function: Any, cls: type, handler: Callable[..., Any]) -> None:
+def intercept(function: Callable[..., Array], cls: type, handler: Callable[..., Any]) -> None:
     """Hand calls of a function that has a traced form to `handler` where the first argument is a `cls`."""
     usual = table.ENTRIES[id(function)][1]
     table.register(function, lambda *a, **k: (handler if a and isinstance(a[0], cls) else usual)(*a, **k))

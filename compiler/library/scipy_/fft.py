@@ -12,6 +12,7 @@ import scipy.fft
 
 from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.numpy_ import fft
 from gradfuse.compiler.ops.fourier import OPPOSITE_NORM, ORTHOGONAL_TRANSFORM, TRANSPOSED_KIND, positions
 from gradfuse.compiler.tracing.define import implements, inexact
@@ -26,19 +27,29 @@ def _register_fourier(name: str, transform: Callable[..., Array]) -> None:
     # `overwrite_x` and `workers` are permissions, which do not change the result.
     @implements(getattr(scipy.fft, name))
     def one(
-        x: Array, n: Any = None, axis: int = -1, norm: Any = None, overwrite_x: bool = False, workers: Any = None
+        x: Array, n: Any = None, axis: int = -1, norm: Any = None, overwrite_x: bool = False, workers: object = None
     ) -> Array:
         return transform(x, fft.one_length(n), [axis], norm)
 
     @implements(getattr(scipy.fft, f"{name}2"))
     def two(
-        x: Array, s: Any = None, axes: Any = (-2, -1), norm: Any = None, overwrite_x: bool = False, workers: Any = None
+        x: Array,
+        s: Any = None,
+        axes: AxisLike = (-2, -1),
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: object = None,
     ) -> Array:
         return transform(x, s, axes, norm)
 
     @implements(getattr(scipy.fft, f"{name}n"))
     def many(
-        x: Array, s: Any = None, axes: Any = None, norm: Any = None, overwrite_x: bool = False, workers: Any = None
+        x: Array,
+        s: Any = None,
+        axes: AxisLike | None = None,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: object = None,
     ) -> Array:
         return transform(x, s, axes, norm)
 
@@ -66,7 +77,7 @@ def _register_trigonometric(name: str) -> None:
         axes: Any = None,
         norm: Any = None,
         overwrite_x: bool = False,
-        workers: Any = None,
+        workers: object = None,
         orthogonalize: bool | None = None,
     ) -> Array:
         if type not in TRANSPOSED_KIND:

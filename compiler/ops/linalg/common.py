@@ -7,15 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir.types import AxisLike
 
 
-def like_first(first: Type, *rest: Type, **params: Any) -> Type:
+def like_first(first: Type, *rest: Type, **params: object) -> Type:
     return first
 
 
-def like_last(*inputs: Type, **params: Any) -> Type:
+def like_last(*inputs: Type, **params: object) -> Type:
     return inputs[-1]
 
 
@@ -76,7 +78,7 @@ def outer_sum(a: Array, b: Array) -> Array:
 
 
 @functools.cache
-def scipy_routine(name: str, dtype: Any) -> Any:
+def scipy_routine(name: str, dtype: npt.DTypeLike) -> Any:
     """A routine of LAPACK or BLAS for this dtype, or None if SciPy is not installed."""
     try:
         from scipy.linalg import get_blas_funcs, get_lapack_funcs
@@ -95,7 +97,7 @@ def each_matrix(function: Any, *arrays: Array) -> Array:
     return result
 
 
-def keep_zeros(result: Array, g: Array, axis: Any) -> Array:
+def keep_zeros(result: Array, g: Array, axis: AxisLike) -> Array:
     """The result of a linear map of `g`, with 0 in place of NaN where all of `g` along `axis` is 0."""
     total = result.sum()
     return result if total == total else np.where(g.any(axis, keepdims=True), result, 0)

@@ -11,6 +11,7 @@ import warnings
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
 
@@ -47,7 +48,7 @@ def row_mask(x: Array, row: int) -> Array:
     return (np.arange(x.shape[-2], like=x) == (row if row >= 0 else x.shape[-2] + row))[:, None]
 
 
-def leading_columns(q: Array, g: Array | None, count: int) -> tuple[Array, Array | None]:
+def leading_columns(q: Array, g: Array | None, count: Dim) -> tuple[Array, Array | None]:
     """The first columns of a unitary matrix and their gradient, which takes in that of the space that is left."""
     if q.shape[-1] == count:
         return q, g

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type, sizes
@@ -36,7 +34,7 @@ def scipy_svd(a: Array, full_matrices: bool, driver: str) -> tuple[Array, ...]:
     return tuple(np.reshape(parts, a.shape[:-2] + parts[0].shape) for parts in zip(*results))
 
 
-def _svd_type(a: Type, *, full_matrices: bool, **params: Any) -> Type:
+def _svd_type(a: Type, *, full_matrices: bool, **params: object) -> Type:
     *batch, m, n = a.shape
     k = sizes.smaller(m, n)
     u, vh = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
@@ -54,7 +52,7 @@ def _with_phases(u: Array, d_u: Array, v: Array, d_v: Array) -> Array:
 
 
 @conjugating
-def _svd_vjp(i: int, g: tuple[Array, ...], out: tuple[Array, ...], a: Array, **params: Any) -> Array:
+def _svd_vjp(i: int, g: tuple[Array, ...], out: tuple[Array, ...], a: Array, **params: object) -> Array:
     s, d_s = out[1], g[1]
     u, d_u = leading_columns(out[0], g[0], s.shape[-1])
     v, d_v = leading_columns(adjoint(out[2]), None if g[2] is None else adjoint(g[2]), s.shape[-1])
@@ -116,7 +114,7 @@ def _qr_type(a: Type, *, mode: str) -> Type:
 
 
 @conjugating
-def _qr_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, **params: Any) -> Array:
+def _qr_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, **params: object) -> Array:
     k = sizes.smaller(*a.shape[-2:])
     q, d_q = leading_columns(out[0], np.zeros_like(out[0]) if g[0] is None else g[0], k)
     r = out[1][..., :k, :k]

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.ops.kernel import Kernel
@@ -37,7 +38,7 @@ def sparse_product(
 
 
 @functools.lru_cache(4)
-def sparse_factors(data: bytes, indices: bytes, starts: bytes, dtype: Any, index_dtype: Any) -> Any:
+def sparse_factors(data: bytes, indices: bytes, starts: bytes, dtype: npt.DTypeLike, index_dtype: Any) -> Any:
     """Factorising costs far more than solving, and the backward pass and later calls have the same matrix."""
     import scipy.sparse.linalg
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
@@ -56,12 +54,12 @@ def largest_real_entries(vectors: Array) -> Array:
     return np.arange(vectors.shape[-2])[:, None] == rows
 
 
-def _eigh_type(a: Type, **params: Any) -> Type:
+def _eigh_type(a: Type, **params: object) -> Type:
     return Type.several([Type(a.shape[:-1], real_dtype(a.dtype)), a])
 
 
 @conjugating
-def _eigh_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, *, UPLO: str, **_: Any) -> Array:
+def _eigh_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, *, UPLO: str, **_: object) -> Array:
     (d_w, d_v), (w, v) = g, out
     if d_v is None:
         left = v * (2 * d_w)[..., None, :]

@@ -16,7 +16,7 @@ from gradfuse.compiler.passes.memory.recompute import again
 from gradfuse.compiler.passes.memory.storage import Storage
 
 
-class Profile:
+class Footprint:
     """The bytes alive while each node runs, if an op may overwrite an input that it is the last to read."""
 
     def __init__(self, graph: Graph) -> None:
@@ -60,7 +60,7 @@ class Profile:
         outputs = tuple(new[node] if self.made[node] >= at else node for node in self.graph.outputs)
         return dce(Graph(self.graph.inputs, nodes, outputs))
 
-    def lowered(self) -> Profile | None:
+    def lowered(self) -> Footprint | None:
         top, options = self.need.index(self.peak), []
         for victim, reads in self.reads.items():
             if self.made[victim] < top and reads and top < reads[-1] < len(self.need) and top not in reads:
@@ -68,13 +68,13 @@ class Profile:
                 if recipe := self._recipe(victim, at):
                     options.append((sum(node.op.cost(node) for node in recipe) / (victim.type.nbytes + 1), at, recipe))
         options.sort(key=lambda option: option[:2])
-        profiles = (Profile(self._with(recipe, at)) for _, at, recipe in options[: tuning.TRIM_TRIES])
+        profiles = (Footprint(self._with(recipe, at)) for _, at, recipe in options[: tuning.TRIM_TRIES])
         return next((profile for profile in profiles if profile.height < self.height), None)
 
 
 def trims(graph: Graph, steps: int) -> Iterator[Graph]:
     """Ever leaner schedules, from `graph` on."""
-    profile: Profile | None = Profile(graph)
+    profile: Footprint | None = Footprint(graph)
     lowest = None
     for _ in range(steps + 1):
         if profile is None:

@@ -27,7 +27,7 @@ def _numpy_random() -> Any:
     return sys.modules.get("numpy.random")
 
 
-def is_generator(value: Any) -> bool:
+def is_generator(value: object) -> bool:
     if isinstance(value, random.Random):
         return True
     module = _numpy_random()
@@ -36,7 +36,7 @@ def is_generator(value: Any) -> bool:
     )
 
 
-def is_entropy(function: Any) -> bool:
+def is_entropy(function: object) -> bool:
     return function is os.urandom or getattr(function, "__module__", None) == "secrets"
 
 
@@ -44,7 +44,7 @@ def _is_given_seed(kwargs: dict[str, Any]) -> bool:
     return any(kwargs.get(name) is not None for name in _SEEDS)
 
 
-def _source(function: Any, kwargs: dict[str, Any]) -> Any:
+def _source(function: object, kwargs: dict[str, Any]) -> Any:
     """The generator that a call draws from, if any."""
     holder = getattr(function, "__self__", None)
     if is_generator(holder):
@@ -60,7 +60,7 @@ def _source(function: Any, kwargs: dict[str, Any]) -> Any:
     return None
 
 
-def _require_seeded(generator: Any) -> None:
+def _require_seeded(generator: object) -> None:
     trace = current()
     if not trace.eager and not any(generator is known for known in trace.seeded):
         raise GradfuseError(
@@ -69,7 +69,7 @@ def _require_seeded(generator: Any) -> None:
         )
 
 
-def check(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def check(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Refuse a call that draws from, or is handed, a generator that the function has not seeded."""
     if getattr(function, "__name__", "") in ("isinstance", *_NO_DRAW):
         return

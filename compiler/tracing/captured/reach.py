@@ -38,7 +38,7 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
     return _MISSING
 
 
-def is_users_namespace(value: Any) -> bool:
+def is_users_namespace(value: object) -> bool:
     """Whether this is a module or a class of the user's."""
     if not isinstance(value, type | types.ModuleType):
         return False
@@ -48,7 +48,7 @@ def is_users_namespace(value: Any) -> bool:
     return not is_library(name, file) and bool(file or name not in sys.stdlib_module_names)
 
 
-def _wrapped(value: Any) -> list[Any]:
+def _wrapped(value: object) -> list[Any]:
     """What a container holds, or the functions behind a method, descriptor or decorator."""
     if isinstance(value, list | tuple | set | dict):
         return list(dict.values(value) if isinstance(value, dict) else value)
@@ -64,7 +64,7 @@ def _wrapped(value: Any) -> list[Any]:
     return [own.get("__wrapped__"), *(own["registry"].values() if "dispatch" in own and "registry" in own else ())]
 
 
-def _members(watch: Watch, holder: Any, names: frozenset[str]) -> list[Any]:
+def _members(watch: Watch, holder: object, names: frozenset[str]) -> list[Any]:
     """Watch those of a module's, class's or object's own attributes that have these names, and that no more appear."""
     present = names & vars(holder).keys()
     if not isinstance(holder, types.FunctionType):

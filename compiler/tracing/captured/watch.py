@@ -35,11 +35,11 @@ _CONTAINERS = (*_SEQUENCES, dict, set, frozenset)
 _LIBRARY_DEPTH = 2  # how far into a library's object, such as a spline or a sparse matrix, its data is looked for
 
 
-def same_atom(old: Any, new: Any) -> bool:
+def same_atom(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and repr(old) == repr(new))
 
 
-def _belongs_to_library(value: Any) -> bool:
+def _belongs_to_library(value: object) -> bool:
     return _in_python(type(value)) or is_library(type(value).__module__, "")
 
 
@@ -49,7 +49,7 @@ def _in_python(cls: type) -> bool:
     return cls.__module__.partition(".")[0] in sys.stdlib_module_names and (file is None or is_library("", file))
 
 
-def receiver(value: Any) -> Any:
+def receiver(value: object) -> Any:
     """The object that a method is bound to; None for anything else."""
     holder = value.__self__ if isinstance(value, _METHODS) else None
     return None if isinstance(holder, types.ModuleType) else holder
@@ -85,21 +85,23 @@ class Watch:
         self._facts: set[tuple[int, Any]] = set()
         self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
 
-    def knows(self, value: Any) -> bool:
+    def knows(self, value: object) -> bool:
         return id(value) in self._index
 
-    def root(self, value: Any, label: str) -> None:
+    def root(self, value: object, label: str) -> None:
         if not self.knows(value) and not isinstance(value, _ATOMS):
             self._add(Read(-1, lambda _: value, lambda _: True, (id(value),), label), value)
 
-    def _add(self, read: Read, value: Any) -> int:
+    def _add(self, read: Read, value: object) -> int:
         if not isinstance(value, _ATOMS):
             self._index.setdefault(id(value), len(self.reads))
         self.reads.append(read)
         self._values.append(value)
         return len(self.reads) - 1
 
-    def step(self, holder: Any, key: Any, get: Callable[[Any], Any], label: str, value: Any, hide: bool = False) -> Any:
+    def step(
+        self, holder: object, key: object, get: Callable[[Any], Any], label: str, value: Any, hide: bool = False
+    ) -> Any:
         """Note that `get(holder)` gave `value`, and return what the function should see."""
         if (updated := self._written.get((id(holder), key))) is not None:
             self.volatile = self.volatile or (label if updated else "")
@@ -142,28 +144,28 @@ class Watch:
         assert self.make_input is not None
         self.hidden[position] = self.make_input(self._values[position], self.reads[position].label)
 
-    def require(self, value: Any, holds: Callable[[Any], bool]) -> None:
+    def require(self, value: object, holds: Callable[[Any], bool]) -> None:
         """Note something else that the function relied on in a captured value."""
         position = self._index[id(value)]
         above = self.reads[position]
         self._add(Read(position, lambda same: same, holds, above.path, above.label), None)
 
-    def fact(self, value: Any, key: Any, holds: Callable[[Any], bool]) -> None:
+    def fact(self, value: object, key: object, holds: Callable[[Any], bool]) -> None:
         """`require`, once for each key, and not for what the function itself has written."""
         if (id(value), key) not in self._facts and (id(value), key) not in self._written:
             self._facts.add((id(value), key))
             self.require(value, holds)
 
-    def overwriting(self, value: Any) -> None:
+    def overwriting(self, value: object) -> None:
         """Note that a captured array is about to be written, so that it is compared as it was before."""
         if self._index[id(value)] in self.hidden:
             raise GradfuseError("an array that stands for an input is written to")  # it is then traced as a constant
         self.whole(value)
 
-    def wrote(self, holder: Any, key: Any, updated: bool) -> None:
+    def wrote(self, holder: object, key: object, updated: bool) -> None:
         self._written.setdefault((id(holder), key), updated)
 
-    def use(self, value: Any) -> Any:
+    def use(self, value: object) -> Any:
         """Note that the function may read all of a captured array or container, and return what it should see."""
         position = self._index[id(value)]
         if type(value) is np.ndarray and self.follow is not None and id(value) not in self._whole:
@@ -179,7 +181,7 @@ class Watch:
             self.whole(value, objects=False)
         return value
 
-    def whole(self, value: Any, objects: bool = True) -> None:
+    def whole(self, value: object, objects: bool = True) -> None:
         """Compare all that can be reached from a captured value. The user's own objects count only with `objects`."""
         stack = [(value, _LIBRARY_DEPTH)]
         while stack:
@@ -243,7 +245,7 @@ class Watch:
             compare(lambda new: new is item or isinstance(item, types.BuiltinMethodType | types.MethodType))
         return []
 
-    def _fingerprint(self, value: Any) -> Any:
+    def _fingerprint(self, value: object) -> Any:
         data = np.asarray(value)
         if data.dtype.hasobject:
             return data.shape, repr(data.tolist())

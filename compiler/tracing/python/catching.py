@@ -23,11 +23,11 @@ def trying() -> Iterator[None]:
         trace.catching -= 1
 
 
-def _decidable(value: Any) -> bool:
+def _decidable(value: object) -> bool:
     return isinstance(value, Tracer) and current().has_example(value.node)
 
 
-def check_divisor(a: Any, b: Any) -> None:
+def check_divisor(a: object, b: object) -> None:
     """Python's numbers raise where NumPy's give inf."""
     python = all(type(x) in (int, float) or (isinstance(x, Tracer) and x.weak) for x in (a, b))
     if python and _decidable(b) and b == 0:
@@ -38,7 +38,7 @@ def raising(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
     """`routed`, made to fail where `function` would."""
     module, trace = str(getattr(function, "__module__", "")), current()
 
-    def mathematical(*args: Any, **kwargs: Any) -> Any:
+    def mathematical(*args: Any, **kwargs: object) -> Any:
         result = routed(*args, **kwargs)
         if _decidable(result) and result.dtype.kind == "f" and not np.isfinite(result):
             for x in filter(_decidable, args):
@@ -46,7 +46,7 @@ def raising(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
             function(*[trace.example(x.node) if isinstance(x, Tracer) else x for x in args], **kwargs)
         return result
 
-    def factorising(*args: Any, **kwargs: Any) -> Any:
+    def factorising(*args: object, **kwargs: object) -> Any:
         result = routed(*args, **kwargs)
         first: Any = next((leaf for leaf in trees.flatten(result)[0] if isinstance(leaf, Tracer)), None)
         if first is not None and not trace.eager:

@@ -97,7 +97,9 @@ def note_identity(value: Any) -> Any:
     return value
 
 
-def _store(holder: Any, key: Any, old: Any, value: Any, put: Callable[[Any], None], remove: Callable[[], None]) -> None:
+def _store(
+    holder: Any, key: object, old: object, value: object, put: Callable[[Any], None], remove: Callable[[], None]
+) -> None:
     """Assign, without leaving a traced value behind in the user's objects once the trace ends."""
     if isinstance(old, np.ndarray) and latest(old) is value:
         return
@@ -218,7 +220,7 @@ class Items:
             return holder[key]
         return table.call(table.ROUTE, holder.__getitem__)(key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: object) -> None:
         holder = latest(self.holder)
         overwriting(holder)
         if isinstance(holder, np.flatiter) and is_traced((key, value)):
@@ -289,7 +291,7 @@ class Updating:
             watch.wrote(holder, (key,), updated=True)
         return latest(holder[key])
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: object) -> None:
         Items(object.__getattribute__(self, "holder"))[key] = value
 
 

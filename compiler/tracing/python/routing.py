@@ -52,7 +52,7 @@ def route(function: Any) -> Any:
     return _route(function)
 
 
-def _delegate(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _delegate(function: Any, /, *args: object, **kwargs: object) -> Any:
     """Call the special method that `function` would, if it is the user's, so that it is routed."""
     name = _DELEGATING[id(function)]
     if args and is_users(method := getattr(type(args[0]), name, None)):
@@ -102,7 +102,7 @@ def _ufunc_call(ufunc: np.ufunc, /, *args: Array, **kwargs: Array) -> Array:
     return _library_call(ufunc, np.ufunc.__call__)(*args, **kwargs)
 
 
-def _getattr(holder: Any, name: str, *default: Any) -> Any:
+def _getattr(holder: Any, name: str, *default: object) -> Any:
     if default and not _hasattr(holder, name):
         return default[0]
     return hooks.use(hooks.attribute(holder, name))
@@ -119,7 +119,7 @@ def _vars(*holder: Any) -> Any:
     return {name: value for name, value in sys._getframe(1).f_locals.items() if name != rewrite.HOOKS}
 
 
-def _accumulate(iterable: Any, func: Any = None, **kwargs: Any) -> Any:
+def _accumulate(iterable: Any, func: Any = None, **kwargs: object) -> Any:
     return itertools.accumulate(hooks.iterable(iterable), func and route(func), **kwargs)
 
 
@@ -134,7 +134,7 @@ _FORMS: dict[int, Any] = {
 }
 
 
-def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(cls: Any, /, *args: object, **kwargs: object) -> Any:
     instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
     if isinstance(instance, cls):
         # A dataclass's `__init__` has no source, so it would call this one unrouted.
@@ -151,7 +151,7 @@ def _watched_call(function: Any) -> Any:
     if current().watch is None or function in (isinstance, type, id, print, callable):
         return function
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: object) -> Any:
         hooks.note_arguments(function, *args, *kwargs.values())
         if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
             reach.note_unrouted(wrapped)
@@ -160,8 +160,8 @@ def _watched_call(function: Any) -> Any:
     return call
 
 
-def _library_call(function: Any, key: Any) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _library_call(function: Any, key: object) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: object) -> Any:
         if "like" in kwargs and is_traced(kwargs["like"]):  # it asks for a NumPy array, which is what that stands for
             del kwargs["like"]
         holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
@@ -213,7 +213,7 @@ class _Routing:
     def __getattr__(self, name: str) -> Any:
         return _rebind(getattr(self._target, name))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: object) -> Any:
         result = route(self._target)(*args, **kwargs)
         if id(self._target) in _ALLOCATORS and isinstance(result, np.ndarray) and result.dtype.kind in "fc":
             return current().lift(result)
@@ -225,7 +225,7 @@ class _RoutingType(type):
 
     target: Any
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls, *args: Any, **kwargs: object) -> Any:
         return route(cls.target)(*args, **kwargs)
 
     def __instancecheck__(cls, value: Any) -> bool:

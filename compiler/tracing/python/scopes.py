@@ -50,11 +50,11 @@ class Hooks:
     compared = staticmethod(note_identity)
 
     @staticmethod
-    def current(value: Any) -> Any:
+    def current(value: object) -> Any:
         return overwriting(latest(value))
 
     @staticmethod
-    def subject(value: Any, classes: tuple[Any, ...], *_: Any) -> Any:
+    def subject(value: Any, classes: tuple[Any, ...], *_: object) -> Any:
         """What a `match` statement examines. Its patterns test classes and read attributes with no hook."""
         note_arguments(value)
         for item in value if type(value) in (tuple, list) else [value]:
@@ -76,13 +76,13 @@ class Hooks:
             if found is not None and type(found) in (GradfuseError, EscapeError):
                 raise found
 
-    def outer(self, value: Any, name: str) -> Any:
+    def outer(self, value: object, name: str) -> Any:
         if self._library or current().watch is None:
             return value
         seen = note_outer(self._function, name, hide=True)
         return seen if isinstance(seen, Tracer) else value
 
-    def route(self, function: Any) -> Any:
+    def route(self, function: object) -> Any:
         catches = current().catching and not self._library
         return catching.raising(function, route(function)) if catches else route(function)
 
@@ -90,12 +90,12 @@ class Hooks:
         return contextlib.nullcontext() if self._library else catching.trying()
 
     @staticmethod
-    def truth(value: Any) -> Any:
+    def truth(value: object) -> Any:
         """The left side of `is True`."""
         return bool(value) if isinstance(value, Tracer) and value.counts else value
 
     @staticmethod
-    def attributes(holder: Any) -> Any:
+    def attributes(holder: object) -> Any:
         holder = latest(holder)
         if isinstance(holder, types.ModuleType) and is_library(
             holder.__name__, getattr(holder, "__file__", None) or ""
@@ -104,15 +104,15 @@ class Hooks:
         return holder if isinstance(holder, Tracer) else Attributes(holder)
 
     @staticmethod
-    def items(holder: Any) -> Any:
+    def items(holder: object) -> Any:
         return holder if isinstance(holder, Tracer) else Items(holder)
 
     @staticmethod
-    def updating(holder: Any) -> Any:
+    def updating(holder: object) -> Any:
         holder = latest(holder)
         return holder if isinstance(holder, Tracer) else Updating(holder)
 
-    def name(self, value: Any, name: str) -> None:
+    def name(self, value: object, name: str) -> None:
         if isinstance(value, Tracer) and not self._library and name.strip("_"):
             view = value._view
             node = view.cell.node if view.parent is None else view.node
@@ -122,12 +122,12 @@ class Hooks:
             current().shadows.note_name(value, name)
 
     @staticmethod
-    def unary(name: str, a: Any) -> Any:
+    def unary(name: str, a: object) -> Any:
         method = getattr(type(a), f"__{name}__", None)
         return route(method)(a) if is_users(method) else getattr(operator, name)(a)
 
     @staticmethod
-    def binary(name: str, a: Any, b: Any) -> Any:
+    def binary(name: str, a: object, b: object) -> Any:
         """Python's operator, with the methods of the user's classes, and of sparse matrices, routed."""
         if name.endswith(("div", "mod")) and current().catching:
             catching.check_divisor(a, b)

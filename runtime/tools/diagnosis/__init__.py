@@ -13,6 +13,7 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Type
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.runtime import progress
 from gradfuse.runtime.compiled import Compiled
 from gradfuse.runtime.tools.checking import norm
@@ -91,14 +92,14 @@ def _parameter(path: str, gradient: Any, connected: bool, vanishing: float, expl
     return Parameter(path, str(Type(gradient.shape, gradient.dtype)), size, share, flag)
 
 
-def _paths(variant: Variant, argnums: Any, gradient: Any) -> list[str]:
+def _paths(variant: Variant, argnums: ArgNums, gradient: Any) -> list[str]:
     """The gradient nests as its arguments did when they were traced, whatever order a dict has in this call."""
     checked = program.checked_argnums(argnums, len(variant.parameters))
     parts = zip(program.positions(checked), gradient if isinstance(checked, tuple) else (gradient,))
     return [path for position, part in parts for path in trees.flatten(part)[1].paths(variant.parameters[position])]
 
 
-def _search(compiled: Compiled, args: tuple[Any, ...], result: Any, gradient: Any) -> Cause | str:
+def _search(compiled: Compiled, args: tuple[Any, ...], result: Any, gradient: object) -> Cause | str:
     """The cause of the infs and NaNs, or why none was found."""
     options = compiled._options
     try:
@@ -122,12 +123,12 @@ def _search(compiled: Compiled, args: tuple[Any, ...], result: Any, gradient: An
     )
 
 
-def _is_bad(nested: Any) -> bool:
+def _is_bad(nested: object) -> bool:
     return any(non_finite(leaf) is not None for leaf in trees.flatten(nested)[0])
 
 
 def diagnose(
-    fn: Callable[..., Any], *args: Any, vanishing: float = VANISHING, exploding: float = EXPLODING, **options: Any
+    fn: Callable[..., Any], *args: object, vanishing: float = VANISHING, exploding: float = EXPLODING, **options: object
 ) -> Diagnosis:
     """Look at each parameter's gradient and, if anything is not finite, find the op that made it so.
 

@@ -26,7 +26,7 @@ Blame = Any
 Evaluate = Callable[[Sequence[Any]], Any]
 
 
-def non_finite(value: Any) -> Any:
+def non_finite(value: object) -> Any:
     """A mask of the infs and NaNs, or None if there are none."""
     if type(value) is np.float64:  # a long loop is mostly such scalars
         return None if math.isfinite(value) else np.True_
@@ -62,7 +62,7 @@ def _recurs(result: Any, evaluate: Evaluate, inputs: Sequence[Any], heal: Sequen
     return ~np.isfinite(trial) & (np.isnan(trial) == np.isnan(result))
 
 
-def _elementwise(result: Any, evaluate: Evaluate, inputs: Sequence[Any], blames: Sequence[Blame]) -> Blame:
+def _elementwise(result: object, evaluate: Evaluate, inputs: Sequence[Any], blames: Sequence[Blame]) -> Blame:
     dirty = {i: blame for i, blame in enumerate(blames) if blame is not None}
     first, *rest = dirty.values()
     if all(np.array_equal(first, other) for other in rest):
@@ -106,7 +106,7 @@ def _by_trial(result: Any, bad: Any, evaluate: Evaluate, inputs: Sequence[Any], 
     return np.where(found == 0, rest, found)
 
 
-def of_result(node: Node, result: Any, evaluate: Evaluate, inputs: Sequence[Any], blames: Sequence[Blame]) -> Blame:
+def of_result(node: Node, result: object, evaluate: Evaluate, inputs: Sequence[Any], blames: Sequence[Blame]) -> Blame:
     """The blame of one result of `node`, which `evaluate` gives from `inputs`; `NEW` where the op is the cause."""
     if (bad := non_finite(result)) is None:
         return None

@@ -87,7 +87,7 @@ def _first(array: Any, where: Any) -> Any:
     return np.broadcast_to(array, np.shape(where)).flat[np.argmax(where)]
 
 
-def _kind(value: Any, where: Any) -> str:
+def _kind(value: object, where: object) -> str:
     element = _first(value, where)
     return "nan" if np.isnan(element) else "-inf" if element.real == -np.inf else "inf"
 
@@ -128,7 +128,7 @@ class _Search:
             graph = merge_loops(adjoint.differentiate(graph, sources, seeds)[0])
         return graph.everywhere(drop_marks).everywhere(dce)
 
-    def _note(self, node: Node, value: Any, where: Any, inputs: Sequence[Any] = ()) -> int:
+    def _note(self, node: Node, value: object, where: object, inputs: Sequence[Any] = ()) -> int:
         """Record a cause, and return its number."""
         shown = isinstance(node.op, Elementwise) and not node.backward
         operands = tuple(_first(x, where).item() for x in inputs) if shown else ()
@@ -151,7 +151,7 @@ class _Search:
                     self.infinities.update(() if is_nan else (number,))
         return found
 
-    def given(self, node: Node, value: Any) -> _Value:
+    def given(self, node: Node, value: object) -> _Value:
         bad = blame.non_finite(value)
         return _Value(value, None if bad is None else self._own(node, value, np.where(bad, blame.NEW, 0)))
 
@@ -189,7 +189,7 @@ class _Search:
         data, blames = [x.data for x in inputs], [x.blame for x in inputs]
         result = interpret.step(node, data, known)
 
-        def blamed(value: Any, index: int | None = None) -> Blame:
+        def blamed(value: object, index: int | None = None) -> Blame:
             def evaluate(others: Sequence[Any]) -> Any:
                 trial = interpret.step(node, others, dict(known))
                 return trial if index is None else trial[index]

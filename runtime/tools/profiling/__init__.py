@@ -96,14 +96,16 @@ def _repeated(measure: Callable[[], Any], seconds: float) -> list[Any]:
     return found
 
 
-def _timed(call: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+def _timed(call: Callable[..., Any], *args: object) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call(*args)
     return time.perf_counter() - start, result
 
 
 class _Profiler:
-    def __init__(self, variant: Variant, options: Options, args: tuple[Any, ...], result: Any, seconds: float) -> None:
+    def __init__(
+        self, variant: Variant, options: Options, args: tuple[Any, ...], result: object, seconds: float
+    ) -> None:
         self.variant, self.args, self.functions = variant, args, vars(variant.module)
         self.native = variant.text.c_source is not None
         # The one function that does all the work, if there is one; otherwise `forward` and `backward` do.
@@ -177,7 +179,7 @@ class _Profiler:
         return Profile(*phases, self._peak_bytes(total), rows, len(times), self.notes)
 
 
-def profile(fn: Callable[..., Any], *args: Any, seconds: float = 0.5, **options: Any) -> Profile:
+def profile(fn: Callable[..., Any], *args: object, seconds: float = 0.5, **options: object) -> Profile:
     """Measure a gradient call: `forward_seconds`, `backward_seconds`, `peak_bytes`, and the time of each of `lines`.
 
     `fn` is a compiled function, or a plain one with `gf.compile`'s options. Calls are repeated for about `seconds`,

@@ -57,7 +57,13 @@ def try_c_runtime(text: str) -> None:
 
 
 def c_function(
-    module: dict[str, Any], name: str, pattern: Any, check: Any, constants: Any, callbacks: Any, blas: bool = False
+    module: dict[str, Any],
+    name: str,
+    pattern: object,
+    check: object,
+    constants: Any,
+    callbacks: object,
+    blas: bool = False,
 ) -> Callable[..., Any]:
     """A stand-in for one of the module's C functions, which builds it when first called and then gives way to it."""
 
@@ -85,7 +91,7 @@ def c_function(
         arrays = tuple(np.require(constant, requirements=["C", "A"]) for constant in constants)
         module[f"_c_{name}"] = runtime.function(path, f"gradfuse_{name}", pattern, check, arrays, callbacks)
 
-    def first_call(*args: Any) -> Any:
+    def first_call(*args: object) -> Any:
         try:
             build()
         except (OSError, ImportError) as error:

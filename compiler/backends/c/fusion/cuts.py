@@ -10,11 +10,11 @@ from gradfuse.compiler.backends.c.steps import Nest
 from gradfuse.compiler.ir import sizes
 from gradfuse.compiler.ops.elementwise import ADD
 
-# Beside a `Part`: each block reads all of a buffer; adds to a copy of its own; or uses it in some other way.
+# Beside a `Strip`: each block reads all of a buffer; adds to a copy of its own; or uses it in some other way.
 WHOLE, SUMMED, TANGLED = "whole", "summed", "tangled"
 
 
-class Part(NamedTuple):
+class Strip(NamedTuple):
     """Position i of the loop touches `scale * i + least` to `scale * i + most` on this axis of a buffer."""
 
     axis: int
@@ -24,14 +24,14 @@ class Part(NamedTuple):
 
 
 def _cut(element: Element, loop: int) -> Any:
-    """How the blocks of a loop divide a buffer: a `Part` if each has a part of its own."""
+    """How the blocks of a loop divide a buffer: a `Strip` if each has a part of its own."""
     moving = [(axis, part) for axis, part in enumerate(element.index) if loop in part.loops()]
     if not moving:
         return WHOLE
     axis, part = moving[0]
     if len(moving) > 1 or [term for term, _ in part.terms] != [loop]:
         return TANGLED
-    return Part(axis, part.terms[0][1], part.constant, part.constant)
+    return Strip(axis, part.terms[0][1], part.constant, part.constant)
 
 
 def _sums_fit(nest: Nest, target: Buffer, frugal: bool) -> bool:
@@ -42,9 +42,9 @@ def _sums_fit(nest: Nest, target: Buffer, frugal: bool) -> bool:
     return target.type.nbytes <= (tuning.C_SUM_BYTES if not slight else tuning.C_LARGEST_SUM_BYTES)
 
 
-def _neighbourly(a: Any, b: Any) -> Any:
+def _neighbourly(a: object, b: object) -> Any:
     """The cut of an array that is added to at two distances from a block, as in the adjoint of a stencil."""
-    if type(a) is not Part or type(b) is not Part or (a.axis, a.scale) != (b.axis, b.scale):
+    if type(a) is not Strip or type(b) is not Strip or (a.axis, a.scale) != (b.axis, b.scale):
         return TANGLED
     if not sizes.is_static((a.least, a.most, b.least, b.most)):
         return TANGLED
@@ -56,7 +56,7 @@ def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
     """How blocks divide each of a nest's buffers, or None if they would not be independent."""
     found: dict[Buffer, Any] = {}
 
-    def note(buffer: Buffer, cut: Any) -> None:
+    def note(buffer: Buffer, cut: object) -> None:
         old = found.setdefault(buffer, cut)
         only_added = buffer not in nest.reads and all(s.adds for s in nest.statements if s.target.buffer is buffer)
         found[buffer] = cut if old == cut else _neighbourly(old, cut) if only_added else TANGLED
@@ -77,6 +77,6 @@ def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
     return found
 
 
-def halo(cut: Any) -> int:
+def halo(cut: object) -> int:
     """How far a block reaches into its neighbours' parts."""
-    return int(cut.most - cut.least) if type(cut) is Part and cut.most != cut.least else 0
+    return int(cut.most - cut.least) if type(cut) is Strip and cut.most != cut.least else 0

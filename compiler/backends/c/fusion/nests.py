@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Buffer, Role, apart
-from gradfuse.compiler.backends.c.steps import Control, Nest, Statement, Step, walk
+from gradfuse.compiler.backends.c.steps import Control, Nest, Step, Store, walk
 from gradfuse.compiler.ir.sizes import Shape
 
 
-def _is_pointwise(statement: Statement, space: Shape) -> bool:
+def _is_pointwise(statement: Store, space: Shape) -> bool:
     """Whether each point of the nest writes an element of its own."""
     moving = [[term for term, _ in part.terms if type(term) is int] for part in statement.target.index]
     overlaps = statement.combine and any(len(loops) > 1 for loops in moving)
@@ -20,7 +20,7 @@ def _is_pointwise(statement: Statement, space: Shape) -> bool:
     return plain and not overlaps and len(statement.target.loops()) == len(space)
 
 
-def _can_share(writer: Statement, other: Statement, space: Shape) -> bool:
+def _can_share(writer: Store, other: Store, space: Shape) -> bool:
     """Whether `other` finds the same in `writer`'s buffer when the two run point by point."""
     target = writer.target
     touched = [element for element in other.read if element.buffer is target.buffer]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Part, cuts_of, halo
+from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Strip, cuts_of, halo
 from gradfuse.compiler.backends.c.fusion.nests import is_small
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
 from gradfuse.compiler.backends.c.steps import Control, Nest, Region, Step, walk
@@ -55,7 +55,7 @@ class _Growth:
         for buffer in shared & (self.written | nest.writes):
             if cuts[buffer] != self.cuts[buffer] or halo(cuts[buffer]):
                 return False
-        connected = any(type(cuts[buffer]) is Part and cuts[buffer] == self.cuts[buffer] for buffer in shared)
+        connected = any(type(cuts[buffer]) is Strip and cuts[buffer] == self.cuts[buffer] for buffer in shared)
         if self.members and not connected and (nest.reads or loop):  # a fill is for a later member
             return False
         self.members[nest] = loop
@@ -88,7 +88,7 @@ class _Growth:
 
     def _step(self) -> int:
         size = typical(self.size)
-        divided = (sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is Part) for nest in self.members)
+        divided = (sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is Strip) for nest in self.members)
         row = max(divided) / size
         weighty = (
             pair for pair in self.members.items() if pair[0].seconds() >= tuning.C_WEIGHTY_SHARE * self.seconds()
@@ -111,7 +111,7 @@ class _Growth:
         inside = Counter(buffer for nest in self.members for buffer in nest.buffers)
         for buffer in self.written:
             cut = self.cuts[buffer]
-            whole = type(cut) is Part and cut[1:] == (1, 0, 0) and buffer.shape[cut.axis] == self.size
+            whole = type(cut) is Strip and cut[1:] == (1, 0, 0) and buffer.shape[cut.axis] == self.size
             if whole and buffer.role is Role.TEMPORARY and inside[buffer] == uses[buffer]:
                 buffer.window = cut.axis, region.step
         windows = {buffer for buffer in self.written if buffer.window}

@@ -32,8 +32,8 @@ from gradfuse.compiler.backends.c.steps import (
     Nest,
     Number,
     Position,
-    Statement,
     Step,
+    Store,
     Value,
 )
 from gradfuse.compiler.ir import UNTAGGED, Array, DType, Graph, Node, Op, Tag, Type, sizes
@@ -240,7 +240,7 @@ class Lowering:
         first: Number | None = None,
     ) -> None:
         if 0 not in space:
-            self.steps.append(Nest(space, [Statement(target, value, self.tag, combine, first)]))
+            self.steps.append(Nest(space, [Store(target, value, self.tag, combine, first)]))
 
     def at(self, buffer: Buffer, shape: Shape, index: Index) -> Element:
         """An element of a buffer that is seen in another shape."""

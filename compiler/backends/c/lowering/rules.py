@@ -29,10 +29,10 @@ from gradfuse.compiler.backends.c.steps import (
     Code,
     Contents,
     Extent,
+    MatrixProduct,
     Nest,
     Position,
-    Product,
-    Statement,
+    Store,
     Value,
     elements,
 )
@@ -143,9 +143,9 @@ def _contract(low: Lowering, node: Node) -> None:
         operands = _matrix(low, a, first), _matrix(low, b, second)
         columns = next(part.terms[0][0] for part in kept[::-1] if part.terms)
         x, y = (_with_unit_stride(low, x, space, columns) if columns in x.loops() else x for x in operands)
-        statement = Statement(target, apply(MULTIPLY, x, y), node, ADD, zero)
+        statement = Store(target, apply(MULTIPLY, x, y), node, ADD, zero)
         blas = min(_sides(node, lengths)) >= tuning.C_BLAS_SIDE and routines.has_scipy()
-        low.steps.append(Nest(space, [statement], Product((absorbs, both), blas)))
+        low.steps.append(Nest(space, [statement], MatrixProduct((absorbs, both), blas)))
         low.shared.uses_blas |= blas
     else:
         form = MULTIPLY.c[node.dtype.kind]

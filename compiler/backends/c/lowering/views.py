@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from gradfuse.compiler.backends.c.places import Affine, Element, Index, Lookup, Wrap, plus
 from gradfuse.compiler.ir import Node, sizes
-from gradfuse.compiler.ir.sizes import Shape
+from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops.indexing import Span
 from gradfuse.compiler.ops.moving import At
 from gradfuse.compiler.ops.shape import ROLL, TRANSPOSE, inverse
@@ -26,7 +26,7 @@ def stretched(index: Index, shape: Shape, source: Shape, require: Require) -> In
     return (Affine(),) * (len(source) - len(found)) + tuple(found[::-1])
 
 
-def _first(span: Span, size: Any, require: Require) -> Any:
+def _first(span: Span, size: Dim, require: Require) -> Any:
     """Where a slice starts, if it is not empty."""
     for bound in span[:2]:
         if isinstance(bound, sizes.Size):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gradfuse.compiler.backends.c.memory import is_variable
 from gradfuse.compiler.backends.c.places import Buffer, Element, Role, product
-from gradfuse.compiler.backends.c.plans import Schedule
 from gradfuse.compiler.backends.c.runtime import ask, give_up_if
+from gradfuse.compiler.backends.c.schedules import Schedule
 from gradfuse.compiler.backends.c.steps import (
     Address,
     Apply,

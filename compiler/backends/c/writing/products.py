@@ -8,7 +8,7 @@ from collections.abc import Collection
 from gradfuse.compiler.backends.c import runtime
 from gradfuse.compiler.backends.c.places import Buffer, Element
 from gradfuse.compiler.backends.c.steps import Apply, Nest
-from gradfuse.compiler.backends.c.writing.kernels import bounds, initialised, name_loops, within
+from gradfuse.compiler.backends.c.writing.nest_loops import bounds, initialised, name_loops, within
 from gradfuse.compiler.backends.c.writing.ordering import Cut, Level, merged
 from gradfuse.compiler.backends.c.writing.values import Terms
 from gradfuse.compiler.backends.c.writing.variables import FIRST, LAST, Variables

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gradfuse.compiler.backends.c.memory import Scratch
 from gradfuse.compiler.backends.c.places import Buffer
 from gradfuse.compiler.backends.c.steps import Nest, Region
-from gradfuse.compiler.backends.c.writing.kernels import NestLoops
+from gradfuse.compiler.backends.c.writing.nest_loops import NestLoops
 from gradfuse.compiler.backends.c.writing.ordering import Cut
 from gradfuse.compiler.backends.c.writing.products import product_calls
 from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, LAST, Variables

@@ -65,7 +65,7 @@ def _look_up(read: Callable[[Array], Array], ends: Array, axis: int, strict: boo
 def interp1d(
     x: Array,
     y: Array,
-    kind: Any = "linear",
+    kind: str = "linear",
     axis: int = -1,
     copy: bool = True,
     bounds_error: bool | None = None,

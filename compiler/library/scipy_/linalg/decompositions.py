@@ -9,6 +9,7 @@ import scipy.linalg
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.library.numpy_ import linalg, norms
 from gradfuse.compiler.library.numpy_._matrices import matrices, same_batch, square
@@ -184,7 +185,9 @@ def _is_overdetermined(a: Array, rank: Array) -> bool:
 
 
 @implements(scipy.linalg.norm, view=True)
-def norm(a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
+def norm(
+    a: Array, ord: Any = None, axis: AxisLike | None = None, keepdims: bool = False, check_finite: bool = True
+) -> Array:
     whole = a.dtype.kind in "fc" and axis is None and not keepdims and 0 not in [sizes.typical(n) for n in a.shape]
     if whole and a.ndim == 1 and ord in (None, 2):  # BLAS scales, so that no square overflows
         top = STOP_GRADIENT(np.abs(a).max(initial=0))

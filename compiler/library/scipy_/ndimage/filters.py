@@ -24,13 +24,13 @@ PAD_MODES = {
 }  # fmt: skip
 
 
-def image_function(function: Any) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+def image_function(function: Callable[..., Array]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """Register a function that has SciPy's parameters but `output`, and that gets an inexact `input`."""
     signature = inspect.signature(function)
 
     def decorate(body: Callable[..., Array]) -> Callable[..., Array]:
         @implements(function)
-        def traced(*args: Any, **kwargs: Any) -> Array:
+        def traced(*args: Any, **kwargs: object) -> Array:
             given = signature.bind(*args, **kwargs).arguments
             given.update(given.pop("kwargs", {}))
             x, output = asarray(given.pop("input")), given.pop("output", None)
@@ -189,7 +189,7 @@ def laplace(x: Array, mode: Any = "reflect", cval: Any = 0.0, axes: Any = None) 
     return functools.reduce(operator.add, terms) if terms else x
 
 
-def _derivatives(x: Array, sigma: Any, order: int, mode: Any, axes: Any, **options: Any) -> list[Array]:
+def _derivatives(x: Array, sigma: Any, order: int, mode: Any, axes: Any, **options: object) -> list[Array]:
     """The Gaussian's derivative along each axis. Each has one mode, for all the axes that it smooths."""
     axes = as_axes(axes, x.ndim)
     widths = dict(zip(sorted(axes) if len(axes) == x.ndim else axes, for_each(sigma, len(axes))))
@@ -201,13 +201,15 @@ def _derivatives(x: Array, sigma: Any, order: int, mode: Any, axes: Any, **optio
 
 
 @image_function(ndimage.gaussian_laplace)
-def gaussian_laplace(x: Array, sigma: Any, mode: Any = "reflect", axes: Any = None, **options: Any) -> Array:
+def gaussian_laplace(x: Array, sigma: Any, mode: Any = "reflect", axes: Any = None, **options: object) -> Array:
     terms = _derivatives(x, sigma, 2, mode, axes, **options)
     return functools.reduce(operator.add, terms) if terms else x
 
 
 @image_function(ndimage.gaussian_gradient_magnitude)
-def gaussian_gradient_magnitude(x: Array, sigma: Any, mode: Any = "reflect", axes: Any = None, **options: Any) -> Array:
+def gaussian_gradient_magnitude(
+    x: Array, sigma: Any, mode: Any = "reflect", axes: Any = None, **options: object
+) -> Array:
     if axes is not None or not x.ndim:
         raise unhandled("scipy.ndimage.gaussian_gradient_magnitude", "axes=, or on a scalar")
     return NORM_ROOT(functools.reduce(operator.add, map(np.square, _derivatives(x, sigma, 1, mode, None, **options))))

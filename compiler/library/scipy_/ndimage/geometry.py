@@ -13,6 +13,7 @@ from scipy import ndimage, special
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.ndimage.filters import for_each, image_function
 from gradfuse.compiler.library.scipy_.ndimage.resampling import sample
@@ -23,7 +24,7 @@ def _grid(shape: Any) -> list[Array]:
     return [asarray(steps) for steps in np.indices(tuple(map(operator.index, shape)), float, sparse=True)]
 
 
-def _mapped(matrix: Array, offset: Any, shape: Any) -> list[Array]:
+def _mapped(matrix: Array, offset: Any, shape: ShapeLike) -> list[Array]:
     grid = _grid(shape)
     return [sum((steps * m for steps, m in zip(grid, row)), start) for row, start in zip(matrix, offset)]
 
@@ -58,7 +59,7 @@ def affine_transform(
 def rotate(
     x: Array,
     angle: Any,
-    axes: Any = (1, 0),
+    axes: AxisLike = (1, 0),
     reshape: bool = True,
     order: int = 3,
     mode: str = "constant",

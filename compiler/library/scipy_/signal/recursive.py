@@ -126,7 +126,7 @@ def _both_ways(run: Callable[[Array], Array], x: Array, axis: int, padtype: str 
 
 @implements(signal.filtfilt)
 def filtfilt(
-    b: Array, a: Array, x: Array, axis: int = -1, padtype: Any = "odd", padlen: Any = None, method: str = "pad"
+    b: Array, a: Array, x: Array, axis: int = -1, padtype: str = "odd", padlen: Any = None, method: str = "pad"
 ) -> Array:
     if method != "pad":
         raise unhandled("scipy.signal.filtfilt", f"method={method!r}")
@@ -135,7 +135,7 @@ def filtfilt(
 
 
 @implements(signal.sosfiltfilt)
-def sosfiltfilt(sos: Array, x: Array, axis: int = -1, padtype: Any = "odd", padlen: Any = None) -> Array:
+def sosfiltfilt(sos: Array, x: Array, axis: int = -1, padtype: str = "odd", padlen: Any = None) -> Array:
     sos = _sections(sos)
     if padlen is None and padtype is not None:
         unused = cast(np.minimum(np.sum(sos[:, 2] == 0), np.sum(sos[:, 5] == 0)), np.intp)

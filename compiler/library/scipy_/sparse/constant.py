@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse
 import scipy.sparse.linalg
 
@@ -28,7 +29,7 @@ def _refused(what: str) -> GradfuseError:
     )
 
 
-def _arrays(matrix: Any, dtype: Any) -> tuple[Any, Any, Any]:
+def _arrays(matrix: Any, dtype: npt.DTypeLike) -> tuple[Any, Any, Any]:
     rows = matrix.tocsr()
     return rows.data.astype(dtype, copy=False), rows.indices, rows.indptr.astype(rows.indices.dtype, copy=False)
 
@@ -50,12 +51,12 @@ def _product(matrix: Any, x: Array, transposed: bool) -> Array:
 
 
 @implements(*_methods("__matmul__"), *_methods("dot"))
-def matmul(self: Any, other: Any) -> Any:
+def matmul(self: Any, other: object) -> Any:
     return Triplets.of(self) @ other if is_sparse(other) else _product(self, asarray(other), False)
 
 
 @implements(*_methods("__rmatmul__"))
-def reflected_matmul(self: Any, other: Any) -> Any:
+def reflected_matmul(self: Any, other: object) -> Any:
     return other @ Triplets.of(self) if is_sparse(other) else _product(self, asarray(other).T, True).T
 
 
@@ -65,7 +66,7 @@ def _require_matrix_class(matrix: Any) -> None:
 
 
 @implements(*_methods("__mul__"))
-def multiply(self: Any, other: Any) -> Any:
+def multiply(self: Any, other: object) -> Any:
     if is_sparse(other) or not operand(other).ndim:
         return Triplets.of(self) * other
     _require_matrix_class(self)
@@ -78,7 +79,7 @@ def divide(self: Any, other: Array) -> Any:
 
 
 @implements(*_methods("__rmul__"))
-def reflected_multiply(self: Any, other: Any) -> Any:
+def reflected_multiply(self: Any, other: object) -> Any:
     if is_sparse(other) or not operand(other).ndim:
         return Triplets.of(self).__rmul__(other)
     _require_matrix_class(self)

@@ -7,10 +7,12 @@ import operator
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.sparse.triplets import Triplets
 from gradfuse.compiler.tracing import table
@@ -25,7 +27,9 @@ def _compressed(format: str, data: Array, indices: Any, starts: Any) -> tuple[Ar
     return (major, indices, len(starts) - 1) if format == "csr" else (indices, major, len(starts) - 1)
 
 
-def _build(format: str, legacy: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Triplets:
+def _build(
+    format: str, legacy: bool, arg1: Any, shape: Any = None, dtype: npt.DTypeLike | None = None, copy: bool = False
+) -> Triplets:
     if isinstance(arg1, Triplets) and (shape is None or tuple(shape) == arg1.shape):
         values = asarray(arg1._values, dtype).copy()
         return Triplets(values, arg1._rows, arg1._columns, arg1.shape, legacy)
@@ -50,7 +54,7 @@ def _build(format: str, legacy: bool, arg1: Any, shape: Any = None, dtype: Any =
     return Triplets(data if shares else data.copy(), rows, columns, shape, legacy)
 
 
-def _banded(bands: list[Array], offsets: list[int], shape: Any, legacy: bool) -> Triplets:
+def _banded(bands: list[Array], offsets: list[int], shape: ShapeLike, legacy: bool) -> Triplets:
     """Each band starts at the edge of the matrix."""
     if len(set(offsets)) < len(offsets):
         raise ShapeError(f"an offset is repeated in {offsets}")
@@ -67,7 +71,12 @@ def _offsets(offsets: Any, count: int) -> list[int]:
 
 
 def _diags(
-    legacy: bool, diagonals: Any, offsets: Any = 0, shape: Any = None, format: str | None = None, dtype: Any = None
+    legacy: bool,
+    diagonals: Any,
+    offsets: Any = 0,
+    shape: Any = None,
+    format: str | None = None,
+    dtype: npt.DTypeLike | None = None,
 ) -> Triplets:
     if not np.ndim(offsets) and (diagonals := asarray(diagonals)).ndim < 2:
         diagonals = [diagonals]

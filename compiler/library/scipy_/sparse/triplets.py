@@ -6,10 +6,12 @@ import operator
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse
 
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library.scipy_._stand_in import StandIn, intercept
 from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.tracing import table
@@ -40,11 +42,11 @@ for _function in np.asarray, np.array, np.ravel:
     intercept(_function, DenseMatrix, lambda m, *args, _f=_function, **kwargs: table.call(_f, m.A, *args, **kwargs))
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     return isinstance(value, Triplets) or scipy.sparse.issparse(value)
 
 
-def _totals(shape: Any, values: Array, *places: Array) -> Array:
+def _totals(shape: ShapeLike, values: Array, *places: Array) -> Array:
     return SCATTER(full(shape, 0, values.dtype), values, *places, axis=0, add=True)
 
 
@@ -83,7 +85,7 @@ class Triplets(StandIn):
     def copy(self) -> Triplets:
         return self._with(self._values.copy())
 
-    def astype(self, dtype: Any) -> Triplets:
+    def astype(self, dtype: npt.DTypeLike) -> Triplets:
         if np.dtype(dtype).kind not in "fc":  # repeated places would be rounded one by one
             raise self._refused(f"conversion to {np.dtype(dtype)}")
         return self._with(self._values.astype(dtype))
@@ -123,7 +125,7 @@ class Triplets(StandIn):
         totals = _totals(self.shape[1 - axis], values, self._rows if axis else self._columns)
         return DenseMatrix(np.expand_dims(totals, axis)) if self._legacy else totals
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         if isinstance(other, int | float) and other == 0:  # where `sum` starts
             return self.copy()
         other = Triplets.of(other) if is_sparse(other) else asarray(other)
@@ -135,7 +137,7 @@ class Triplets(StandIn):
         values, rows, columns = map(np.concatenate, pairs)
         return Triplets(values, rows, columns, self.shape, self._legacy)
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> Any:
         return Triplets.of(other) + self if is_sparse(other) else self + other
 
     def __neg__(self) -> Triplets:
@@ -144,26 +146,26 @@ class Triplets(StandIn):
     def __sub__(self, other: Any) -> Any:
         return self + -(Triplets.of(other) if is_sparse(other) else other)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: object) -> Any:
         return (-self).__radd__(other)
 
-    def _scalar(self, other: Any) -> Any:
+    def _scalar(self, other: object) -> Any:
         if is_sparse(other) or operand(other).ndim:
             raise self._refused("an elementwise product or quotient with an array")
         return operand(other) if is_traced(other) else other
 
-    def _star_is_matmul(self, other: Any) -> bool:
+    def _star_is_matmul(self, other: object) -> bool:
         return self._legacy and (is_sparse(other) or operand(other).ndim > 0)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> Any:
         return self @ other if self._star_is_matmul(other) else self._with(self._values * self._scalar(other))
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: object) -> Any:
         if is_sparse(other):
             return Triplets.of(other) * self
         return self.__rmatmul__(other) if self._star_is_matmul(other) else self * other
 
-    def __truediv__(self, other: Any) -> Triplets:
+    def __truediv__(self, other: object) -> Triplets:
         values = cast(self._values, np.promote_types(self.dtype, np.float64))  # as SciPy does
         return self._with(values / self._scalar(other))
 
@@ -178,7 +180,7 @@ class Triplets(StandIn):
         values, shape = self._values[mine] * other._values[theirs], (self.shape[0], other.shape[1])
         return Triplets(values, self._rows[mine], other._columns[theirs], shape, self._legacy)
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: object) -> Any:
         other = Triplets.of(other) if is_sparse(other) else asarray(other)
         if other.ndim not in (1, 2) or not sizes.agree(self.shape[1], other.shape[0]):
             raise ShapeError(f"a sparse matrix of shape {self.shape} does not line up with shape {other.shape}")
@@ -188,10 +190,10 @@ class Triplets(StandIn):
         terms = (values if x.ndim == 1 else values[:, None]) * x[self._columns]
         return _totals((self.shape[0], *x.shape[1:]), terms, self._rows)
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: object) -> Any:
         return Triplets.of(other) @ self if is_sparse(other) else (self.T @ asarray(other).T).T
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: object) -> Any:
         return self @ other if is_sparse(other) or operand(other).ndim else self * other
 
     # SciPy would scale the array that the matrix was built from, and every matrix that shares it.

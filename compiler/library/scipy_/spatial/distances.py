@@ -127,7 +127,7 @@ _BY_NAME = {alias: metric for name, (metric, aliases) in _METRICS.items() for al
 
 def _register(name: str, metric: Callable[..., Array]) -> None:
     @implements(getattr(distance, name), view=True)
-    def between(u: Array, v: Array, *args: Any, **options: Any) -> Array:
+    def between(u: Array, v: Array, *args: Any, **options: object) -> Array:
         if u.ndim != 1 or v.ndim != 1:
             raise ShapeError(f"{name} takes two vectors, not shapes {u.shape} and {v.shape}", "Use cdist for rows.")
         if metric is _sqeuclidean:
@@ -153,7 +153,7 @@ def _points(x: Array) -> Array:
     return cast(x, np.float64)
 
 
-def _between_rows(metric: Callable[..., Array], a: Array, b: Array, sample: list[Array], **options: Any) -> Array:
+def _between_rows(metric: Callable[..., Array], a: Array, b: Array, sample: list[Array], **options: object) -> Array:
     """`sample` holds the points from which a variance that is not given is estimated."""
     if not sizes.agree(a.shape[1], b.shape[1]):
         raise ShapeError(f"points of shapes {a.shape} and {b.shape} differ in their number of columns")
@@ -174,7 +174,7 @@ def _between_rows(metric: Callable[..., Array], a: Array, b: Array, sample: list
 
 
 @implements(distance.cdist)
-def cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: Any) -> Array:
+def cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: object) -> Array:
     if not isinstance(metric, str) or metric.lower() not in _BY_NAME:
         return as_it_stands(distance.cdist, XA, XB, metric, **options)
     a, b = _points(XA), _points(XB)
@@ -182,7 +182,7 @@ def cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: Any) -> Ar
 
 
 @implements(distance.pdist)
-def pdist(X: Array, metric: Any = "euclidean", **options: Any) -> Array:
+def pdist(X: Array, metric: Any = "euclidean", **options: object) -> Array:
     if not isinstance(metric, str) or metric.lower() not in _BY_NAME:
         return as_it_stands(distance.pdist, X, metric, **options)
     x = _points(X)

@@ -25,7 +25,7 @@ _SMALL = 1e-6  # below this squared angle, three terms of a series are exact
 _ORTHOGONALISES = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
 
 
-def _checked(value: Any, *last: int) -> Array:
+def _checked(value: object, *last: int) -> Array:
     hooks.note_arguments(value)
     x = asarray(value, np.float64)
     if x.shape[-len(last) :] != last:
@@ -97,10 +97,10 @@ class TracedRotation(StandIn):
     def inv(self) -> TracedRotation:
         return TracedRotation(self._quat * np.array([-1.0, -1.0, -1.0, 1.0]))
 
-    def __mul__(self, other: Any) -> TracedRotation:
+    def __mul__(self, other: object) -> TracedRotation:
         return TracedRotation(_unit(_compose(self._quat, _traced(other)._quat)))
 
-    def __rmul__(self, other: Any) -> TracedRotation:
+    def __rmul__(self, other: object) -> TracedRotation:
         return _traced(other) * self
 
     def __bool__(self) -> bool:  # type: ignore[override]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.tracing.define import cast, implements
 
 
-def _neighbours(function: Any, v: Any, x: Array, sign: int) -> Array:
+def _neighbours(function: Callable[..., Array], v: Any, x: Array, sign: int) -> Array:
     below, above = function(v - 1, x), function(v + 1, x)
     return (below + above if sign > 0 else below - above) / 2
 
@@ -23,7 +24,7 @@ def _ive_in_x(g: Array, out: Array, v: Array, x: Array) -> Array:
     return g * _neighbours(special.ive, v, x, 1) - np.sign(x.real) * np.real(g * out)
 
 
-def _spherical(function: Any) -> None:
+def _spherical(function: Callable[..., Array]) -> None:
     def slope(out: Array, n: Array, z: Array) -> Array:
         return (n * op(abs(n - 1), z) - (n + 1) * op(n + 1, z)) / (2 * n + 1)
 

@@ -142,7 +142,7 @@ def _stdtr_in_df(df: Array, t: Array) -> Array:
     return np.where(np.isinf(df) | np.isinf(t), 0, slope)
 
 
-def _distribution(function: Any, inverse: Any, sign: int, *slopes: Callable[..., Array]) -> None:
+def _distribution(function: Callable[..., Array], inverse: Any, sign: int, *slopes: Callable[..., Array]) -> None:
     """`sign` times these are the slopes of `function`. The last is the density, and the inverse's follow."""
     *in_shapes, density = map(_in_double, slopes)
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.scipy_.special.rules import define, polynomial
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.c_forms import helper, libm
@@ -16,7 +17,7 @@ from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, absorb, nonzero_
 from gradfuse.compiler.tracing.define import Operand, as_axes, implements, inexact, promote
 
 
-def _shift(x: Array, axis: Any) -> Array:
+def _shift(x: Array, axis: AxisLike) -> Array:
     """The largest real part, or 0 if that is not finite. Results do not depend on it, so no gradient passes."""
     top = np.max(STOP_GRADIENT(x).real, axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(top), top, 0)
@@ -43,7 +44,7 @@ def logsumexp(
 
 
 @implements(special.softmax)
-def softmax(x: Array, axis: Any = None) -> Array:
+def softmax(x: Array, axis: AxisLike | None = None) -> Array:
     terms = np.exp(x - STOP_GRADIENT(x).max(axis, keepdims=True))
     return terms / terms.sum(axis, keepdims=True)
 

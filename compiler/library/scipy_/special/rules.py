@@ -15,8 +15,8 @@ from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.tracing.define import cast, implements
 
 
-def no_rule(function: Any, argument: str) -> Callable[..., Array]:
-    def refuse(*args: Any, **params: Any) -> Array:
+def no_rule(function: Callable[..., Array], argument: str) -> Callable[..., Array]:
+    def refuse(*args: Any, **params: object) -> Array:
         raise GradfuseError(
             f"gradfuse has no derivative for scipy.special.{function.__name__} in its argument {argument}",
             "Wrap the call in gf.custom_vjp to give one, or that argument in gf.stop_gradient.",
@@ -26,7 +26,11 @@ def no_rule(function: Any, argument: str) -> Callable[..., Array]:
 
 
 def define(
-    function: Any, *slopes: Callable[..., Array] | str, name: str = "", c: Form | None = None, **facts: Unpack[Facts]
+    function: Callable[..., Array],
+    *slopes: Callable[..., Array] | str,
+    name: str = "",
+    c: Form | None = None,
+    **facts: Unpack[Facts],
 ) -> Elementwise:
     """A primitive from its slopes, each `slope(out, *inputs)`, or the argument's name where none is known."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import concrete, implements
 
 
-def _lowered(function: Any, n: Array, *rest: Any) -> Array:
+def _lowered(function: Callable[..., Array], n: Array, *rest: Any) -> Array:
     """A polynomial of degree n - 1, which is 0 if n is."""
     return np.where(n == 0, 0, function(np.where(n == 0, 0, n - 1), *rest))
 

@@ -14,6 +14,7 @@ from scipy import linalg, special, stats
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held, unsupported
 from gradfuse.compiler.tracing import table
@@ -53,7 +54,7 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
     return np.squeeze(-0.5 * distance - (log_scale + asarray(dim) * (math.log(2 * math.pi) / 2)))
 
 
-def _t(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False) -> Array:
+def _t(x: Any, loc: Any = None, shape: ShapeLike = 1, df: Any = 1, allow_singular: bool = False) -> Array:
     distance, log_scale, dim = _whitened("multivariate_t", x, loc, shape, allow_singular)
     df, half = asarray(1 if df is None else df, float), asarray(dim) / 2
     require(df > 0, "multivariate_t needs df > 0")
@@ -96,22 +97,22 @@ def _register(name: str, density: str, log: Callable[..., Array], example: Any) 
     """`example` is a frozen one, whose attributes are named as the parameters of `log` are."""
     cls, parameters = type(getattr(stats, name)), list(inspect.signature(log).parameters)[1:]
 
-    def exponential(*args: Any, **kwargs: Any) -> Array:
+    def exponential(*args: Any, **kwargs: object) -> Array:
         value = log(*args, **kwargs)
         return np.where(value == -np.inf, 0, np.exp(value))
 
     forms = {f"log{density}": log, density: exponential}
 
-    def call(form: Callable[..., Array], dist: Any, /, *args: Any, **kwargs: Any) -> Array:
+    def call(form: Callable[..., Array], dist: Any, /, *args: Any, **kwargs: object) -> Array:
         return fresh(form(*args, **kwargs))
 
     def of_frozen(form: Callable[..., Array], frozen: Any, x: Any) -> Array:
         return fresh(form(x, *[held(frozen, parameter) for parameter in parameters if hasattr(frozen, parameter)]))
 
-    def freeze(dist: Any, /, *args: Any, seed: Any = None, **kwargs: Any) -> Frozen:
+    def freeze(dist: Any, /, *args: Any, seed: Any = None, **kwargs: object) -> Frozen:
         return Frozen(name, {key: lambda x, f=f: fresh(f(x, *args, **kwargs)) for key, f in forms.items()})
 
-    def refuse(method: str, /, *args: Any, **kwargs: Any) -> None:
+    def refuse(method: str, /, *args: Any, **kwargs: object) -> None:
         raise unsupported(name, method)
 
     for owner, handler in (cls, call), (type(example), of_frozen):

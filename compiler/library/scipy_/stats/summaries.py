@@ -6,10 +6,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy import special, stats
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.tracing.define import as_axes, asarray, cast, concrete, implements, inexact, promote
 
@@ -22,29 +24,29 @@ def _sample(a: Array, function: str, nan_policy: str) -> Array:
     return np.atleast_1d(inexact(a))
 
 
-def _count(a: Array, axis: Any) -> Array:
+def _count(a: Array, axis: AxisLike) -> Array:
     return asarray(sizes.count(a.shape[i] for i in as_axes(axis, a.ndim)), a.dtype)
 
 
-def _reduced(result: Array, axis: Any, keepdims: bool) -> Array:
+def _reduced(result: Array, axis: AxisLike, keepdims: bool) -> Array:
     return result if keepdims else np.squeeze(result, as_axes(axis, result.ndim))
 
 
-def _standard_moment(a: Array, order: int, axis: Any) -> Array:
+def _standard_moment(a: Array, order: int, axis: AxisLike) -> Array:
     """NaN where the spread is no more than rounding."""
     mean = a.mean(axis, keepdims=True)
     variance, moment = (((a - mean) ** power).mean(axis, keepdims=True) for power in (2, order))
     return np.where(variance <= (np.finfo(a.dtype).eps * mean) ** 2, np.nan, moment / variance ** (order / 2))
 
 
-def _average(a: Array, axis: Any, weights: Array | None, keepdims: bool) -> Array:
+def _average(a: Array, axis: AxisLike, weights: Array | None, keepdims: bool) -> Array:
     if weights is None:
         return a.mean(axis, keepdims=keepdims)
     a, weights = np.broadcast_arrays(*promote(a, weights))
     return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
-def _normalised(p: Array, axis: Any) -> Array:
+def _normalised(p: Array, axis: AxisLike) -> Array:
     total = p.sum(axis, keepdims=True)
     # The entropy's slope at a 0 is infinite, and must not reach the other elements through the total.
     return p / np.where(p == 0, STOP_GRADIENT(total), total)
@@ -55,7 +57,7 @@ def entropy(
     pk: Array,
     qk: Array | None = None,
     base: Any = None,
-    axis: Any = 0,
+    axis: AxisLike = 0,
     *,
     nan_policy: str = "propagate",
     keepdims: bool = False,
@@ -70,14 +72,16 @@ def entropy(
 
 
 @implements(stats.zscore)
-def zscore(a: Array, axis: Any = 0, ddof: Any = 0, nan_policy: str = "propagate") -> Array:
+def zscore(a: Array, axis: AxisLike = 0, ddof: Any = 0, nan_policy: str = "propagate") -> Array:
     a = _sample(a, "zscore", nan_policy)
     mean, spread = a.mean(axis, keepdims=True), a.std(axis, ddof=ddof, keepdims=True)
     return np.where(spread <= abs(np.finfo(a.dtype).eps * mean), np.nan, (a - mean) / spread)
 
 
 @implements(stats.skew)
-def skew(a: Array, axis: Any = 0, bias: bool = True, nan_policy: str = "propagate", *, keepdims: bool = False) -> Array:
+def skew(
+    a: Array, axis: AxisLike = 0, bias: bool = True, nan_policy: str = "propagate", *, keepdims: bool = False
+) -> Array:
     a = _sample(a, "skew", nan_policy)
     result, n = _standard_moment(a, 3, axis), _count(a, axis)
     return _reduced(result if bias else result * np.where(n > 2, np.sqrt((n - 1) * n) / (n - 2), 1), axis, keepdims)
@@ -86,7 +90,7 @@ def skew(a: Array, axis: Any = 0, bias: bool = True, nan_policy: str = "propagat
 @implements(stats.kurtosis)
 def kurtosis(
     a: Array,
-    axis: Any = 0,
+    axis: AxisLike = 0,
     fisher: bool = True,
     bias: bool = True,
     nan_policy: str = "propagate",
@@ -104,7 +108,7 @@ def kurtosis(
 def moment(
     a: Array,
     order: Any = 1,
-    axis: Any = 0,
+    axis: AxisLike = 0,
     nan_policy: str = "propagate",
     *,
     center: Array | None = None,
@@ -121,7 +125,7 @@ def moment(
 
 
 @implements(stats.sem)
-def sem(a: Array, axis: Any = 0, ddof: Any = 1, nan_policy: str = "propagate", *, keepdims: bool = False) -> Array:
+def sem(a: Array, axis: AxisLike = 0, ddof: Any = 1, nan_policy: str = "propagate", *, keepdims: bool = False) -> Array:
     a = _sample(a, "sem", nan_policy)
     return a.std(axis, ddof=ddof, keepdims=keepdims) / np.sqrt(_count(a, axis))
 
@@ -129,8 +133,8 @@ def sem(a: Array, axis: Any = 0, ddof: Any = 1, nan_policy: str = "propagate", *
 @implements(stats.gmean)
 def gmean(
     a: Array,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: AxisLike = 0,
+    dtype: npt.DTypeLike | None = None,
     weights: Any = None,
     *,
     nan_policy: str = "propagate",
@@ -143,8 +147,8 @@ def gmean(
 @implements(stats.hmean)
 def hmean(
     a: Array,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: AxisLike = 0,
+    dtype: npt.DTypeLike | None = None,
     *,
     weights: Any = None,
     nan_policy: str = "propagate",
@@ -164,7 +168,7 @@ class PearsonRResult(NamedTuple):
 
 
 @implements(stats.pearsonr)
-def pearsonr(x: Array, y: Array, *, alternative: str = "two-sided", axis: Any = 0) -> PearsonRResult:
+def pearsonr(x: Array, y: Array, *, alternative: str = "two-sided", axis: AxisLike = 0) -> PearsonRResult:
     x, y = (_sample(v, "pearsonr", "propagate") for v in promote(x, y))
     x, y = (x.ravel(), y.ravel()) if axis is None else (x, y)
     axis = axis or 0

@@ -28,7 +28,7 @@ _SHARED = (*_TAILS, "ppf", "isf")
 _REFUSED = "rvs stats entropy moment median mean var std interval support expect fit nnlf"
 
 
-def _array(value: Any) -> Array:
+def _array(value: object) -> Array:
     return asarray(value) if is_traced(value) else np.asarray(value)
 
 
@@ -129,7 +129,7 @@ def _bound(method: str, dist: Any, args: Any, kwargs: Any) -> Callable[..., Arra
     return call
 
 
-def _freeze(dist: Any, /, *args: Any, **kwargs: Any) -> Frozen:
+def _freeze(dist: Any, /, *args: Any, **kwargs: object) -> Frozen:
     name = _name(dist, "freeze")
     dist._parse_args(*args, **kwargs)
     densities = ("pmf", "logpmf") if name in discrete.FAMILIES else ("pdf", "logpdf")
@@ -137,14 +137,14 @@ def _freeze(dist: Any, /, *args: Any, **kwargs: Any) -> Frozen:
 
 
 def _register(cls: type, frozen_cls: type, method: str) -> None:
-    def of_frozen(frozen: Any, /, *args: Any, **kwargs: Any) -> Array:
+    def of_frozen(frozen: Any, /, *args: Any, **kwargs: object) -> Array:
         return _bound(method, frozen.dist, held(frozen, "args"), held(frozen, "kwds"))(*args, **kwargs)
 
     table.register(getattr(cls, method), np.errstate(all="ignore")(functools.partial(evaluate, method)))
     table.register(getattr(frozen_cls, method), of_frozen)
 
 
-def _refuse(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> None:
+def _refuse(method: str, dist: Any, /, *args: Any, **kwargs: object) -> None:
     raise unsupported(getattr(dist, "dist", dist).name, method)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Buffer
-from gradfuse.compiler.backends.c.steps import Apply, Nest, Statement
+from gradfuse.compiler.backends.c.steps import Apply, Nest, Store
 from gradfuse.compiler.backends.c.writing import stages
 from gradfuse.compiler.backends.c.writing.ordering import Cut, Level, Order, ordered
 from gradfuse.compiler.backends.c.writing.values import Term, Terms
@@ -42,9 +42,7 @@ def within(
     return body
 
 
-def initialised(
-    terms: Terms, counters: dict[int, c.Variable], loops: Sequence[Level], statement: Statement
-) -> c.Statement:
+def initialised(terms: Terms, counters: dict[int, c.Variable], loops: Sequence[Level], statement: Store) -> c.Statement:
     """Loops that give a reduction's target its first value."""
     assert statement.first is not None
     own = [loop for loop in loops if loop.number in statement.target.loops()]
@@ -73,17 +71,17 @@ class NestLoops:
         for statement in nest.statements:
             self._statement(statement)
 
-    def _combined(self, statement: Statement, a: Term, b: Term) -> Term:
+    def _combined(self, statement: Store, a: Term, b: Term) -> Term:
         dtype = statement.target.dtype
         assert statement.combine is not None
         return self.terms.applied(statement.combine.c[dtype.kind], [a, b], [dtype, dtype])
 
-    def _update(self, statement: Statement, total: Term, value: Term) -> c.Statement:
+    def _update(self, statement: Store, total: Term, value: Term) -> c.Statement:
         if statement.combine is ADD and statement.target.dtype.kind != "b":
             return c.Assign(total.tree, value.tree, "+")
         return c.Assign(total.tree, self._combined(statement, total, value).tree)
 
-    def _store(self, statement: Statement, value: Term, combine: bool, level: int) -> c.Statement:
+    def _store(self, statement: Store, value: Term, combine: bool, level: int) -> c.Statement:
         terms, target, dtype = self.terms, statement.target, statement.target.dtype
         in_vector = terms.vector is not None and terms.levels[terms.vector] <= level
         if in_vector and terms.is_contiguous(target) and dtype.kind == "f":
@@ -94,7 +92,7 @@ class NestLoops:
         store = self._update(statement, Term(place, level), one) if combine else c.Assign(place, one.tree)
         return c.EachLane(terms.lanes, store) if in_vector else store
 
-    def _statement(self, statement: Statement) -> None:
+    def _statement(self, statement: Store) -> None:
         terms, target = self.terms, statement.target
         self._end_long_stage(statement)
         value = terms.value(statement.value)
@@ -112,7 +110,7 @@ class NestLoops:
             terms.statements[-1].append(self._store(statement, value, bool(statement.combine), self.depth))
         terms.written(target, None if statement.combine or target.indirect() else value)
 
-    def _end_long_stage(self, statement: Statement) -> None:
+    def _end_long_stage(self, statement: Store) -> None:
         cost = statement.value.form.cost if isinstance(statement.value, Apply) else 0
         long = self._stage_cost >= tuning.C_STAGE_COST // 2 and self._stage_cost + cost > tuning.C_STAGE_COST
         if long and self._additions(self.loops[-1:]) >= _RUN // 2:
@@ -120,7 +118,7 @@ class NestLoops:
             self._stage_cost = 0
         self._stage_cost += cost
 
-    def _would_stall(self, statement: Statement) -> bool:
+    def _would_stall(self, statement: Store) -> bool:
         """Whether it adds to a vector that straddles one just stored, which a processor must wait for."""
         target = statement.target
         if not statement.adds or self.order.vector is not self.loops[-1] or not self.terms.is_contiguous(target):
@@ -129,7 +127,7 @@ class NestLoops:
         gaps = [other.offset().added(target.offset().scaled(-1)) for other in earlier if other.buffer is target.buffer]
         return any(not gap.terms and type(gap.constant) is int and 0 < abs(gap.constant) < _RUN for gap in gaps)
 
-    def _accumulated(self, statement: Statement, value: Term, level: int) -> Term:
+    def _accumulated(self, statement: Store, value: Term, level: int) -> Term:
         """Reduce over the loops within `level`, in a register."""
         terms, dtype = self.terms, statement.target.dtype
         assert statement.combine is not None
