@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import dis
 import functools
 import linecache
 import os
@@ -68,9 +69,9 @@ def _line_of(frame: FrameType) -> int:
         return frame.f_lineno
     code = frame.f_code
     if (table := _LINE_TABLES.get(id(code))) is None:
-        table = _LINE_TABLES[id(code)] = [(end, line) for _, end, line in code.co_lines() if line is not None]
+        table = _LINE_TABLES[id(code)] = list(dis.findlinestarts(code))
         weakref.finalize(code, _LINE_TABLES.pop, id(code))
-    return table[bisect.bisect(table, (frame.f_lasti + 1,))][1]
+    return table[bisect.bisect(table, (frame.f_lasti + 1,)) - 1][1] or 0
 
 
 def users_frame() -> FrameType | None:
