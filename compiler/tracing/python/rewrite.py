@@ -104,6 +104,9 @@ def _definitions(source: str) -> dict[int, list[tuple[_Definition, str]]]:
 
 def _compile(definition: _Definition, owner: str, like: CodeType, free: tuple[str, ...]) -> CodeType:
     """Compile a definition in scopes that give it the same free variables and private names as `like` has."""
+    if getattr(definition, "type_params", None):  # they would add a scope, and those that it reads are in `free`
+        definition = copy.copy(definition)
+        vars(definition)["type_params"] = []
     text = f"def scope({', '.join(free)}): pass"
     module = ast.parse(f"class {owner}:\n {text}" if owner else text)
     scope: Any = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
