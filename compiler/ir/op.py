@@ -139,6 +139,13 @@ class Op:
     def pinned(self, node: Node) -> bool:
         return bool(self.bodies) and any(body.pinned for body in node.bodies)
 
+    def distinct(self, node: Node) -> bool:
+        """Whether its derivative may not be linear in the cotangent, so that each application needs its own.
+
+        Such a node is never merged with an equal one, nor moved out of a loop.
+        """
+        return bool(self.bodies) and any(x.op.distinct(x) for body in node.bodies for x in body.nodes)
+
     def written(self, node: Node) -> tuple[Node, ...]:
         """The inputs that it would rather change in place than copy."""
         return node.inputs[: self.updates]

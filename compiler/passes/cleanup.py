@@ -61,6 +61,8 @@ def cse(graph: Graph) -> Graph:
             return None
         if not node.params:
             return seen.setdefault((op, frozenset(node.inputs) if op.commutative else node.inputs), node)
+        if op.distinct(node):
+            return None
         settings = node.params["data"] if op is CONSTANT else node.params["expected"] if op is GUARD else node.settings
         return seen.setdefault((op, node.inputs, settings), node)
 

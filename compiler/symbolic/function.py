@@ -94,7 +94,7 @@ def _traced(formula: Formula, symbols: tuple[Formula, ...], arrays: Sequence[Arr
     value = value if value.shape == shape else np.broadcast_to(value, shape)  # type: ignore[arg-type]
     sources = map(DISCARDABLE, used.values()) if formula.has(*stand_ins.DISCARDING) else used.values()
     rule = _Rule(formula, tuple(used))
-    return CUSTOM(value, *sources, *used.values(), results=1, arguments=len(used), rule=rule)[0]
+    return CUSTOM(value, *sources, *used.values(), results=1, arguments=len(used), rule=rule, linear=True)[0]
 
 
 def _in_one_precision(args: Sequence[Any]) -> list[Array]:

@@ -65,7 +65,8 @@ class Recording:
             if node.op is INPUT and not hoist:
                 raise GradfuseError("a value from under gf.vmap or gf.scan is used outside it", "Return it from there.")
             # One of an outer node's results is captured alone, since an input has only one.
-            if not (hoist or node.op is PART) or not inside.isdisjoint(node.inputs) or found & node.size_names():
+            may_stay = node.op is PART or (hoist and not node.op.distinct(node))
+            if not may_stay or not inside.isdisjoint(node.inputs) or found & node.size_names():
                 inside.add(node)
                 steps.append(node)
                 found |= node.found_sizes()

@@ -15,8 +15,10 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, Graph, Node, Params, context, now, sizes
 from gradfuse.compiler.library.foreign import call_back
-from gradfuse.compiler.ops.basic import IDENTITY, STOP_GRADIENT
+from gradfuse.compiler.ops.basic import IDENTITY, STOP_GRADIENT, fill_value
+from gradfuse.compiler.ops.contract import CONTRACT
 from gradfuse.compiler.ops.control.custom import CUSTOM, RECORDED_CUSTOM, Uncovered
+from gradfuse.compiler.ops.elementwise import DIVIDE, MULTIPLY
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray, cast, is_traced
 from gradfuse.compiler.tracing.python import hooks
@@ -132,6 +134,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         else:
             rule, covered = _recorded(trace, outputs, backward)
             params |= {"rule": rule.graph, "given": covered, "uncovered": len(captured), "owner": owner}
+            params["linear"] = _is_linear(rule.graph, rule.graph.inputs[: len(outputs)])
             arrays = trace.results(trace.add(RECORDED_CUSTOM, (*inputs, *rule.captures), params))
         return tree.build(map(program.labelled_like, arrays, trees.flatten(result)[0]))
 
@@ -194,3 +197,20 @@ def _recorded(
     found = {i: g.node for i, g in enumerate(backward(list(map(trace.wrap, slots)), slots)) if g is not None}
     recording.leave_pinned()  # they decide on what the forward pass knows, and must stop that
     return recording.close(slots, list(found.values())), tuple(found)
+
+
+def _is_linear(rule: Graph, cotangents: Sequence[Node]) -> bool:
+    """Whether a rule is plainly linear in its cotangents."""
+    linear = set(cotangents)
+
+    def scales(node: Node) -> bool:
+        return node in linear or fill_value(node) == 0
+
+    for node in rule.nodes:
+        if read := [i for i, source in enumerate(node.inputs) if source in linear]:
+            product = (node.op in (MULTIPLY, CONTRACT) and len(read) == 1) or (node.op is DIVIDE and read == [0])
+            combines = node.op.linear and node.type.inexact and all(scales(x) for x in node.inputs if x.type.inexact)
+            if not (product or combines):
+                return False
+            linear.add(node)
+    return all(map(scales, rule.outputs))

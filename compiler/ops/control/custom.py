@@ -28,7 +28,8 @@ class Uncovered:
 class Custom(Op):
     """Passes its first `results` inputs on. The gradient goes round them, by `rule`, to the next `arguments` inputs.
 
-    Any further inputs are what the rule reads. `rule(cotangents, further)` gives the arguments' cotangents.
+    Any further inputs are what the rule reads. `rule(cotangents, further)` gives the arguments' cotangents, and
+    `linear` says that those are known to be linear in `cotangents`.
     """
 
     reverse_only = True
@@ -41,6 +42,9 @@ class Custom(Op):
 
     def differentiable(self, node: Node, i: int) -> bool:
         return bool(0 <= i - node.params["results"] < node.params["arguments"])
+
+    def distinct(self, node: Node) -> bool:
+        return not node.params.get("linear")
 
     def rule(self, params: Params) -> Rule:
         rule: Rule = params["rule"]

@@ -117,3 +117,37 @@ def test_a_captured_value_that_the_rule_does_not_cover():
     assert gf.grad(loss)(1.0, 3.0) == 3.0
     with pytest.raises(gf.GradfuseError, match="does not cover"):
         gf.grad(loss, argnums=1)(1.0, 3.0)
+
+
+def _identity_with(bwd):
+    fn = gf.custom_vjp(lambda x: x)
+    fn.defvjp(lambda x: (x, None), lambda _, g: (bwd(g),))
+    return fn
+
+
+def _scanned(fn, x, weights):
+    return gf.scan(lambda carry, w: (carry + w * fn(x), None), 0.0, weights)[0]
+
+
+WEIGHTS = np.tile([3.0, 0.5, 2.0], 6)
+USES = {
+    "calls": lambda fn, x: sum(w * fn(x) for w in WEIGHTS),
+    "scan": lambda fn, x: _scanned(fn, x, WEIGHTS),
+    "equal scans": lambda fn, x: sum(w * _scanned(fn, x, np.ones(1)) for w in WEIGHTS),
+    "nested scans": lambda fn, x: _scanned(lambda x: _scanned(fn, x, np.ones(1)), x, WEIGHTS),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.parametrize("bwd", [lambda g: np.clip(g, -1, 1), lambda g: g + 1, lambda g: g * g])
+def test_each_call_of_a_rule_that_is_not_linear_gets_its_own_cotangent(use, bwd):
+    fn, expected = _identity_with(bwd), bwd(WEIGHTS).sum()
+    close(modes(lambda x: use(fn, x), 1.0), [expected] * 3)
+    close(gf.jacobian(lambda x: gf.grad(lambda x: use(fn, x))(x) * x)(1.0), expected)
+
+
+def test_calls_of_a_linear_rule_are_merged():
+    fn = _identity_with(lambda g: 7 * g)
+    f = gf.compile(lambda x, a, b: a * fn(x) + b * fn(x), 1.0, 2.0, 3.0)
+    assert f.grad(1.0, 2.0, 3.0) == 35
+    assert f.source.split("def value_and_grad")[1].split("\ndef ")[0].count("7.0") == 1
