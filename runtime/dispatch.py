@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Callable, Hashable
 from typing import TypeAlias, TypeVar
@@ -17,6 +16,7 @@ from gradfuse.compiler.tracing import program, tables, trees
 from gradfuse.compiler.tracing.captured.watch import Read, Watch
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime.eager.tensor import has_tensors
+from gradfuse.runtime.forks import Locking
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant
 
 T = TypeVar("T")
@@ -32,12 +32,12 @@ class StalePathError(GradfuseError, PathError):
     """A new path that cannot be traced, since that would not give the function that was compiled."""
 
 
-class Dispatcher:
+class Dispatcher(Locking):
     """The one policy for a failed guard. Subclasses say which variants there are, and what they capture."""
 
     def __init__(self, fn: Callable[..., Nested] | None, options: Options) -> None:
-        self.fn, self.options = fn, options
-        self._lock, self._warned = threading.RLock(), False
+        super().__init__()
+        self.fn, self.options, self._warned = fn, options, False
 
     def _hidden(self, variant: Variant) -> list[Array] | None:
         """What a variant takes beyond the arguments; None if it is out of date."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import numbers
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +21,7 @@ from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import ArgNums, Program, listed_argnums, name_of, trace_program
 from gradfuse.compiler.tracing.trees import Nested
-from gradfuse.runtime import modules, progress
+from gradfuse.runtime import forks, kept_source, modules, progress
 from gradfuse.runtime.stats import summarise
 
 MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
@@ -56,14 +55,12 @@ class Options:
 @contextlib.contextmanager
 def _compiling(bounds: dict[str, int]) -> Iterator[None]:
     # Graphs have no cycles, and the collector would only walk the growing one again and again.
-    token, collecting = sizes.BOUNDS.set(bounds), gc.isenabled()
-    gc.disable()
+    token = sizes.BOUNDS.set(bounds)
     try:
-        yield
+        with forks.collector_paused():
+            yield
     finally:
         sizes.BOUNDS.reset(token)
-        if collecting:
-            gc.enable()
 
 
 def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) -> None:
@@ -162,6 +159,7 @@ class Variant:
     def _execute(self, whole: bool) -> types.ModuleType:
         text = self._text
         module = modules.execute(text.source, text.stored, text.live, c_source=text.c_source)
+        kept_source.expire_with(module)
         for name in () if whole else ("value", "grad", "forward", "backward"):
             setattr(module, name, functools.partial(self._when_whole, name))
         for name in C_FUNCTIONS if progress.is_shown() else ():

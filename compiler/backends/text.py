@@ -18,6 +18,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        cache_size=-1,  # a bounded cache has a lock, which a fork could strand
     )
 
 

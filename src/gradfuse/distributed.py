@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
@@ -23,6 +22,7 @@ except ImportError as error:
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.runtime.forks import Locking
 from gradfuse.runtime.sharding import sources, step, tasks
 from gradfuse.runtime.sharding.link import Link
 from gradfuse.runtime.sharding.local import Local
@@ -35,11 +35,12 @@ __all__ = ["sharded_value_and_grad"]
 _MOST_SIGNATURES = 16
 
 
-class Sharded:
+class Sharded(Locking):
     """The function of the parameters that `sharded_value_and_grad` returns."""
 
     def __init__(self, fn: Callable[..., Any], shards: list[Any], client: object, options: Options) -> None:
-        self._fn, self._options, self._lock = fn, options, threading.RLock()
+        super().__init__()
+        self._fn, self._options = fn, options
         self._plans: dict[Any, Plan] = {}
         self._placement: Placement | None = None
         self._shut_down: Callable[[], Any] | None = None
