@@ -23,6 +23,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 Operand: TypeAlias = Any  # like Array, but a Python number stays weak: it adopts the other operands' dtype
 F = TypeVar("F", bound=Callable[..., Any])
 
+NO_VALUE: object = inspect.signature(np.sum).parameters["initial"].default  # NumPy's mark of an omitted argument
 _PYTHON_ZERO = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 
 
@@ -210,7 +211,7 @@ def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
         @functools.wraps(body)
         def traced(*args: object, **kwargs: object) -> Any:
             out = kwargs.pop("out", None) if "out" not in by_name else None
-            kwargs = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+            kwargs = {key: value for key, value in kwargs.items() if value is not NO_VALUE}
             given = [a if f is None or a is None else f(a) for a, f in zip(args, by_position)]
             given += args[len(given) :]
             keywords = {key: v if v is None or not (f := by_name.get(key)) else f(v) for key, v in kwargs.items()}

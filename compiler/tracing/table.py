@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gradfuse.compiler import versions
 from gradfuse.compiler.tracing.tables import is_labelled
 
 Handler: TypeAlias = Callable[..., Any]
@@ -33,7 +34,8 @@ def register(function: object, handler: Handler) -> None:
 def load_pending() -> None:
     for theirs in [name for name in list(PENDING) if name in sys.modules]:
         if ours := PENDING.get(theirs):
-            importlib.import_module(ours)
+            with versions.covering(theirs):
+                importlib.import_module(ours)
             PENDING.pop(theirs, None)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from numpy.linalg import _linalg as named  # type: ignore[attr-defined, unused-ignore]
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
@@ -33,6 +33,12 @@ _hermitian = hermitian  # which some of NumPy's parameters are called too
 _UNSET: Any = object()
 
 
+@functools.cache
+def _named(function: str) -> Callable[..., tuple[Array, ...]]:
+    """The named tuple that a function returns, for which NumPy has no public name."""
+    return type(getattr(np.linalg, function)(np.eye(1)))
+
+
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     return CHOLESKY(square(a).mT).mT if upper else CHOLESKY(square(a))
@@ -55,14 +61,14 @@ def det(a: Array) -> Array:
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Any:
-    return named.SlogdetResult(*SLOGDET(square(a)))
+    return _named("slogdet")(*SLOGDET(square(a)))
 
 
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ShapeError(f"UPLO must be 'L' or 'U', not {UPLO!r}", "Name the triangle to read.")
-    return named.EighResult(*EIGH(square(a), UPLO=UPLO.upper()))
+    return _named("eigh")(*EIGH(square(a), UPLO=UPLO.upper()))
 
 
 @implements(np.linalg.eigvalsh)
@@ -76,7 +82,7 @@ def eig(a: Array) -> Any:
     narrows = a.dtype.kind != "c" and np.isrealobj(np.linalg.eigvals(np.ones((1, 1))))
     if narrows and np.all(w.imag == 0):  # NumPy decides on the values, so each call checks this decision
         w, v = w.real, v.real
-    return named.EigResult(w, v)
+    return _named("eig")(w, v)
 
 
 @implements(np.linalg.eigvals)
@@ -94,7 +100,7 @@ def _hermitian_svd(a: Array) -> tuple[Array, Array, Array]:
 @implements(np.linalg.svd)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     result = _hermitian_svd(a) if hermitian else SVD(matrices(a), full_matrices=bool(full_matrices and compute_uv))
-    return named.SVDResult(*result) if compute_uv else result[1]
+    return _named("svd")(*result) if compute_uv else result[1]
 
 
 @implements(np.linalg.svdvals)
@@ -107,7 +113,7 @@ def qr(a: Array, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise unhandled("np.linalg.qr", f"mode={mode!r}")
     q, r = QR(matrices(a), mode="complete" if mode == "complete" else "reduced")
-    return r if mode == "r" else named.QRResult(q, r)
+    return r if mode == "r" else _named("qr")(q, r)
 
 
 def truncated_inverse(a: Array, relative: Any, absolute: Any = 0) -> tuple[Array, Array, Array]:

@@ -18,7 +18,7 @@ from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, cast, implements, is_traced
+from gradfuse.compiler.tracing.define import NO_VALUE, as_axis, as_shape, asarray, cast, implements, is_traced
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
@@ -64,7 +64,7 @@ def _calling(function: Callable[..., Array], position: int, name: str) -> Callab
                 return form(*given, **{key: _wrapped(v, wrap) if key == name else v for key, v in kwargs.items()})
 
             # `np.vectorize()` with no function yet is a decorator.
-            if getattr(args[0] if args else None, "pyfunc", None) is np._NoValue:
+            if getattr(args[0] if args else None, "pyfunc", None) is NO_VALUE:
                 return function(*args, **kwargs)
             if not is_traced((args, tuple(kwargs.values()))):
                 with contextlib.suppress(_TracedResult):

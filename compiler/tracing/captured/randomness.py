@@ -56,7 +56,7 @@ def _source(function: object, kwargs: dict[str, Any]) -> Any:
     if unseeded and hasattr(holder, "rng"):  # a quasi-Monte Carlo engine
         return holder.rng  # type: ignore[union-attr]
     if unseeded or (in_numpy and getattr(function, "__name__", "") not in _MAKERS):
-        return np.random.mtrand._rand
+        return _global_generator()
     return None
 
 
@@ -96,6 +96,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
+def _global_generator() -> object:
+    """The RandomState whose methods are the functions of np.random."""
+    return np.random.normal.__self__  # type: ignore[attr-defined]
+
+
 def _global_state() -> Any:
     if (module := _numpy_random()) is None:
         return None
@@ -109,4 +114,4 @@ def no_hidden_draws() -> Iterator[None]:
     yield
     # SciPy draws too, to estimate norms, so a change alone proves nothing.
     if before is not None and current().may_draw and before != _global_state():
-        _require_seeded(np.random.mtrand._rand)
+        _require_seeded(_global_generator())

@@ -7,6 +7,7 @@ import os
 import stat
 
 from gradfuse.compiler.backends.c.building.cache import cache_bound, cache_entries, cache_folder, trim_cache
+from gradfuse.compiler.backends.c.building.toolchain import require_posix
 
 HELP = "show or clear the cache of native builds"
 
@@ -17,6 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
+    require_posix()
     folder = cache_folder()
     if os.path.lexists(folder):
         status = os.lstat(folder)

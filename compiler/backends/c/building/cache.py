@@ -26,6 +26,7 @@ from gradfuse.compiler.backends.c.building.toolchain import (
     host_identity,
     no_compiler_message,
     python_includes,
+    require_posix,
     run_compiler,
 )
 
@@ -39,8 +40,7 @@ def shared_library(source: str, flags: tuple[str, ...] = (), python: bool = Fals
 
     It is loaded already, so `dlopen` finds it by this path even if another process has evicted the file since.
     """
-    if os.name != "posix":
-        raise OSError('backend="native" does not run on Windows. Use WSL, or backend="numpy", which needs no compiler.')
+    require_posix()
     text, options, compiler = source.encode(errors="backslashreplace"), compiler_options(flags, python), c_compiler()
     key = cache_digest([options, python, host_identity()], text)
     maker = cache_digest(compiler_identity(compiler)) if compiler else ""  # with no compiler, any one's build will do

@@ -16,6 +16,11 @@ import numpy as np
 _LINES_SHOWN = 12  # of a failed compiler's output
 
 
+def require_posix() -> None:
+    if os.name != "posix" or not hasattr(os, "geteuid"):
+        raise OSError('backend="native" does not run on Windows. Use WSL, or backend="numpy", which needs no compiler.')
+
+
 def environment_words(name: str) -> list[str]:
     try:
         return shlex.split(os.environ.get(name, ""))
@@ -71,7 +76,7 @@ def host_identity() -> list[object]:
             elif line.isspace():  # the first processor stands for all
                 return identity
     # Elsewhere NumPy knows the features, and the kernel's version names Apple's chips.
-    return [*identity, system.version, np._core._multiarray_umath.__cpu_features__]  # type: ignore[attr-defined]
+    return [*identity, system.version, np.show_config(mode="dicts").get("SIMD Extensions")]
 
 
 def compiler_options(flags: tuple[str, ...], python: bool) -> list[str]:
