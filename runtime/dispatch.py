@@ -12,7 +12,7 @@ from gradfuse.compiler.backends.numpy.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.ops.basic import PathError
-from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing import kinds, program, tables, trees
 from gradfuse.compiler.tracing.captured.watch import Read, Watch
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime.eager.tensor import has_tensors
@@ -199,7 +199,7 @@ class Following(Dispatcher):
                 "this call needs arrays, not a gf.spec or a traced value", "Pass the data, or use gf.compile."
             )
         types = tuple((program.leaf_type(leaf, "an argument"), tables.is_labelled(leaf)) for leaf in leaves)
-        key = tree, tuple(kwargs), types
+        key = tree, tuple(kwargs), types, tuple(map(kinds.kind_of, leaves))
         with self._lock:
             variants = self._variants[key] = self._variants.pop(key, [])
             if len(self._variants) > _MOST_SIGNATURES:

@@ -14,7 +14,7 @@ import numpy.typing as npt
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import kinds, table
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, implements, is_traced, operand, promote
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
@@ -26,10 +26,12 @@ _PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c":
 def python_number(x: Any, dtype: npt.DTypeLike | None = None) -> Array:
     """An array of one element as a traced Python number."""
     x = asarray(x)
-    if x.size != 1:
+    if not sizes.agree(x.size, 1):
         raise BadTypeError(f"only an array of one element is a number, not one of shape {x.shape}", "Index or sum it.")
     x = cast(x.reshape(()) if x.ndim else x, dtype or _PYTHON_TYPES[x.dtype.kind])
-    return current().wrap(x.node, weak=x.dtype.kind != "b")
+    number = current().wrap(x.node, weak=x.dtype.kind != "b")
+    number.counts = x.dtype.kind == "b"
+    return number
 
 
 @implements(np.ndarray.item, view=True)
@@ -44,19 +46,27 @@ def tolist(a: Array) -> Any:
     return [tolist(row) for row in a] if a.ndim else python_number(a)
 
 
-table.register(float, lambda x: python_number(x, float))
+def _numpy_number(dtype: str, value: object, /) -> Array:
+    x = asarray(value)
+    return x.astype(dtype) if x.ndim else current().wrap(cast(x, dtype).node)
+
+
+table.register(float, lambda x=0: python_number(x, float))
 table.register(int, lambda x: x if isinstance(x, sizes.Size) else python_number(x, int))
 table.register(len, lambda x: x.shape[0] if isinstance(x, Tracer) and x.shape else len(x))
 for _name in (
     "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool_"
 ).split():
-    table.register(getattr(np, _name), lambda x, dtype=_name: asarray(x).astype(dtype)[()])
+    table.register(getattr(np, _name), functools.partial(_numpy_number, _name))
 
 
 @implements(complex, view=True)
-def _complex(real: Array, imag: Array | None = None) -> Array:
-    if imag is None:
+def _complex(real: Array = 0, imag: Operand = 0) -> Array:
+    if type(imag) is int:
         return python_number(real, complex)
+    real, imag = python_number(real), python_number(imag)
+    if "c" in (real.dtype.kind, imag.dtype.kind):
+        real, imag = real.real - imag.imag, real.imag + imag.real
     return python_number(COMPLEX(cast(real, float), cast(imag, float)))
 
 
@@ -73,18 +83,30 @@ def plain_type(value: object) -> Any:
         return int
     if not isinstance(value, Tracer):
         return type(value)
-    return _PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type if value.scalar else np.ndarray
+    return _PYTHON_TYPES[value.dtype.kind] if value.weak or value.counts else _numpy_type(value, bool(value.scalar))
+
+
+def _numpy_type(value: Tracer, scalar: bool) -> type:
+    return value.dtype.type if scalar else np.ndarray
+
+
+def _is_subclass(kind: type, classes: Any) -> bool:
+    if isinstance(classes, tuple):
+        return any(_is_subclass(kind, cls) for cls in classes)
+    return issubclass(kind, getattr(classes, "target", classes))
 
 
 def _isinstance(value: object, classes: Any) -> bool:
-    if isinstance(classes, tuple):
-        return any(_isinstance(value, cls) for cls in classes)
-    return issubclass(plain_type(value), getattr(classes, "target", classes))
+    if not isinstance(value, Tracer):
+        return _is_subclass(plain_type(value), classes)
+    numpy = kinds.outcome(lambda scalar: _is_subclass(_numpy_type(value, scalar), classes), value.scalar)
+    python = _is_subclass(_PYTHON_TYPES[value.dtype.kind], classes)
+    return kinds.outcome(lambda *flags: python if any(flags) else numpy, value.weak, value.counts)
 
 
 table.register(isinstance, _isinstance)
 table.register(type, lambda *args, **kwargs: type(*args, **kwargs) if args[1:] else plain_type(args[0]))
-table.register(np.isscalar, lambda x: isinstance(x, sizes.Size) or isinstance(x, Tracer) and x.scalar)
+table.register(np.isscalar, lambda element: _isinstance(element, (np.generic, int, float, complex)))
 
 
 def _over_items(function: Callable[..., Array]) -> Callable[[Callable[..., Any]], Any]:
@@ -126,9 +148,9 @@ def _extreme(builtin: Any, ufunc: np.ufunc, of_sizes: Any) -> None:
             return of_sizes(a, b)
         if not is_traced((a, b)):
             return builtin(a, b)
-        weak = operand(a).weak and operand(b).weak
+        weak = kinds.every([operand(a).weak, operand(b).weak])
         a, b = promote(a, b)
-        if a.size != 1 or b.size != 1:
+        if not (sizes.agree(a.size, 1) and sizes.agree(b.size, 1)):
             raise BadTypeError(f"{builtin.__name__}() compares numbers, not arrays", f"Use np.{ufunc.__name__}.")
         # Python keeps the first unless the second beats it, so a NaN counts only in first place.
         result = np.where(np.isnan(b), a, ufunc(a, b)) if b.dtype.kind == "f" else ufunc(a, b)

@@ -12,7 +12,7 @@ from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.ops.order import ARGSORT
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import kinds, table
 from gradfuse.compiler.tracing.define import asarray, inexact, is_traced, operand
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
@@ -31,15 +31,17 @@ def _are_numbers(items: Any) -> bool:
     if not is_traced(items) or not all(isinstance(item, Tracer | int | float | np.number) for item in items):
         return False
     arrays = [operand(item) for item in items]
-    return all(a.scalar and a.dtype.kind != "c" for a in arrays) and len({a.dtype for a in arrays if not a.weak}) < 2
+    if any(a.ndim or a.dtype.kind == "c" for a in arrays):
+        return False
+    return len({a.dtype for a in arrays}) < 2 or len({a.dtype for a in arrays if not a.weak}) < 2
 
 
-def _vector(items: Any) -> tuple[Array, bool]:
+def _vector(items: Any) -> tuple[Array, kinds.Flag]:
     """The items as one array, and whether they were all Python numbers."""
     if isinstance(items, Tracer):
         return items, False
     arrays = [operand(item) for item in items]
-    return asarray(arrays, np.result_type(*arrays)), all(a.weak for a in arrays)
+    return asarray(arrays, np.result_type(*arrays)), kinds.every([a.weak for a in arrays])
 
 
 def _sorted(iterable: Any, /, *, key: object = None, reverse: bool = False) -> list[Any]:
@@ -74,7 +76,7 @@ def _statistic(
         if isinstance(values.size, int) and values.size < least:
             raise statistics.StatisticsError(f"{function.__name__} needs {least} or more values")
         result = form(values, *args, **kwargs)
-        return python_number(result) if weak or python else result
+        return python_number(result) if python or weak is True else current().wrap(result.node, weak)
 
     table.register(function, handler)
     table.EAGER.add(id(function))

@@ -13,6 +13,7 @@ from gradfuse.compiler.ir import Node, Op, Params, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX, IMAG, REAL
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, composed
 from gradfuse.compiler.ops.shape import RESHAPE, TRANSPOSE, inverse, reshape_groups
+from gradfuse.compiler.tracing.kinds import Flag, peek, rely
 from gradfuse.compiler.tracing.ledger import Ledger
 
 Strides = tuple[int, ...]
@@ -24,7 +25,19 @@ class Cell:
     NumPy's layout is followed too, because it decides whether a reshape that merges axes is a view or a copy.
     """
 
-    __slots__ = ("__weakref__", "assumed", "born", "doubt", "links", "name", "node", "order", "ledger", "writer")
+    __slots__ = (
+        "__weakref__",
+        "assumed",
+        "born",
+        "doubt",
+        "kind",
+        "links",
+        "name",
+        "node",
+        "order",
+        "ledger",
+        "writer",
+    )
 
     def __init__(self, ledger: Ledger, node: Node) -> None:
         self.ledger, self.node, self.born = ledger, node, ledger.step_start
@@ -32,12 +45,27 @@ class Cell:
         self.name = ""  # the user's variable, which each updated version of the array takes too
         self.assumed = False  # the order follows from that of an example argument
         self.links: weakref.WeakSet[Cell] | None = None  # cells that another layout would make share this memory
-        self.doubt = ""  # "assumed" or "unknown": a linked cell was written, so these contents depend on layout
+        self.doubt = ""  # "assumed", "unknown" or "kind": a linked cell was written, which may have changed this one
+        self.kind: Flag = True  # if assumed, a scalar argument's `scalar`: as a 0-d array it would share this memory
         self.writer: View | None = None  # the merging reshape that the last write came through
 
     def link(self, other: Cell) -> None:
-        self.links = other.links = self.links or weakref.WeakSet([self])
-        self.links.add(other)
+        """Note that this new cell might have been a view of `other`."""
+        self.links = other.links = other.links or weakref.WeakSet([other])
+        self.links.add(self)
+        self.assumed, self.kind = other.assumed, other.kind
+
+    def cast_doubt(self) -> None:
+        """This cell has been written to."""
+        if not peek(self.kind):
+            rely(self.kind)
+        for linked in self.links or ():
+            if linked is self:
+                continue
+            if self.order is None or linked.order is None:
+                linked.doubt = "unknown"
+            elif self.assumed or self.kind is not True:
+                linked.doubt = "assumed" if self.assumed else "kind"
 
 
 class View:
@@ -72,7 +100,9 @@ class View:
                 "this array and a reshape of it may or may not share memory, and the other one has been written to",
                 "Say which you mean: reshape a .copy(), or reshape np.ascontiguousarray(...) and keep that.",
             )
-        if cell.doubt or (cell.writer is not None and cell.assumed and cell.writer.merge is not self.merge):
+        if cell.doubt == "kind":
+            rely(cell.kind)
+        elif cell.doubt or (cell.writer is not None and cell.assumed and cell.writer.merge is not self.merge):
             cell.ledger.layout_matters = True
         if self.parent is None:
             return cell.node
@@ -113,11 +143,7 @@ class View:
             view = parent
         cell.node, cell.writer = value, self
         value.name = value.name or cell.name
-        for linked in cell.links or ():
-            if linked is not cell and (cell.order is None or linked.order is None):
-                linked.doubt = "unknown"
-            elif linked is not cell and cell.assumed:
-                linked.doubt = "assumed"
+        cell.cast_doubt()
 
     def strides(self) -> Strides | None:
         """The strides, in elements, that NumPy would give this view; None if they are not known."""

@@ -16,7 +16,7 @@ from gradfuse.compiler.ir import Array, context, sizes
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import CAST, REAL
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, STACK
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import kinds, table
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -52,8 +52,8 @@ def operand(value: object) -> Array:
 def asarray(value: object, dtype: npt.DTypeLike | None = None) -> Array:
     """`operand`, with a dtype of its own. This may be the very array that was passed."""
     array = operand(value)
-    if array.weak:
-        array = current().wrap(array.node)
+    if array.weak is not False or array.counts is not False:
+        array = current().viewing(array._view, array.scalar)
     return array if dtype is None else cast(array, dtype)
 
 
@@ -66,19 +66,18 @@ def cast(x: Array, dtype: npt.DTypeLike) -> Array:
         raise BadTypeError(f"a traced array cannot be converted to {dtype}", "Keep it numeric.")
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         return cast(REAL(x), dtype)
-    if x.weak and (value := value_of(x.node)) is not None:
+    if (value := value_of(x.node)) is not None and x.weak:
         return current().lift(dtype.type(value.item()))  # refuses what does not fit, as NumPy does
     return CAST(x, dtype=dtype)
 
 
 def result_type(*values: object) -> np.dtype[Any]:
-    def stand_in(value: object) -> Any:
-        value = operand(value) if is_traced(value) else value
-        if not isinstance(value, Tracer):
-            return value
-        return _PYTHON_ZERO[value.dtype.kind] if value.weak else value.dtype
+    def stand_in(value: Any, weak: bool) -> Any:
+        return value if not isinstance(value, Tracer) else _PYTHON_ZERO[value.dtype.kind] if weak else value.dtype
 
-    return np.result_type(*map(stand_in, values))
+    operands = [operand(value) if is_traced(value) else value for value in values]
+    flags = [isinstance(value, Tracer) and value.weak for value in operands]
+    return kinds.outcome(lambda *weak: np.result_type(*map(stand_in, operands, weak)), *flags)
 
 
 def promote(*values: object) -> list[Array]:
@@ -96,7 +95,8 @@ def inexact(x: object) -> Array:
 
 def full(shape: Any, value: object, dtype: npt.DTypeLike | None = None) -> Array:
     """A traced array to fill or to compute with. Its shape may hold named sizes."""
-    return BROADCAST(asarray(value, dtype), shape=as_shape(shape))
+    shape = as_shape(shape)
+    return BROADCAST(*stretchable(asarray(value, dtype), shape=shape), shape=shape)
 
 
 def as_size(value: Any) -> Any:
@@ -135,6 +135,26 @@ def concrete(value: object, what: str) -> Any:
     return np.array(current().decide(array.node))[()]
 
 
+def as_array(x: Array) -> Array:
+    """`x` itself, or for a scalar a new 0-d array."""
+    if x.scalar is False:
+        return x
+    if not kinds.peek(x.scalar):
+        return current().viewing(x._view)
+    array = current().wrap(x.node)
+    array.scalar = False
+    if x.scalar is not True:
+        array._view.cell.link(x._view.cell)
+    return array
+
+
+def same_kind(x: Array, value: Array, weak: kinds.Flag = False) -> Array:
+    """A value of no dimensions as a new scalar if `x` is one, and else as a new array."""
+    result = current().wrap(value.node, weak)
+    result.scalar, result._view.cell.kind = x.scalar, x.scalar if isinstance(x.scalar, kinds.Assumed) else True
+    return result
+
+
 def writable(target: object) -> Tracer:
     """The traced array through which `target`, which may be a plain one, is written."""
     if isinstance(target, np.ndarray):
@@ -147,19 +167,44 @@ def writable(target: object) -> Tracer:
 def assign(target: object, value: object, casting: Any = "unsafe") -> Array:
     """`target[...] = value`; returns the traced target."""
     array, value = writable(target), operand(value)
-    if not value.weak and not np.can_cast(value.dtype, array.dtype, casting):
+    if not np.can_cast(value.dtype, array.dtype, casting) and not value.weak:
         raise BadTypeError(
             f"{value.dtype} values cannot be stored in an array of {array.dtype}", "Make it a float array."
         )
     value = fitted(cast(value, array.dtype), array.ndim)
-    array._view.write((value if value.shape == array.shape else BROADCAST(value, shape=array.shape)).node)
+    if value.shape != array.shape:
+        value = BROADCAST(*stretchable(value, shape=array.shape), shape=array.shape)
+    array._view.write(value.node)
     return array
+
+
+def stretchable(*arrays: Array, shape: sizes.Shape = ()) -> list[Array]:
+    """Arrays that are to be broadcast with each other and `shape`.
+
+    A length that depends on values does not stretch. Where it must, and is 1 in the example, each call checks that.
+    """
+    trace, shapes = current(), [shape, *(array.shape for array in arrays)]
+
+    def example(size: sizes.Dim) -> int | None:
+        if not isinstance(size, sizes.Size):
+            return size
+        node = size.traced().node
+        return int(trace.example(node)) if trace.has_example(node) else None
+
+    def settled(size: sizes.Dim, axis: int) -> sizes.Dim:
+        others = {other[axis] for other in shapes if len(other) >= -axis} - {size, 1}
+        stretches = isinstance(size, sizes.Size) and others and example(size) == 1
+        return 1 if stretches and any(example(other) != 1 for other in others) else size
+
+    wanted = [tuple(settled(size, axis) for axis, size in enumerate(x.shape, -x.ndim)) for x in arrays]
+    return [x if new == x.shape else RESHAPE(x, shape=new) for x, new in zip(arrays, wanted)]
 
 
 def fitted(value: Array, ndim: int) -> Array:
     """A value to assign, less the leading axes of length 1 that its target lacks."""
     extra = value.ndim - ndim
-    return RESHAPE(value, shape=value.shape[extra:]) if extra > 0 and set(value.shape[:extra]) == {1} else value
+    dropped = extra > 0 and all(sizes.agree(size, 1) for size in value.shape[:extra])
+    return RESHAPE(value, shape=value.shape[extra:]) if dropped else value
 
 
 def inherit_layout(result: Array, sources: Iterable[Any], elementwise: bool) -> Array:

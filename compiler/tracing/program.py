@@ -15,7 +15,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import table, tables, trees
+from gradfuse.compiler.tracing import kinds, table, tables, trees
 from gradfuse.compiler.tracing.captured import randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -51,6 +51,7 @@ class Program:
     ordered: set[str] = field(default_factory=set)  # paths of the dicts that the function iterated over
     columns: dict[str, tables.Reliance] = field(default_factory=dict)  # the Series among the arguments, by path
     loops: list[LoopMarks] = field(default_factory=list)
+    scalars: dict[str, tuple[type, ...]] = field(default_factory=dict)  # by path, where not every kind would do
 
     @property
     def differentiated(self) -> list[Argument]:
@@ -161,10 +162,15 @@ def require_pair(result: object, place: origin.Origin) -> None:
 
 def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
     """An argument as the function sees it: a Python float, a NumPy scalar, or an array with the example's layout."""
-    array: Tracer = trace.wrap(node, weak=type(example) in (float, complex) or getattr(example, "weak", False) is True)
-    if isinstance(example, np.ndarray):
-        array.scalar, array._view.cell.order = False, order_of(example.shape, example.strides)
-    array._view.cell.assumed = node.ndim > 1
+    array = trace.wrap(node)
+    cell = array._view.cell
+    if isinstance(example, Tracer):
+        array.weak, array.scalar, cell.order = example.weak, example.scalar, example._view.order()
+    elif not node.ndim:
+        array.weak, array.scalar = kinds.assume(example, node.dtype)
+    elif isinstance(example, np.ndarray):
+        cell.order = order_of(example.shape, example.strides)
+    cell.assumed, cell.kind = node.ndim > 1, array.scalar if isinstance(array.scalar, kinds.Assumed) else True
     return array
 
 
@@ -252,6 +258,7 @@ def trace_program(
     traced: list[Any] = []
     hidden: list[Node] = []
     layouts: dict[str, tuple[int, ...]] = {}
+    scalars: dict[str, Tracer] = {}
     spies: dict[str, Any] = {}
     labels: dict[str, tables.Labels] = {}
 
@@ -270,6 +277,7 @@ def trace_program(
         nodes = [trace.input(t, None if isinstance(x, Spec) else np.asarray(x)[()]) for t, x in zip(types, leaves)]
         arrays = [traced_leaf(trace, node, leaf) for node, leaf in zip(nodes, leaves)]
         layouts |= {path: x._view.cell.order or () for path, x in zip(tree.paths(name), arrays) if x.ndim > 1}
+        scalars |= {path: x for path, x in zip(tree.paths(name), arrays) if not x.ndim}
         if tree.kind == "leaf":
             nodes[0].name = name
         arguments.append(Argument(name, tree, nodes))
@@ -321,6 +329,7 @@ def trace_program(
         ordered,
         columns,
         trace.loops,
+        {path: served for path, x in scalars.items() if (served := kinds.served(x.weak, x.scalar, x.dtype))},
     )
 
 

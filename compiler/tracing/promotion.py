@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from gradfuse.compiler.errors import BadTypeError
+from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, DType, Node, Type
 from gradfuse.compiler.ops.basic import CONSTANT, Data, value_of
 from gradfuse.compiler.ops.elementwise import Elementwise, for_ufunc
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import cast, inherit_layout, operand
+from gradfuse.compiler.tracing.define import cast, inherit_layout, operand, stretchable
+from gradfuse.compiler.tracing.kinds import Assumed, Flag, extremes, following, peek, rely
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
-Kind: TypeAlias = tuple[DType, bool, bool]  # an operand's dtype, and its `weak` and `counts`
+Kind: TypeAlias = tuple[DType, Flag, Flag]  # an operand's dtype, and its `weak` and `counts`
 
 _WEAK: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
@@ -30,8 +32,8 @@ class _Loop(NamedTuple):
 
     op: Elementwise
     dtypes: tuple[DType, ...]
-    weak: bool
-    counts: bool
+    weak: Flag
+    counts: Flag
 
 
 @functools.cache
@@ -51,6 +53,24 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Kind, ...], python: bool, dtype: DType |
     return _Loop(for_ufunc(ufunc), tuple(dtypes), weak, numbers and result.kind == "b")
 
 
+def _assumed_loop(ufunc: np.ufunc, kinds: list[Kind], *options: Hashable) -> _Loop:
+    """The loop for the examples' kinds of scalar, which are relied on if other kinds would compute otherwise."""
+    dtypes, flags = [kind[0] for kind in kinds], [flag for kind in kinds for flag in kind[1:]]
+
+    def given(values: list[bool]) -> _Loop:
+        return _loop(ufunc, tuple(zip(dtypes, values[::2], values[1::2])), *options)
+
+    loop = given(list(map(peek, flags)))
+    with contextlib.suppress(BadTypeError):
+        one, other = map(given, extremes(flags))
+        if one.dtypes == other.dtypes == loop.dtypes:
+            weak = following(peek(loop.weak), flags if one.weak != other.weak else ())
+            counts = following(peek(loop.counts), flags if one.counts != other.counts else ())
+            return loop._replace(weak=weak, counts=counts)
+    rely(*flags)
+    return loop
+
+
 def elementwise(
     ufunc: np.ufunc,
     inputs: Sequence[Array],
@@ -60,22 +80,32 @@ def elementwise(
 ) -> Tracer:
     """`python` says that it was written as an operator, which keeps Python's numbers what they are."""
     trace = current()
-    values, kinds = [], []
+    values, assumed = [], False
+    kinds: list[Kind] = []
     for value in inputs:
         if type(value) is float or (type(value) is int and -(2**63) <= value < 2**63):
             kinds.append(_FLOAT if type(value) is float else _INT)  # it becomes a constant once its dtype is known
         else:
             value = trace.lift(value) if type(value) is Tracer else operand(value)
             kinds.append((value._view.node.dtype, value.weak, value.counts))
+            assumed = assumed or type(value.weak) is Assumed or type(value.counts) is Assumed
         values.append(value)
-    op, dtypes, weak, counts = _loop(ufunc, tuple(kinds), python, None if dtype is None else np.dtype(dtype), casting)
+    options = python, None if dtype is None else np.dtype(dtype), casting
+    op, dtypes, weak, counts = (
+        _assumed_loop(ufunc, kinds, *options) if assumed else _loop(ufunc, tuple(kinds), *options)
+    )
     tag, nodes = trace.here(), []
     for value, kind, wanted in zip(values, kinds, dtypes):
         if isinstance(value, Tracer):
             nodes.append((value if kind[0] == wanted else cast(value, wanted))._view.read())
         else:
             nodes.append(trace.enter(Node(CONSTANT, (), {"data": Data(wanted.type(value))}, Type((), wanted), tag)))
-    node = trace.enter(Node(op, tuple(nodes), {}, op.infer(*[node.type for node in nodes]), tag))
+    try:
+        inferred = op.infer(*[node.type for node in nodes])
+    except ShapeError:
+        nodes = [array.node for array in stretchable(*map(trace.wrap, nodes))]
+        inferred = op.infer(*[node.type for node in nodes])
+    node = trace.enter(Node(op, tuple(nodes), {}, inferred, tag))
     result = trace.wrap(node, weak)
     result.counts = counts
     return inherit_layout(result, values, elementwise=True) if node.ndim > 1 else result
@@ -86,7 +116,7 @@ def _operator(ufunc: np.ufunc, *inputs: Array) -> Array:
         return handler[1](*inputs)
     if ufunc is np.power:
         base = operand(inputs[0])
-        if base.weak and base.dtype.kind == "i" and (exponent := operand(inputs[1])).weak:
+        if base.dtype.kind == "i" and base.weak and (exponent := operand(inputs[1])).weak:
             negative = (value := value_of(exponent.node)) is not None and value.real < 0
             # Python's ints give a float where NumPy's refuse.
             base = current().wrap(cast(base, float).node, weak=True) if negative else base

@@ -16,6 +16,7 @@ from gradfuse.compiler.ops.elementwise import EQUAL
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import Cell, View, order_of
+from gradfuse.compiler.tracing.kinds import Flag
 from gradfuse.compiler.tracing.ledger import Ledger
 from gradfuse.compiler.tracing.shadows import Shadows
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -54,7 +55,7 @@ class Trace(Ledger):
         with contextlib.nullcontext() if context.ACTIVE.get() is self else self.active():
             yield
 
-    def wrap(self, node: Node, weak: bool = False) -> Tracer:
+    def wrap(self, node: Node, weak: Flag = False) -> Tracer:
         """A new array, sharing memory with nothing, that holds `node`."""
         return self.viewing(View(Cell(self, node)), not node.shape, weak)
 
@@ -66,7 +67,7 @@ class Trace(Ledger):
         """A traced array; or a tuple of them, if the node has several results."""
         return tuple(map(self.wrap, self.parts(node))) if node.type.parts else self.wrap(node)
 
-    def viewing(self, view: View, scalar: bool = False, weak: bool = False) -> Tracer:
+    def viewing(self, view: View, scalar: Flag = False, weak: Flag = False) -> Tracer:
         array = object.__new__(self.array_class)
         array._view, array.scalar, array.weak, array.counts = view, scalar, weak, False
         return array

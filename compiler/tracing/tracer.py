@@ -13,6 +13,7 @@ from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, DType, Node, context, sizes
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import View
+from gradfuse.compiler.tracing.kinds import Flag, peek
 from gradfuse.compiler.tracing.ledger import Ledger
 
 _Method: TypeAlias = Callable[["Tracer", Array], Array]
@@ -36,9 +37,20 @@ def _binary(ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
         return table.call(table.OPERATOR, ufunc, other, self) if _is_operand(other) else NotImplemented
 
     def in_place(self: Tracer, other: Array) -> Array:
-        return NotImplemented if self.scalar else ufunc(self, other, out=(self,))
+        if not peek(self.scalar):
+            return ufunc(self, other, out=(self,))
+        return NotImplemented if self.scalar is True else _in_place_of(self, forward(self, other))
 
     return forward, reflected, in_place
+
+
+def _in_place_of(old: Tracer, new: Array) -> Array:
+    """What `+=` gives for a scalar argument. A 0-d array would have been changed itself, and kept its dtype."""
+    if isinstance(new, Tracer) and not new.shape and (new.dtype == old.dtype or not old.scalar):
+        new.scalar = old.scalar
+        new._view.cell.link(old._view.cell)
+        new._view.cell.cast_doubt()
+    return new
 
 
 def _is_operand(value: object) -> bool:
@@ -69,8 +81,9 @@ class Tracer(context.Symbolic):
     __array_priority__ = 100
     __pandas_priority__ = 5000
 
-    def __init__(self, view: View, scalar: bool = False, weak: bool = False) -> None:
-        self._view, self.scalar, self.weak, self.counts = view, scalar, weak, False
+    def __init__(self, view: View, scalar: Flag = False, weak: Flag = False) -> None:
+        self._view, self.scalar, self.weak = view, scalar, weak
+        self.counts: Flag = False
 
     def _trace(self) -> Ledger:
         return self._view.cell.ledger.checked()
@@ -139,7 +152,7 @@ class Tracer(context.Symbolic):
         return bool(np.any(self == item))
 
     def __bool__(self) -> bool:
-        if self.size != 1:
+        if not sizes.agree(self.size, 1):
             raise BadTypeError("the truth of an array with more than one element is ambiguous", "Use .any() or .all().")
         return bool(self._trace().decide(self.astype(bool).reshape(()).node))
 
@@ -171,7 +184,7 @@ class Tracer(context.Symbolic):
         return table.call(round, self, digits)
 
     def __copy__(self) -> Any:
-        return self if self.scalar else np.copy(self)
+        return table.call(np.ndarray.__copy__, self)
 
     def __deepcopy__(self, memo: object) -> Any:
         return self.__copy__()

@@ -9,9 +9,11 @@ typedef struct {
     int frugal;
 } Function;
 
-/* Takes a nesting apart as its pattern says: `...` is a leaf, and what is not a container must be there itself. */
+/* Takes a nesting apart as its pattern says: `...` is a leaf, a set is a leaf of one of those types, and what is not a
+   container must be there itself. */
 static int flatten(PyObject *value, PyObject *pattern, PyObject **leaves, Py_ssize_t *count, Py_ssize_t most_leaves) {
-    if (pattern == Py_Ellipsis) return *count < most_leaves && (leaves[(*count)++] = Py_NewRef(value), 1);
+    if (pattern == Py_Ellipsis || (PySet_CheckExact(pattern) && PySet_Contains(pattern, (PyObject *)Py_TYPE(value)) == 1))
+        return *count < most_leaves && (leaves[(*count)++] = Py_NewRef(value), 1);
     if (!Py_IS_TYPE(value, Py_TYPE(pattern))) return 0;
     if (PyTuple_CheckExact(pattern) || PyList_CheckExact(pattern)) {
         if (Py_SIZE(value) != Py_SIZE(pattern)) return 0;

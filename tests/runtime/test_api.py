@@ -140,9 +140,10 @@ def test_read_only_strided_and_fortran_arrays():
         np.testing.assert_array_equal(other, x)
 
 
-def test_python_floats_and_float64_scalars_are_interchangeable():
+def test_python_floats_and_float64_scalars_are_accepted_and_promote_as_in_numpy():
     f = gf.compile(lambda a, x: np.sum(a * x), 2.0, X.astype(np.float32))
-    assert {f(a, X.astype(np.float32)).dtype for a in (2.0, np.float64(2), np.array(2.0))} == {np.dtype(np.float32)}
+    found = [f(a, X.astype(np.float32)).dtype for a in (2.0, np.float64(2), np.array(2.0))]
+    assert found == [np.float32, np.float64, np.float64]
 
 
 def test_grad_compiles_once_for_each_signature():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from gradfuse.compiler.backends.c import runtime, schedules
 from gradfuse.compiler.backends.c.building import loading
@@ -52,12 +53,12 @@ def peak_bytes(graph: Graph) -> int:
         return sys.maxsize
 
 
-def _pattern(tree: Tree) -> str | None:
+def _pattern(tree: Tree, leaves: Iterator[str]) -> str | None:
     """A nesting as `binding.h` matches it, or None if only `_arguments` can check it."""
     if tree.kind in ("leaf", "static"):
         value = ... if tree.kind == "leaf" else tree.cls.value
-        return "..." if tree.kind == "leaf" else ascii(value) if type(value) in _PLAIN else None
-    items = [item for item in map(_pattern, tree.children) if item is not None]
+        return next(leaves) if tree.kind == "leaf" else ascii(value) if type(value) in _PLAIN else None
+    items = [item for child in tree.children if (item := _pattern(child, leaves)) is not None]
     if len(items) < len(tree.children):
         return None
     if tree.kind in ("tuple", "list"):
@@ -88,7 +89,9 @@ class _Caller(ModuleWriter):
                 self.numpy_calls[f"all of {name}, because {error}"] = None
 
     def _arguments_pattern(self) -> str:
-        items = [item for argument in self.program.arguments if (item := _pattern(argument.tree)) is not None]
+        kinds = (self.program.scalars.get(path) for a in self.program.arguments for path in a.tree.paths(a.name))
+        leaves = ("{" + ", ".join(interface.kinds_source(types)) + "}" if types else "..." for types in kinds)
+        items = [item for argument in self.program.arguments if (item := _pattern(argument.tree, leaves)) is not None]
         plain = len(items) == len(self.program.arguments) and not self.program.layouts and not self.program.columns
         return syntax.tuple_of(items + ["..."] * len(self.hidden)) if plain else "None"
 

@@ -35,6 +35,20 @@ def array(value: object, name: str, shape: Shape, dtype: npt.DTypeLike, sizes: o
     return value[()]
 
 
+def scalar(value: Any, name: str, dtype: Any, kinds: tuple[type, ...]) -> Any:
+    if type(value) in kinds and type(value) is not np.ndarray:
+        return dtype.type(value)
+    number = array(value, name, (), dtype)
+    kind = (
+        type(value) if type(value) in (float, complex) else np.ndarray if isinstance(value, np.ndarray) else dtype.type
+    )
+    if kind not in kinds:
+        words = {float: "a Python float", complex: "a Python complex", np.ndarray: "a 0-d array"}
+        wanted = " or ".join(words.get(other, "a NumPy scalar") for other in kinds)
+        raise PathError(f"the function's result depends on which kind of scalar {name} is; pass {wanted}")
+    return number
+
+
 def bounded(name: str, sizes: Any, bound: int) -> None:
     if sizes[name][0] > bound:
         raise ArgumentError(f"the size {name} is {sizes[name][0]} in {sizes[name][1]}, but max_sizes allows {bound}")

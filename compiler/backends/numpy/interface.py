@@ -13,6 +13,7 @@ from gradfuse.compiler.backends.text import filled, fits, indented
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.tracing import tables, trees
+from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.tracing.trees import Tree, is_literal, like
 
 
@@ -95,9 +96,16 @@ class Unpacker:
         scope.names.release(items)
 
 
-def check_array(scope: Scope, columns: dict[str, tables.Reliance], variable: str, path: str, node: Node) -> str:
-    if path in columns:
-        wanted = [static_source(scope, item) for item in (path, *columns[path])]
+def kinds_source(kinds: tuple[type, ...]) -> list[str]:
+    return [kind.__name__ if kind in (float, complex) else f"np.{kind.__name__}" for kind in kinds]
+
+
+def check_array(scope: Scope, program: Program, variable: str, path: str, node: Node) -> str:
+    if path in program.scalars:
+        dtype, kinds = scope.prelude.dtype(node.dtype), syntax.tuple_of(kinds_source(program.scalars[path]))
+        return syntax.call(scope.function(checks.scalar), variable, syntax.string(path), dtype, kinds)
+    if path in program.columns:
+        wanted = [static_source(scope, item) for item in (path, *program.columns[path])]
         variable = syntax.call(scope.function(tables.column), variable, *wanted, "_indexes")
     shape = syntax.tuple_of([syntax.string(n.name or "") if isinstance(n, sizes.Size) else str(n) for n in node.shape])
     dtype = scope.prelude.dtype(node.dtype)

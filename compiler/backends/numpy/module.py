@@ -95,7 +95,7 @@ class ModuleWriter:
 
     def arguments(self) -> Function:
         scope, parameters, variables = self._scope()
-        check = functools.partial(interface.check_array, scope, self.program.columns)
+        check = functools.partial(interface.check_array, scope, self.program)
         unpacker = Unpacker(scope, check, self.program.ordered)
         leaves = zip(self.leaves, variables)
         for argument, parameter in zip(self.program.arguments, parameters):

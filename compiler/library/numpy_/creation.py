@@ -17,6 +17,7 @@ from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import dense_strides, reshaped_strides
 from gradfuse.compiler.tracing.define import (
     Operand,
+    as_array,
     asarray,
     assign,
     cast,
@@ -24,6 +25,7 @@ from gradfuse.compiler.tracing.define import (
     implements,
     inherit_layout,
     result_type,
+    same_kind,
 )
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -63,12 +65,12 @@ def array(
 ) -> Array:
     a = asarray(object)
     laid_out = _is_laid_out(a, order)
-    if copy or a.scalar or not laid_out or a.dtype != np.dtype(dtype or a.dtype):
+    if copy or not laid_out or a.dtype != np.dtype(dtype or a.dtype):
         result = _new(cast(a, dtype or a.dtype), order, a)
-        if not copy and not a.scalar and result.dtype == a.dtype:
+        if not copy and result.dtype == a.dtype:
             result._view.cell.link(a._view.cell)
-            result._view.cell.assumed = a._view.cell.assumed
         a = result
+    a = as_array(a)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 
@@ -82,8 +84,13 @@ def asarray_(
 table.register(np.ascontiguousarray, lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 table.register(np.asfortranarray, lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 table.register(np.copy, lambda a, order="K", subok=False: array(a, order=order))
-table.register(np.ndarray.copy, lambda a, order="C": a if getattr(a, "scalar", False) else array(a, order=order))
+table.register(np.ndarray.__copy__, lambda a: array(a) if a.ndim else same_kind(a, a, a.weak))
 table.register(np.ndarray.fill, lambda a, value: assign(a, value) is None or None)
+
+
+@implements(np.ndarray.copy, view=True)
+def copy_(a: Array, order: str = "C") -> Array:
+    return array(a, order=order) if a.ndim else same_kind(a, a)
 
 
 @implements(np.ndarray.astype, np.astype, view=True)
@@ -92,7 +99,9 @@ def astype(
 ) -> Array:
     if not np.can_cast(a.dtype, dtype, casting):
         raise BadTypeError(f"{a.dtype} cannot be cast to {np.dtype(dtype)} with casting={casting!r}")
-    return cast(a, dtype) if a.scalar else array(a, dtype, copy=copy or None, order=order)
+    if a.ndim:
+        return array(a, dtype, copy=copy or None, order=order)
+    return a if not copy and a.dtype == np.dtype(dtype) else same_kind(a, cast(a, dtype))
 
 
 @implements(np.ndarray.view, view=True)

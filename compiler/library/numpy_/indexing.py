@@ -16,6 +16,7 @@ from gradfuse.compiler.ops.segments import extreme_at
 from gradfuse.compiler.ops.shape import RESHAPE
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import (
+    as_array,
     as_axis,
     as_size,
     asarray,
@@ -25,6 +26,7 @@ from gradfuse.compiler.tracing.define import (
     implements,
     is_traced,
     operand,
+    stretchable,
     writable,
 )
 from gradfuse.compiler.tracing.trace import current
@@ -161,10 +163,13 @@ def select(a: Array, key: object) -> Selection:
     result = a if all(isinstance(i, Span) and i == WHOLE for i in index) else view(a, SLICE, index=tuple(index))
     if result.shape != tuple(shape):
         result = view(result, RESHAPE, shape=tuple(shape))
+    if not a.ndim and has_ellipsis:
+        result = as_array(result)
     if not fancy:
         for axis in reversed(indices):
             result = view(result, GATHER, indices[axis], axis=axis)
         return Selection(result, [], 0, not result.ndim and not has_ellipsis)
+    indices = dict(zip(indices, stretchable(*indices.values())))
     if apart:
         result = np.moveaxis(result, list(indices), range(len(indices)))
     return Selection(result, list(indices.values()), 0 if apart else min(indices), False)
@@ -195,9 +200,14 @@ def setitem(a: Any, key: Any, value: object) -> None:
         return
     part, indices, axis, _ = select(a, key)
     if indices:
-        ndim = part.ndim - len(indices) + max(index.ndim for index in indices)
-        value = SCATTER(part, fitted(cast(value, a.dtype), ndim), *indices, axis=axis, add=False)
+        value = SCATTER(part, _scattered(value, part, indices, axis), *indices, axis=axis, add=False)
     assign(part, value)
+
+
+def _scattered(value: Array, part: Array, indices: list[Array], axis: int) -> Array:
+    """A value that is to be written at these indices."""
+    shape = GATHER.infer(part.node.type, *[index.node.type for index in indices], axis=axis).shape
+    return stretchable(fitted(cast(value, part.dtype), len(shape)), shape=shape)[0]
 
 
 def at(ufunc: np.ufunc, a: Any, key: object, *b: Any) -> None:
@@ -207,7 +217,7 @@ def at(ufunc: np.ufunc, a: Any, key: object, *b: Any) -> None:
     if not indices:
         assign(part, ufunc(part, *b))
     elif ufunc in (np.add, np.subtract) and (a.dtype.kind in "fc" or operand(b[0]).dtype.kind not in "fc"):
-        value = cast(operand(b[0]), a.dtype)
+        value = _scattered(operand(b[0]), part, indices, axis)
         assign(part, SCATTER(part, value if ufunc is np.add else -value, *indices, axis=axis, add=True))
     elif ufunc in (np.maximum, np.minimum):
         assign(part, extreme_at(ufunc, part, asarray(b[0], a.dtype), indices, axis))

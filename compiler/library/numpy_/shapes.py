@@ -18,6 +18,7 @@ from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, ROLL, S
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import dense_strides, reshaped_strides
 from gradfuse.compiler.tracing.define import (
+    as_array,
     as_axes,
     as_axis,
     as_shape,
@@ -28,6 +29,7 @@ from gradfuse.compiler.tracing.define import (
     implements,
     is_traced,
     result_type,
+    stretchable,
 )
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -35,9 +37,8 @@ from gradfuse.compiler.tracing.tracer import Tracer
 
 def view(a: Array, op: Op, *indices: Array, writable: bool = True, **params: object) -> Array:
     """A primitive's result as a view of `a`, which shows later writes to `a`."""
-    if a.scalar:
-        return op(a, *indices, **params)
-    return current().viewing(a._view.through(op, *[index.node for index in indices], writable=writable, **params))
+    nodes = [index.node for index in indices]
+    return current().viewing(as_array(a)._view.through(op, *nodes, writable=writable, **params))
 
 
 def _complete(shape: sizes.Shape, a: Array) -> sizes.Shape:
@@ -53,7 +54,9 @@ def _complete(shape: sizes.Shape, a: Array) -> sizes.Shape:
 def _reshaped(a: Array, shape: sizes.Shape, contiguous: bool = False) -> Array:
     """A view if NumPy would give one. With `contiguous`, as for `ravel`, a strided array is copied too."""
     merges = any(len(old) > 1 for old, _ in reshape_groups(a.shape, shape))
-    if a.scalar or not (merges or contiguous):
+    if not a.ndim and not shape:
+        return a
+    if not a.ndim or not (merges or contiguous):
         return view(a, RESHAPE, shape=shape)
     strides = a._view.strides()
     found = None if strides is None else reshaped_strides(a.shape, strides, shape)
@@ -63,7 +66,6 @@ def _reshaped(a: Array, shape: sizes.Shape, contiguous: bool = False) -> Array:
         return result
     result = RESHAPE(a, shape=shape)
     result._view.cell.link(a._view.cell)
-    result._view.cell.assumed = a._view.cell.assumed
     # A reshape that copies for most sizes is a view for some, such as 1.
     result._view.cell.order = None if strides is None or not sizes.is_static(a.shape) else ()
     return result
@@ -173,12 +175,13 @@ _at_least(np.atleast_3d, {0: (None, None, None), 1: (None, ..., None), 2: (..., 
 
 @implements(np.broadcast_to, view=True)
 def broadcast_to(array: Array, shape: ShapeLike, subok: bool = False) -> Array:
-    return view(array, BROADCAST, shape=as_shape(shape), writable=False)
+    shape = as_shape(shape)
+    return view(stretchable(array, shape=shape)[0], BROADCAST, shape=shape, writable=False)
 
 
 @implements(np.broadcast_arrays, view=True)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
-    arrays = [asarray(a) for a in args]
+    arrays = stretchable(*map(asarray, args))
     shape = sizes.broadcast(*[a.shape for a in arrays])
     return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in arrays)
 

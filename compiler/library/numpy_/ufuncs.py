@@ -20,11 +20,12 @@ from gradfuse.compiler.tracing.define import (
     asarray,
     assign,
     cast,
-    fresh,
     full,
     implements,
+    inherit_layout,
     promote,
     result_type,
+    stretchable,
     writable,
 )
 from gradfuse.compiler.tracing.promotion import elementwise
@@ -99,13 +100,14 @@ def where(condition: Array, x: Operand | None = None, y: Operand | None = None) 
         return np.nonzero(condition)
     if x is None or y is None:
         raise BadTypeError("np.where needs both values or neither")
-    result = fresh(WHERE(cast(condition, bool), *promote(x, y)), (condition, x, y))
+    operands = stretchable(cast(condition, bool), *promote(x, y))
+    result = inherit_layout(WHERE(*operands), (condition, x, y), elementwise=True)
     result.scalar = False  # unlike a ufunc, it gives a 0-d array
     return result
 
 
 def _python_int(bound: Operand, default: int) -> int:
-    value = value_of(bound.node) if bound is not None and bound.weak and bound.dtype.kind == "i" else None
+    value = value_of(bound.node) if bound is not None and bound.dtype.kind == "i" and bound.weak else None
     return default if value is None else int(value)
 
 
