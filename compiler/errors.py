@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from gradfuse.compiler import callee
 from gradfuse.compiler.origin import Origin, caller
 
 
@@ -14,9 +16,18 @@ class GradfuseError(Exception):
         super().__init__(cause)
         self.cause, self.remedy = cause, remedy
         self.origin = caller() if origin is None else origin
+        self.callee = callee.now() if origin is None else ""  # the public function that the line calls
+
+    def _named_cause(self) -> str:
+        """The cause under the name that the user knows, in place of the name of a function which that one calls."""
+        last = self.callee.rpartition(".")[2]
+        if not last or re.search(rf"(^|\.){re.escape(last)}\b(?!:)", self.cause):
+            return self.cause
+        return f"{self.callee}: " + re.sub(r"^[a-z_]+: |(?<=^TypeError: )[\w.<>]+\(\) ", "", self.cause)
 
     def __str__(self) -> str:
-        lines = [f"{self.origin.file}:{self.origin.line}: {self.cause}" if self.origin.file else self.cause]
+        cause = self._named_cause()
+        lines = [f"{self.origin.file}:{self.origin.line}: {cause}" if self.origin.file else cause]
         if self.origin.text:
             lines.append(f"    {self.origin.text}")
         if self.remedy:
@@ -24,7 +35,7 @@ class GradfuseError(Exception):
         return "\n".join(lines)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.cause, self.remedy, self.origin)
+        return type(self), (self.cause, self.remedy, self.origin), {"callee": self.callee}
 
 
 # These also derive from what NumPy would raise, so that the user's own `except` clauses keep their meaning.
@@ -53,6 +64,6 @@ class EscapeError(BadTypeError):
 def unhandled(function: str, what: str) -> GradfuseError:
     """The error for an argument that a supported function does not handle when it is traced."""
     return GradfuseError(
-        f"{function} cannot be traced with {what}",
+        f"{callee.now() or function} cannot be traced with {what}",
         "Leave that argument out, or wrap the call in gf.custom_vjp and give its derivative.",
     )

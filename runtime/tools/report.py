@@ -12,7 +12,7 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.tracing import program, trees
-from gradfuse.runtime import modules
+from gradfuse.runtime import modules, tracebacks
 from gradfuse.runtime.compiled import Compiled
 from gradfuse.runtime.display import page
 from gradfuse.runtime.lazy import Gradient, Lazy
@@ -70,6 +70,7 @@ def _checked(path: object) -> Path:
     return target
 
 
+@tracebacks.shortened
 def report(
     fn: Callable[..., Any], *args: object, path: str | os.PathLike[str] | None = None, **options: object
 ) -> Path:

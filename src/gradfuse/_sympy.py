@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from gradfuse.compiler.errors import BadTypeError
+from gradfuse.runtime import tracebacks
 from gradfuse.runtime.compiled import Compiled
 
 _DEFAULT: Any = object()
 
 
+@tracebacks.shortened
 def from_sympy(expr: object, symbols: object) -> Callable[..., Any]:
     """A SymPy expression as an elementwise function with an argument for each symbol.
 
@@ -21,6 +23,7 @@ def from_sympy(expr: object, symbols: object) -> Callable[..., Any]:
     return SympyFunction(expr, symbols)
 
 
+@tracebacks.shortened
 def to_sympy(
     fn: Callable[..., Any], *args: object, argnums: int | tuple[int, ...] | None = _DEFAULT, has_aux: bool = _DEFAULT
 ) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import gradfuse as gf
 from gradfuse import _commands
 from gradfuse.compiler import origin
-from gradfuse.runtime import progress
+from gradfuse.runtime import progress, tracebacks
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except Exception as error:
+        if tracebacks.wanted_in_full():
+            raise
         plain = isinstance(error, gf.GradfuseError | OSError)
         message = (
             error if plain else gf.GradfuseError(f"{type(error).__name__}: {error}", origin=origin.of_exception(error))

@@ -18,6 +18,7 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.origin import Origin
+from gradfuse.runtime import tracebacks
 from gradfuse.runtime.tools.profiling import lines, memory
 from gradfuse.runtime.tools.subject import aligned, compiled_form, require_values, run_once, unit_cotangent
 from gradfuse.runtime.variant import Options, Variant
@@ -179,6 +180,7 @@ class _Profiler:
         return Profile(*phases, self._peak_bytes(total), rows, len(times), self.notes)
 
 
+@tracebacks.shortened
 def profile(fn: Callable[..., Any], *args: object, seconds: float = 0.5, **options: object) -> Profile:
     """Measure a gradient call: `forward_seconds`, `backward_seconds`, `peak_bytes`, and the time of each of `lines`.
 
