@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import linecache
 import os
 import re
 import types
 import uuid
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ from gradfuse.compiler.backends.numpy.checks import ArgumentError
 from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Module
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ops.basic import PathError
+from gradfuse.runtime import array_files, tracebacks
 
 _STAMP = re.compile(r"^GRADFUSE_FORMAT = (\d+)$", re.MULTILINE)
 _DIGESTS = re.compile(r'^_CONSTANT_\d+ = _STORED\["([0-9a-f]+)"\]', re.MULTILINE)
@@ -33,7 +34,7 @@ def execute(
     if not file:
         file = f"<gradfuse {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # for tracebacks
-    module = types.ModuleType("gradfuse.generated")
+    module = types.ModuleType(tracebacks.GENERATED)
     vars(module).update(__file__=file, _STORED=stored, _C_SOURCE=c_source)
     exec(compile(source, file, "exec"), vars(module))
     vars(module).update(live, ArgumentError=ArgumentError, PathError=PathError)
@@ -55,8 +56,9 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _read_constants(path: Path) -> dict[str, Any]:
-    with np.load(path) as file:
-        return dict(file)
+    if not isinstance(arrays := array_files.read(path), dict):
+        raise array_files.BadFileError(f"cannot read {path}: it is an .npy file of one array, not an .npz")
+    return arrays
 
 
 def _read_text(path: Path) -> str | None:
@@ -79,9 +81,9 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {target}: there is no folder {target.parent}")
     constants, old = target.with_suffix(".npz"), {}
-    if constants == target:
+    if target.suffix.lower() == ".npz":
         raise GradfuseError(f"{target} is the name of the constants' file", "Save the module as a .py file.")
-    with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile, EOFError):
+    with contextlib.suppress(array_files.BadFileError):
         old = _read_constants(constants)
     if module.stored and constants.exists() and _MARK not in old:
         raise GradfuseError(
@@ -111,14 +113,27 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
         _write_constants(constants, module.stored)
 
 
+class _Function(functools.partial[Any]):
+    """One of a loaded module's functions. Another process cannot import that, so the module is pickled with it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (vars(self)["_loaded"], vars(self)["_name"])
+
+
 class Loaded:
     """A saved module. Calling it gives the value."""
 
     def __init__(self, source: str, stored: dict[str, Any], file: str, c_source: str | None = None) -> None:
         self.source, self.c_source, self._stored, self._file = source, c_source, stored, file
         module = execute(source, stored, {}, file, c_source)
-        self.value, self.grad, self.value_and_grad = module.value, module.grad, module.value_and_grad
-        self.forward, self.backward = module.forward, module.backward
+        self.value, self.grad, self.value_and_grad, self.forward, self.backward = (
+            self._function(module, name) for name in ("value", "grad", "value_and_grad", "forward", "backward")
+        )
+
+    def _function(self, module: types.ModuleType, name: str) -> Callable[..., Any]:
+        function = _Function(getattr(module, name))
+        vars(function).update(_loaded=self, _name=name)
+        return functools.update_wrapper(function, function.func, updated=())
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         return self.value(*args, **kwargs)
@@ -130,6 +145,7 @@ class Loaded:
         return f"<gradfuse module {self._file}>"
 
 
+@tracebacks.shortened
 def load(path: str | os.PathLike[str]) -> Loaded:
     """Load a module that `save` wrote. It is Python code, so load only what you trust."""
     file = Path(path).absolute()
@@ -145,8 +161,9 @@ def load(path: str | os.PathLike[str]) -> Loaded:
     remedy = "Keep the .py and its .npz together, or save the function again."
     try:
         stored = _read_constants(constants) if digests else {}
-    except (OSError, ValueError, zipfile.BadZipFile, EOFError) as error:
-        raise GradfuseError(f"the constants of {path} cannot be read from {constants}: {error}", remedy) from error
+    except array_files.BadFileError as error:
+        reason = error.cause.removeprefix("cannot read ")
+        raise GradfuseError(f"the constants of {path} cannot be read from {reason}", remedy) from None
     if not stored.keys() >= set(digests):
         raise GradfuseError(f"{constants} holds the constants of another module than {path}", remedy)
     try:

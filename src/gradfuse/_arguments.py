@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import re
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import sizes
 from gradfuse.compiler.tracing import trees
+from gradfuse.runtime import array_files
 
 _DTYPE = re.compile(r"([fiuc])(\d+)")
 _EXAMPLE_SIZE = 5  # of a named size, where values must be made up
@@ -32,7 +33,7 @@ def _error(cause: str, remedy: str = "") -> GradfuseError:
 
 
 def _module(source: str) -> Any:
-    if not source.endswith(".py") and os.sep not in source:
+    if not source.lower().endswith(".py") and Path(source).name == source:
         sys.path.insert(0, os.getcwd())
         return importlib.import_module(source)
     path = Path(source)
@@ -42,7 +43,9 @@ def _module(source: str) -> Any:
         return sys.modules[path.stem]
     # Under its own name if that is free, so that a saved module can import call-backs from it.
     name = path.stem if path.stem not in sys.modules else f"<{path.stem}>"
-    found = importlib.util.spec_from_file_location(name, path.absolute())
+    # Python itself knows the suffix only in lower case.
+    loader = importlib.machinery.SourceFileLoader(name, str(path.absolute())) if path.suffix.lower() == ".py" else None
+    found = importlib.util.spec_from_file_location(name, path.absolute(), loader=loader)
     if found is None or found.loader is None:
         raise _error(f"{source} is not a Python file")
     sys.path.insert(0, str(path.absolute().parent))
@@ -99,13 +102,7 @@ def parse(text: str) -> Any:
     """One `--arg`."""
     text = text.strip()
     if text.lower().endswith((".npy", ".npz")):
-        try:
-            loaded = np.load(text)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise _error(
-                f"cannot read {text}: {getattr(error, 'strerror', None) or 'it holds no plain arrays'}"
-            ) from error
+        return array_files.read(text)
     try:
         return _value(
             ast.parse(re.sub(r"\b([fiuc]\d+|bool|float\d+|u?int\d+)\[\s*\]", r"\1[()]", text), mode="eval").body
