@@ -14,13 +14,16 @@ from gradfuse.compiler.tracing import program
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.trees import Nested
-from gradfuse.runtime import modules
+from gradfuse.runtime import modules, observers, tracebacks
 from gradfuse.runtime.dispatch import Args, Snapshot
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.display.passes import Census
 from gradfuse.runtime.eager import taping
+from gradfuse.runtime.observers import OBSERVERS
 from gradfuse.runtime.stats import Stats
 from gradfuse.runtime.variant import Options, Variant
+
+_active = context.ACTIVE.get
 
 
 class _Saved(NamedTuple):
@@ -63,33 +66,46 @@ class Compiled:
     def stats(self) -> Stats:
         return self._first.stats
 
+    @tracebacks.shortened
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module, with its large constants (.npz) and its C (.c) beside it. A failure loses nothing."""
         modules.save(self._first.text, path)
 
     def value(self, /, *args: Nested, **kwargs: Nested) -> Nested:
         """The function's result."""
-        if context.ACTIVE.get() is not None:
+        if _active() is not None:
             return program.call_routed(self._traceable(), args, kwargs)
+        if OBSERVERS:
+            observers.tell(self._dispatcher.fn, args, kwargs)
         try:
-            return self._module.value(*args, **kwargs)
-        except (PathError, LinAlgError) as error:
-            return self._dispatcher(Variant.value, self._eager_value, args, kwargs, error)
+            try:
+                return self._module.value(*args, **kwargs)
+            except (PathError, LinAlgError) as failure:
+                return self._dispatcher(Variant.value, self._eager_value, args, kwargs, failure)
+        except Exception as error:
+            tracebacks.shorten(error)
+            raise
 
     __call__ = value
 
     def value_and_grad(self, /, *args: Nested, **kwargs: Nested) -> Nested:
         """`(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-        if context.ACTIVE.get() is not None:
+        if _active() is not None:
             return taping.traced_value_and_grad(
                 self._traceable(), args, kwargs, self._options.argnums, self._options.has_aux
             )
+        if OBSERVERS:
+            observers.tell(self, args, kwargs)
         try:
-            return self._module.value_and_grad(*args, **kwargs)
-        except (PathError, LinAlgError) as error:
-            return self._dispatcher(Variant.value_and_grad, self._eager_gradient, args, kwargs, error)
-        except TypeError:
-            self._first.require_gradient()
+            try:
+                return self._module.value_and_grad(*args, **kwargs)
+            except (PathError, LinAlgError) as failure:
+                return self._dispatcher(Variant.value_and_grad, self._eager_gradient, args, kwargs, failure)
+            except TypeError:
+                self._first.require_gradient()
+                raise
+        except Exception as error:
+            tracebacks.shorten(error)
             raise
 
     def grad(self, /, *args: Nested, **kwargs: Nested) -> Nested:
@@ -99,12 +115,16 @@ class Compiled:
 
     def forward(self, /, *args: Nested, **kwargs: Nested) -> tuple[Nested, Nested]:
         """`(result, saved)`. `saved` owns its data, and can be used again."""
-        if self._options.argnums is None:
-            self._first.require_gradient()
         try:
-            return self._module.forward(*args, **kwargs)  # type: ignore[no-any-return]
-        except PathError as error:
-            return self._dispatcher(_forward, None, args, kwargs, error)
+            if self._options.argnums is None:
+                self._first.require_gradient()
+            try:
+                return self._module.forward(*args, **kwargs)  # type: ignore[no-any-return]
+            except PathError as failure:
+                return self._dispatcher(_forward, None, args, kwargs, failure)
+        except Exception as error:
+            tracebacks.shorten(error)
+            raise
 
     def backward(self, saved: Nested, cotangent: Nested) -> Nested:
         """The gradient of the result's product with `cotangent`."""
@@ -134,6 +154,7 @@ class Compiled:
         return notebook_html(self._first)
 
 
+@tracebacks.shortened
 def compile(
     fn: Callable[..., Nested],
     *example_args: Nested,

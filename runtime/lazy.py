@@ -14,11 +14,15 @@ from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import TAPE
 from gradfuse.compiler.tracing.trees import Nested
+from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.dispatch import Following
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.eager import taping
 from gradfuse.runtime.eager.tensor import has_tensors
+from gradfuse.runtime.observers import OBSERVERS
 from gradfuse.runtime.variant import Options, Variant
+
+_active = context.ACTIVE.get
 
 
 class Lazy:
@@ -39,7 +43,18 @@ class Lazy:
         raise NotImplementedError
 
     def __call__(self, /, *args: Nested, **kwargs: Nested) -> Nested:
-        if context.ACTIVE.get() is None:
+        try:
+            return (
+                self._watched(args, kwargs) if _active() is not None or OBSERVERS else self.__variants__(args, kwargs)
+            )
+        except Exception as error:
+            tracebacks.shorten(error)
+            raise
+
+    def _watched(self, args: tuple[Nested, ...], kwargs: dict[str, Nested]) -> Nested:
+        """A call in a trace, or during a check."""
+        if _active() is None:
+            observers.tell(self, args, kwargs)
             return self.__variants__(args, kwargs)
         if watch := hooks.watching(self):
             watch.root(self._fn, "")
@@ -89,8 +104,13 @@ class Gradient(Lazy):
         return taping.traced_value_and_grad(self._fn, args, kwargs, self._options.argnums, self._options.has_aux)
 
     def __call__(self, /, *args: Nested, **kwargs: Nested) -> Nested:
-        traced = context.ACTIVE.get() is not None
-        result = super().__call__(*args, **kwargs) if traced else self.__variants__(args, kwargs)
+        try:
+            result = (
+                self._watched(args, kwargs) if _active() is not None or OBSERVERS else self.__variants__(args, kwargs)
+            )
+        except Exception as error:
+            tracebacks.shorten(error)
+            raise
         if self._settings[0]:
             return result
         return (result[1], result[0][1]) if self._options.has_aux else result[1]
@@ -119,7 +139,7 @@ def _maker(name: str, with_value: bool, doc: str) -> Callable[..., Nested]:
         return decorating(fn, Gradient, options, with_value)
 
     make.__name__, make.__qualname__, make.__doc__ = name, name, doc
-    return make
+    return tracebacks.shortened(make)
 
 
 _HOW = "It compiles on first call, once per signature, and follows captured values. Usable as a decorator."

@@ -16,6 +16,7 @@ from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import positions
+from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.dispatch import Following
 from gradfuse.runtime.eager import taping
 from gradfuse.runtime.eager.tensor import has_tensors
@@ -146,5 +147,11 @@ def vjp(
     options = Options(tuple(range(len(primals))), has_aux, backend, memory_budget, optimize, max_nodes=max_nodes)
     if context.ACTIVE.get() is not None:
         return derivatives.vjp(fn, primals, has_aux)
-    result, pullback = _kept(_forwards, _Same(fn), options)(primals, {})
+    if observers.OBSERVERS:
+        observers.tell(observers.Differentiated(fn, options.argnums, has_aux), primals, {})
+    try:
+        result, pullback = _kept(_forwards, _Same(fn), options)(primals, {})
+    except Exception as error:
+        tracebacks.shorten(error)
+        raise
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)

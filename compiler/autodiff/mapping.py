@@ -51,7 +51,7 @@ def _axes_of_leaves(axes: Any, tree: trees.Tree, path: str, option: str) -> list
     return [axis for step in steps for axis in _axes_of_leaves(*step, option)]
 
 
-def _input_axes(fn: object, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any) -> list[tuple[str, int | None]]:
+def input_axes(fn: object, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any) -> list[tuple[str, int | None]]:
     """The path and the mapped axis of each leaf. As in JAX, an array that is passed by keyword has its first."""
     if not _is_axis(in_axes) and (not isinstance(in_axes, tuple | list) or len(in_axes) != len(args)):
         raise BadTypeError(
@@ -102,7 +102,7 @@ def vmap(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in
     trace, place, example = current(), program.place_of(fn), (tuple(args), kwargs)
     leaves, tree = trees.flatten(example)
     leaves = list(map(hooks.use, leaves))
-    mapped = _mapped(leaves, _input_axes(fn, args, kwargs, in_axes))
+    mapped = _mapped(leaves, input_axes(fn, args, kwargs, in_axes))
     arrays = list(mapped.values())
     size, forms = arrays[0].shape[0], []
 

@@ -13,6 +13,7 @@ from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import program, tables, trees
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import Trace
+from gradfuse.runtime import observers, tracebacks
 
 traced_value_and_grad = derivatives.value_and_grad
 
@@ -40,7 +41,12 @@ def value_and_grad(fn: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool =
     def taped(*args: object, **kwargs: object) -> Any:
         if context.ACTIVE.get() is not None:
             return traced_value_and_grad(fn, args, kwargs, argnums, has_aux)
-        with program.blaming(program.place_of(fn)):
-            return run_eagerly(lambda *a, **k: traced_value_and_grad(fn, a, k, argnums, has_aux), *args, **kwargs)
+        observers.tell(observers.Differentiated(fn, argnums, has_aux), args, kwargs)
+        try:
+            with program.blaming(program.place_of(fn)):
+                return run_eagerly(lambda *a, **k: traced_value_and_grad(fn, a, k, argnums, has_aux), *args, **kwargs)
+        except Exception as error:
+            tracebacks.shorten(error)
+            raise
 
     return taped

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler.ir import Type
+from gradfuse.compiler import origin
+from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing.trees import Nested
+from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.compiled import Compiled
+from gradfuse.runtime.dispatch import Args
 from gradfuse.runtime.eager import taping
+from gradfuse.runtime.tools import differences, inner
+from gradfuse.runtime.tools.differences import double, norm, relative_error
+from gradfuse.runtime.tools.rewinding import Rewinder
 from gradfuse.runtime.tools.subject import aligned, compiled_form, require_values
 
-_EVERY_ELEMENT = 16  # a larger parameter is probed along random directions instead
-_DIRECTIONS = 3
-_STEPS = 1e-6, 1e-8, 1e-4, 1e-10, 1e-2  # the later ones only where a kink or rounding spoils the first
+_UNUSED = "The result does not depend on any parameter. Does the function read another copy of them?"
+_CONSTANT = "The result does not depend on any argument."
+_NOT_FINITE = "The result holds no finite number, so nothing can be compared."
+_UNSTEADY = "Two calls from the same state differ: the function reads an iterator, a clock or the like. Pass that in."
+_FLAT = "The gradient is 0 or lost in rounding, here and nearby, so a wrong one would not show. Try other arguments."
+_MOVED = "The gradient is 0 or lost in rounding at these arguments, so the table is for a point nearby."
+_NEARBY = 0.05  # relative to a parameter's size, or to 1
 
 
 class Tolerances(NamedTuple):
@@ -38,6 +51,7 @@ class Row(NamedTuple):
     eager: float
     differences: float
     ok: bool
+    sharp: bool = True  # whether differences would have shown a wrong gradient
 
 
 @dataclass(frozen=True)
@@ -47,15 +61,19 @@ class Report:
     value_error: float
     rows: list[Row]
     tolerances: Tolerances
+    void: str = ""  # why the comparison proves nothing
+    note: str = ""
+    inside: list[tuple[str, Report]] = field(default_factory=list)  # for the derivatives that the function takes
 
     @property
     def ok(self) -> bool:
-        return self.value_error <= self.tolerances.value and all(row.ok for row in self.rows)
+        parts = [row.ok for row in self.rows] + [report.ok for _, report in self.inside]
+        return not self.void and self.value_error <= self.tolerances.value and all(parts)
 
     def __bool__(self) -> bool:
         return self.ok
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         def verdict(ok: bool) -> str:
             return "ok" if ok else "FAILED"
 
@@ -68,123 +86,159 @@ class Report:
         lines.append(f"value vs NumPy: {self.value_error:.1e}  {verdict(self.value_error <= self.tolerances.value)}")
         if any(not row.ok and row.eager <= self.tolerances.eager for row in self.rows):
             lines.append("Differences also disagree at a kink or jump, and through gf.stop_gradient or a custom rule.")
-        return "\n".join([*lines, f"check {'passed' if self.ok else 'FAILED'}"])
+        lines += filter(None, [self.note, self.void])
+        for title, report in self.inside:
+            lines += [f"{title}:", *(f"  {line}" for line in report._lines())]
+        return (
+            lines if self.rows or self.inside or self.void else [*lines, "No gradient is taken, so none was checked."]
+        )
+
+    def __str__(self) -> str:
+        return "\n".join([*self._lines(), f"check {'passed' if self.ok else 'FAILED'}"])
 
     __repr__ = __str__
 
 
-def _double(x: object) -> Any:
-    array = np.asarray(x)
-    return array.astype(np.result_type(array, np.float64)) if array.dtype.kind in "fc" else array.copy()
-
-
-def _labelled_like(x: Any, example: Any) -> Any:
-    return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
-
-
-def norm(x: object) -> float:
-    """The 2-norm, scaled so that the squares neither overflow nor underflow."""
-    magnitudes = np.abs(_double(x) + 0.0)
-    top = float(magnitudes.max(initial=0))
-    return top * float(np.linalg.norm(magnitudes / top)) if 0 < top < math.inf else top
-
-
-def _error(found: object, expected: object, floor: float) -> float:
-    found, expected = _double(found) + 0.0, _double(expected) + 0.0
-    if found.shape != expected.shape:
-        return math.inf
-    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
-    gap = norm(np.where(same, 0, found - expected))
-    error = gap and gap / max(norm(np.where(np.isfinite(expected), expected, 0)), floor, 1e-300)
-    return math.inf if math.isnan(error) else error
-
-
-def _directions(x: Any, rng: np.random.Generator) -> Iterator[Any]:
-    units = (1, 1j) if x.dtype.kind == "c" else (1,)
-    sizes = np.where(np.isfinite(x), np.abs(x), 0)
-    scale = norm(sizes) / math.sqrt(max(x.size, 1)) or 1.0
-    if x.size <= _EVERY_ELEMENT:
-        return (scale * unit * row.reshape(x.shape) for row in np.eye(x.size) for unit in units)
-    return (scale * unit * rng.standard_normal(x.shape) for _ in range(_DIRECTIONS) for unit in units)
-
-
-def _difference_error(at: Callable[[Any], float], x: object, g: object, floor: float, bound: float) -> float:
-    """The largest error of the gradient `g` along any direction, each at the step that suits it best."""
-    worst, size = 0.0, max(norm(g), floor)
-    for direction in _directions(x, np.random.default_rng(0)):
-        slope, best = float(np.sum(g * direction).real), math.inf
-        length = norm(direction) / math.sqrt(np.count_nonzero(direction))
-        for step in _STEPS:
-            high, low = at(x + step * direction), at(x - step * direction)
-            rounding = 4 * np.finfo(float).eps * (abs(high) + abs(low)) / max(step, _STEPS[0])
-            error = abs((high - low) / (2 * step) - slope) / (size * length + rounding / bound + 1e-300)
-            best = min(best, error)  # a NaN is never smaller
-            if best <= bound:
-                break
-        worst = max(worst, best)
-    return worst
-
-
-def check(fn: Callable[..., Any], *args: object, **options: object) -> Report:
+@tracebacks.shortened
+def check(fn: Callable[..., Nested], *args: object, **options: object) -> Report:
     """Compare a function's compiled value with plain NumPy's, and its gradient with eager and central differences.
 
     `fn` is a compiled function, or a plain one with `gf.compile`'s options. Print the report, or read its `.ok`.
+    Derivatives that `fn` takes are checked too. Every call starts from the same state, which is left as it was.
     """
     require_values(args, "a check")
-    compiled = compiled_form(fn, args, options)
+    rewound = Rewinder(fn, args)
+    with rewound.rewinding():
+        compiled = compiled_form(fn, args, options)
     with np.errstate(all="ignore"):
-        return _check(compiled, args)
+        return _Check(compiled, rewound).report(args)
 
 
-def _check(compiled: Compiled, args: tuple[Any, ...]) -> Report:
-    plain, options = compiled._dispatcher.plain(), compiled._options
-    found = trees.flatten(compiled.value(*args))[0]
-    result = plain(*trees.map_leaves(taping.private_copy, args))
-    expected = trees.flatten(program.with_float_value(result, options.has_aux))[0]
-    tolerances = _SINGLE if compiled._first.single else _DOUBLE
-    errors = [_error(a, b, floor=1e-3) for a, b in zip(found, expected)]
-    value_error = max(errors, default=0.0) if len(found) == len(expected) else math.inf
-    if options.argnums is None:
-        return Report(value_error, [], tolerances)
+def _labelled_like(x: Array, example: Array) -> Array:
+    return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
 
-    # A result that is not a scalar is checked through its product with a random cotangent.
-    outputs, tree = trees.flatten(compiled.value(*args)[0] if options.has_aux else compiled.value(*args))
-    scalar, rng = not compiled._first.no_gradient, np.random.default_rng(0)
-    weights = [np.float64(1) if scalar else rng.standard_normal(np.shape(output)) for output in outputs]
-    gradient = (
-        compiled.value_and_grad(*args)[1]
-        if scalar
-        else compiled.backward(compiled.forward(*args)[1], tree.build(iter(weights)))
-    )
 
-    def projected(result: Any) -> Any:
-        parts = trees.flatten(program.with_float_value(result[0] if options.has_aux else result, False))[0]
-        return sum((np.sum(np.real(part * weight)) for part, weight in zip(parts, weights)), np.float64(0))
+def _numbers(result: Nested) -> list[Array]:
+    return trees.flatten(result, numbers=True)[0]
 
-    eager = taping.value_and_grad(lambda *given: projected(program.call_routed(plain, given, {})), options.argnums)
-    ours, theirs = trees.flatten(gradient)[0], trees.flatten(eager(*args)[1])[0]
-    floor = tolerances.eager * norm([norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
-    exact = list(trees.map_leaves(lambda x: x if type(x) is float else _labelled_like(_double(x), x), args))
-    names, rows = program.argument_names(plain, len(args)), list[Row]()
-    for position in program.positions(program.checked_argnums(options.argnums, len(args))):
-        leaves, nesting = trees.flatten(exact[position])
-        for i, path in enumerate(nesting.paths(names[position])):
 
-            def at(
-                x: object, position: int = position, nesting: Any = nesting, leaves: Any = leaves, i: int = i
-            ) -> float:
-                moved = nesting.build(
-                    iter([*leaves[:i], _labelled_like(x, leaves[i]), *leaves[i + 1 :]]), example=exact[position]
-                )
-                given = (*exact[:position], moved, *exact[position + 1 :])
-                try:
-                    return float(projected(plain(*trees.map_leaves(taping.private_copy, given))))
-                except (ArithmeticError, ValueError):  # the step left the function's domain
-                    return math.nan
+def _value_error(found: Nested, expected: Nested) -> float:
+    ours, theirs = _numbers(found), _numbers(expected)
+    errors = [relative_error(a, b, floor=1e-3) for a, b in zip(ours, theirs)]
+    return max(errors, default=0.0) if len(ours) == len(theirs) else math.inf
 
-            g, reference = ours[len(rows)], theirs[len(rows)]
-            to_eager = _error(g, reference, floor)
-            to_differences = _difference_error(at, np.asarray(leaves[i]), _double(g), floor, tolerances.differences)
-            ok = to_eager <= tolerances.eager and to_differences <= tolerances.differences
-            rows.append(Row(path, str(Type(g.shape, g.dtype)), norm(g), to_eager, to_differences, ok))
-    return Report(value_error, rows, tolerances)
+
+class _Check:
+    def __init__(self, compiled: Compiled, rewound: Rewinder) -> None:
+        self.compiled, self.rewound = compiled, rewound
+        self.plain, self.options = compiled._dispatcher.plain(), compiled._options
+        self.tolerances = _SINGLE if compiled._first.single else _DOUBLE
+
+    def report(self, args: Args) -> Report:
+        inside: list[tuple[str, Report]] = []
+
+        def visit(found: inner.Inner) -> None:
+            fn = found.fn._dispatcher.plain() if isinstance(found.fn, Compiled) else found.fn
+            title = f"the derivative of {program.name_of(fn)} at {origin.caller().label}"
+            inside.append((title, check(found.fn, *found.args, **found.options)))
+
+        with observers.observing(inner.finding(visit)):
+            expected = self.rewound(self.plain, *args)
+        found = [self.rewound(self.compiled.value, *args)]
+        if not self.compiled._first.no_gradient:
+            found.append(self.rewound(self.compiled.value_and_grad, *args)[0])
+        report = Report(max(_value_error(value, expected) for value in found), [], self.tolerances, inside=inside)
+        if _value_error(self.rewound(self.plain, *args), expected) > self.tolerances.value:
+            return replace(report, void=_UNSTEADY)
+        if not any(np.isfinite(double(x)).any() for x in _numbers(self._without_aux(expected))):
+            return replace(report, void=_NOT_FINITE)
+        if self.options.argnums is not None:
+            return self._with_rows(report, args)
+        graph = self.compiled.graph
+        read = {*graph.outputs, *(source for node in graph.nodes for source in node.inputs)}
+        return replace(report, void=_CONSTANT if graph.inputs and read.isdisjoint(graph.inputs) else "")
+
+    def _without_aux(self, result: Nested) -> Nested:
+        return program.with_float_value(result[0] if self.options.has_aux else result, False)
+
+    def _with_rows(self, report: Report, args: Args) -> Report:
+        rows = self._rows(args)
+        if any(row.sharp or not row.ok for row in rows):
+            return replace(report, rows=rows)
+        with contextlib.suppress(ArithmeticError, ValueError):  # that point is outside the domain, or off the path
+            moved = self._rows(self._nearby(args))
+            if any(row.sharp for row in moved):
+                return replace(report, rows=moved, note=_MOVED)
+        unused = len(self.compiled.stats.disconnected) == len(rows)
+        return replace(report, rows=rows, void=_UNUSED if unused else _FLAT)
+
+    def _chosen(self, args: Args) -> tuple[int, ...]:
+        return program.positions(program.checked_argnums(self.options.argnums, len(args)))
+
+    def _nearby(self, args: Args) -> Args:
+        rng = np.random.default_rng(0)
+
+        def moved(x: Array) -> Array:
+            values = np.asarray(x)
+            shift = _NEARBY * np.where(values == 0, 1, np.abs(values)) * rng.uniform(0.5, 1, values.shape)
+            result = np.array(values + shift, values.dtype)
+            if tables.is_labelled(x) or not isinstance(x, np.ndarray):
+                return result.item() if type(x) in (float, complex) else _labelled_like(result, x)
+            return result
+
+        return tuple(trees.map_leaves(moved, arg) if i in self._chosen(args) else arg for i, arg in enumerate(args))
+
+    def _rows(self, args: Args) -> list[Row]:
+        """A result that is not a real scalar is checked through its product with a random cotangent."""
+        compiled, tolerances, rng = self.compiled, self.tolerances, np.random.default_rng(0)
+        outputs, tree = trees.flatten(self._without_aux(self.rewound(compiled.value, *args)))
+
+        def drawn(like: Array) -> Array:
+            real, imaginary = rng.standard_normal((2, *np.shape(like)))
+            return real + 1j * imaginary if np.iscomplexobj(like) else real
+
+        def pulled(*given: Nested) -> Nested:
+            return compiled.backward(compiled.forward(*given)[1], tree.build(iter(weights)))
+
+        def projected(result: Nested) -> Array:
+            parts = trees.flatten(self._without_aux(result))[0]
+            return sum((np.sum(np.real(part * weight)) for part, weight in zip(parts, weights)), np.float64(0))
+
+        def at(given: Callable[[Array], Args], x: Array) -> float:
+            try:
+                return float(projected(self.rewound(self.plain, *given(x))))
+            except (ArithmeticError, ValueError):  # the step left the function's domain
+                return math.nan
+
+        scalar = not compiled._first.no_gradient
+        weights = [np.float64(1) if scalar else drawn(output) for output in outputs]
+        ours = self.rewound(compiled.value_and_grad, *args)[1] if scalar else self.rewound(pulled, *args)
+        eager = taping.value_and_grad(
+            lambda *a: projected(program.call_routed(self.plain, a, {})), self.options.argnums
+        )
+        theirs = trees.flatten(self.rewound(eager, *args)[1])[0]
+        floor = tolerances.eager * norm([norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
+        rows = []
+        for (path, x, given), g, reference in zip(self._parameters(args), trees.flatten(ours)[0], theirs, strict=True):
+            to_eager = relative_error(g, reference, floor)
+            error, sharp = differences.compare(
+                functools.partial(at, given), x, double(g), floor, tolerances.differences
+            )
+            ok = to_eager <= tolerances.eager and error <= tolerances.differences
+            rows.append(Row(path, str(Type(g.shape, g.dtype)), norm(g), to_eager, error, ok, sharp))
+        return rows
+
+    def _parameters(self, args: Args) -> Iterator[tuple[str, Array, Callable[[Array], Args]]]:
+        """Each one's path, its value in double precision, and a function that puts another among the arguments."""
+        exact = trees.map_leaves(lambda x: x if type(x) is float else _labelled_like(double(x), x), args)
+        names = program.argument_names(self.plain, len(args))
+
+        def given(position: int, i: int, x: Array) -> Args:
+            leaves, nesting = trees.flatten(exact[position])
+            leaves[i] = _labelled_like(x, leaves[i])
+            return (*exact[:position], nesting.build(iter(leaves), example=exact[position]), *exact[position + 1 :])
+
+        for position in self._chosen(args):
+            leaves, nesting = trees.flatten(exact[position])
+            for i, path in enumerate(nesting.paths(names[position])):
+                yield path, np.asarray(leaves[i]), functools.partial(given, position, i)

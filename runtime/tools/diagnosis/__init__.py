@@ -14,11 +14,11 @@ from gradfuse.compiler.ir import Type
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.program import ArgNums
-from gradfuse.runtime import progress
+from gradfuse.runtime import progress, tracebacks
 from gradfuse.runtime.compiled import Compiled
-from gradfuse.runtime.tools.checking import norm
 from gradfuse.runtime.tools.diagnosis.blame import non_finite
 from gradfuse.runtime.tools.diagnosis.search import Cause, first_cause
+from gradfuse.runtime.tools.differences import norm
 from gradfuse.runtime.tools.subject import aligned, compiled_form, require_values, run_once
 from gradfuse.runtime.variant import Variant
 
@@ -127,6 +127,7 @@ def _is_bad(nested: object) -> bool:
     return any(non_finite(leaf) is not None for leaf in trees.flatten(nested)[0])
 
 
+@tracebacks.shortened
 def diagnose(
     fn: Callable[..., Any], *args: object, vanishing: float = VANISHING, exploding: float = EXPLODING, **options: object
 ) -> Diagnosis:

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import math
 import weakref
 
@@ -109,6 +110,6 @@ def test_check_finds_a_stale_value():
 
 
 def test_check_calls_the_function_a_few_times_however_large_it_is():
-    calls = []
-    assert gf.check(lambda x: calls.append(1) or np.sum(np.sin(x)), np.linspace(0, 1, 10**6)).ok
-    assert len(calls) < 20
+    count = itertools.count(1).__next__  # which a check cannot put back
+    assert gf.check(lambda x: count() and np.sum(np.sin(x)), np.linspace(0, 1, 10**6)).ok
+    assert 6 < count() - 1 < 20
