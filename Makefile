@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-native sanitize lint bench docs clean
+.PHONY: demo test test-native sanitize soak lint bench docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -9,7 +9,8 @@ test: .venv/ready
 	.venv/bin/python -m pytest -n auto --maxprocesses 4
 
 # The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
-NATIVE_TESTS = --native tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/compiler/backends/c/test_native_programs.py
+# SAMPLE=10 runs ten tests of each file, and CC=clang chooses the compiler for test-native.
+NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/compiler/backends/c/test_native_programs.py
 test-native: .venv/ready
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
@@ -17,6 +18,11 @@ sanitize: .venv/ready
 	CC="env -u LD_PRELOAD gcc" GRADFUSE_CFLAGS="-Og -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
+
+# Fails unless mappings and memory stay flat over this many different native builds in one process.
+BUILDS = 20000
+soak: .venv/ready
+	.venv/bin/python tests/many_builds.py $(BUILDS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 
@@ -9,6 +10,17 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 def pytest_addoption(parser):
     parser.addoption("--update", action="store_true", help="rewrite the files that are generated from the code")
     parser.addoption("--native", action="store_true", help="compile everything for the native back end")
+    parser.addoption("--sample", type=int, help="run this many tests of each file, drawn by GRADFUSE_FUZZ_SEED")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (count := config.getoption("--sample")) is not None:
+        files, draw = {}, random.Random(os.environ.get("GRADFUSE_FUZZ_SEED", "0"))
+        for item in items:
+            files.setdefault(item.path, []).append(item)
+        kept = {item for tests in files.values() for item in draw.sample(tests, min(count, len(tests)))}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(autouse=True)

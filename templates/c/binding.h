@@ -3,7 +3,7 @@
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    void (*entry)(Call *);
+    void (*entry)(Call *), *library;
     PyObject *pattern, *check, *constants, *callbacks;
     Py_ssize_t leaves, results;
     int frugal;
@@ -91,6 +91,7 @@ static int visit_function(Function *self, visitproc visit, void *arg) {
 static void free_function(Function *self) {
     PyObject_GC_UnTrack(self);
     Py_DECREF(self->pattern), Py_DECREF(self->check), Py_DECREF(self->constants), Py_DECREF(self->callbacks);
+    dlclose(self->library);
     PyObject_GC_Del(self);
 }
 
@@ -114,11 +115,12 @@ static PyObject *new_function(PyObject *module, PyObject *args) {
     void *library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL);
     Py_DECREF(path);
     const Entry *entry = library ? dlsym(library, name) : NULL;
-    if (!entry) return PyErr_Format(PyExc_OSError, "%s cannot be loaded: %s", name, dlerror());
-    *entry->runtime = &runtime;
-    Function *self = PyObject_GC_New(Function, &FunctionType);
+    if (!entry) PyErr_Format(PyExc_OSError, "%s cannot be loaded: %s", name, dlerror());
+    Function *self = entry ? PyObject_GC_New(Function, &FunctionType) : NULL;
+    if (!self && library) dlclose(library);
     if (!self) return NULL;
-    self->vectorcall = call_function, self->entry = entry->function;
+    *entry->runtime = &runtime;
+    self->vectorcall = call_function, self->entry = entry->function, self->library = library;
     self->leaves = entry->leaves, self->results = entry->results, self->frugal = entry->frugal;
     self->pattern = Py_NewRef(pattern), self->check = Py_NewRef(check);
     self->constants = Py_NewRef(constants), self->callbacks = Py_NewRef(callbacks);
@@ -128,7 +130,10 @@ static PyObject *new_function(PyObject *module, PyObject *args) {
 
 static void after_fork(void) { forget_threads(), forget_blas_holders(); }
 
-static PyMethodDef methods[] = {{"function", new_function, METH_VARARGS}, {"link_blas", link_blas, METH_O}, {NULL}};
+static PyMethodDef methods[] = {
+    {"function", new_function, METH_VARARGS}, {"set_quota", set_quota, METH_O},
+    {"link_blas", link_blas, METH_VARARGS}, {"has_blas", has_blas, METH_NOARGS}, {NULL},
+};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradfuse_runtime", NULL, 0, methods};
 
 EXPORTED PyObject *PyInit_gradfuse_runtime(void) {

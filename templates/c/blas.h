@@ -7,7 +7,7 @@ static struct {
 #define DECLARE_ROUTINE(name) void *name;
     ROUTINES(DECLARE_ROUTINE)
     int (*get_threads)(void);
-    void (*set_threads)(int);
+    void (*set_threads)(long); /* BLIS takes a long, and the others read an int from the same register */
     int holders, threads;
     pthread_mutex_t lock;
 } blas = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -36,25 +36,37 @@ static void forget_blas_holders(void) {
     if (blas.holders) hold_blas(-blas.holders);
 }
 
-/* link_blas(capsules): take the routines from SciPy's table of them. */
-static PyObject *link_blas(PyObject *module, PyObject *capsules) {
-#define FIND_ROUTINE(name) {                                                                               \
-        PyObject *capsule = PyMapping_GetItemString(capsules, #name);                                      \
-        if (!capsule) return NULL;                                                                         \
-        blas.name = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));                             \
-        Py_DECREF(capsule);                                                                                \
-        if (!blas.name) return NULL;                                                                       \
+/* A capsule's name is its routine's signature. Each parameter must point to a char, an int, or SciPy's `s` or `d`. */
+static int takes_ints(const char *signature) {
+    const char *start = strchr(signature, '('), *end;
+    for (; start && (end = strstr(start, " *")); start = end + 3) {
+        start++; /* past the bracket, or the space after a comma */
+        int is_float = end - start > 2 && end[-2] == '_' && strchr("sd", end[-1]);
+        if (!is_float && strncmp(start, "int *", 5) && strncmp(start, "char *", 6)) return 0;
+        if (end[2] != ',') return end[2] == ')';
     }
-    ROUTINES(FIND_ROUTINE)
-    Dl_info where;
-    void *library = dladdr(blas.dgemm, &where) ? dlopen(where.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    const char *names[][2] = {
-        {"scipy_openblas_get_num_threads", "scipy_openblas_set_num_threads"},
-        {"openblas_get_num_threads", "openblas_set_num_threads"},
-        {"MKL_Get_Max_Threads", "MKL_Set_Num_Threads"},
-    };
-    for (int i = 0; library && !blas.set_threads && i < 3; i++) {
-        if ((blas.get_threads = dlsym(library, names[i][0]))) blas.set_threads = dlsym(library, names[i][1]);
-    }
+    return 0;
+}
+
+static void *find_routine(PyObject *capsules, const char *name) {
+    PyObject *capsule = PyDict_GetItemString(capsules, name);
+    const char *signature = capsule && PyCapsule_CheckExact(capsule) ? PyCapsule_GetName(capsule) : NULL;
+    if (signature && takes_ints(signature)) return PyCapsule_GetPointer(capsule, signature);
+    return PyErr_Format(PyExc_TypeError, "SciPy has no %s that takes 32-bit integers", name);
+}
+
+/* link_blas(capsules, get_threads, set_threads): take all the routines from SciPy's table of them, or none. */
+static PyObject *link_blas(PyObject *module, PyObject *args) {
+    PyObject *capsules;
+    unsigned long long get_threads, set_threads;
+    if (!PyArg_ParseTuple(args, "O!KK", &PyDict_Type, &capsules, &get_threads, &set_threads)) return NULL;
+#define CHECK_ROUTINE(name) if (!find_routine(capsules, #name)) return NULL;
+#define TAKE_ROUTINE(name) blas.name = find_routine(capsules, #name);
+    ROUTINES(CHECK_ROUTINE)
+    blas.get_threads = (int (*)(void))(uintptr_t)get_threads;
+    blas.set_threads = (void (*)(long))(uintptr_t)set_threads;
+    ROUTINES(TAKE_ROUTINE)
     Py_RETURN_NONE;
 }
+
+static PyObject *has_blas(PyObject *module, PyObject *unused) { return PyBool_FromLong(blas.dgemm != NULL); }

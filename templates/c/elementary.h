@@ -5,11 +5,6 @@
 #define MATH INLINE
 #endif
 #define COLD static __attribute__((noinline, cold, unused))
-#if (defined(__AVX__) && defined(__FMA__)) || defined(__aarch64__)
-#define FUSED 1 /* fma rounds once */
-#else
-#define FUSED 0
-#endif
 #define RARELY(condition) __builtin_expect((condition) != 0, 0)
 #define COUNT(table) (int)(sizeof(table) / sizeof *(table))
 #define POLYNOMIAL(T, table, x) polynomial_v##T(table, COUNT(table), x)
@@ -48,14 +43,18 @@ static const f64 POW_f64[] = {
     0.13336325920323144, 0.11674645951002526, 0.11990450579875295};
 
 /* at_most is the lesser of x and a limit; NaN stays NaN. */
-#ifdef __AVX__
+#if HAS_X86(__builtin_ia32_minpd256)
 INLINE vf64 at_most_vf64(vf64 x, f64 limit) { return __builtin_ia32_minpd256(splat_f64(limit), x); }
 INLINE vf32 at_most_vf32(vf32 x, f32 limit) { return __builtin_ia32_minps256(splat_f32(limit), x); }
-INLINE int every_lane_vf64(mf64 mask) { return __builtin_ia32_movmskpd256((vf64)mask) == 0xf; }
-INLINE int every_lane_vf32(mf32 mask) { return __builtin_ia32_movmskps256((vf32)mask) == 0xff; }
 #else
 INLINE vf64 at_most_vf64(vf64 x, f64 limit) { return where_vf64(x > limit, splat_f64(limit), x); }
 INLINE vf32 at_most_vf32(vf32 x, f32 limit) { return where_vf32(x > limit, splat_f32(limit), x); }
+#endif
+
+#if HAS_X86(__builtin_ia32_movmskpd256)
+INLINE int every_lane_vf64(mf64 mask) { return __builtin_ia32_movmskpd256((vf64)mask) == 0xf; }
+INLINE int every_lane_vf32(mf32 mask) { return __builtin_ia32_movmskps256((vf32)mask) == 0xff; }
+#else
 INLINE int every_lane_vf64(mf64 mask) { return !any_vf64(~mask); }
 INLINE int every_lane_vf32(mf32 mask) { return !any_vf32(~mask); }
 #endif

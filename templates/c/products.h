@@ -165,7 +165,8 @@ static void product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix
     if (!blas.dgemm || flags & ADDING || least(least(m, n), k) < BLAS_SIDE) flags &= ~MAY_USE_BLAS;
     int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.set_threads);
     int threads = shares ? fmin(thread_count(), work / 2e6) : 1, by_rows = m >= n;
-    i64 size = by_rows ? m : n, unit = by_rows ? TILE_ROWS : 2 * W;
+    /* OpenBLAS rounds a row by its place in a tile of up to 12, so pieces start where its tiles would. */
+    i64 size = by_rows ? m : n, unit = !by_rows ? 2 * W : uses_blas ? 12 : TILE_ROWS;
     i64 piece = ((size + threads - 1) / threads + unit - 1) / unit * unit, tasks = (size + piece - 1) / piece;
     Product_T job = {m, n, k, piece, flags, by_rows, c, a, b};
     if (uses_blas) hold_blas(1);

@@ -13,6 +13,7 @@ static struct {
     _Alignas(64) atomic_int working;
     _Alignas(64) atomic_int busy, sleepers, size;
     int started;
+    long quota; /* in cores, or 0 */
     pthread_mutex_t lock;
     pthread_cond_t wake;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
@@ -24,6 +25,11 @@ static void forget_threads(void) {
     pthread_cond_init(&pool.wake, NULL);
 }
 
+static PyObject *set_quota(PyObject *module, PyObject *cores) {
+    pool.quota = PyLong_AsLong(cores);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static int thread_count(void) {
     if (pool.size) return pool.size;
     long cores = sysconf(_SC_NPROCESSORS_ONLN);
@@ -31,6 +37,7 @@ static int thread_count(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
+    if (pool.quota > 0) cores = least(cores, pool.quota);
     const char *text = getenv("OMP_NUM_THREADS");
     long asked = text ? strtol(text, NULL, 10) : 0;
     pool.size = most(1, least(asked > 0 ? asked : cores, MOST_THREADS));
@@ -40,7 +47,9 @@ static int thread_count(void) {
 static void pause_briefly(unsigned turns) {
     if (turns % 256 == 255) sched_yield(); /* in case the cores are oversubscribed */
 #if defined(__x86_64__)
-    else __builtin_ia32_pause();
+    else __asm__ volatile("pause" ::: "memory");
+#elif defined(__aarch64__)
+    else __asm__ volatile("yield" ::: "memory");
 #endif
 }
 

@@ -49,10 +49,35 @@ enum { WIDTH_f64 = VECTOR_BYTES / 8, WIDTH_f32 = VECTOR_BYTES / 4 };
 DEFINE_VECTOR(f64, i64, u64)
 DEFINE_VECTOR(f32, i32, u32)
 
-#if defined(__AVX__) && defined(__FMA__)
+/* x86's builtins build much faster than <immintrin.h>. gcc keeps them, but clang drops each one once it can make the
+   same instruction of portable code, so each has a portable form. GRADFUSE_PORTABLE chooses those, for tests. */
+#if !defined(__AVX__) || defined(GRADFUSE_PORTABLE)
+#define HAS_X86(builtin) 0
+#elif defined(__clang__)
+#define HAS_X86(builtin) __has_builtin(builtin)
+#else
+#define HAS_X86(builtin) 1
+#endif
+
+#if defined(__clang__) && !defined(GRADFUSE_PORTABLE)
+#define HAS_ELEMENTWISE(name) __has_builtin(__builtin_elementwise_##name)
+#else
+#define HAS_ELEMENTWISE(name) 0
+#endif
+
+#if (defined(__AVX__) && defined(__FMA__)) || defined(__aarch64__)
+#define FUSED 1 /* fma rounds once */
+#else
+#define FUSED 0
+#endif
+
+#if FUSED && HAS_X86(__builtin_ia32_vfmaddpd256)
 #define FMA_f64(a, b, c) __builtin_ia32_vfmaddpd256(a, b, c)
 #define FMA_f32(a, b, c) __builtin_ia32_vfmaddps256(a, b, c)
-#elif defined(__aarch64__)
+#elif HAS_ELEMENTWISE(fma) && FUSED
+#define FMA_f64 __builtin_elementwise_fma
+#define FMA_f32 __builtin_elementwise_fma
+#elif FUSED
 #define LANE_FMA_f64(l) __builtin_fma(a[l], b[l], c[l])
 #define LANE_FMA_f32(l) __builtin_fmaf(a[l], b[l], c[l])
 #define FMA_f64(a, b, c) (vf64){LANES_f64(LANE_FMA_f64)}
@@ -62,22 +87,36 @@ DEFINE_VECTOR(f32, i32, u32)
 #define FMA_f32(a, b, c) a * b + c
 #endif
 
-#ifdef __AVX__
-#define WHERE_f64(mask, a, b) __builtin_ia32_blendvpd256(b, a, (vf64)mask)
-#define WHERE_f32(mask, a, b) __builtin_ia32_blendvps256(b, a, (vf32)mask)
+#if HAS_X86(__builtin_ia32_sqrtpd256)
 #define SQRT_f64(x) __builtin_ia32_sqrtpd256(x)
 #define SQRT_f32(x) __builtin_ia32_sqrtps256(x)
-#define ANY_f64(mask) __builtin_ia32_movmskpd256((vf64)mask)
-#define ANY_f32(mask) __builtin_ia32_movmskps256((vf32)mask)
+#elif HAS_ELEMENTWISE(sqrt)
+#define SQRT_f64 __builtin_elementwise_sqrt
+#define SQRT_f32 __builtin_elementwise_sqrt
 #else
-#define WHERE_f64(mask, a, b) (vf64)((mask & (mf64)a) | (~mask & (mf64)b))
-#define WHERE_f32(mask, a, b) (vf32)((mask & (mf32)a) | (~mask & (mf32)b))
 #define LANE_SQRT_f64(l) __builtin_sqrt(x[l])
 #define LANE_SQRT_f32(l) __builtin_sqrtf(x[l])
 #define SQRT_f64(x) (vf64){LANES_f64(LANE_SQRT_f64)}
 #define SQRT_f32(x) (vf32){LANES_f32(LANE_SQRT_f32)}
+#endif
+
+#if HAS_X86(__builtin_ia32_blendvpd256)
+#define WHERE_f64(mask, a, b) __builtin_ia32_blendvpd256(b, a, (vf64)mask)
+#define WHERE_f32(mask, a, b) __builtin_ia32_blendvps256(b, a, (vf32)mask)
+#else
+#define WHERE_f64(mask, a, b) (vf64)((mask & (mf64)a) | (~mask & (mf64)b))
+#define WHERE_f32(mask, a, b) (vf32)((mask & (mf32)a) | (~mask & (mf32)b))
+#endif
+
+#if HAS_X86(__builtin_ia32_movmskpd256)
+#define ANY_f64(mask) __builtin_ia32_movmskpd256((vf64)mask)
+#define ANY_f32(mask) __builtin_ia32_movmskps256((vf32)mask)
+#elif VECTOR_BYTES == 32
+#define ANY_f64(mask) (mask[0] | mask[1] | mask[2] | mask[3]) != 0
+#define ANY_f32(mask) ANY_f64(((mf64)mask))
+#else
 #define ANY_f64(mask) (mask[0] | mask[1]) != 0
-#define ANY_f32(mask) (mask[0] | mask[1] | mask[2] | mask[3]) != 0
+#define ANY_f32(mask) ANY_f64(((mf64)mask))
 #endif
 
 #define DEFINE_BASICS(T)                                                                          \

@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 
+from gradfuse.compiler.backends.c.building.processes import watched_folder
 from gradfuse.compiler.backends.c.building.toolchain import (
     c_compiler,
     compiler_identity,
@@ -33,29 +34,37 @@ from gradfuse.compiler.backends.c.building.toolchain import (
 _DEFAULT_BOUND = 512 * 2**20
 _ABANDONED_SECONDS = 3600  # no live build is this old
 _ATTEMPTS = 5
+_ENTRIES_PER_BUILD = 256  # that trimming looks at, on average
 
 
-def shared_library(source: str, flags: tuple[str, ...] = (), python: bool = False) -> str:
+def shared_library(
+    source: str, flags: tuple[str, ...] = (), python: bool = False, held: contextlib.ExitStack | None = None
+) -> str:
     """The path of a library built from the C text `source`. Raises OSError, with a remedy, if there can be none.
 
-    It is loaded already, so `dlopen` finds it by this path even if another process has evicted the file since.
+    It is loaded until `held` closes, or else until exit. So long, `dlopen` finds it by this path even if another
+    process has evicted the file.
     """
     require_posix()
+    if held is None:
+        atexit.register((held := contextlib.ExitStack()).close)
     text, options, compiler = source.encode(errors="backslashreplace"), compiler_options(flags, python), c_compiler()
     key = cache_digest([options, python, host_identity()], text)
     maker = cache_digest(compiler_identity(compiler)) if compiler else ""  # with no compiler, any one's build will do
     folder, bound = cache_folder(), cache_bound()
-    if path := cached_library(folder, key, maker):
+    if path := cached_library(folder, key, maker, held):
         return path
     if not compiler:
         raise OSError(no_compiler_message())
     options += python_includes() if python else []
     for _ in range(_ATTEMPTS):
         with contextlib.suppress(FileNotFoundError):  # another process cleared or trimmed the cache
-            folder = writable_cache(folder, key)
-            with tempfile.TemporaryDirectory(".partial", "build-", folder, ignore_cleanup_errors=True) as work:
-                path = store_library(run_compiler(compiler, options, text, work), folder, key, maker)
-            trim_cache(folder, bound, keep=path)
+            folder = writable_cache(folder, key, held)
+            with watched_folder(folder, "build-", ".partial") as (work, group):
+                path = store_library(run_compiler(compiler, options, text, work, group), folder, key, maker, held)
+            # Trimming looks at every entry, so in a large cache only a share of the builds do it.
+            if int(key, 16) % (1 + len(os.listdir(folder)) // _ENTRIES_PER_BUILD) == 0:
+                trim_cache(folder, bound, keep=path)
             return path
     raise OSError(f"Files keep vanishing from {folder} during the build; set GRADFUSE_CACHE_DIR to another folder.")
 
@@ -100,8 +109,8 @@ def make_private_folder(path: str) -> None:
         os.chmod(path, status.st_mode & 0o700)
 
 
-def writable_cache(folder: str, key: str) -> str:
-    """`folder` if a library can be kept there and loaded, or else one that lasts as long as this process."""
+def writable_cache(folder: str, key: str, held: contextlib.ExitStack) -> str:
+    """`folder` if a library can be kept there and loaded, or else one that lasts until `held` closes."""
     with contextlib.suppress(OSError):
         if os.path.isabs(folder):  # it begins with ~ for a user without a home
             make_private_folder(folder)
@@ -110,9 +119,12 @@ def writable_cache(folder: str, key: str) -> str:
                 tempfile.TemporaryFile(dir=os.path.join(folder, key)).close()
             if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
                 return folder
-    folder = tempfile.mkdtemp(prefix="gradfuse-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+    return held.enter_context(watched_folder(tempfile.gettempdir(), "gradfuse-"))[0]
+
+
+def hold_library(path: str, held: contextlib.ExitStack) -> None:
+    """Load a library until `held` closes. ctypes itself never unloads one."""
+    held.callback(ctypes.pythonapi.dlclose, ctypes.c_void_p(ctypes.CDLL(path)._handle))
 
 
 def library_checksum(path: str, key: str) -> str:
@@ -120,7 +132,7 @@ def library_checksum(path: str, key: str) -> str:
         return cache_digest(key, file.read())
 
 
-def cached_library(folder: str, key: str, maker: str) -> str | None:
+def cached_library(folder: str, key: str, maker: str, held: contextlib.ExitStack) -> str | None:
     """Load an intact entry, and delete the damaged ones on the way."""
     for path, _, _ in cache_entries(folder, key):
         made_by, _, checksum = os.path.basename(path).removesuffix(".so").partition("-")
@@ -132,19 +144,19 @@ def cached_library(folder: str, key: str, maker: str) -> str | None:
                 continue
             with contextlib.suppress(OSError):  # a read-only cache still serves
                 os.utime(path)
-            ctypes.CDLL(path)
+            hold_library(path, held)
             return path
     return None
 
 
-def store_library(built: str, folder: str, key: str, maker: str) -> str:
+def store_library(built: str, folder: str, key: str, maker: str, held: contextlib.ExitStack) -> str:
     checksum = library_checksum(built, key)
     path = os.path.join(folder, key, f"{maker}-{checksum}.so")
     make_private_folder(os.path.dirname(path))
     os.chmod(built, 0o700)
     os.replace(built, path)
     try:
-        ctypes.CDLL(path)
+        hold_library(path, held)
     except OSError as error:
         os.unlink(path)  # raises FileNotFoundError if eviction was the cause
         raise OSError(

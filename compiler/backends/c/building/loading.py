@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.backends.c.building.blas import link_blas
 from gradfuse.compiler.backends.c.building.cache import shared_library
+from gradfuse.compiler.backends.c.building.quota import cpu_quota
 
 
 def support_mark() -> str:
@@ -43,10 +45,12 @@ def c_runtime(text: str) -> Any:
         import importlib.machinery
         import importlib.util
 
-        path = shared_library(support, ("-DGRADFUSE_RUNTIME",), python=True)
-        loader = importlib.machinery.ExtensionFileLoader("gradfuse_runtime", path)
-        runtime = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=path))
+        with contextlib.ExitStack() as held:
+            path = shared_library(support, ("-DGRADFUSE_RUNTIME",), python=True, held=held)
+            loader = importlib.machinery.ExtensionFileLoader("gradfuse_runtime", path)
+            runtime = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=path))
         loader.exec_module(runtime)
+        runtime.set_quota(cpu_quota())
         sys.modules[key] = runtime
     return sys.modules[key]
 
@@ -78,18 +82,16 @@ def c_function(
         )
         beside = threading.Thread(target=try_c_runtime, args=(text,))  # on a new machine, both take a second or so
         beside.start()
-        try:
-            path = shared_library(text, flags)
-        finally:
-            beside.join()
-        runtime = c_runtime(text)
-        if blas:
-            with contextlib.suppress(ImportError):  # products do without, and factorisations leave the call to NumPy
-                from scipy.linalg import cython_blas, cython_lapack
-
-                runtime.link_blas(cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)
-        arrays = tuple(np.require(constant, requirements=["C", "A"]) for constant in constants)
-        module[f"_c_{name}"] = runtime.function(path, f"gradfuse_{name}", pattern, check, arrays, callbacks)
+        with contextlib.ExitStack() as held:  # after which the library is loaded for as long as its function lives
+            try:
+                path = shared_library(text, flags, held=held)
+            finally:
+                beside.join()
+            runtime = c_runtime(text)
+            if blas:
+                link_blas(runtime)
+            arrays = tuple(np.require(constant, requirements=["C", "A"]) for constant in constants)
+            module[f"_c_{name}"] = runtime.function(path, f"gradfuse_{name}", pattern, check, arrays, callbacks)
 
     def first_call(*args: object) -> Any:
         try:

@@ -7,11 +7,12 @@ import os
 import platform
 import shlex
 import shutil
-import subprocess
 import sys
 import sysconfig
 
 import numpy as np
+
+from gradfuse.compiler.backends.c.building.processes import run_in
 
 _LINES_SHOWN = 12  # of a failed compiler's output
 
@@ -101,28 +102,17 @@ def python_includes() -> list[str]:
     return ["-I" + folder for folder in folders]
 
 
-def run_compiler(compiler: list[str], options: list[str], source: bytes, work: str) -> str:
-    """Build `source` in the empty folder `work`, and return the library's path."""
+def run_compiler(compiler: list[str], options: list[str], source: bytes, work: str, group: int) -> str:
+    """Build `source` in `work`, an empty watched folder, and return the library's path."""
     text, library = os.path.join(work, "module.c"), os.path.join(work, "module.so")
     with open(os.open(text, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(source)
-    try:
-        done = subprocess.run(
-            [*compiler, "module.c", "-o", "module.so", *options],
-            cwd=work,  # `#include __FILE__` fails on a path with a quote in it
-            env={**os.environ, "TMPDIR": work},  # what a killed compiler leaves is then swept with the rest
-            umask=0o077,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-    except OSError as error:
-        outcome = f"could not be run: {error.strerror}"
-    else:
-        if done.returncode == 0 and os.path.isfile(library):
-            return library
-        lines = done.stdout.decode(errors="replace").splitlines()[:_LINES_SHOWN]
-        outcome = "\n  ".join([f"built no library (exit status {done.returncode})", *lines])
+    # By a relative name, since `#include __FILE__` fails on a path with a quote in it.
+    status, output = run_in(work, group, [*compiler, "module.c", "-o", "module.so", *options])
+    if status == 0 and os.path.isfile(library):
+        return library
+    failure = "could not be run" if status in (126, 127) else "built no library"
+    outcome = "\n  ".join([f"{failure} (exit status {status})", *output.splitlines()[:_LINES_SHOWN]])
     os.stat(text)  # raises if the cache was cleared meanwhile, which is no fault of the compiler's
     raise OSError(
         f"The C compiler `{shlex.join(compiler)}` {outcome}\n"

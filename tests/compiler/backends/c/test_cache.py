@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import select
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,7 +82,7 @@ def site(tmp_path, monkeypatch):
 
 def test_a_saved_copy_shares_the_cache_and_a_warm_start_runs_nothing(site, monkeypatch):
     assert site.answers(site.start(7, 7)) == [7, 7]
-    monkeypatch.delattr(subprocess, "Popen")
+    monkeypatch.delattr(os, "posix_spawn")
     assert answer(shared_library(returning(7))) == 7
     assert site.runs() == 1
 
@@ -179,17 +181,70 @@ def test_processes_and_threads_build_at_once(site, monkeypatch, bound):
     assert len(site.files()) <= (1 if bound else 3)
 
 
-def test_a_kill_in_mid_write_leaves_no_entry_and_is_swept_once_old(site, tmp_path):
-    once = shlex.quote(str(tmp_path / "killed"))
-    site.wrap(f"if mkdir {once} 2> /dev/null; then echo half > module.so; kill -9 $PPID; fi")
-    with site.start(4) as process:
-        assert process.wait(timeout=120) == -signal.SIGKILL
-    (leftover,) = site.root.glob("*/*.partial")
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+@pytest.mark.parametrize("usable", [True, False], ids=["cache", "temporary"])
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_kill_in_mid_write_leaves_no_process_and_no_file(site, tmp_path, monkeypatch, sent, usable):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    if not usable:
+        monkeypatch.setenv("GRADFUSE_CACHE_DIR", str(site.log))
+    os.mkfifo(pipe := tmp_path / "alive")  # open for as long as the compiler, or its stubborn child, lives
+    site.wrap(f"exec 3> {shlex.quote(str(pipe))}; (trap '' TERM; echo half > module.so; echo >&3; sleep 200) & wait")
+    with site.start(4) as process, pipe.open("rb", buffering=0) as alive:
+        assert alive.read(1)
+        process.send_signal(sent)
+        assert process.wait(timeout=120) == -sent
+        assert select.select([alive], [], [], 60)[0] and not alive.read(1)
+    assert not site.files() and not list(site.root.glob("*/*.partial"))
+    assert eventually(lambda: not os.listdir(temporary))
+
+
+def test_what_a_power_cut_leaves_is_swept_once_old(site):
+    (leftover := Path(shared_library(returning(3))).parents[1] / "build-cut.partial").mkdir()
+    (leftover / "module.so").write_text("half")
     assert answer(shared_library(returning(4))) == 4
     assert leftover.exists()  # it could be a build in progress
     os.utime(leftover, (0, 0))
     shared_library(returning(5))
-    assert not leftover.exists() and len(site.files()) == 2
+    assert not leftover.exists() and len(site.files()) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_during_a_build_holds_up_neither_process(site, tmp_path):
+    once, go = tmp_path / "once", tmp_path / "go"
+    site.wrap(f"if mkdir '{once}' 2> /dev/null; then until [ -e '{go}' ]; do sleep 0.01; done; fi")
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(shared_library, returning(1))
+        assert eventually(once.exists)
+        if not (child := os.fork()):
+            try:
+                if answer(shared_library(returning(2))) == 2:
+                    go.touch()
+                    time.sleep(200)
+            finally:
+                os._exit(1)
+        try:
+            assert answer(building.result(timeout=60)) == 1
+        finally:
+            go.touch()
+            os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL and len(site.files()) == 2
+
+
+def test_a_large_cache_is_trimmed_by_a_share_of_the_builds(site, monkeypatch):
+    monkeypatch.setattr(cache, "_ENTRIES_PER_BUILD", 2)
+    monkeypatch.setattr(cache, "trim_cache", lambda *args, **kwargs: trimmed.append(args))
+    trimmed, folder = [], Path(cache.cache_folder())
+    for number in range(2000):
+        (folder / f"{number:032x}").mkdir(parents=True)
+    assert [answer(shared_library(returning(value))) for value in range(3)] == [0, 1, 2] and len(trimmed) < 3
 
 
 def test_a_build_survives_the_cache_being_deleted_under_it(site, tmp_path):

@@ -119,7 +119,7 @@ def test_a_warm_start_runs_no_compiler(tmp_path):
     code = """
 import numpy as np, gradfuse as gf
 started = []
-sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args))
+sys.addaudithook(lambda event, args: event in ("subprocess.Popen", "os.posix_spawn") and started.append(args))
 def fn(x):
     for _ in range(20):
         x = np.sin(x) * np.roll(x, 1) + x[x.size // 2]

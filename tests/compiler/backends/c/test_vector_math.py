@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import os
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import mpmath
@@ -12,6 +14,7 @@ import pytest
 from scipy import special
 
 import gradfuse
+from gradfuse.compiler.backends.c.building.toolchain import python_includes
 
 HEADERS = ["vectors.h", "elementary.h", "trigonometric.h", "error_function.h"]
 FLAGS = "-O2 -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -Wall -Werror -shared -fPIC".split()
@@ -24,6 +27,27 @@ void run_{name}_{kind}({kind} *out, long n, const {kind} *x, const {kind} *y) {{
 }}
 """
 LIMIT = 4
+TARGETS = {"native": ["-march=native"], "portable": ["-march=native", "-DGRADFUSE_PORTABLE"], "baseline": []}
+# Reads a function's number, a length and two arrays, and writes the results, until its input ends.
+MAIN = """
+#include <stdio.h>
+#include <stdlib.h>
+int main(void) {
+    void (*functions[])(void *, long, void *, void *) = {%s};
+    for (long head[3]; fread(head, 8, 3, stdin) == 3;) {
+        long n = head[1], bytes = n * head[2];
+        char *x = malloc(3 * bytes);
+        if (fread(x, bytes, 2, stdin) != 2) return 1;
+        functions[head[0]](x + 2 * bytes, n, x, x + bytes);
+        fwrite(x + 2 * bytes, bytes, 1, stdout);
+    }
+}
+"""
+ARM = "aarch64-linux-gnu-gcc"
+needs_arm = pytest.mark.skipif(
+    not (shutil.which(ARM) and shutil.which("qemu-aarch64")) and not os.environ.get("GRADFUSE_REQUIRE_ARM"),
+    reason="needs a cross compiler for aarch64, and qemu",
+)
 
 pytestmark = [
     pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C compiler"),
@@ -32,15 +56,20 @@ pytestmark = [
 every_type = pytest.mark.parametrize("kind", TYPES)
 
 
-def build(folder, command):
-    """Compile the headers, and return call(name, *arrays)."""
+def loops():
+    """The headers, and a loop over each function."""
     templates = Path(gradfuse.__file__).parent / "templates" / "c"
     source = "".join((templates / header).read_text() for header in HEADERS)
     for kind in TYPES:
         for name in UNARY:
             source += LOOP.format(name=name, kind=kind, arguments=f"load_{kind}(x + i, W)")
         source += LOOP.format(name="pow", kind=kind, arguments=f"load_{kind}(x + i, W), load_{kind}(y + i, W)")
-    (folder / "math.c").write_text(source)
+    return source
+
+
+def build(folder, command):
+    """Compile the headers, and return call(name, *arrays)."""
+    (folder / "math.c").write_text(loops())
     subprocess.run([*command, *FLAGS, "math.c", "-o", "math.so", "-lm"], cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "math.so"))
 
@@ -55,7 +84,7 @@ def build(folder, command):
     return call
 
 
-@pytest.fixture(scope="module", params=[["-march=native"], []], ids=["native", "baseline"])
+@pytest.fixture(scope="module", params=TARGETS.values(), ids=TARGETS)
 def call(request, tmp_path_factory):
     return build(tmp_path_factory.mktemp("math"), ["cc", *request.param])
 
@@ -220,3 +249,38 @@ def test_powers_that_are_floats_are_exact(call, kind):
     whole = np.arange(1, 256, dtype=dtype)
     assert_same_bits(call("pow", whole, np.full_like(whole, 3)), whole * whole * whole)
     assert_same_bits(call("pow", whole * whole, np.full_like(whole, 0.5)), whole)
+
+
+@needs_arm
+def test_accuracy_on_aarch64(tmp_path):
+    jobs = {(name, kind): (case(name, kind)[0][::7],) * 2 for kind in TYPES for name in UNARY}
+    jobs |= {("pow", kind): [array * 1 for array in power_samples(TYPES[kind], 200)] for kind in TYPES}
+    names = ", ".join(f"(void *)run_{name}_{kind}" for name, kind in jobs)
+    (tmp_path / "math.c").write_text(loops() + MAIN % names)
+    flags = [flag for flag in FLAGS if flag != "-shared"]
+    subprocess.run([ARM, *flags, "-static", "math.c", "-o", "math", "-lm"], cwd=tmp_path, check=True)
+    given = b""
+    for number, (x, y) in enumerate(jobs.values()):
+        padded = np.pad([x, y], [(0, 0), (0, -x.size % 8)])
+        given += np.array([number, padded.shape[1], x.itemsize], np.int64).tobytes() + padded.tobytes()
+    found = subprocess.run(["qemu-aarch64", tmp_path / "math"], input=given, stdout=subprocess.PIPE, check=True).stdout
+    for (name, kind), (x, y) in jobs.items():
+        got, found = np.frombuffer(found, x.dtype, x.size), found[(x.size + -x.size % 8) * x.itemsize :]
+        exact = truth("power", x, y) if name == "pow" else case(name, kind)[1][::7]
+        assert ulps(got, exact).max() <= LIMIT, (name, kind)
+
+
+@needs_arm
+@pytest.mark.parametrize("part", ["functions", "runtime"])
+def test_a_module_compiles_for_aarch64(tmp_path, part):
+    def fn(w, x):
+        return np.sum(np.sqrt(np.where(x > 0, x, 1) @ np.exp(w))) + np.max(x.astype(np.float32))
+
+    f = gradfuse.compile(fn, np.ones((40, 30)), np.ones((50, 40)), backend="native")
+    (tmp_path / "module.c").write_text(f.c_source)
+    # This machine's headers of Python stand in for the other's, as both are 64-bit and little-endian.
+    (tmp_path / "aarch64-linux-gnu").symlink_to(f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}")
+    runtime = ["-DGRADFUSE_SUPPORT", "-DGRADFUSE_RUNTIME", "-I.", *python_includes()] if part == "runtime" else []
+    flags = ["-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types", *runtime]
+    subprocess.run([ARM, "-shared", "-fPIC", *flags, "module.c", "-o", "module.so"], cwd=tmp_path, check=True)
+    assert (tmp_path / "module.so").read_bytes()[18] == 183  # ELF's number for aarch64
