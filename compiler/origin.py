@@ -12,9 +12,10 @@ import weakref
 from types import FrameType, FunctionType
 from typing import NamedTuple, TypeGuard
 
-_LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2"})
+_LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2", "jax", "jaxlib", "torch"})
 _OURS = os.path.dirname(__file__) + os.sep  # most frames, and quicker to tell
 _STDLIB = os.path.dirname(os.__file__) + os.sep
+_HOOKS = tuple(f"gradfuse.compiler.tracing.python.{name}" for name in ("hooks", "routing", "scopes"))
 _NEAR_THE_TOP = 2000  # bytes into a function's code
 _LINE_TABLES: dict[int, list[tuple[int, int]]] = {}  # by the id of a long function's code, for as long as that lives
 
@@ -55,6 +56,11 @@ def is_users(function: object) -> TypeGuard[FunctionType]:
     return not is_library(function.__globals__.get("__name__") or "", function.__code__.co_filename)
 
 
+def is_installed(module: str) -> bool:
+    """Whether a module came with a package that was installed. Its functions are traced, but never searched."""
+    return "-packages" + os.sep in (getattr(sys.modules.get(module), "__file__", None) or "")
+
+
 def in_library(frame: FrameType) -> bool:
     return is_library(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
 
@@ -78,6 +84,16 @@ def users_frame() -> FrameType | None:
     """The innermost frame of the user's code on the stack."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None and (frame.f_code.co_filename.startswith(_OURS) or in_library(frame)):
+        frame = frame.f_back
+    return frame
+
+
+def asking(frame: FrameType | None) -> FrameType | None:
+    """The user's frame for which `frame` does Python's own work, through hooks or the standard library, if any."""
+    while frame is not None and in_library(frame):
+        module = frame.f_globals.get("__name__") or ""
+        if module.partition(".")[0] in _LIBRARIES and not module.startswith(_HOOKS):
+            return None
         frame = frame.f_back
     return frame
 

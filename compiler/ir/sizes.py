@@ -19,7 +19,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import context
-from gradfuse.compiler.origin import in_library
+from gradfuse.compiler.origin import asking
 
 if TYPE_CHECKING:
     from sympy import Expr
@@ -133,10 +133,15 @@ class Size(context.Symbolic):
         return trace
 
     def __repr__(self) -> str:
-        return self.source(lambda name: name.lstrip(COMPUTED))
+        label = self.source(lambda name: name.lstrip(COMPUTED))
+        return self.traced().text(repr, sys._getframe(1), label) if _asked_by_user() else label
+
+    def __format__(self, spec: str) -> str:
+        label = self.source(lambda name: name.lstrip(COMPUTED))
+        return self.traced().text(lambda n: format(n, spec), sys._getframe(1), label) if _asked_by_user() else label
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(operator.index(self) if _asked_by_user() else self._key)
 
     def _same(self, other: object) -> bool:
         return isinstance(other, Size) and type(self._key) is type(other._key) and bool(self._key == other._key)
@@ -191,7 +196,7 @@ def _value_at(size: Size, values: tuple[int, ...]) -> int:
 
 
 def _asked_by_user() -> bool:
-    return context.ACTIVE.get() is not None and not in_library(sys._getframe(2))
+    return context.ACTIVE.get() is not None and asking(sys._getframe(2)) is not None
 
 
 def _sympy() -> ModuleType:
@@ -273,10 +278,10 @@ def agree(a: Dim, b: Dim) -> bool:
     if not names:
         return False
     if not any(name.startswith(COMPUTED) for name in names):
-        for probe in _PROBES:
-            values = {name: probe * (2 * i + 1) for i, name in enumerate(names)}
-            if substitute(a, values) != substitute(b, values):
-                return False
+        large = [{name: probe * (2 * i + 1) for i, name in enumerate(names)} for probe in _PROBES]
+        small = [{name: probe + i for i, name in enumerate(names)} for probe in (1, 2)]  # as for `table[:n]`
+        if not any(all(substitute(a, at) == substitute(b, at) for at in probes) for probes in (large, small)):
+            return False
     trace = context.ACTIVE.get()
     return trace is None or trace.require_equal(a, b)
 

@@ -16,7 +16,7 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.tracing import kinds, table, tables, trees
-from gradfuse.compiler.tracing.captured import randomness
+from gradfuse.compiler.tracing.captured import buffers, randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
 from gradfuse.compiler.tracing.ledger import MAX_NODES, LoopMarks
@@ -286,7 +286,7 @@ def trace_program(
         traced.append(_with_spies(tree.build(iter(seen), example=value), name, spies))
         for path, part in tree.walk(name):
             if watch is not None and isinstance(part.cls, trees.Static):
-                watch.root(part.cls.value, path)
+                watch.argument(part.cls.value, path)
     if watch is not None:
         watch.make_input = hidden_input
         watch.root(fn, "")
@@ -299,6 +299,9 @@ def trace_program(
                 require_pair(result, place)
             trace.tag = Tag(place)
             outputs, tree = result_leaves(trace, result, has_aux)
+        if watch is not None:
+            fed = [a for a, first, last in trace.shadows.captured if buffers.feeds_on(trace, first, last, outputs)]
+            watch.report(trace.changes, fed, place)
     finally:
         if watch is not None:
             watch.finish()

@@ -5,13 +5,14 @@ Such an array cannot hold the value, so a traced array takes over, and routed co
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError, ShapeError
-from gradfuse.compiler.ir import Array, context
+from gradfuse.compiler.ir import Array, Node, context
 from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -27,12 +28,35 @@ def owner(array: Array) -> Array:
     return found
 
 
+# What a plain array holds while it has a shadow: a NaN whose payload survives arithmetic and casts, or odd bytes.
+_NAN = np.uint64(0x7FFD_2B4A_C000_0000).view(np.float64)
+_BYTE = 0xA5
+
+
+def _poison(array: Array) -> None:
+    if array.dtype.kind in "fc":
+        array[...] = complex(_NAN, _NAN) if array.dtype.kind == "c" else _NAN
+    else:
+        array.view(f"u{array.itemsize}")[...] = int.from_bytes(bytes([_BYTE]) * array.itemsize)
+
+
+def _is_poisoned(array: Array) -> bool:
+    if array.dtype.kind in "fc":
+        nans = np.abs(array.real[np.isnan(array.real)].astype(np.float64))
+        return bool(nans.size and (nans.view(np.uint64) == _NAN.view(np.uint64)).any())
+    if array.dtype.kind != "b" and array.itemsize < 4:  # these could hold the bytes by chance
+        return False
+    return bool((array.view(f"u{array.itemsize}") == int.from_bytes(bytes([_BYTE]) * array.itemsize)).any())
+
+
 class Shadows:
     def __init__(self, lift: Callable[[Array], Tracer], watch: Watch | None) -> None:
         self._lift, self._watch = lift, watch
         self._names: dict[int, tuple[weakref.ref[Array], str]] = {}
         self._owners: dict[int, tuple[Array, Array]] = {}  # id -> the array, and what it held
         self.views: dict[int, tuple[Array, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
+        self.objects: dict[int, tuple[object, object]] = {}  # id -> a library's object, and what has replaced it
+        self.captured: list[tuple[Array, Node, Tracer]] = []  # the caller's arrays, with their first nodes and shadows
 
     def note_name(self, array: Array, name: str) -> None:
         self._names[id(array)] = weakref.ref(array), self._name_of(array) or name
@@ -55,16 +79,35 @@ class Shadows:
         root, watch = owner(array), self._watch
         for known in (array, root) if watch else ():
             if watch and watch.knows(known):
-                watch.overwriting(known)
+                watch.filling(known)
         stand_in = self._lift(root)
         stand_in._view.cell.name = self._name_of(root)
         self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
-        if root.dtype.kind in "fc":
-            root[...] = np.nan  # should any code still read the plain array, the result shows it
+        if watch and (captured := [item for item in (array, root) if watch.knows(item)]):
+            self.captured.append((captured[0], stand_in.node, stand_in))
+        _poison(root)
         return self.promote(array)
 
+    def holder_for(self, value: Tracer) -> Array:
+        """A plain array whose shadow is `value`, for an object that can hold no other kind."""
+        array = np.zeros([operator.index(size) for size in value.shape], value.dtype)
+        self._owners[id(array)], self.views[id(array)] = (array, array.copy()), (array, value)
+        _poison(array)
+        return array
+
+    def covers(self, value: object) -> bool:
+        return id(owner(value)) in self._owners if isinstance(value, np.ndarray) else id(value) in self.objects
+
+    def require_unread(self, constant: Array) -> None:
+        """The net under all the ways in which code could read a plain array and miss its shadow."""
+        if self._owners and _is_poisoned(constant):
+            raise GradfuseError(
+                "this value comes from an array that was filled with traced values, by code that cannot see them",
+                "Pass that code the array itself, or make the array with np.stack or np.array in place of filling it.",
+            )
+
     def __bool__(self) -> bool:
-        return bool(self._owners)
+        return bool(self._owners or self.objects)
 
     def find(self, array: Array) -> Tracer | None:
         if not self._owners:
@@ -100,3 +143,4 @@ class Shadows:
             root[...] = contents
         self._owners.clear()
         self.views.clear()
+        self.objects.clear()

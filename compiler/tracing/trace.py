@@ -14,6 +14,7 @@ from gradfuse.compiler.ir import Array, Graph, Node, Op, Params, Type, context, 
 from gradfuse.compiler.ops.basic import CONSTANT, PART, SIZE, Data
 from gradfuse.compiler.ops.elementwise import EQUAL
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
+from gradfuse.compiler.tracing.captured.kept import Change, Kept
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import Cell, View, order_of
 from gradfuse.compiler.tracing.kinds import Flag
@@ -32,6 +33,8 @@ class Trace(Ledger):
         super().__init__(eager, implied)
         self.watch = watch
         self.shadows = Shadows(self.lift, watch)
+        self.kept = watch.kept if watch else Kept()
+        self.changes: list[Change] = []  # what the function wrote to outside state, once it has ended
         self.catching = 0  # how many of the user's `try` blocks are open
         self.orders = 1  # how many times what is being traced may be differentiated
         self.seeded: list[object] = []  # random generators that were given a seed inside the function
@@ -48,6 +51,7 @@ class Trace(Ledger):
             self.shadows.restore()
             while self.cleanups:
                 self.cleanups.pop()()
+            self.changes = self.kept.restore()
 
     @contextlib.contextmanager
     def routing(self) -> Iterator[None]:
@@ -85,6 +89,7 @@ class Trace(Ledger):
         if array.dtype.kind not in "biufc":
             what = f"an array of {array.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
             raise BadTypeError(f"numbers are needed here, not {what}", "Convert it to a numeric array first.")
+        self.shadows.require_unread(array)
         if array.size > 1:
             if array.ndim > 1 and array.flags.f_contiguous and not array.flags.c_contiguous:
                 return self.add(TRANSPOSE, (self.constant(array.T),), {"axes": tuple(range(array.ndim))[::-1]})

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import operator
+import sys
+import uuid
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +14,7 @@ import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, DType, Node, context, sizes
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.cells import View
 from gradfuse.compiler.tracing.kinds import Flag, peek
 from gradfuse.compiler.tracing.ledger import Ledger
@@ -69,6 +72,16 @@ def _escape(what: str) -> GradfuseError:
         f"a traced value was converted to {what} by code that gradfuse cannot see into, which would lose its gradient",
         "Use a NumPy function instead, or wrap the call in gf.custom_vjp and give its derivative.",
     )
+
+
+def _unpickled(token: str) -> Array:
+    trace = context.ACTIVE.get()
+    if not isinstance(trace, Ledger) or token not in trace.memo:
+        raise GradfuseError(
+            "this pickle was made of a traced value, and holds no numbers",
+            "Return the value, with has_aux=True if it is not the loss, and pickle it outside the function.",
+        )
+    return trace.memo[token].__copy__()
 
 
 class Tracer(context.Symbolic):
@@ -195,10 +208,26 @@ class Tracer(context.Symbolic):
         return hash(int(self))
 
     def __repr__(self) -> str:
-        return f"<traced {self._view.node.type}>"
+        return self.text(repr, sys._getframe(1))
+
+    def __str__(self) -> str:
+        return self.text(str, sys._getframe(1))
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return self.text(lambda value: format(value, spec), sys._getframe(1))
+
+    def text(self, form: Callable[[Any], str], caller: FrameType, label: str = "") -> str:
+        """All formatting of traced values comes here. `form` is what it would be for the plain value."""
+        label = label or f"<traced {self._view.node.type}>"
+        if self._view.cell.ledger is not context.ACTIVE.get():
+            return label
+        plain = self.weak or self.counts
+        return text.written(lambda: self.node, label, lambda value: form(value.item() if plain else value), caller)
+
+    def __reduce__(self) -> tuple[Callable[[str], Array], tuple[str]]:
+        """A pickle of a traced value is a copy that stays in its trace."""
+        self._trace().memo[token := uuid.uuid4().hex] = self.__copy__()
+        return _unpickled, (token,)
 
     __add__, __radd__, __iadd__ = _binary(np.add)
     __sub__, __rsub__, __isub__ = _binary(np.subtract)

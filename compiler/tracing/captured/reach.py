@@ -10,8 +10,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gradfuse.compiler.ir import context
-from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.origin import is_installed, is_library, is_users
 from gradfuse.compiler.tracing.captured.randomness import is_generator
 from gradfuse.compiler.tracing.captured.watch import Watch, receiver
 from gradfuse.compiler.tracing.python import rewrite
@@ -25,16 +27,20 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
     watch = current().watch
     assert watch is not None
     holder: Any = function.__globals__
+    key: object = (name,)
     get: Callable[[Any], Any] = lambda namespace: namespace.get(name, _MISSING)  # noqa: E731
     if name in function.__code__.co_freevars and function.__closure__:
+        key = ".cell_contents"
         holder, get = (
             function.__closure__[function.__code__.co_freevars.index(name)],
             operator.attrgetter("cell_contents"),
         )
     watch.root(holder, "")
+    if not hide:  # nothing will tell whether it is read before it is written
+        watch.accesses.read(holder, key)
     with contextlib.suppress(ValueError):  # a cell that is not yet filled
         value = get(holder)
-        return value if isinstance(value, context.Symbolic) else watch.step(holder, (name,), get, name, value, hide)
+        return value if isinstance(value, context.Symbolic) else watch.step(holder, key, get, name, value, hide)
     return _MISSING
 
 
@@ -46,6 +52,12 @@ def is_users_namespace(value: object) -> bool:
     module = sys.modules.get(name) if isinstance(value, type) else value
     file = getattr(module, "__file__", None) or ""
     return not is_library(name, file) and bool(file or name not in sys.stdlib_module_names)
+
+
+def _module_of(value: types.FunctionType | type | types.ModuleType) -> str:
+    if isinstance(value, types.FunctionType):
+        return str(value.__globals__.get("__name__"))
+    return value.__module__ if isinstance(value, type) else value.__name__
 
 
 def _wrapped(value: object) -> list[Any]:
@@ -70,6 +82,8 @@ def _members(watch: Watch, holder: object, names: frozenset[str]) -> list[Any]:
     if not isinstance(holder, types.FunctionType):
         watch.fact(holder, names, lambda new: names & vars(new).keys() == present)
     special = [n for n, value in vars(holder).items() if isinstance(holder, type) and n[:2] == "__" and is_users(value)]
+    for name in present:
+        watch.accesses.read(holder, f".{name}")
     return [
         watch.step(holder, ("vars", name), lambda new, name=name: vars(new)[name], f".{name}", vars(holder)[name])  # type: ignore[misc]
         for name in sorted({*present, *special})
@@ -92,7 +106,11 @@ def note_unrouted(function: Any) -> None:
                 continue
             seen[id(value)] = value
             watch.whole(value)
+            if isinstance(value, list | dict | set | np.ndarray):
+                watch.accesses.read(value)
             stack += _wrapped(value)
+            if isinstance(value, types.FunctionType | type | types.ModuleType) and is_installed(_module_of(value)):
+                continue
             if is_users(value) and rewrite.HOOKS not in value.__code__.co_freevars:
                 for code in rewrite.nested_code(value.__code__):
                     names |= {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}

@@ -22,7 +22,9 @@ import numpy as np
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.origin import Origin, is_installed, is_library
+from gradfuse.compiler.tracing.captured import carried
+from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept
 from gradfuse.compiler.tracing.trees import Static
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
@@ -41,6 +43,11 @@ def same_atom(old: object, new: object) -> bool:
 
 def _belongs_to_library(value: object) -> bool:
     return _in_python(type(value)) or is_library(type(value).__module__, "")
+
+
+def _is_foreign_array(value: object) -> bool:
+    """One of JAX's or PyTorch's, say."""
+    return hasattr(type(value), "__dlpack__") and hasattr(type(value), "__array__")
 
 
 def _in_python(cls: type) -> bool:
@@ -71,9 +78,13 @@ class Watch:
     A `snapshot` is seldom compared, so it keeps digests of arrays rather than copies.
     """
 
-    def __init__(self, follow: set[tuple[Hashable, ...]] | None = None, snapshot: bool = False) -> None:
+    def __init__(self, follow: set[tuple[Hashable, ...]] | None = None, snapshot: bool = False, warned: bool = False) -> None:
         self.follow, self._snapshot = follow, snapshot
+        self.warned = warned  # of state that the function carries to its next call
+        self.kept, self.accesses = Kept(), carried.Accesses()
         self.reads: list[Read] = []
+        self.of_arguments: list[int] = []  # the reads that start from an object among the arguments
+        self._arguments: set[Hashable] = set()
         self.hidden: dict[int, Any] = {}  # read -> the traced input that stands for it
         self.make_input: Callable[[Any, str], Any] | None = None
         self.volatile = ""  # state that the function both changes and reads: no call can reuse this trace
@@ -82,6 +93,7 @@ class Watch:
         self._index: dict[int, int] = {}
         self._steps: dict[tuple[Any, ...], int] = {}
         self._whole: set[int] = set()
+        self._filled: list[int] = []
         self._facts: set[tuple[int, Any]] = set()
         self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
 
@@ -92,9 +104,17 @@ class Watch:
         if not self.knows(value) and not isinstance(value, _ATOMS):
             self._add(Read(-1, lambda _: value, lambda _: True, (id(value),), label), value)
 
+    def argument(self, value: object, label: str) -> None:
+        if not isinstance(value, _BY_IDENTITY):
+            self._arguments.add(id(value))
+        self.root(value, label)
+
     def _add(self, read: Read, value: object) -> int:
         if not isinstance(value, _ATOMS):
             self._index.setdefault(id(value), len(self.reads))
+            self.kept.note(value)
+        if read.path[0] in self._arguments:
+            self.of_arguments.append(len(self.reads))
         self.reads.append(read)
         self._values.append(value)
         return len(self.reads) - 1
@@ -103,6 +123,8 @@ class Watch:
         self, holder: object, key: object, get: Callable[[Any], Any], label: str, value: Any, hide: bool = False
     ) -> Any:
         """Note that `get(holder)` gave `value`, and return what the function should see."""
+        if hide:
+            self.accesses.read(holder, key)
         if (updated := self._written.get((id(holder), key))) is not None:
             self.volatile = self.volatile or (label if updated else "")
             return value
@@ -160,14 +182,18 @@ class Watch:
         """Note that a captured array is about to be written, so that it is compared as it was before."""
         if self._index[id(value)] in self.hidden:
             raise GradfuseError("an array that stands for an input is written to")  # it is then traced as a constant
+        self.accesses.wrote(value, None, updated=False)
         self.whole(value)
 
     def wrote(self, holder: object, key: object, updated: bool) -> None:
+        self.accesses.wrote(holder, key, updated)
         self._written.setdefault((id(holder), key), updated)
 
     def use(self, value: object) -> Any:
         """Note that the function may read all of a captured array or container, and return what it should see."""
         position = self._index[id(value)]
+        if isinstance(value, (np.ndarray, *_CONTAINERS)):
+            self.accesses.used(value)
         if type(value) is np.ndarray and self.follow is not None and id(value) not in self._whole:
             large = value.nbytes >= tuning.HIDDEN_INPUT_BYTES and value.dtype.kind in "fc"
             moving = self.reads[position].path in self.follow and value.dtype.kind in "biufc"
@@ -177,7 +203,7 @@ class Watch:
                 return self.hidden[position]
         if isinstance(value, types.MethodType):  # what it reads is seen when it is called
             return value
-        if isinstance(value, (np.ndarray, *_CONTAINERS)) or _belongs_to_library(value):
+        if isinstance(value, (np.ndarray, *_CONTAINERS)) or _belongs_to_library(value) or _is_foreign_array(value):
             self.whole(value, objects=False)
         return value
 
@@ -189,14 +215,15 @@ class Watch:
             if isinstance(item, _ATOMS + _BY_IDENTITY) or id(item) in self._whole or not self.knows(item):
                 continue
             library = _belongs_to_library(item)
-            if objects or library or isinstance(item, _CONTAINERS):
+            if objects or library or isinstance(item, _CONTAINERS) or _is_foreign_array(item):
                 self._whole.add(id(item))
-                if library and not isinstance(item, (np.ndarray, *_CONTAINERS, *_METHODS)):
+                if (library or is_installed(type(item).__module__)) and not isinstance(item, (np.ndarray, *_CONTAINERS, *_METHODS)):
                     depth -= 1
                 stack += [(child, depth) for child in self._contents(item, depth >= 0)]
 
     def _contents(self, item: Any, deeper: bool) -> list[Any]:
-        label = self.reads[self._index[id(item)]].label
+        read = self.reads[self._index[id(item)]]
+        label, digest = read.label, self._snapshot and read.path[0] not in self._arguments
 
         def compare(holds: Callable[[Any], bool]) -> None:
             self.require(item, holds)
@@ -208,9 +235,9 @@ class Watch:
 
         if (id(item), None) in self._written or (isinstance(item, Iterator) and not hasattr(item, "write")):
             self.volatile = self.volatile or label
-        if isinstance(item, _BUFFERS):
-            contents = self._fingerprint(item)
-            compare(lambda new: bool(self._fingerprint(new) == contents))
+        if isinstance(item, _BUFFERS) or _is_foreign_array(item):
+            contents = self._fingerprint(item, digest)
+            compare(lambda new: bool(self._fingerprint(new, digest) == contents))
             if isinstance(item, np.ndarray) and item.dtype == object:
                 members = [(i, member) for i, member in enumerate(item.flat) if not isinstance(member, _ATOMS)]
                 return [self.step(item, (i,), _flat_item(i), f".flat[{i}]", member) for i, member in members]
@@ -221,8 +248,8 @@ class Watch:
         elif isinstance(item, MappingView):
             return [self.step(item, "list", list, "", list(item))]  # type: ignore[call-overload]
         elif hasattr(type(item), "to_numpy"):
-            parts = list(map(self._fingerprint, (item, *getattr(item, "axes", ()))))
-            compare(lambda new: list(map(self._fingerprint, (new, *getattr(new, "axes", ())))) == parts)
+            parts = [self._fingerprint(part, digest) for part in (item, *getattr(item, "axes", ()))]
+            compare(lambda new: [self._fingerprint(x, digest) for x in (new, *getattr(new, "axes", ()))] == parts)
         elif isinstance(item, set | frozenset):
             held = frozenset(item)
             compare(lambda new: bool(new == held))
@@ -245,8 +272,9 @@ class Watch:
             compare(lambda new: new is item or isinstance(item, types.BuiltinMethodType | types.MethodType))
         return []
 
-    def _fingerprint(self, value: object) -> Any:
-        data = np.asarray(value)
+    @staticmethod
+    def _fingerprint(value: Any, digest: bool) -> Any:
+        data = np.asarray(value.detach().cpu() if hasattr(type(value), "detach") else value)
         if data.dtype.hasobject:
             return data.shape, repr(data.tolist())
         raw = (
@@ -254,7 +282,35 @@ class Watch:
             if hasattr(type(value), "filled")
             else data.tobytes()
         )
-        return data.shape, hashlib.sha256(raw).digest() if self._snapshot else raw
+        return data.shape, hashlib.sha256(raw).digest() if digest else raw
+
+    def report(self, changes: list[Change], arrays: list[object], place: Origin) -> None:
+        """Warn of state that is carried to the next call and cannot be followed. `arrays` are known to be such."""
+        filled = [self._values[position] for position in self._filled]
+        found = [Change(a, None, a, True) for a in filled if self.accesses.was_read(a, None)]
+        found += [Change(a, None, a, True) for a in arrays]
+        for change in changes:
+            key = change.key
+            position = self._steps.get((self._index.get(id(change.holder)), key))
+            if change.undone and position in self.hidden:
+                raise GradfuseError("a value that stands for an input is replaced")  # it is then traced as a constant
+            # A plain value is followed by tracing again, which a snapshot never does. Filling a cache changes nothing.
+            lost = change.undone or (self._snapshot and change.old is not None and change.old is not MISSING)
+            if lost and self.knows(change.holder) and self.accesses.was_read(change.holder, key):
+                found.append(change)
+        if found and not self.warned:
+            holder, key = found[0][:2]
+            above = self._index[id(holder)]
+            label = self.reads[self._steps.get((above, key), above)].label
+            carried.warn(label or "outside state", self.accesses.line(found[0]) or place)
+        elif self.volatile and self._snapshot and not self.warned:
+            carried.warn(self.volatile.lstrip("."), place)
+        self.warned = self.warned or bool(found)
+
+    def filling(self, array: object) -> None:
+        """Note that a captured array is about to be given a shadow."""
+        self.overwriting(array)
+        self._filled.append(self._index[id(array)])
 
     def take_examples(self) -> list[Any]:
         """The hidden inputs as the trace saw them."""
@@ -264,7 +320,7 @@ class Watch:
     def finish(self) -> None:
         """Drop what only the trace needed."""
         self.hidden = {position: self._values[position] for position in self.hidden}
-        self.make_input = None
+        self.make_input, self.accesses = None, carried.Accesses()
         for table in self._values, self._index, self._steps, self._whole, self._facts, self._written:
             table.clear()
 

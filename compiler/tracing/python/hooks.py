@@ -14,14 +14,18 @@ import numpy as np
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import is_users
 from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured import kept
 from gradfuse.compiler.tracing.captured.reach import is_users_namespace, note_unrouted
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.python import exposing
 from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 _MISSING = object()
+_DESCRIBING = frozenset({"shape", "ndim", "size", "dtype"})
+_WRITING = frozenset("append appendleft extend insert add update clear fill".split())  # methods that read nothing
 ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
 _IMPLICIT = frozenset(
@@ -40,6 +44,22 @@ def watching(value: Any) -> Watch | None:
     return watch if watch is not None and watch.knows(value) else None
 
 
+def writing(holder: object) -> Watch | None:
+    """Call this before a write that could leave a stand-in in `holder`. Returns the watch, if that is captured."""
+    trace = current()
+    if trace.watch is None and not trace.is_ambient:  # nothing tells what is the caller's
+        trace.kept.note(holder)
+    elif trace.watch is not None and is_users_namespace(holder):
+        trace.watch.root(holder, holder.__name__)  # type: ignore[attr-defined]
+    return watching(holder)
+
+
+def unused(value: object) -> None:
+    """Take back the `use` of a value that turns out not to be read."""
+    if watch := current().watch:
+        watch.accesses.unused(value)
+
+
 def latest(value: Any) -> Any:
     """The stand-in for a plain array that has been written with traced values; else the value."""
     if isinstance(value, np.ndarray) and (shadow := current().shadows.find(value)) is not None:
@@ -55,7 +75,8 @@ def use(value: Any) -> Any:
     if implicit := implicit_methods(type(value)):  # type: ignore[arg-type]
         expose(value)
         note_arguments(value, *implicit)
-    return value if watch is None else watch.use(value)
+    value = value if watch is None else watch.use(value)
+    return exposing.stand_in(value) if exposing.is_opaque(type(value)) and current().shadows else value  # type: ignore[arg-type]
 
 
 def expose(holder: Any) -> None:
@@ -83,6 +104,8 @@ def note_arguments(*values: Any) -> None:
     for value in values:
         if watch := watching(value):
             watch.whole(value)
+        elif current().watch is None and type(value) not in ORDINARY:
+            writing(value)
         if is_users(function := value.__func__ if isinstance(value, types.MethodType) else value):
             note_unrouted(function)
 
@@ -100,13 +123,14 @@ def note_identity(value: Any) -> Any:
 def _store(
     holder: Any, key: object, old: object, value: object, put: Callable[[Any], None], remove: Callable[[], None]
 ) -> None:
-    """Assign, without leaving a traced value behind in the user's objects once the trace ends."""
+    """Every write of routed code to an attribute or an item. `put(old)` undoes it, or `remove` if there was none."""
     if isinstance(old, np.ndarray) and latest(old) is value:
         return
-    if watch := watching(holder):
+    if watch := writing(holder):
         watch.wrote(holder, key, updated=False)
-        if is_traced(value):
-            current().cleanups.append(remove if old is _MISSING else lambda: put(old))
+    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and exposing.is_opaque(type(holder)):  # type: ignore[arg-type]
+        value = current().shadows.holder_for(value)
+        current().cleanups.append(lambda: put(old))
     put(value)
 
 
@@ -127,10 +151,11 @@ class Attributes:
         if isinstance(member := getattr(type(holder), name, None), property) and is_users(member.fset):
             route(member.fset)(holder, value)
             return
-        old = getattr(holder, "__dict__", {}).get(name, _MISSING)
+        slot = isinstance(member, types.MemberDescriptorType)
+        old = getattr(holder, name, _MISSING) if slot else getattr(holder, "__dict__", {}).get(name, _MISSING)
         if isinstance(holder, np.ndarray) and is_traced(value):
             holder = current().shadows.promote(holder)
-        remove = lambda: getattr(holder, "__dict__", {}).pop(name, None)  # noqa: E731
+        remove = functools.partial(kept.put_attribute, holder, name, kept.MISSING)
         _store(holder, f".{name}", old, value, lambda item: setattr(holder, name, item), remove)
 
     def __delattr__(self, name: str) -> None:
@@ -155,18 +180,24 @@ def _member(holder: Any, name: str) -> tuple[Any, Any]:
 def has_attribute(holder: Any, name: str) -> bool:
     found = hasattr(holder, name)
     if watch := watching(holder):
+        watch.accesses.read(holder, f".{name}")
         watch.fact(holder, f".{name}", lambda new: hasattr(new, name) == found)
     return found
 
 
 def attribute(holder: Any, name: str) -> Any:
+    if current().shadows and exposing.is_opaque(type(holder)) and name not in _DESCRIBING:  # type: ignore[arg-type]
+        stored = name in getattr(holder, "__dict__", ()) and id(holder) not in current().shadows.objects
+        holder = holder if stored or name == "setdiag" else exposing.stand_in(holder)
     instance, member = _member(holder, name)
     if isinstance(member, property) and member.fget is not None:
         return table.call(table.ROUTE, member.fget)(use(instance))
     if isinstance(member, functools.cached_property) and name not in vars(instance):
         setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
     if isinstance(holder, np.ndarray):
-        return getattr(holder if name in ("shape", "ndim", "size", "dtype") else use(holder), name)
+        value = getattr(holder if name in _DESCRIBING else use(holder), name)
+        unused(holder) if name in _WRITING else None
+        return value
     if (watch := current().watch) and (isinstance(holder, types.ModuleType) or is_users_namespace(holder)):
         watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
     try:
@@ -181,9 +212,12 @@ def attribute(holder: Any, name: str) -> Any:
             and not isinstance(holder, types.ModuleType)
         ):
             watch.whole(holder, objects=False)
+            watch.accesses.read(holder) if name not in _WRITING else None
         else:
-            watch.use(holder) if not isinstance(holder, tuple | dict | list) else None
+            watch.use(holder) if not isinstance(holder, tuple | dict | list | set | collections.deque) else None
             return watch.step(holder, f".{name}", operator.attrgetter(name), f".{name}", value, hide=True)
+    elif isinstance(value, types.BuiltinMethodType) and isinstance(holder, list | dict | set | collections.deque):
+        writing(holder)
     return value
 
 
@@ -237,7 +271,8 @@ class Items:
         elif is_users(method := getattr(type(holder), "__setitem__", None)):
             route(method)(holder, key, value)
         else:
-            holder[key] = value
+            writing(holder)
+            (use(holder) if exposing.is_opaque(type(holder)) else holder)[key] = value  # type: ignore[arg-type]
 
     def __delitem__(self, key: Any) -> None:
         del self.holder[key]
@@ -258,6 +293,11 @@ for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul",
     setattr(_UpdatedColumn, f"__i{_name}__", _update_column(_name))
 
 
+def _update(holder: dict[object, object], /, *others: Any, **named: object) -> None:
+    for key, value in dict(*others, **named).items():
+        Items(holder)[key] = value
+
+
 class Updating:
     """The target of `obj.name += x`, `obj[key] += x` or `obj.append(x)`.
 
@@ -274,8 +314,11 @@ class Updating:
             return attribute(holder, name)
         if isinstance(value, np.ndarray) and watching(value):  # it has been read already, as a scratch buffer is
             return overwriting(latest(attribute(holder, name)))
-        if watch := watching(holder):
+        if name == "update" and type(holder) is dict:
+            return functools.partial(_update, holder)
+        if watch := writing(holder):
             watch.wrote(holder, None if callable(value) else f".{name}", updated=True)
+            current().kept.note(value)  # `+=` extends a list in place
         return latest(value)
 
     __setattr__ = Attributes.__setattr__
@@ -287,8 +330,9 @@ class Updating:
             return _UpdatedColumn(use(holder)[key])
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
             return Items(holder)[key] if is_traced((holder, key)) else holder[key]
-        if watch := watching(holder):
+        if watch := writing(holder):
             watch.wrote(holder, (key,), updated=True)
+            current().kept.note(holder[key])
         return latest(holder[key])
 
     def __setitem__(self, key: Any, value: object) -> None:

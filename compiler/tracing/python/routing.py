@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import dis
 import functools
 import itertools
+import logging
 import operator
 import sys
 import types
@@ -16,10 +18,10 @@ import numpy as np
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.origin import is_library, is_users
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured import randomness, reach
 from gradfuse.compiler.tracing.define import is_traced
-from gradfuse.compiler.tracing.python import hooks, rewrite, scopes
+from gradfuse.compiler.tracing.python import exposing, hooks, rewrite, scopes
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -33,6 +35,7 @@ _ALLOCATORS = {
 _DELEGATING = {id(float): "__float__", id(abs): "__abs__", id(list): "__iter__", id(tuple): "__iter__"}
 _DELEGATING |= {id(np.array): "__array__", id(np.asarray): "__array__"}
 _PLAINLY_TRACED = {Tracer}, {Tracer, float}, {Tracer, int}  # arguments that nothing need be noted of
+_OF_FIRST = {id(f) for f in (len, np.copyto, np.zeros_like, np.empty_like, np.ones_like)}  # they read no element of it
 _SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
 
 
@@ -91,6 +94,8 @@ def _route(function: Any) -> Any:
         return _FORMS[id(function)]
     if _package(function) in (*_SCIENTIFIC, "pandas", "random", "_random") or randomness.is_entropy(function):
         return _library_call(function, table.key_of(function))
+    if _package(function) == "logging" or isinstance(getattr(function, "__self__", None), logging.Logger):
+        return functools.partial(_log, function)
     if _package(function) != "gradfuse" and function not in (super, eval, exec, globals):
         return _watched_call(function)
     return function
@@ -100,6 +105,15 @@ def _ufunc_call(ufunc: np.ufunc, /, *args: Array, **kwargs: Array) -> Array:
     if not kwargs and {*map(type, args)} in _PLAINLY_TRACED:
         return table.call_plain(np.ufunc.__call__, ufunc, *args)
     return _library_call(ufunc, np.ufunc.__call__)(*args, **kwargs)
+
+
+def _log(function: Any, /, *args: Any, **kwargs: object) -> Any:
+    """A log is no state to follow, and its records must keep no stand-in."""
+    start = int(getattr(function, "__name__", "") == "log")  # the level comes first
+    if is_traced(args):
+        message, values = str(args[start]), args[start + 1 :]
+        args = (*args[:start], text.interpolated(message, values, sys._getframe()) if values else message)
+    return function(*args, **kwargs)
 
 
 def _getattr(holder: Any, name: str, *default: object) -> Any:
@@ -126,6 +140,7 @@ def _accumulate(iterable: Any, func: Any = None, **kwargs: object) -> Any:
 _FORMS: dict[int, Any] = {
     id(getattr): _getattr,
     id(hasattr): _hasattr,
+    id(setattr): lambda holder, name, value: setattr(scopes.Hooks.attributes(holder), name, value),
     id(vars): _vars,
     id(locals): _vars,
     id(itertools.accumulate): _accumulate,
@@ -148,14 +163,23 @@ def _construct(cls: Any, /, *args: object, **kwargs: object) -> Any:
 
 
 def _watched_call(function: Any) -> Any:
-    if current().watch is None or function in (isinstance, type, id, print, callable):
+    if function in (isinstance, type, id, print, callable):
         return function
 
     def call(*args: Any, **kwargs: object) -> Any:
         hooks.note_arguments(function, *args, *kwargs.values())
         if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
             reach.note_unrouted(wrapped)
-        return function(*args, **kwargs)
+        # A container's own methods only move its items about.
+        moves = isinstance(getattr(function, "__self__", None), list | dict | set | collections.deque)
+        if current().shadows and not moves:
+            with exposing.exposed(*args, *kwargs.values()) as seen:
+                result = function(*seen[: len(args)], **dict(zip(kwargs, seen[len(args) :])))
+        else:
+            result = function(*args, **kwargs)
+        if hasattr(function, "cache_clear") and is_traced((args, result)):
+            current().cleanups.append(function.cache_clear)
+        return result
 
     return call
 
@@ -165,6 +189,8 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
         if "like" in kwargs and is_traced(kwargs["like"]):  # it asks for a NumPy array, which is what that stands for
             del kwargs["like"]
         holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
+        if "out" in kwargs or (id(key) in _OF_FIRST and args and isinstance(args[0], np.ndarray)):
+            hooks.unused(kwargs.get("out", args[0] if args else None))
         if key is not isinstance and key is not len:
             hooks.note_arguments(*holder, *args, *kwargs.values())
         if id(key) in table.EAGER or is_traced((holder, args, tuple(kwargs.values()))):
@@ -183,6 +209,9 @@ def routed_copy(function: Any) -> Any:
     if function in trace.memo:
         return trace.memo[function]
     found = rewrite.routed(code, function.__globals__)
+    if is_users(function) and not trace.is_ambient:
+        for holder in function.__globals__, *(function.__closure__ or ()):  # for `global` and `nonlocal`
+            trace.kept.note(holder)
     if trace.watch is not None and is_users(function):
         trace.watch.root(function, "")
         hooks.attribute(function, "__code__")  # a notebook's autoreload replaces it
@@ -271,7 +300,7 @@ def _rebound(function: Any) -> Any:
             namespace[name] = _rebind(namespace.get(name, getattr(builtins, name, None)))
 
     def write_back(name: str, before: Any) -> None:
-        if (value := namespace.get(name)) is not before and not is_traced(value):
+        if (value := namespace.get(name)) is not before:
             function.__globals__[name] = value
 
     for name in {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_GLOBAL"}:

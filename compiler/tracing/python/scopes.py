@@ -14,7 +14,7 @@ import numpy as np
 from gradfuse.compiler.errors import EscapeError, GradfuseError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import is_library, is_users
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured.reach import note_outer
 from gradfuse.compiler.tracing.define import is_traced, operand
 from gradfuse.compiler.tracing.python import catching
@@ -30,6 +30,7 @@ from gradfuse.compiler.tracing.python.hooks import (
     note_identity,
     overwriting,
     route,
+    unused,
     use,
 )
 from gradfuse.compiler.tracing.tables import is_labelled
@@ -113,6 +114,8 @@ class Hooks:
         return holder if isinstance(holder, Tracer) else Updating(holder)
 
     def name(self, value: object, name: str) -> None:
+        if not isinstance(value, Tracer):
+            unused(value)
         if isinstance(value, Tracer) and not self._library and name.strip("_"):
             view = value._view
             node = view.cell.node if view.parent is None else view.node
@@ -135,8 +138,8 @@ class Hooks:
             a = latest(a)  # evaluating `b` may have written to it
         if type(a) not in ORDINARY or type(b) not in ORDINARY:
             plain = name.removeprefix("i")
-            if isinstance(a, str) and plain == "mod" and is_traced(b):
-                return f"{a} % {b!r}"  # a message, which has no number to show yet
+            if isinstance(a, str) and plain == "mod" and is_traced([*b.values()] if type(b) is dict else b):
+                return text.interpolated(a, b, sys._getframe())
             if isinstance(a, np.ndarray) and isinstance(b, list | tuple) and is_traced(b):
                 b = operand(b)
             elif isinstance(b, np.ndarray) and isinstance(a, list | tuple) and is_traced(a):

@@ -1,0 +1,97 @@
+"""Code that is not routed would read a plain array in place of its shadow, wherever in its arguments that lies."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured import kept
+from gradfuse.compiler.tracing.trace import current
+
+_CODE = (type, types.ModuleType, types.FunctionType, context.Symbolic)
+STAND_INS: list[Callable[[Any], Any]] = []  # each makes the stand-in for one kind of object, and None for others
+
+
+@functools.lru_cache(maxsize=1024)
+def is_opaque(cls: type) -> bool:
+    """Whether a class is one of a library's, whose compiled code reads its arrays."""
+    return cls.__module__.partition(".")[0] in ("scipy", "pandas", "torch")
+
+
+def holds_shadow(value: object) -> bool:
+    shadows = current().shadows
+    return any(shadows.covers(item) for item in kept.within(value, lambda item: isinstance(item, types.FunctionType)))
+
+
+def stand_in(holder: Any) -> Any:
+    """A library's object, or what takes its place now that it holds traced values."""
+    if (found := current().shadows.objects.get(id(holder))) is not None:
+        return found[1]
+    if not holds_shadow(holder):
+        return holder
+    table.load_pending()
+    for make in STAND_INS:
+        if (made := make(holder)) is not None:
+            return made
+    raise GradfuseError(
+        f"traced values were written into an array that this {type(holder).__name__} holds, and it cannot read them",
+        "Fill the array first, and then make the object from it.",
+    )
+
+
+@contextlib.contextmanager
+def exposed(*values: Any) -> Iterator[list[Any]]:
+    """The values, with shadows in place of the plain arrays all through them for as long as the block runs."""
+    shadows = current().shadows
+    undo: list[Callable[[], object]] = []
+    seen: dict[int, tuple[object, object]] = {}
+
+    def swap(get: Callable[[], object], put: Callable[[Any], object], old: object) -> None:
+        if (new := visit(old)) is not old:
+            put(new)
+            undo.append(lambda: put(old) if get() is new else None)
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return value if (found := shadows.find(value)) is None else found
+        if isinstance(value, (*_CODE, int, float, str)):
+            return value
+        if id(value) in seen:
+            return seen[id(value)][1]
+        if is_opaque(type(value)):  # type: ignore[arg-type]
+            return stand_in(value)
+        seen[id(value)] = value, value
+        if isinstance(value, tuple):
+            items = list(map(visit, value))
+            if any(new is not old for new, old in zip(items, value)):
+                seen[id(value)] = value, tuple.__new__(type(value), items)
+            return seen[id(value)][1]
+        if isinstance(value, dict | list | collections.deque | np.ndarray):
+            target: Any = value.flat if isinstance(value, np.ndarray) else value
+            for key, item in list(dict.items(value) if isinstance(value, dict) else enumerate(target)):
+                swap(functools.partial(_item, target, key), functools.partial(target.__setitem__, key), item)
+        for name, item in kept.attributes(value).items():
+            get = functools.partial(getattr, value, name, None)
+            swap(get, functools.partial(kept.put_attribute, value, name), item)
+        return value
+
+    try:
+        yield [visit(value) if holds_shadow(value) else value for value in values]
+    finally:
+        while undo:
+            undo.pop()()
+
+
+def _item(holder: Any, key: object) -> object:
+    with contextlib.suppress(LookupError):
+        return holder[key]
+    return None
