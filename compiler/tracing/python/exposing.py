@@ -19,12 +19,23 @@ from gradfuse.compiler.tracing.trace import current
 
 _CODE = (type, types.ModuleType, types.FunctionType, context.Symbolic)
 STAND_INS: list[Callable[[Any], Any]] = []  # each makes the stand-in for one kind of object, and None for others
+WRITERS: set[str] = set()  # methods of such objects whose traced forms write to the object itself
 
 
 @functools.lru_cache(maxsize=1024)
-def is_opaque(cls: type) -> bool:
-    """Whether a class is one of a library's, whose compiled code reads its arrays."""
-    return cls.__module__.partition(".")[0] in ("scipy", "pandas", "torch")
+def _is_opaque(module: str) -> bool:
+    return module.partition(".")[0] in ("scipy", "pandas")
+
+
+def is_opaque(value: object) -> bool:
+    """Whether this is an object of a library's, whose compiled code reads the arrays that it holds."""
+    return _is_opaque(type(value).__module__)
+
+
+def replacement(holder: Any) -> Any:
+    """What has replaced a library's object for good, if anything; else the value."""
+    objects = current().shadows.objects
+    return objects[id(holder)][1] if id(holder) in objects else holder
 
 
 def holds_shadow(value: object) -> bool:
@@ -33,11 +44,11 @@ def holds_shadow(value: object) -> bool:
 
 
 def stand_in(holder: Any) -> Any:
-    """A library's object, or what takes its place now that it holds traced values."""
-    if (found := current().shadows.objects.get(id(holder))) is not None:
-        return found[1]
-    if not holds_shadow(holder):
+    """What takes the place of a library's object that holds traced values; else the value."""
+    if not is_opaque(holder) or not current().shadows:
         return holder
+    if (found := replacement(holder)) is not holder or not holds_shadow(holder):
+        return found
     table.load_pending()
     for make in STAND_INS:
         if (made := make(holder)) is not None:
@@ -67,7 +78,7 @@ def exposed(*values: Any) -> Iterator[list[Any]]:
             return value
         if id(value) in seen:
             return seen[id(value)][1]
-        if is_opaque(type(value)):  # type: ignore[arg-type]
+        if is_opaque(value):
             return stand_in(value)
         seen[id(value)] = value, value
         if isinstance(value, tuple):

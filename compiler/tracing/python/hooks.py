@@ -23,8 +23,8 @@ from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
-_MISSING = object()
-_DESCRIBING = frozenset({"shape", "ndim", "size", "dtype"})
+_MISSING = kept.MISSING
+_DESCRIBING = frozenset({"shape", "ndim", "size", "dtype", "nnz"})
 _WRITING = frozenset("append appendleft extend insert add update clear fill".split())  # methods that read nothing
 ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
@@ -68,7 +68,7 @@ def latest(value: Any) -> Any:
 
 
 def use(value: Any) -> Any:
-    if isinstance(value, Tracer):
+    if type(value) in (int, float) or isinstance(value, Tracer):
         return value
     value = latest(value)
     watch = watching(value)
@@ -76,7 +76,7 @@ def use(value: Any) -> Any:
         expose(value)
         note_arguments(value, *implicit)
     value = value if watch is None else watch.use(value)
-    return exposing.stand_in(value) if exposing.is_opaque(type(value)) and current().shadows else value  # type: ignore[arg-type]
+    return exposing.stand_in(value)
 
 
 def expose(holder: Any) -> None:
@@ -128,7 +128,7 @@ def _store(
         return
     if watch := writing(holder):
         watch.wrote(holder, key, updated=False)
-    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and exposing.is_opaque(type(holder)):  # type: ignore[arg-type]
+    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and exposing.is_opaque(holder):
         value = current().shadows.holder_for(value)
         current().cleanups.append(lambda: put(old))
     put(value)
@@ -144,7 +144,7 @@ class Attributes:
         return attribute(object.__getattribute__(self, "holder"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        holder = object.__getattribute__(self, "holder")
+        holder = exposing.replacement(object.__getattribute__(self, "holder"))
         if is_frame(holder) and is_traced(value) and hasattr(holder, name):
             Items(holder)[name] = value
             return
@@ -155,7 +155,7 @@ class Attributes:
         old = getattr(holder, name, _MISSING) if slot else getattr(holder, "__dict__", {}).get(name, _MISSING)
         if isinstance(holder, np.ndarray) and is_traced(value):
             holder = current().shadows.promote(holder)
-        remove = functools.partial(kept.put_attribute, holder, name, kept.MISSING)
+        remove = functools.partial(kept.put_attribute, holder, name, _MISSING)
         _store(holder, f".{name}", old, value, lambda item: setattr(holder, name, item), remove)
 
     def __delattr__(self, name: str) -> None:
@@ -186,9 +186,8 @@ def has_attribute(holder: Any, name: str) -> bool:
 
 
 def attribute(holder: Any, name: str) -> Any:
-    if current().shadows and exposing.is_opaque(type(holder)) and name not in _DESCRIBING:  # type: ignore[arg-type]
-        stored = name in getattr(holder, "__dict__", ()) and id(holder) not in current().shadows.objects
-        holder = holder if stored or name == "setdiag" else exposing.stand_in(holder)
+    if exposing.is_opaque(holder := exposing.replacement(holder)) and name not in _DESCRIBING | exposing.WRITERS:
+        holder = holder if name in getattr(holder, "__dict__", ()) else exposing.stand_in(holder)
     instance, member = _member(holder, name)
     if isinstance(member, property) and member.fget is not None:
         return table.call(table.ROUTE, member.fget)(use(instance))
@@ -272,7 +271,7 @@ class Items:
             route(method)(holder, key, value)
         else:
             writing(holder)
-            (use(holder) if exposing.is_opaque(type(holder)) else holder)[key] = value  # type: ignore[arg-type]
+            exposing.stand_in(holder)[key] = value
 
     def __delitem__(self, key: Any) -> None:
         del self.holder[key]
@@ -308,7 +307,7 @@ class Updating:
         object.__setattr__(self, "holder", holder)
 
     def __getattribute__(self, name: str) -> Any:
-        holder = object.__getattribute__(self, "holder")
+        holder = exposing.replacement(object.__getattribute__(self, "holder"))
         value = getattr(holder, name)
         if callable(value) and not isinstance(value, types.BuiltinMethodType):
             return attribute(holder, name)
@@ -319,7 +318,7 @@ class Updating:
         if watch := writing(holder):
             watch.wrote(holder, None if callable(value) else f".{name}", updated=True)
             current().kept.note(value)  # `+=` extends a list in place
-        return latest(value)
+        return exposing.stand_in(latest(value))
 
     __setattr__ = Attributes.__setattr__
 
@@ -333,7 +332,7 @@ class Updating:
         if watch := writing(holder):
             watch.wrote(holder, (key,), updated=True)
             current().kept.note(holder[key])
-        return latest(holder[key])
+        return exposing.stand_in(latest(holder[key]))
 
     def __setitem__(self, key: Any, value: object) -> None:
         Items(object.__getattribute__(self, "holder"))[key] = value

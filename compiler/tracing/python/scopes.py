@@ -17,7 +17,7 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured.reach import note_outer
 from gradfuse.compiler.tracing.define import is_traced, operand
-from gradfuse.compiler.tracing.python import catching
+from gradfuse.compiler.tracing.python import catching, exposing
 from gradfuse.compiler.tracing.python.hooks import (
     ORDINARY,
     Attributes,
@@ -52,7 +52,7 @@ class Hooks:
 
     @staticmethod
     def current(value: object) -> Any:
-        return overwriting(latest(value))
+        return value if type(value) is Tracer else exposing.stand_in(overwriting(latest(value)))
 
     @staticmethod
     def subject(value: Any, classes: tuple[Any, ...], *_: object) -> Any:

@@ -2,6 +2,7 @@ import array
 import decimal
 import os
 import random
+import queue
 import struct
 
 import numpy as np
@@ -138,10 +139,10 @@ def test_a_traced_value_cannot_be_handed_to_compiled_code(run):
 
 
 def test_a_traced_value_cannot_outlive_its_trace():
-    kept = []
-    gf.compile(lambda x: kept.insert(0, x) or x.sum(), X)
+    kept = queue.SimpleQueue()  # a list would be cleared of it
+    gf.compile(lambda x: kept.put(x) or x.sum(), X)
     with pytest.raises(gf.GradfuseError, match="outside the call that made it"):
-        np.sum(kept[0] * 2)
+        np.sum(kept.get() * 2)
 
 
 def test_a_call_without_a_rule_is_fine_where_no_gradient_flows():

@@ -15,6 +15,7 @@ from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.tridiagonal import SOLVE_TRIDIAGONAL
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, asarray, cast, implements
+from gradfuse.compiler.tracing.python import exposing
 
 
 def _double(values: Array) -> Array:
@@ -145,6 +146,7 @@ def _captured(p: Any) -> Piecewise:
     return Piecewise(asarray(p.c), asarray(p.x), p.extrapolate, p.axis)
 
 
+exposing.STAND_INS.append(lambda p: _captured(p) if isinstance(p, interpolate.PPoly) else None)
 table.register(interpolate.PPoly.__call__, lambda p, *args, **kwargs: _captured(p)(*args, **kwargs))
 table.register(interpolate.PPoly.integrate, lambda p, *args, **kwargs: _captured(p).integrate(*args, **kwargs))
 table.register(interpolate.BSpline.__call__, lambda spline, *args, **kwargs: from_bspline(spline)(*args, **kwargs))

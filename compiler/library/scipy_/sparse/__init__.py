@@ -1,5 +1,5 @@
 """`scipy.sparse`."""
 
-from gradfuse.compiler.library.scipy_.sparse import constant, constructors
+from gradfuse.compiler.library.scipy_.sparse import constant, constructors, writing
 
-__all__ = ["constant", "constructors"]
+__all__ = ["constant", "constructors", "writing"]

@@ -19,7 +19,7 @@ _FORMATS = "bsr", "coo", "csc", "csr", "dia", "dok", "lil"
 _CLASSES = [getattr(scipy.sparse, f"{format}_{kind}") for format in _FORMATS for kind in ("array", "matrix")]
 
 
-def _methods(name: str) -> list[Any]:
+def methods(name: str) -> list[Any]:
     return list(dict.fromkeys(getattr(cls, name) for cls in _CLASSES))
 
 
@@ -50,12 +50,12 @@ def _product(matrix: Any, x: Array, transposed: bool) -> Array:
     return result if x.ndim == 2 else result[:, 0]
 
 
-@implements(*_methods("__matmul__"), *_methods("dot"))
+@implements(*methods("__matmul__"), *methods("dot"))
 def matmul(self: Any, other: object) -> Any:
     return Triplets.of(self) @ other if is_sparse(other) else _product(self, asarray(other), False)
 
 
-@implements(*_methods("__rmatmul__"))
+@implements(*methods("__rmatmul__"))
 def reflected_matmul(self: Any, other: object) -> Any:
     return other @ Triplets.of(self) if is_sparse(other) else _product(self, asarray(other).T, True).T
 
@@ -65,7 +65,7 @@ def _require_matrix_class(matrix: Any) -> None:
         raise _refused("an elementwise product that makes a sparse array of traced values")
 
 
-@implements(*_methods("__mul__"))
+@implements(*methods("__mul__"))
 def multiply(self: Any, other: object) -> Any:
     if is_sparse(other) or not operand(other).ndim:
         return Triplets.of(self) * other
@@ -73,12 +73,12 @@ def multiply(self: Any, other: object) -> Any:
     return matmul(self, other)
 
 
-@implements(*_methods("__truediv__"))
+@implements(*methods("__truediv__"))
 def divide(self: Any, other: Array) -> Any:
     return Triplets.of(self) / other
 
 
-@implements(*_methods("__rmul__"))
+@implements(*methods("__rmul__"))
 def reflected_multiply(self: Any, other: object) -> Any:
     if is_sparse(other) or not operand(other).ndim:
         return Triplets.of(self).__rmul__(other)
