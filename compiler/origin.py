@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeGuard
 _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2", "jax", "jaxlib", "torch"})
 _OURS = os.path.dirname(__file__) + os.sep  # most frames, and quicker to tell
 _STDLIB = os.path.dirname(os.__file__) + os.sep
-_HOOKS = tuple(f"gradfuse.compiler.tracing.python.{name}" for name in ("hooks", "routing", "scopes"))
+_HOOKS = tuple(f"gradfuse.compiler.tracing.python.{name}" for name in ("exposing", "hooks", "routing", "scopes"))
 _NEAR_THE_TOP = 2000  # bytes into a function's code
 _LINE_TABLES: dict[int, list[tuple[int, int]]] = {}  # by the id of a long function's code, for as long as that lives
 

@@ -123,6 +123,7 @@ class Snapshot(Dispatcher):
     def __init__(self, fn: Callable[..., Nested] | None, options: Options, first: Variant) -> None:
         super().__init__(fn, options)
         self.first, self._variants = first, [first]
+        first.watch_arguments()
 
     def __call__(
         self,
@@ -141,16 +142,17 @@ class Snapshot(Dispatcher):
                 failure = error
         return self._dispatch(self._variants, run, eager, args, {}, {self.first: failure})
 
-    def _hidden(self, variant: Variant) -> list[Array]:
-        return []
+    def _hidden(self, variant: Variant) -> list[Array] | None:
+        return None if variant.watch is not None and variant.watch.changed(in_arguments=True) else []
 
     def _compile(self, args: Args, kwargs: Keywords) -> tuple[Variant, list[Array]]:
-        return Variant(self.plain(), args, kwargs, self.options, Watch(snapshot=True)), []
+        watch = Watch(snapshot=True, warned=self.first.watch is not None and self.first.watch.warned)
+        return Variant(self.plain(), args, kwargs, self.options, watch), []
 
     def traceable(self, reason: str) -> Callable[..., Nested]:
         """The plain function, as long as tracing it again would give the one that was compiled."""
         fn, watch = self.plain(), self.first.watch
-        if watch is not None and isinstance(changed := watch.replay(), Read):
+        if watch is not None and (changed := watch.changed(in_arguments=False)):
             raise StalePathError(
                 f"{reason}\nIt cannot be traced again, because {changed.label} has changed since gf.compile",
                 "Compile again, or use gf.value_and_grad, which follows captured values.",
@@ -170,7 +172,7 @@ class Following(Dispatcher):
         self.last: tuple[Variant, int, list[str]] | None = None  # with the number and the names of its arguments
         self._follow: set[tuple[Hashable, ...]] = set()  # captured values that have been seen to change
         self._changed: Read | None = None
-        self._restarts = 0
+        self._restarts, self._carries = 0, False
 
     def __call__(self, args: Args, kwargs: Keywords) -> Nested:
         names, last = sorted(kwargs), self.last
@@ -219,13 +221,14 @@ class Following(Dispatcher):
         if self._changed is not None and self._restarts == 2 * MAX_PATHS:
             message = f"{program.name_of(self.fn)} is compiled again each time that {self._changed.label} changes"
             warnings.warn(f"{message}, which is slow; pass it as an array argument", RuntimeWarning, stacklevel=5)
-        watch = Watch(self._follow)
+        watch = Watch(self._follow, warned=self._carries)
         try:
             variant = Variant(self.plain(), args, kwargs, self.options, watch)
         except GradfuseError:
             if not watch.hidden:
                 raise
             # Something that can be done to a constant cannot be done to an input, so compile the values in.
-            watch = Watch()
+            watch = Watch(warned=watch.warned)
             variant = Variant(self.plain(), args, kwargs, self.options, watch)
+        self._carries = watch.warned
         return variant, watch.take_examples()

@@ -15,6 +15,7 @@ from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.backends.signatures import why_no_gradient
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, context, sizes
+from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.budget import parse_bytes
 from gradfuse.compiler.tracing.captured.watch import Watch
@@ -87,6 +88,8 @@ def _user_lines(program: Program) -> set[Origin]:
 
 
 class Variant:
+    _watching = False
+
     def __init__(
         self,
         fn: Callable[..., Nested],
@@ -149,8 +152,25 @@ class Variant:
             ):
                 self._text = whole()
             vars(self.module).update(vars(self._execute(whole=True)))
+            if self._watching:
+                self.watch_arguments()
             self._whole = None
         return self._text
+
+    def watch_arguments(self) -> None:
+        """Make each call fail as a guard does, once an object among the arguments holds other values."""
+        if (watch := self.watch) is None or all(watch.reads[at].parent < 0 for at in watch.of_arguments):
+            return
+
+        def checked(function: Callable[..., Nested], /, *args: Nested, **kwargs: Nested) -> Nested:
+            if changed := watch.changed(in_arguments=True):
+                raise PathError(f"{changed.label} is compiled in, and has changed since gf.compile")
+            return function(*args, **kwargs)
+
+        self._watching = True
+        for name in "value", "value_and_grad", "forward":
+            if hasattr(self.module, name):
+                setattr(self.module, name, functools.partial(checked, getattr(self.module, name)))
 
     def _when_whole(self, name: str, /, *args: Nested, **kwargs: Nested) -> Nested:
         self.text  # noqa: B018

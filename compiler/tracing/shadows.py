@@ -56,10 +56,15 @@ class Shadows:
         self._owners: dict[int, tuple[Array, Array]] = {}  # id -> the array, and what it held
         self.views: dict[int, tuple[Array, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
         self.objects: dict[int, tuple[object, object]] = {}  # id -> a library's object, and what has replaced it
-        self.captured: list[tuple[Array, Node, Tracer]] = []  # the caller's arrays, with their first nodes and shadows
+        self.captured: list[tuple[Array, list[Node], Tracer]] = []  # the caller's arrays: as constants, and shadows
+        self._constants: dict[int, list[Node]] = {}
 
     def note_name(self, array: Array, name: str) -> None:
         self._names[id(array)] = weakref.ref(array), self._name_of(array) or name
+
+    def note_constant(self, array: Array, node: Node) -> None:
+        if self._watch and self._watch.knows(array):
+            self._constants.setdefault(id(array), []).append(node)
 
     def _name_of(self, array: Array) -> str:
         reference, name = self._names.get(id(array), (None, ""))
@@ -84,7 +89,7 @@ class Shadows:
         stand_in._view.cell.name = self._name_of(root)
         self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
         if watch and (captured := [item for item in (array, root) if watch.knows(item)]):
-            self.captured.append((captured[0], stand_in.node, stand_in))
+            self.captured.append((captured[0], [stand_in.node, *self._constants.get(id(root), ())], stand_in))
         _poison(root)
         return self.promote(array)
 

@@ -122,6 +122,7 @@ class Trace(Ledger):
         array = self.wrap(self.constant(value))
         array.counts = type(value) is bool
         if isinstance(value, np.ndarray):
+            self.shadows.note_constant(value, array.node)
             array.scalar, array._view.cell.order = False, order_of(value.shape, value.strides)
         return array
 

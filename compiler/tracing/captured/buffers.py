@@ -12,18 +12,17 @@ from gradfuse.compiler.tracing.trace import Trace
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
-def feeds_on(trace: Trace, first: Node, shadow: Tracer, outputs: Sequence[Node]) -> bool:
-    """Whether the outputs depend on what the array held, as `first`, in the elements that were then written."""
-    last = shadow._view.cell.node
-    nodes = Graph.reaching((), outputs).nodes
-    if first not in nodes:
+def feeds_on(trace: Trace, firsts: Sequence[Node], shadow: Tracer, outputs: Sequence[Node]) -> bool:
+    """Whether the outputs depend on what the array held, as `firsts`, in the elements that were then written."""
+    first, last = firsts[0], shadow._view.cell.node
+    if set(firsts).isdisjoint(Graph.reaching((), outputs).nodes):
         return False
     if first.dtype.kind not in "fc" or not all(map(trace.has_example, [last, *outputs])):
         return True
     inputs = {node: trace.values[node] for node in Graph.reaching((), [last, *outputs]).nodes if node.op is INPUT}
 
     def run(contents: Array) -> list[Array]:
-        values = inputs | {first: contents}
+        values = inputs | {node: contents for node in firsts if node.type == first.type}
         with np.errstate(all="ignore"):
             interpret.evaluate([last, *outputs], values, dict(trace.sizes))
         return [values[node] for node in (last, *outputs)]

@@ -37,9 +37,12 @@ class Accesses:
             if not updated and not self.was_read(holder, key):
                 self._replaced.add((id(holder), key))
 
+    def was_replaced(self, holder: object, key: Hashable) -> bool:
+        return (id(holder), key) in self._replaced
+
     def was_read(self, holder: object, key: Hashable) -> bool:
         """Whether the function may have seen what was there when it was called."""
-        if (id(holder), key) in self._replaced:
+        if self.was_replaced(holder, key):
             return False
         read = self._read.get(id(holder), set())
         return bool(self._uses[id(holder)] or None in read or key in read or (key is None and read))

@@ -93,6 +93,7 @@ class Change(NamedTuple):
 class Kept:
     def __init__(self) -> None:
         self._before: dict[int, tuple[object, dict[str, object], Any]] = {}
+        self._plain: dict[int, object] = {}  # what is known to hold no stand-in
 
     def note(self, holder: object) -> None:
         """Call this before anything can write to `holder`."""
@@ -112,11 +113,17 @@ class Kept:
             elif items is not None:
                 changes += self._restore_sequence(holder, items)
         self._before.clear()
+        self._plain.clear()
         return changes
 
     def _is_traced(self, value: object) -> bool:
-        # What was noted is mended in its own turn.
-        return any(isinstance(item, context.Symbolic) for item in within(value, lambda x: id(x) in self._before))
+        passed = {}
+        for item in within(value, lambda item: id(item) in self._plain):
+            if isinstance(item, context.Symbolic):
+                return True
+            passed[id(item)] = item
+        self._plain |= passed
+        return False
 
     def _differences(self, before: dict[Any, object], now: dict[Any, object]) -> list[tuple[Any, object, bool]]:
         keys = {id(key): value for key, value in before.items()}  # a traced key can no longer be hashed

@@ -91,13 +91,17 @@ def _members(watch: Watch, holder: object, names: frozenset[str]) -> list[Any]:
     ]
 
 
-def note_unrouted(function: Any) -> None:
+def note_unrouted(function: Any, *arguments: object) -> None:
     """Watch all that a function could read, and that the functions and methods which it could call could read."""
     watch, memo = current().watch, current().memo
-    if watch is None or ("unrouted", function) in memo:
+    if watch is None:
         return
-    memo["unrouted", function] = None
-    stack, holders = [function], []
+    given = [value for value in arguments if watch.knows(value)]
+    if (key := ("unrouted", function, *map(id, given))) in memo:
+        return
+    memo[key] = None
+    stack: list[Any] = [function, *given]
+    holders = []
     seen: dict[int, Any] = {}
     names: set[str] = set()
     while stack:

@@ -78,7 +78,9 @@ class Watch:
     A `snapshot` is seldom compared, so it keeps digests of arrays rather than copies.
     """
 
-    def __init__(self, follow: set[tuple[Hashable, ...]] | None = None, snapshot: bool = False, warned: bool = False) -> None:
+    def __init__(
+        self, follow: set[tuple[Hashable, ...]] | None = None, snapshot: bool = False, warned: bool = False
+    ) -> None:
         self.follow, self._snapshot = follow, snapshot
         self.warned = warned  # of state that the function carries to its next call
         self.kept, self.accesses = Kept(), carried.Accesses()
@@ -93,7 +95,7 @@ class Watch:
         self._index: dict[int, int] = {}
         self._steps: dict[tuple[Any, ...], int] = {}
         self._whole: set[int] = set()
-        self._filled: list[int] = []
+        self._fed: list[object] = []  # arrays that were read, and then filled with traced values
         self._facts: set[tuple[int, Any]] = set()
         self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
 
@@ -103,6 +105,9 @@ class Watch:
     def root(self, value: object, label: str) -> None:
         if not self.knows(value) and not isinstance(value, _ATOMS):
             self._add(Read(-1, lambda _: value, lambda _: True, (id(value),), label), value)
+
+    def label(self, value: object) -> str:
+        return self.reads[self._index[id(value)]].label
 
     def argument(self, value: object, label: str) -> None:
         if not isinstance(value, _BY_IDENTITY):
@@ -182,7 +187,6 @@ class Watch:
         """Note that a captured array is about to be written, so that it is compared as it was before."""
         if self._index[id(value)] in self.hidden:
             raise GradfuseError("an array that stands for an input is written to")  # it is then traced as a constant
-        self.accesses.wrote(value, None, updated=False)
         self.whole(value)
 
     def wrote(self, holder: object, key: object, updated: bool) -> None:
@@ -217,7 +221,9 @@ class Watch:
             library = _belongs_to_library(item)
             if objects or library or isinstance(item, _CONTAINERS) or _is_foreign_array(item):
                 self._whole.add(id(item))
-                if (library or is_installed(type(item).__module__)) and not isinstance(item, (np.ndarray, *_CONTAINERS, *_METHODS)):
+                if (library or is_installed(type(item).__module__)) and not isinstance(
+                    item, (np.ndarray, *_CONTAINERS, *_METHODS)
+                ):
                     depth -= 1
                 stack += [(child, depth) for child in self._contents(item, depth >= 0)]
 
@@ -286,17 +292,17 @@ class Watch:
 
     def report(self, changes: list[Change], arrays: list[object], place: Origin) -> None:
         """Warn of state that is carried to the next call and cannot be followed. `arrays` are known to be such."""
-        filled = [self._values[position] for position in self._filled]
-        found = [Change(a, None, a, True) for a in filled if self.accesses.was_read(a, None)]
-        found += [Change(a, None, a, True) for a in arrays]
+        found = [Change(a, None, a, True) for a in (*self._fed, *arrays) if not self.accesses.was_replaced(a, None)]
         for change in changes:
+            if (above := self._index.get(id(change.holder))) is None:
+                continue
             key = change.key
-            position = self._steps.get((self._index.get(id(change.holder)), key))
-            if change.undone and position in self.hidden:
+            if change.undone and self._steps.get((above, key)) in self.hidden:
                 raise GradfuseError("a value that stands for an input is replaced")  # it is then traced as a constant
             # A plain value is followed by tracing again, which a snapshot never does. Filling a cache changes nothing.
-            lost = change.undone or (self._snapshot and change.old is not None and change.old is not MISSING)
-            if lost and self.knows(change.holder) and self.accesses.was_read(change.holder, key):
+            frozen = self._snapshot and self.reads[above].path[0] not in self._arguments
+            lost = change.undone or (frozen and change.old is not None and change.old is not MISSING)
+            if lost and self.accesses.was_read(change.holder, key):
                 found.append(change)
         if found and not self.warned:
             holder, key = found[0][:2]
@@ -310,7 +316,8 @@ class Watch:
     def filling(self, array: object) -> None:
         """Note that a captured array is about to be given a shadow."""
         self.overwriting(array)
-        self._filled.append(self._index[id(array)])
+        self._fed += [array] * self.accesses.was_read(array, None)
+        self.accesses.wrote(array, None, updated=True)
 
     def take_examples(self) -> list[Any]:
         """The hidden inputs as the trace saw them."""
@@ -321,8 +328,21 @@ class Watch:
         """Drop what only the trace needed."""
         self.hidden = {position: self._values[position] for position in self.hidden}
         self.make_input, self.accesses = None, carried.Accesses()
-        for table in self._values, self._index, self._steps, self._whole, self._facts, self._written:
+        for table in self._values, self._index, self._steps, self._whole, self._facts, self._written, self._fed:
             table.clear()
+
+    def changed(self, in_arguments: bool) -> Read | None:
+        """The first read that now gives something else, of those from objects among the arguments or of the others."""
+        values: dict[int, Any] = {}
+        for position in self.of_arguments if in_arguments else sorted({*range(len(self.reads))} - {*self.of_arguments}):
+            read = self.reads[position]
+            try:
+                value = values[position] = read.get(values.get(read.parent))
+            except (LookupError, AttributeError, ValueError, TypeError):
+                return read
+            if not read.holds(value) or value is not values.get(read.alias, value):
+                return read
+        return Read(-1, id, bool, (), self.volatile) if self.volatile and not in_arguments else None
 
     def replay(self) -> list[Any] | Read:
         """The hidden inputs as they are now, or the first read that gives something else."""

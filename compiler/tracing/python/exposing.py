@@ -59,8 +59,15 @@ def stand_in(holder: Any) -> Any:
     )
 
 
+def call(function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    if not current().shadows:
+        return function(*args, **kwargs)
+    with _exposed(*args, *kwargs.values()) as seen:
+        return function(*seen[: len(args)], **dict(zip(kwargs, seen[len(args) :])))
+
+
 @contextlib.contextmanager
-def exposed(*values: Any) -> Iterator[list[Any]]:
+def _exposed(*values: Any) -> Iterator[list[Any]]:
     """The values, with shadows in place of the plain arrays all through them for as long as the block runs."""
     shadows = current().shadows
     undo: list[Callable[[], object]] = []

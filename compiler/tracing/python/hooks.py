@@ -25,7 +25,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 
 _MISSING = kept.MISSING
 _DESCRIBING = frozenset({"shape", "ndim", "size", "dtype", "nnz"})
-_WRITING = frozenset("append appendleft extend insert add update clear fill".split())  # methods that read nothing
+_WRITING = frozenset("append appendleft extend insert add update clear".split())  # methods that read nothing
 ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
 _IMPLICIT = frozenset(
@@ -195,7 +195,9 @@ def attribute(holder: Any, name: str) -> Any:
         setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
     if isinstance(holder, np.ndarray):
         value = getattr(holder if name in _DESCRIBING else use(holder), name)
-        unused(holder) if name in _WRITING else None
+        if name == "fill":
+            unused(holder)
+            _clearing(holder, ...)
         return value
     if (watch := current().watch) and (isinstance(holder, types.ModuleType) or is_users_namespace(holder)):
         watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
@@ -224,6 +226,14 @@ def overwriting(target: Any) -> Any:
     if isinstance(target, np.ndarray) and (watch := watching(target)):
         watch.overwriting(target)
     return target
+
+
+def _clearing(target: object, key: Any) -> None:
+    """A captured array whose elements are all overwritten hands nothing on from the last call."""
+    if not isinstance(target, np.ndarray) or not (watch := watching(target)) or is_traced(key):
+        return
+    if np.size(target[key]) == target.size:
+        watch.accesses.wrote(target, None, updated=False)
 
 
 class Items:
@@ -255,7 +265,7 @@ class Items:
 
     def __setitem__(self, key: Any, value: object) -> None:
         holder = latest(self.holder)
-        overwriting(holder)
+        _clearing(overwriting(holder), key)
         if isinstance(holder, np.flatiter) and is_traced((key, value)):
             holder = current().shadows.promote(holder.base).flat
         if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
@@ -292,6 +302,14 @@ for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul",
     setattr(_UpdatedColumn, f"__i{_name}__", _update_column(_name))
 
 
+def _may_update(holder: object, value: object, step: str) -> None:
+    """`+=` changes a list or an array in place."""
+    if isinstance(value, list | set | dict | collections.deque | np.ndarray):
+        if watch := watching(holder):
+            watch.root(value, watch.label(holder) + step)
+        writing(value)
+
+
 def _update(holder: dict[object, object], /, *others: Any, **named: object) -> None:
     for key, value in dict(*others, **named).items():
         Items(holder)[key] = value
@@ -311,27 +329,28 @@ class Updating:
         value = getattr(holder, name)
         if callable(value) and not isinstance(value, types.BuiltinMethodType):
             return attribute(holder, name)
-        if isinstance(value, np.ndarray) and watching(value):  # it has been read already, as a scratch buffer is
+        if isinstance(value, np.ndarray) and watching(value) and watching(holder):  # read already, as a buffer is
             return overwriting(latest(attribute(holder, name)))
         if name == "update" and type(holder) is dict:
             return functools.partial(_update, holder)
         if watch := writing(holder):
             watch.wrote(holder, None if callable(value) else f".{name}", updated=True)
-            current().kept.note(value)  # `+=` extends a list in place
+        _may_update(holder, value, f".{name}")
         return exposing.stand_in(latest(value))
 
     __setattr__ = Attributes.__setattr__
 
     def __getitem__(self, key: Any) -> Any:
         holder = object.__getattribute__(self, "holder")
-        overwriting(holder)
+        if isinstance(overwriting(holder), np.ndarray) and (watch := watching(holder)):
+            watch.accesses.read(holder)
         if is_frame(holder):
             return _UpdatedColumn(use(holder)[key])
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
             return Items(holder)[key] if is_traced((holder, key)) else holder[key]
         if watch := writing(holder):
             watch.wrote(holder, (key,), updated=True)
-            current().kept.note(holder[key])
+        _may_update(holder, holder[key], f"[{key!r}]" if watch else "")
         return exposing.stand_in(latest(holder[key]))
 
     def __setitem__(self, key: Any, value: object) -> None:

@@ -172,11 +172,7 @@ def _watched_call(function: Any) -> Any:
             reach.note_unrouted(wrapped)
         # A container's own methods only move its items about.
         moves = isinstance(getattr(function, "__self__", None), list | dict | set | collections.deque)
-        if current().shadows and not moves:
-            with exposing.exposed(*args, *kwargs.values()) as seen:
-                result = function(*seen[: len(args)], **dict(zip(kwargs, seen[len(args) :])))
-        else:
-            result = function(*args, **kwargs)
+        result = function(*args, **kwargs) if moves else exposing.call(function, args, kwargs)
         if hasattr(function, "cache_clear") and is_traced((args, result)):
             current().cleanups.append(function.cache_clear)
         return result
@@ -229,8 +225,15 @@ def routed_copy(function: Any) -> Any:
         closure = tuple(cells[name] for name in found.code.co_freevars)
         result = types.FunctionType(found.code, function.__globals__, function.__name__, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
-    trace.memo[function] = result
-    return result
+    trace.memo[function] = result if found else functools.partial(_call_unrouted, function, result)
+    return trace.memo[function]
+
+
+def _call_unrouted(function: Any, rebound: Any, /, *args: object, **kwargs: object) -> Any:
+    reach.note_unrouted(function, *args, *kwargs.values())
+    for value in () if current().watch else (*args, *kwargs.values()):
+        hooks.note_arguments(value)
+    return exposing.call(rebound, args, kwargs)
 
 
 class _Routing:

@@ -1,8 +1,8 @@
 import array
 import decimal
 import os
-import random
 import queue
+import random
 import struct
 
 import numpy as np

@@ -69,13 +69,13 @@ def test_copies_of_every_holder(wrap, read):
     agrees(fn, X)
 
 
-@pytest.mark.parametrize("dtype, read", [(float, "2 * a"), (np.float32, "a.sum()"), (bool, "a.copy()"), (int, "+a")])
+@pytest.mark.parametrize("dtype, read", [(float, np.square), (np.float32, np.sum), (bool, np.array), (int, np.sort)])
 def test_code_that_misses_the_traced_values_is_refused(dtype, read):
     def fn(x):
         array = np.zeros(3, dtype)
-        unseen = map(eval(f"lambda a: {read}").__call__, [array])
+        unseen = memoryview(array)
         array[:] = x
-        return np.sum(x * next(unseen))
+        return np.sum(x * read(unseen))
 
     with pytest.raises(gf.GradfuseError, match=r"test_filled_arrays.py:\d+: .* filled with traced values"):
         gf.grad(fn)(X)
@@ -92,6 +92,7 @@ BANDS = sparse.diags([-1.0, 4.0, -2.0], [-1, 0, 1], shape=(3, 3))
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "lil", "dia"])
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("k", [0, -1, 2])
 def test_a_new_diagonal(format, k):
     def fn(x):
@@ -100,9 +101,7 @@ def test_a_new_diagonal(format, k):
         a.setdiag(0.5, 1)
         return linalg.spsolve(a.tocsc(), x).sum()
 
-    with np.testing.suppress_warnings() as quiet:
-        quiet.filter(sparse.SparseEfficiencyWarning)
-        agrees(fn, X)
+    agrees(fn, X)
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo"])

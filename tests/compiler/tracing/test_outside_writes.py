@@ -41,6 +41,12 @@ def accumulate(o, x):
     o.table["w"] += x[0]
 
 
+def zeroed(o, x):
+    o.w[:] = 1
+    o.w += x
+    return o.w.sum()
+
+
 def scratch(o, x):
     for i in range(3):
         o.w[i] = x[i]
@@ -66,6 +72,7 @@ def scratch(o, x):
         extend,
         accumulate,
         scratch,
+        zeroed,
     ],
 )
 def test_nothing_stays_and_nothing_is_said(write, run):
@@ -74,7 +81,7 @@ def test_nothing_stays_and_nothing_is_said(write, run):
 
     def fn(x):
         write(o, x)
-        return x @ x
+        return x @ x + (o.w.sum() - x.sum() if write in (scratch, zeroed) else 0)
 
     close(run(fn)(X)[1], 2 * X)
     np.testing.assert_equal(vars(o), before)
@@ -121,6 +128,11 @@ def in_place(o, x):
     return o.w
 
 
+def by_element(o, x):
+    o.w[0] += x[0]
+    return o.w
+
+
 def delayed(o, x):
     y = np.tanh(o.w) * x
     o.w[:] = y
@@ -154,7 +166,7 @@ def memoised(o, x):
 @pytest.mark.parametrize(
     "step",
     [
-        *(rebinding, in_place, delayed, shifted, averaged, previous, memoised),
+        *(rebinding, in_place, by_element, delayed, shifted, averaged, previous, memoised),
         sourceless("def f(o, x):\n o.w = o.w + x\n return o.w"),
     ],
 )
@@ -167,6 +179,30 @@ def test_carried_state_gets_one_warning(step):
     assert [w.filename for w in caught] == [__file__]
     np.testing.assert_equal(vars(o), before)
     close(values, np.sum(step(o, X) ** 2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("step", [rebinding, in_place, sourceless("def f(o, x):\n o.w += x\n return o.w")])
+def test_state_in_an_object_of_the_users(step):
+    class Model:
+        def __init__(self):
+            self.w = np.ones(3)
+
+    o = Model()
+    with pytest.warns(RuntimeWarning, match=r"reads o\.w"):
+        close(gf.grad(lambda x: np.sum(step(o, x) ** 2))(X), 2 * (1 + X))
+    close(o.w, 1)
+
+
+def test_compile_follows_an_object_argument():
+    o = holder()
+    f = gf.compile(lambda x, o: o.log[0] * o.w @ x, X, o)
+    bounded = gf.compile(lambda x, o: o.w @ x, X, o, memory_budget="1MiB")
+    for k in range(2, 14):
+        o.w[0], o.log[0] = k, 2.0
+        close(f.grad(X, o), [2 * k, 2, 2])
+    close([f(X, o), f.forward(X, o)[0]], 2 * o.w @ X)
+    with pytest.raises(ValueError, match=r"o\.\S+ is compiled in"):
+        bounded.grad(X, o)
 
 
 def test_a_plain_counter_is_followed_by_grad_and_reported_by_compile():
