@@ -23,7 +23,7 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.runtime import array_files, tracebacks
 
-_STAMP = re.compile(r"^GRADFUSE_FORMAT = (\d+)$", re.MULTILINE)
+_STAMP = re.compile(r"^GRADFUSE_FORMAT = (\d+)\s*$", re.MULTILINE)
 _DIGESTS = re.compile(r'^_CONSTANT_\d+ = _STORED\["([0-9a-f]+)"\]', re.MULTILINE)
 _MARK = "gradfuse_format"  # the member by which an .npz is known to be a module's, and so safe to replace
 
@@ -149,7 +149,7 @@ class Loaded:
 def load(path: str | os.PathLike[str]) -> Loaded:
     """Load a module that `save` wrote. It is Python code, so load only what you trust."""
     file = Path(path).absolute()
-    source = file.read_text(encoding="utf-8", errors="replace")
+    source = file.read_text(encoding="utf-8-sig", errors="replace")
     stamp = _STAMP.search(source)
     if stamp is None:
         raise GradfuseError(f"{path} is not a module that gradfuse saved", "Pass the .py file that `save` wrote.")

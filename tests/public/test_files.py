@@ -117,3 +117,9 @@ def test_a_loaded_function_goes_to_another_process(folder, weighted):
     value, *gradients = pickle.loads(output)
     assert_allclose(value, np.sum(X**3))
     assert_allclose(gradients, [2 * X**2] * 3)
+
+
+def test_a_module_that_an_editor_has_saved_again_loads(folder, weighted):
+    weighted.save("module.py")
+    (folder / "module.py").write_text(weighted.source.replace("\n", " \n"), encoding="utf-8-sig", newline="\r\n")
+    assert_allclose(gf.load("module.py").grad(X), 2 * X**2)
