@@ -29,7 +29,6 @@ _CONSTANT = "The result does not depend on any argument."
 _NOT_FINITE = "The result holds no finite number, so nothing can be compared."
 _UNSTEADY = "Two calls from the same state differ: the function reads an iterator, a clock or the like. Pass that in."
 _FLAT = "The gradient is 0 or lost in rounding, here and nearby, so a wrong one would not show. Try other arguments."
-_MOVED = "The gradient is 0 or lost in rounding at these arguments, so the table is for a point nearby."
 _NEARBY = 0.05  # relative to a parameter's size, or to 1
 
 
@@ -52,6 +51,13 @@ class Row(NamedTuple):
     differences: float
     ok: bool
     sharp: bool = True  # whether differences would have shown a wrong gradient
+    nearby: bool = False  # they would not at the arguments, so this is for another point
+
+    @property
+    def verdict(self) -> str:
+        if self.ok and not self.sharp:
+            return "too small to check" if self.norm else "zero"
+        return ("ok" if self.ok else "FAILED") + " at a point nearby" * self.nearby
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,6 @@ class Report:
     rows: list[Row]
     tolerances: Tolerances
     void: str = ""  # why the comparison proves nothing
-    note: str = ""
     inside: list[tuple[str, Report]] = field(default_factory=list)  # for the derivatives that the function takes
 
     @property
@@ -74,19 +79,17 @@ class Report:
         return self.ok
 
     def _lines(self) -> list[str]:
-        def verdict(ok: bool) -> str:
-            return "ok" if ok else "FAILED"
-
         table = [("parameter", "type", "|gradient|", "vs eager", "vs differences", "")]
         table += [
-            (r.parameter, r.type, f"{r.norm:.3g}", f"{r.eager:.1e}", f"{r.differences:.1e}", verdict(r.ok))
+            (r.parameter, r.type, f"{r.norm:.3g}", f"{r.eager:.1e}", f"{r.differences:.1e}", r.verdict)
             for r in self.rows
         ]
         lines = aligned(table) if self.rows else []
-        lines.append(f"value vs NumPy: {self.value_error:.1e}  {verdict(self.value_error <= self.tolerances.value)}")
+        verdict = "ok" if self.value_error <= self.tolerances.value else "FAILED"
+        lines.append(f"value vs NumPy: {self.value_error:.1e}  {verdict}")
         if any(not row.ok and row.eager <= self.tolerances.eager for row in self.rows):
             lines.append("Differences also disagree at a kink or jump, and through gf.stop_gradient or a custom rule.")
-        lines += filter(None, [self.note, self.void])
+        lines += [self.void] if self.void else []
         for title, report in self.inside:
             lines += [f"{title}:", *(f"  {line}" for line in report._lines())]
         return (
@@ -162,15 +165,17 @@ class _Check:
         return program.with_float_value(result[0] if self.options.has_aux else result, False)
 
     def _with_rows(self, report: Report, args: Args) -> Report:
-        rows = self._rows(args)
+        rows, unused = self._rows(args), set(self.compiled.stats.disconnected)
+        blind = [i for i, row in enumerate(rows) if row.ok and not row.sharp and row.parameter not in unused]
+        if blind and all(row.ok for row in rows):
+            with contextlib.suppress(Exception):  # the function may refuse that point, in any way that it likes
+                moved = self._rows(self._nearby(args))
+                for i in blind:
+                    if moved[i].sharp and math.isfinite(moved[i].differences):
+                        rows[i] = moved[i]._replace(nearby=True)
         if any(row.sharp or not row.ok for row in rows):
             return replace(report, rows=rows)
-        with contextlib.suppress(ArithmeticError, ValueError):  # that point is outside the domain, or off the path
-            moved = self._rows(self._nearby(args))
-            if any(row.sharp for row in moved):
-                return replace(report, rows=moved, note=_MOVED)
-        unused = len(self.compiled.stats.disconnected) == len(rows)
-        return replace(report, rows=rows, void=_UNUSED if unused else _FLAT)
+        return replace(report, rows=rows, void=_UNUSED if len(unused) == len(rows) else _FLAT)
 
     def _chosen(self, args: Args) -> tuple[int, ...]:
         return program.positions(program.checked_argnums(self.options.argnums, len(args)))

@@ -82,4 +82,5 @@ def compare(at: Callable[[Array], float], x: Array, g: Array, floor: float, boun
     for direction in _directions(x, np.random.default_rng(0)):
         slope, length = float(np.sum(g * direction).real), norm(direction) / math.sqrt(np.count_nonzero(direction))
         found.append(_along(lambda step: at(x + step * direction), slope, size * length, bound))  # noqa: B023
-    return Comparison(max((one.error for one in found), default=0.0), any(one.sharp for one in found))
+    sharp = any(one.sharp for one in found) and bound * floor < _BLUR * norm(g)
+    return Comparison(max((one.error for one in found), default=0.0), sharp)

@@ -185,10 +185,17 @@ def test_a_step_whose_loss_ignores_its_parameters_fails():
     [
         (lambda square, w: np.sum(square(w)), np.zeros(3)),
         (lambda square, w: square(w), 0.0),
+        (lambda square, p: square(p[0]) @ p[1], [X, np.zeros(3)]),
         (lambda square, w: 1e11 + np.sum(square(w)), X),
         (lambda square, w: w + 1j * square(w), X),
     ],
-    ids=["at a stationary point", "a float at one", "under a large constant", "in an imaginary part"],
+    ids=[
+        "at a stationary point",
+        "a float at one",
+        "behind a factor of 0",
+        "under a large constant",
+        "in an imaginary part",
+    ],
 )
 def test_a_wrong_rule_cannot_hide(fn, x):
     gf.testing.assert_gradients(lambda w: fn(RIGHT, w), x)
@@ -201,3 +208,8 @@ def test_a_stale_integer_in_the_result_fails():
     assert gf.check(f, X).ok
     settings["count"] = 2
     assert not gf.check(f, X).ok
+
+
+def test_rows_say_which_parameters_were_not_checked():
+    report = gf.check(lambda p: np.sum(p[0] ** 2) + 1e-20 * np.sum(WRONG(p[1])), [X, X, X])
+    assert [row.verdict for row in report.rows] == ["ok", "too small to check", "zero"]
