@@ -46,7 +46,7 @@ def tolist(a: Array) -> Any:
     return [tolist(row) for row in a] if a.ndim else python_number(a)
 
 
-def _numpy_number(dtype: str, value: object, /) -> Array:
+def _numpy_number(dtype: str, value: object = 0, /) -> Array:
     x = asarray(value)
     return x.astype(dtype) if x.ndim else current().wrap(cast(x, dtype).node)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import operator
@@ -16,11 +17,12 @@ from gradfuse.compiler.ir import Array, context, sizes
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import CAST, REAL
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, STACK
-from gradfuse.compiler.tracing import kinds, table
+from gradfuse.compiler.tracing import kinds, layouts, signatures, table
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 Operand: TypeAlias = Any  # like Array, but a Python number stays weak: it adopts the other operands' dtype
+Copy: TypeAlias = bool | None  # as `copy=`: always, never, or if needed
 F = TypeVar("F", bound=Callable[..., Any])
 
 NO_VALUE: object = inspect.signature(np.sum).parameters["initial"].default  # NumPy's mark of an omitted argument
@@ -207,23 +209,10 @@ def fitted(value: Array, ndim: int) -> Array:
     return RESHAPE(value, shape=value.shape[extra:]) if dropped else value
 
 
-def inherit_layout(result: Array, sources: Iterable[Any], elementwise: bool) -> Array:
-    """Give a new array the memory order that NumPy would, or mark that as unknown."""
-    if result.ndim > 1:
-        arrays = [source for source in sources if isinstance(source, Tracer) and len(source.shape) > 1]
-        orders = {array._view.order() for array in arrays}
-        cell = result._view.cell
-        cell.assumed = any(array._view.cell.assumed for array in arrays)
-        if orders - {()}:
-            agreed = elementwise and len(orders) == 1 and all(array.shape == result.shape for array in arrays)
-            cell.order = orders.pop() if agreed else None
-    return result
-
-
 def fresh(result: object, sources: Iterable[Any] = ()) -> Any:
     """A function's results as new arrays, so that none aliases an argument by accident."""
     if isinstance(result, Tracer):
-        return inherit_layout(current().wrap(result.node), sources, elementwise=False)
+        return layouts.inherit(current().wrap(result.node), sources)
     if isinstance(result, tuple | list):
         items = [fresh(item, sources) for item in result]
         return result._make(items) if hasattr(result, "_make") else type(result)(items)
@@ -236,27 +225,62 @@ def public_name(function: object) -> str:
     return ".".join([*parts, getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))])
 
 
+def as_copy(copy: Any) -> Copy:
+    return {0: False, 1: True}.get(copy.value) if isinstance(copy, enum.Enum) else bool(copy)
+
+
+def store(out: Array, value: Array, casting: str, stretch: bool = False) -> Array:
+    """Write a result to `out=`, and return that. Only a ufunc may `stretch` its result to fit."""
+    if out is Ellipsis:
+        return as_array(value)
+    target = writable(out)
+    if value.ndim > target.ndim or not (
+        stretch or value.ndim == target.ndim and all(map(sizes.agree, value.shape, target.shape))
+    ):
+        raise ShapeError(f"out= has shape {target.shape}, and the result has {value.shape}", "Give it that shape.")
+    return assign(target, asarray(value), casting)
+
+
+def _written_out(out: Array, result: Array, body: Callable[..., Array], call: inspect.BoundArguments) -> Array:
+    """What `out=` means to a function that is not a ufunc: it widens a sum's dtype, and a reduction casts to it."""
+    out = out[0] if isinstance(out, tuple) else out
+    call.apply_defaults()
+    wide = np.promote_types(result.dtype, getattr(out, "dtype", bool))
+    if call.arguments.get("dtype", False) is None and wide != result.dtype:
+        call.arguments["dtype"] = wide
+        result = body(*call.args, **call.kwargs)
+    return store(out, result, call.arguments.get("casting", "unsafe" if "axis" in call.arguments else "same_kind"))
+
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "Array": asarray,
+    "Operand": operand,
+    "Order": layouts.as_order,
+    "Copy": as_copy,
+}
+
+
 def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
     """Register the decorated function as the traced form of `functions`, and of ndarray's method of that name.
 
-    It runs when any argument is traced. Parameters annotated `Array` or `Operand` arrive as traced arrays (or None).
-    `out=` is handled here, and an argument that the function does not declare is an error. Unless `view` is set,
-    results are made to share memory with nothing. Calling the decorated function directly does all of this too.
+    It runs when any argument is traced. Parameters annotated `Array` or `Operand` arrive as traced arrays (or None),
+    and an `Order` or a `Copy` in its plainest spelling. `out=` is handled here, so the parameters after it are declared
+    as keywords. One that is not declared must have its default. Unless `view` is set, results are made to share
+    memory with nothing. Calling the decorated function directly does all of this too.
     """
 
     def decorate(body: F) -> F:
         signature = inspect.signature(body)
-        converters = {"Array": asarray, "Operand": operand}
-        by_name = {
-            n: converters.get(str(p.annotation).removesuffix(" | None")) for n, p in signature.parameters.items()
-        }
-        by_position = [by_name[n] for n, p in signature.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        declared = signature.parameters
+        by_name = {n: _CONVERTERS.get(str(p.annotation).removesuffix(" | None")) for n, p in declared.items()}
+        by_position = [by_name[n] for n in signatures.positional(declared)]
         name = public_name(functions[0])
 
         @functools.wraps(body)
-        def traced(*args: object, **kwargs: object) -> Any:
-            out = kwargs.pop("out", None) if "out" not in by_name else None
-            kwargs = {key: value for key, value in kwargs.items() if value is not NO_VALUE}
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            if kwargs or len(args) > len(by_position):
+                args, kwargs = signatures.fit(functions[0], body, args, kwargs)
+            out = kwargs.pop("out", None) if "out" not in declared else None
             given = [a if f is None or a is None else f(a) for a, f in zip(args, by_position)]
             given += args[len(given) :]
             keywords = {key: v if v is None or not (f := by_name.get(key)) else f(v) for key, v in kwargs.items()}
@@ -269,8 +293,12 @@ def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
                     raise unhandled(name, f"these arguments: {error}") from None
                 raise
             if out is not None:
-                return assign(out[0] if isinstance(out, tuple) else out, result, "same_kind")
-            return result if view else fresh(result, given)
+                return _written_out(out, result, body, signature.bind(*given, **keywords))
+            if not view:
+                result = fresh(result, (*given, *keywords.values()))
+                if name.startswith(layouts.ANY_ORDER):
+                    layouts.forget(result)
+            return result
 
         for function in functions:
             table.register(function, traced)

@@ -170,7 +170,9 @@ def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
         array.weak, array.scalar = kinds.assume(example, node.dtype)
     elif isinstance(example, np.ndarray):
         cell.order = order_of(example.shape, example.strides)
-    cell.assumed, cell.kind = node.ndim > 1, array.scalar if isinstance(array.scalar, kinds.Assumed) else True
+        if not example.transpose(cell.order or range(node.ndim)).flags.c_contiguous:
+            cell.order = None  # it has gaps
+    cell.assumed, cell.kind = node.ndim > 0, array.scalar if isinstance(array.scalar, kinds.Assumed) else True
     return array
 
 
@@ -276,7 +278,7 @@ def trace_program(
             require_floats(name, tree, types, place)
         nodes = [trace.input(t, None if isinstance(x, Spec) else np.asarray(x)[()]) for t, x in zip(types, leaves)]
         arrays = [traced_leaf(trace, node, leaf) for node, leaf in zip(nodes, leaves)]
-        layouts |= {path: x._view.cell.order or () for path, x in zip(tree.paths(name), arrays) if x.ndim > 1}
+        layouts |= {path: x._view.cell.order or () for path, x in zip(tree.paths(name), arrays) if x.ndim}
         scalars |= {path: x for path, x in zip(tree.paths(name), arrays) if not x.ndim}
         if tree.kind == "leaf":
             nodes[0].name = name

@@ -14,8 +14,8 @@ from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, DType, Node, Type
 from gradfuse.compiler.ops.basic import CONSTANT, Data, value_of
 from gradfuse.compiler.ops.elementwise import Elementwise, for_ufunc
-from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import cast, inherit_layout, operand, stretchable
+from gradfuse.compiler.tracing import layouts, table
+from gradfuse.compiler.tracing.define import cast, operand, stretchable
 from gradfuse.compiler.tracing.kinds import Assumed, Flag, extremes, following, peek, rely
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -108,7 +108,7 @@ def elementwise(
     node = trace.enter(Node(op, tuple(nodes), {}, inferred, tag))
     result = trace.wrap(node, weak)
     result.counts = counts
-    return inherit_layout(result, values, elementwise=True) if node.ndim > 1 else result
+    return layouts.inherit(result, values, layouts.elementwise) if node.ndim > 1 else result
 
 
 def _operator(ufunc: np.ufunc, *inputs: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.tracing import define
+from gradfuse.compiler.tracing import define, layouts
 
 
 class BadValueError(GradfuseError, ValueError):
@@ -42,7 +42,7 @@ def floats(function: str, *values: object) -> list[Array]:
 
 def laid_out_like(x: Array, result: Array) -> Array:
     """A primitive's result, in the memory order that NumPy gives it: that decides whether a reshape is a view."""
-    return define.inherit_layout(result, [x], elementwise=True) if define.is_traced(result) else result
+    return layouts.inherit(result, [x], layouts.elementwise) if define.is_traced(result) else result
 
 
 def number(name: str, value: object, below: float | None = math.inf, at_most: float = math.inf) -> Any:

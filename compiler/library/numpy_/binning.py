@@ -14,6 +14,7 @@ from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.tracing.define import as_shape, asarray, cast, full, implements, inexact, is_traced, operand
+from gradfuse.compiler.tracing.layouts import Order
 from gradfuse.compiler.tracing.trace import current
 
 
@@ -139,14 +140,14 @@ def _flat_positions(indices: list[Array], shape: Any) -> Array:
     return flat
 
 
-def _direction(order: str) -> int:
-    if order not in ("C", "F"):
+def _direction(order: Order) -> int:
+    if order not in ("C", "F", None):
         raise ShapeError(f"order cannot be {order!r}", "Pass 'C' or 'F'.")
-    return 1 if order == "C" else -1
+    return -1 if order == "F" else 1
 
 
 @implements(np.ravel_multi_index)
-def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Order = "C") -> Array:
     shape, step, indices = as_shape(dims), _direction(order), []
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
     for given, size, how in zip(multi_index, shape, modes, strict=True):
@@ -160,7 +161,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
+def unravel_index(indices: Array, shape: Any, order: Order = "C") -> tuple[Array, ...]:
     flat, shape, step, found = _integers(indices, "indices"), as_shape(shape), _direction(order), []
     require((flat >= 0) & (flat < sizes.count(shape)), f"an index is out of bounds for shape {shape}")
     for size in shape[::-step]:

@@ -8,25 +8,28 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from gradfuse.compiler.errors import BadTypeError, unhandled
+from gradfuse.compiler.errors import BadTypeError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library.foreign import as_it_stands
+from gradfuse.compiler.library.numpy_.shapes import view_in_this_layout
 from gradfuse.compiler.ops.opaque import ARANGE
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import layouts, table
 from gradfuse.compiler.tracing.cells import dense_strides, reshaped_strides
 from gradfuse.compiler.tracing.define import (
+    Copy,
     Operand,
     as_array,
+    as_axes,
     asarray,
     assign,
     cast,
     full,
     implements,
-    inherit_layout,
     result_type,
     same_kind,
 )
+from gradfuse.compiler.tracing.layouts import Order
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -36,10 +39,9 @@ def _new(value: Array, order: str | None, like: Array = None) -> Array:
     result = current().wrap(value.node)
     result.scalar = False
     if order in ("K", "A", None) and like is not None and like.ndim == value.ndim:
-        return inherit_layout(result, [like], elementwise=order != "A")
-    if order == "F" and value.ndim > 1:
-        result._view.cell.order = tuple(range(value.ndim))[::-1]
-    return result
+        known = order != "A" or _is_laid_out(like, "F")
+        return layouts.inherit(result, [like], layouts.elementwise if known else None)
+    return layouts.laid_out(result, order)
 
 
 def _is_laid_out(a: Array, order: str | None) -> bool | None:
@@ -58,31 +60,40 @@ def array(
     object: Any,
     dtype: npt.DTypeLike | None = None,
     *,
-    copy: bool | None = True,
-    order: str | None = "K",
+    copy: Copy = True,
+    order: Order = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
     a = asarray(object)
     laid_out = _is_laid_out(a, order)
-    if copy or not laid_out or a.dtype != np.dtype(dtype or a.dtype):
+    converted = a.dtype != np.dtype(dtype or a.dtype)
+    if copy is False and (converted or laid_out is False):
+        raise ShapeError("copy=False, but this conversion needs a copy", "Pass copy=None.")
+    if copy or converted or not laid_out:
         result = _new(cast(a, dtype or a.dtype), order, a)
-        if not copy and result.dtype == a.dtype:
+        if not copy and not converted:
             result._view.cell.link(a._view.cell)
         a = result
+    elif order in ("C", "F") and a._view.cell.assumed:
+        a = view_in_this_layout(a, a.shape)
     a = as_array(a)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 
 @implements(np.asarray, np.asanyarray, np.asarray_chkfinite, view=True)
-def asarray_(
-    a: Any, dtype: npt.DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None
-) -> Array:
+def asarray_(a: Any, dtype: npt.DTypeLike | None = None, order: Order = None, *, copy: Copy = None) -> Array:
     return array(a, dtype, copy=copy, order=order)
 
 
-table.register(np.ascontiguousarray, lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
-table.register(np.asfortranarray, lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
+def _contiguous(function: Callable[..., Array], order: str) -> None:
+    @implements(function, view=True)
+    def contiguous(a: Array, dtype: npt.DTypeLike | None = None) -> Array:
+        return array(a, dtype, copy=None, order=order, ndmin=1)
+
+
+for _function, _order in (np.ascontiguousarray, "C"), (np.asfortranarray, "F"):
+    _contiguous(_function, _order)
 table.register(np.copy, lambda a, order="K", subok=False: array(a, order=order))
 table.register(np.ndarray.__copy__, lambda a: array(a) if a.ndim else same_kind(a, a, a.weak))
 table.register(np.ndarray.fill, lambda a, value: assign(a, value) is None or None)
@@ -90,10 +101,10 @@ table.register(np.ndarray.fill, lambda a, value: assign(a, value) is None or Non
 
 @implements(np.ndarray.copy, view=True)
 def copy_(a: Array, order: str = "C") -> Array:
-    return array(a, order=order) if a.ndim else same_kind(a, a)
+    return array(a, order=order or "C") if a.ndim else same_kind(a, a)
 
 
-@implements(np.ndarray.astype, np.astype, view=True)
+@implements(np.ndarray.astype, view=True)
 def astype(
     a: Array, dtype: npt.DTypeLike, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Array:
@@ -102,6 +113,11 @@ def astype(
     if a.ndim:
         return array(a, dtype, copy=copy or None, order=order)
     return a if not copy and a.dtype == np.dtype(dtype) else same_kind(a, cast(a, dtype))
+
+
+@implements(np.astype, view=True)
+def astype_(x: Array, dtype: npt.DTypeLike, *, copy: bool = True) -> Array:
+    return astype(x, dtype, copy=copy)
 
 
 @implements(np.ndarray.view, view=True)
@@ -126,7 +142,7 @@ def copyto(dst: Any, src: Operand, casting: str = "same_kind", where: Any = True
 
 
 @implements(np.full, view=True)
-def full_(shape: ShapeLike, fill_value: Operand, dtype: npt.DTypeLike | None = None, order: str = "C") -> Array:
+def full_(shape: ShapeLike, fill_value: Operand, dtype: npt.DTypeLike | None = None, order: Order = "C") -> Array:
     return _new(full(shape, fill_value, dtype), order)
 
 
@@ -135,7 +151,7 @@ def full_like(
     a: Array,
     fill_value: Operand,
     dtype: npt.DTypeLike | None = None,
-    order: str = "K",
+    order: Order = "K",
     subok: bool = True,
     shape: ShapeLike | None = None,
 ) -> Array:
@@ -171,25 +187,33 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: npt.DTypeLike
     ):
         ends = [asarray(value) for value in (start, stop, step)]
         count = as_it_stands(np.arange, cast(np.ceil((ends[1] - ends[0]) / ends[2]), int))
-        return cast(ends[0] + count * ends[2], dtype or result_type(*ends))
+        dtype = np.dtype(dtype or result_type(np.int64, *ends))
+        if dtype.kind in "fc":
+            return cast(ends[0] + count * ends[2], dtype)
+        first = cast(ends[0], dtype)  # NumPy converts the first two values, and goes on by their difference
+        return first + cast(count, dtype) * (cast(ends[0] + ends[2], dtype) - first)
     if sizes.is_static((start, stop)):
         return asarray(np.arange(start, stop, step, dtype=dtype))
     count = sizes.larger(((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), 0)
     return cast(start + step * ARANGE(size=count), dtype or np.int64)
 
 
-@implements(np.eye)
-def eye(N: Any, M: Any = None, k: int = 0, dtype: npt.DTypeLike = float) -> Array:
-    return cast(arange(N)[:, None] + k == arange(N if M is None else M), dtype)
+@implements(np.eye, view=True)
+def eye(N: Any, M: Any = None, k: int = 0, dtype: npt.DTypeLike = float, order: Order = "C") -> Array:
+    return _new(cast(arange(N)[:, None] + k == arange(N if M is None else M), dtype), order)
 
 
-table.register(np.identity, lambda n, dtype=float: eye(n, dtype=dtype))
+@implements(np.identity)
+def identity(n: Any, dtype: npt.DTypeLike | None = None) -> Array:
+    return eye(n, dtype=dtype or float)
+
+
 table.register(np.shape, lambda a: asarray(a).shape)
 table.register(np.ndim, lambda a: asarray(a).ndim)
-table.register(np.size, lambda a, axis=None: asarray(a).size if axis is None else asarray(a).shape[axis])
+table.register(np.size, lambda a, axis=None: sizes.count(np.shape(a)[i] for i in as_axes(axis, np.ndim(a))))
 table.register(np.result_type, result_type)
 table.register(np.iscomplexobj, lambda x: asarray(x).dtype.kind == "c")
 table.register(np.isrealobj, lambda x: asarray(x).dtype.kind != "c")
-table.register(np.can_cast, lambda a, *rest, **options: np.can_cast(a.dtype, *rest, **options))
+table.register(np.can_cast, lambda from_, *rest, **options: np.can_cast(from_.dtype, *rest, **options))
 table.register(np.common_type, lambda *arrays: np.common_type(*[np.empty(0, a.dtype) for a in arrays]))
 table.register(np.iterable, lambda y: not isinstance(y, sizes.Size) and not (isinstance(y, Tracer) and not y.ndim))

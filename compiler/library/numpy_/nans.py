@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +11,8 @@ import numpy.typing as npt
 from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ir.types import AxisLike
-from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.elementwise import COMPLEX, NORM_ROOT
-from gradfuse.compiler.tracing.define import Operand, asarray, assign, cast, fresh, implements
+from gradfuse.compiler.tracing.define import Copy, Operand, as_array, asarray, assign, cast, fresh, implements
 
 
 def _filled(a: Array, value: Any) -> Array:
@@ -60,8 +58,6 @@ def _extreme(function: Callable[..., Array], plain: Any, worst: float) -> None:
 
 _extreme(np.nanmax, np.max, -np.inf)
 _extreme(np.nanmin, np.min, np.inf)
-for _function in np.nanargmax, np.nanargmin:
-    implements(_function)(functools.partial(as_it_stands, _function))
 
 
 @implements(np.nanmean)
@@ -105,7 +101,7 @@ def nanstd(a: Array, axis: AxisLike | None = None, dtype: npt.DTypeLike | None =
 
 @implements(np.nan_to_num, view=True)
 def nan_to_num(
-    x: Array, copy: bool = True, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
+    x: Array, copy: Copy = True, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
 ) -> Array:
     def finite(part: Array) -> Array:
         limits = np.finfo(part.dtype)
@@ -116,4 +112,4 @@ def nan_to_num(
         return result
 
     result = COMPLEX(finite(x.real), finite(x.imag)) if x.dtype.kind == "c" else finite(x) if x.dtype.kind == "f" else x
-    return fresh(result, [x]) if copy or x.scalar else assign(x, result)
+    return fresh(result, [x]) if copy else assign(as_array(x), result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gradfuse.compiler.ops.shape import RESHAPE
 from gradfuse.compiler.tracing.define import Operand, as_axes, asarray, cast, full, implements, inexact
 
 _PRIMITIVES: dict[Any, Any] = {op.ufunc: op for op in (SUM, PRODUCT, MAX, MIN, ANY, ALL)}
+_EXTREMES = np.maximum, np.minimum, np.fmax, np.fmin
 
 
 def log_sum_exp(a: Array, axes: tuple[int, ...]) -> Array:
@@ -37,6 +39,15 @@ def _by_pairs(ufunc: np.ufunc, a: Array, axes: tuple[int, ...]) -> Array:
     return a
 
 
+def _folded(ufunc: np.ufunc, a: Array, axis: int, start: Array, where: Any) -> Array:
+    """From `start`, one row after another, for a ufunc whose operands cannot change places."""
+    result = full(a.shape[:axis] + a.shape[axis + 1 :], start)
+    for i, row in enumerate(np.moveaxis(a, axis, 0)):
+        kept = where is True or np.moveaxis(np.broadcast_to(asarray(where), a.shape), axis, 0)[i]
+        result = ufunc(result, row) if kept is True else np.where(kept, ufunc(result, row), result)
+    return result
+
+
 @implements(np.ufunc.reduce)
 def reduce(
     ufunc: np.ufunc,
@@ -49,12 +60,15 @@ def reduce(
     where: Any = True,
 ) -> Array:
     axes = tuple(sorted(as_axes(None if not array.ndim and axis in (0, -1) else axis, array.ndim)))
-    a = cast(array, ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype)
+    a = cast(array, ufunc.reduce(np.ones((1,) * array.ndim, array.dtype), axes, dtype).dtype)
     start = ufunc.identity if initial is None else cast(initial, a.dtype)
+    if initial is not None and axes and ufunc.identity is None and ufunc not in _EXTREMES:
+        result = _folded(ufunc, a, axes[0], start, where)
+        return RESHAPE(result, shape=kept_shape(a.shape, axes)) if keepdims else result
     if where is not True:
         if start is None:
             raise ShapeError(f"{ufunc.__name__} has no identity, so where= needs initial=", "Pass initial=.")
-        a = np.where(asarray(where), a, start if ufunc.identity is None else a.dtype.type(ufunc.identity))
+        a = np.where(asarray(where), a, start if ufunc.identity is None else np.array(ufunc.identity).astype(a.dtype))
     if start is not None and any(a.shape[axis] == 0 for axis in axes):
         result = full([size for axis, size in enumerate(a.shape) if axis not in axes], start, a.dtype)
     else:
@@ -148,5 +162,13 @@ def count_nonzero(a: Array, axis: AxisLike | None = None, *, keepdims: bool = Fa
     return cast(a, bool).sum(axis, np.intp, keepdims=keepdims)
 
 
-for _function in np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted:
+def _position_of(function: Callable[..., Array]) -> None:
+    @implements(function)
+    def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        return as_it_stands(function, a, *[axis] * (axis is not None), **{"keepdims": True} if keepdims else {})
+
+
+for _extreme in np.argmax, np.argmin, np.nanargmax, np.nanargmin:
+    _position_of(_extreme)
+for _function in np.argsort, np.argpartition, np.searchsorted:
     implements(_function)(functools.partial(as_it_stands, _function))

@@ -15,9 +15,10 @@ from gradfuse.compiler.ir import Array, Op, sizes
 from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.ops.indexing import SLICE, WHOLE, Span
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, ROLL, STACK, TRANSPOSE, reshape_groups
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import layouts, table
 from gradfuse.compiler.tracing.cells import dense_strides, reshaped_strides
 from gradfuse.compiler.tracing.define import (
+    Copy,
     as_array,
     as_axes,
     as_axis,
@@ -31,6 +32,7 @@ from gradfuse.compiler.tracing.define import (
     result_type,
     stretchable,
 )
+from gradfuse.compiler.tracing.layouts import Order
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -39,6 +41,13 @@ def view(a: Array, op: Op, *indices: Array, writable: bool = True, **params: obj
     """A primitive's result as a view of `a`, which shows later writes to `a`."""
     nodes = [index.node for index in indices]
     return current().viewing(as_array(a)._view.through(op, *nodes, writable=writable, **params))
+
+
+def view_in_this_layout(a: Array, shape: sizes.Shape) -> Array:
+    """A reshape that would be a copy if `a` lay otherwise in memory."""
+    result = view(a, RESHAPE, shape=shape)
+    result._view.merge = result._view
+    return result
 
 
 def _complete(shape: sizes.Shape, a: Array) -> sizes.Shape:
@@ -61,9 +70,7 @@ def _reshaped(a: Array, shape: sizes.Shape, contiguous: bool = False) -> Array:
     strides = a._view.strides()
     found = None if strides is None else reshaped_strides(a.shape, strides, shape)
     if found is not None and not (contiguous and a.size != 1 and found != dense_strides(shape)):
-        result = view(a, RESHAPE, shape=shape)
-        result._view.merge = result._view if merges else a._view.merge
-        return result
+        return view_in_this_layout(a, shape)
     result = RESHAPE(a, shape=shape)
     result._view.cell.link(a._view.cell)
     # A reshape that copies for most sizes is a view for some, such as 1.
@@ -71,31 +78,33 @@ def _reshaped(a: Array, shape: sizes.Shape, contiguous: bool = False) -> Array:
     return result
 
 
-def _in_order(a: Array, order: str | None, function: str) -> str:
-    if order in ("K", "A") and a.ndim > 1:
-        layout = a._view.order()
-        current().layout_matters |= a._view.cell.assumed
-        if layout not in ((), tuple(range(a.ndim))[::-1]) or (
-            layout and a._view.strides() != dense_strides(a.shape, layout)
-        ):
-            raise unhandled(function, f"order={order!r} on an array that is in neither C nor Fortran order")
-        return "F" if layout else "C"
-    return "F" if order == "F" else "C"
+def _in_order(a: Array, order: str | None, function: str) -> Array:
+    """`a` with its axes so arranged that C order reads it in this order."""
+    if order not in ("K", "A") or a.ndim < 2:
+        return a.T if order == "F" else a
+    layout = a._view.order()
+    current().layout_matters |= a._view.cell.assumed
+    if layout is None:
+        raise unhandled(function, f"order={order!r} on an array whose layout is not known")
+    if order == "K":
+        return transpose(a, layout) if layout else a
+    strides = a.T._view.strides()
+    return a.T if layout and strides and reshaped_strides(a.shape[::-1], strides, (a.size,)) == (1,) else a
 
 
 @implements(np.reshape, view=True)
 def reshape(
-    a: Array, shape: ShapeLike | None = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
+    a: Array, shape: ShapeLike | None = None, order: Order = "C", *, newshape: Any = None, copy: Copy = None
 ) -> Array:
     shape = _complete(as_shape(newshape if shape is None else shape), a)
-    fortran = _in_order(a, order, "reshape") == "F"
+    fortran = order == "F" or _in_order(a, order, "reshape") is not a
     result = _reshaped(a.T, shape[::-1]).T if fortran else _reshaped(a, shape)
-    return result.copy() if copy else result
+    return result.copy("F" if fortran else "C") if copy else result
 
 
 @implements(np.ravel, view=True)
-def ravel(a: Array, order: str = "C") -> Array:
-    return _reshaped(a.T if _in_order(a, order, "ravel") == "F" else a, (a.size,), contiguous=True)
+def ravel(a: Array, order: Order = "C") -> Array:
+    return _reshaped(_in_order(a, order, "ravel"), (a.size,), contiguous=True)
 
 
 @implements(np.ndarray.flatten)
@@ -189,8 +198,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
 table.register(np.broadcast_shapes, lambda *shapes: sizes.broadcast(*map(as_shape, shapes)))
 
 
-def _joined(arrays: Any, dtype: npt.DTypeLike, casting: Any) -> list[Array]:
-    items = [asarray(a) for a in arrays]
+def _joined(items: list[Array], dtype: npt.DTypeLike, casting: Any) -> list[Array]:
     if not items:
         raise ShapeError("there are no arrays to join")
     dtype = result_type(*{a.dtype for a in items}) if dtype is None else dtype
@@ -199,48 +207,51 @@ def _joined(arrays: Any, dtype: npt.DTypeLike, casting: Any) -> list[Array]:
     return [cast(a, dtype) for a in items]
 
 
-@implements(np.concatenate)
+@implements(np.concatenate, view=True)
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    arrays = [asarray(a) for a in arrays]
     items = _joined(arrays, dtype, casting)
     if axis is None:
         items, axis = [a.reshape(-1) for a in items], 0
     if not all(a.ndim for a in items):
         raise ShapeError("scalars cannot be concatenated", "Use np.stack or np.hstack.")
-    return CONCATENATE(*items, axis=as_axis(axis, items[0].ndim))
+    result = CONCATENATE(*items, axis=as_axis(axis, items[0].ndim))
+    return layouts.inherit(result, arrays, lambda *parts: np.concatenate(parts, axis))
 
 
-@implements(np.stack)
+@implements(np.stack, view=True)
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    arrays = [asarray(a) for a in arrays]
     items = _joined(arrays, dtype, casting)
     axis = as_axis(axis, items[0].ndim + 1)
-    if not axis:
-        return STACK(*items)
-    STACK.infer(*[a.node.type for a in items])
-    return CONCATENATE(*[expand_dims(a, axis) for a in items], axis=axis)
+    if axis:
+        STACK.infer(*[a.node.type for a in items])
+    result = CONCATENATE(*[expand_dims(a, axis) for a in items], axis=axis) if axis else STACK(*items)
+    return layouts.inherit(result, arrays, lambda *parts: np.stack(parts, axis))
 
 
-@implements(np.hstack)
+@implements(np.hstack, view=True)
 def hstack(tup: Any, **options: Any) -> Array:
     items = [np.atleast_1d(asarray(a)) for a in tup]
     return concatenate(items, int(items[0].ndim > 1), **options)
 
 
-@implements(np.vstack)
+@implements(np.vstack, view=True)
 def vstack(tup: Any, **options: Any) -> Array:
     return concatenate([np.atleast_2d(asarray(a)) for a in tup], 0, **options)
 
 
-@implements(np.dstack)
+@implements(np.dstack, view=True)
 def dstack(tup: Any) -> Array:
     return concatenate([np.atleast_3d(asarray(a)) for a in tup], 2)
 
 
-@implements(np.column_stack)
+@implements(np.column_stack, view=True)
 def column_stack(tup: Any) -> Array:
     return concatenate([a if a.ndim > 1 else a.reshape(-1, 1) for a in map(asarray, tup)], 1)
 
 
-@implements(np.append)
+@implements(np.append, view=True)
 def append(arr: Array, values: Array, axis: int | None = None) -> Array:
     return concatenate([arr, values], axis)
 

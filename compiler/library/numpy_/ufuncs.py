@@ -13,18 +13,17 @@ from gradfuse.compiler.library.foreign import as_it_stands, import_path
 from gradfuse.compiler.library.numpy_ import indexing, mapping, reductions
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import IMAG, REAL, WHERE, for_ufunc
-from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing import layouts, table
 from gradfuse.compiler.tracing.define import (
     Operand,
     as_axis,
     asarray,
-    assign,
     cast,
     full,
     implements,
-    inherit_layout,
     promote,
     result_type,
+    store,
     stretchable,
     writable,
 )
@@ -34,8 +33,18 @@ from gradfuse.compiler.tracing.trace import current
 ACCUMULATIONS: dict[Any, Any] = {}  # ufunc -> function(array, axis, dtype), for those that need no Python loop
 
 
-def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **kwargs: Any) -> Any:
+def _call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    order: str | None = None,
+    subok: bool = True,
+    **kwargs: Any,
+) -> Any:
+    casting = kwargs.get("casting", "same_kind")
     if (handler := table.lookup(ufunc)) is not None:
+        kwargs.pop("casting", None)
         result = handler(*inputs, **kwargs)
     elif ufunc.ntypes == 1 and ufunc.types == [f"{'O' * ufunc.nin}->{'O' * ufunc.nout}"] and not kwargs:
         result = mapping.from_python(ufunc, inputs)
@@ -45,27 +54,35 @@ def _call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **k
         raise unhandled(f"numpy.{ufunc.__name__}", f"{extra[0]}=")
     else:
         result = elementwise(ufunc, inputs, **kwargs)
+    if order is not None:
+        order = layouts.as_order(order)
+        order = "CF"[all(np.ndim(x) < 2 or np.isfortran(asarray(x)) for x in inputs)] if order == "A" else order
+        result = (
+            tuple(layouts.laid_out(x, order) for x in result) if ufunc.nout > 1 else layouts.laid_out(result, order)
+        )
     if out is None and where is True:
         return result
     targets = out if isinstance(out, tuple) else (out,) * ufunc.nout
     results = []
     for target, value in zip(targets, result if ufunc.nout > 1 else (result,)):
         if where is not True:
-            kept = np.zeros((), value.dtype) if target is None else writable(target)
-            if np.can_cast(value.dtype, kept.dtype, kwargs.get("casting", "same_kind")):  # else `assign` refuses it
+            kept = np.zeros((), value.dtype) if target is None or target is ... else writable(target)
+            if np.can_cast(value.dtype, kept.dtype, casting):  # else `store` refuses it
                 value = np.where(asarray(where), cast(value, kept.dtype), kept)
-        results.append(value if target is None else assign(target, value, kwargs.get("casting", "same_kind")))
+        results.append(value if target is None else store(target, value, casting, stretch=True))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _direct(ufunc: np.ufunc, *args: Any, **kwargs: object) -> Any:
+def _direct(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
     """A call from routed code, where outputs may be given by position."""
-    return _call(ufunc, *args[: ufunc.nin], **({"out": args[ufunc.nin :]} if args[ufunc.nin :] else {}), **kwargs)
+    if args[ufunc.nin :]:
+        kwargs["out"] = (*args, *[None] * ufunc.nout)[ufunc.nin : ufunc.nargs]
+    return _call(ufunc, *args[: ufunc.nin], **kwargs)
 
 
-@implements(np.ufunc.outer)
-def _outer(ufunc: np.ufunc, a: Array, b: Array, **kwargs: object) -> Any:
-    return ufunc(a[(..., *[None] * b.ndim)], b, **kwargs)
+@implements(np.ufunc.outer, view=True)
+def _outer(ufunc: np.ufunc, a: Array, b: Array, *, out: object = None, **kwargs: Any) -> Any:
+    return _call(ufunc, a[(..., *[None] * b.ndim)], b, out=out, **kwargs)
 
 
 @implements(np.ufunc.accumulate)
@@ -101,7 +118,7 @@ def where(condition: Array, x: Operand | None = None, y: Operand | None = None) 
     if x is None or y is None:
         raise BadTypeError("np.where needs both values or neither")
     operands = stretchable(cast(condition, bool), *promote(x, y))
-    result = inherit_layout(WHERE(*operands), (condition, x, y), elementwise=True)
+    result = layouts.inherit(WHERE(*operands), (condition, x, y), layouts.elementwise)
     result.scalar = False  # unlike a ufunc, it gives a 0-d array
     return result
 
@@ -109,6 +126,12 @@ def where(condition: Array, x: Operand | None = None, y: Operand | None = None) 
 def _python_int(bound: Operand, default: int) -> int:
     value = value_of(bound.node) if bound is not None and bound.dtype.kind == "i" and bound.weak else None
     return default if value is None else int(value)
+
+
+# The method's bounds have other names, so it must be in the table before the function.
+@implements(np.ndarray.clip)
+def clip_method(a: Array, min: Operand = None, max: Operand = None) -> Array:
+    return clip(a, min, max)
 
 
 @implements(np.clip)

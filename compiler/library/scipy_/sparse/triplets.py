@@ -93,7 +93,10 @@ class Triplets(StandIn):
     def tocsr(self, copy: bool = False) -> Triplets:
         return self.copy()
 
-    tocsc = tocoo = todia = tobsr = tolil = todok = tocsr
+    tocsc = tocoo = todia = tolil = todok = tocsr
+
+    def tobsr(self, blocksize: object = None, copy: bool = True) -> Triplets:
+        return self.copy()
 
     def asformat(self, format: str | None, copy: bool = False) -> Triplets:
         return self.copy()
@@ -202,7 +205,7 @@ class Triplets(StandIn):
 
 for _method in Triplets.__rmul__, Triplets.__rmatmul__:  # a traced array looks these up for anything sparse
     table.register(_method, _method)
-table.register(scipy.sparse.issparse, is_sparse)
+table.register(scipy.sparse.issparse, lambda x: is_sparse(x))
 table.register(scipy.sparse.isspmatrix, lambda x: isinstance(x, Triplets) and x._legacy)
 for _format in "bsr", "coo", "csc", "csr", "dia", "dok", "lil":
     table.register(
