@@ -16,6 +16,7 @@ _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2
 _OURS = os.path.dirname(__file__) + os.sep  # most frames, and quicker to tell
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 _HOOKS = tuple(f"gradfuse.compiler.tracing.python.{name}" for name in ("exposing", "hooks", "routing", "scopes"))
+_PYTHONS_WORK = "gradfuse.compiler.tracing.", "gradfuse.compiler.library.python"
 _NEAR_THE_TOP = 2000  # bytes into a function's code
 _LINE_TABLES: dict[int, list[tuple[int, int]]] = {}  # by the id of a long function's code, for as long as that lives
 
@@ -39,6 +40,7 @@ class Origin(_Line):
 
 
 NOWHERE = Origin("", 0, "")
+USER = "user"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -96,6 +98,17 @@ def asking(frame: FrameType | None) -> FrameType | None:
             return None
         frame = frame.f_back
     return frame
+
+
+def deciding() -> str:
+    """Whose code needs a traced value: USER's, that of a library's function by name, or "" for gradfuse's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (module := frame.f_globals.get("__name__") or "").startswith(_PYTHONS_WORK):
+        frame = frame.f_back
+    if frame is None or module.startswith("gradfuse."):
+        return ""
+    is_foreign = module.partition(".")[0] in _LIBRARIES
+    return f"{module.partition('._')[0]}.{frame.f_code.co_name}" if is_foreign else USER
 
 
 def of_frame(frame: FrameType | None) -> Origin:

@@ -15,7 +15,7 @@ from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Graph, Node, Tag, sizes
 from gradfuse.compiler.ops.basic import IDENTITY
 from gradfuse.compiler.passes.stabilise import stabilise
-from gradfuse.compiler.tracing import program, trees
+from gradfuse.compiler.tracing import program, shortcuts, trees
 from gradfuse.compiler.tracing.define import asarray, cast
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.python import hooks
@@ -66,6 +66,8 @@ class Call:
             self.closure = Closure(Graph((*self.sources, *older), nodes, tuple(self.outputs)), tuple(older))
             self._given = self.sources
         else:
+            nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
+            shortcuts.flag(trace, Graph((*self.sources, *older), nodes, ()), self.sources)
             closure = rolled(recording, self.sources, self.outputs).after(tidy)
             self.closure = closure.after(lambda graph: graph.everywhere(stabilise))
             self._given = [node.inputs[0] for node in self.sources]

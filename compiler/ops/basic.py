@@ -119,12 +119,12 @@ class PathError(ValueError):
 
 
 class Guard(Op):
-    """Stops a call unless a value is what it was when Python based a decision on it."""
+    """Stops a call unless a value is what it was when Python based a decision on it. `by` says whose Python."""
 
-    def infer(self, x: Type, *, expected: Data, message: str) -> Type:
+    def infer(self, x: Type, *, expected: Data, message: str, by: str = "") -> Type:
         return Type((), np.dtype(bool))
 
-    def evaluate(self, x: Any, *, expected: Data, message: str) -> Any:
+    def evaluate(self, x: Any, *, expected: Data, message: str, by: str = "") -> Any:
         if not np.array_equal(x, expected.array, equal_nan=True):
             raise PathError(message)
         return np.True_

@@ -163,10 +163,10 @@ class Ledger(context.Tracing):
             bounds[name] = bound
         return name
 
-    def guard(self, node: Node, expected: Array, cause: str) -> Node:
+    def guard(self, node: Node, expected: Array, cause: str, by: str = "") -> Node:
         place = self.here().origin
         message = f"{place.label}: {cause}" + (f"\n    {place.text}" if place.text else "")
-        return self.add(GUARD, (node,), {"expected": Data(expected), "message": message})
+        return self.add(GUARD, (node,), {"expected": Data(expected), "message": message} | ({"by": by} if by else {}))
 
     def forget_guards(self, kept: int) -> None:
         """Undo the guards of an attempt that was given up."""
@@ -218,6 +218,7 @@ class Ledger(context.Tracing):
             value,
             "these arguments decide this line differently from those that the function was compiled for; "
             "use np.where in place of the decision, or compile for these arguments",
+            origin.deciding(),
         )
         return value
 

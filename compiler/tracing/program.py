@@ -15,7 +15,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import kinds, table, tables, trees
+from gradfuse.compiler.tracing import kinds, shortcuts, table, tables, trees
 from gradfuse.compiler.tracing.captured import buffers, randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -318,6 +318,7 @@ def trace_program(
             "Return it from that function.",
             place,
         )
+    shortcuts.flag(trace, graph, [node for position in positions(argnums) for node in arguments[position].leaves])
     ordered = {path for path, spy in spies.items() if getattr(spy, "iterated", True) and len(spy) > 1}
     layouts = layouts if trace.layout_matters else {}
     columns = {path: found.reliance() for path, found in labels.items()}
