@@ -25,7 +25,6 @@ Operand: TypeAlias = Any  # like Array, but a Python number stays weak: it adopt
 Copy: TypeAlias = bool | None  # as `copy=`: always, never, or if needed
 F = TypeVar("F", bound=Callable[..., Any])
 
-NO_VALUE: object = inspect.signature(np.sum).parameters["initial"].default  # NumPy's mark of an omitted argument
 _PYTHON_ZERO = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
 
 

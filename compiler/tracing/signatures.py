@@ -12,6 +12,8 @@ from gradfuse.compiler.ir import Array
 
 Parameters = Mapping[str, inspect.Parameter]
 
+NO_VALUE: object = inspect.signature(np.sum).parameters["initial"].default  # NumPy's mark of an omitted argument
+
 
 @functools.cache
 def parameters(function: Callable[..., Array]) -> Parameters:
@@ -57,5 +59,5 @@ def fit(
     return args, {
         name: value
         for name, value in kwargs.items()
-        if value is not np._NoValue and (name in ours or not _changes_nothing(name, value, theirs))  # type: ignore[attr-defined]
+        if value is not NO_VALUE and (name in ours or not _changes_nothing(name, value, theirs))
     }

@@ -18,7 +18,8 @@ from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import NO_VALUE, as_axis, as_shape, asarray, cast, implements, is_traced
+from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, cast, implements, is_traced
+from gradfuse.compiler.tracing.signatures import NO_VALUE
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
