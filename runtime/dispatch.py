@@ -12,7 +12,7 @@ from gradfuse.compiler.backends.numpy.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.ops.basic import PathError
-from gradfuse.compiler.tracing import kinds, program, tables, trees
+from gradfuse.compiler.tracing import foreign_arrays, kinds, program, tables, trees
 from gradfuse.compiler.tracing.captured.watch import Read, Watch
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime.eager.tensor import has_tensors
@@ -195,7 +195,7 @@ class Following(Dispatcher):
         return self._dispatch(variants, run, self._eager, args, kwargs, dict(failures))
 
     def _for_signature(self, args: Args, kwargs: Keywords) -> list[Variant]:
-        leaves, tree = trees.flatten((*args, *kwargs.values()))
+        leaves, tree = trees.flatten(foreign_arrays.converted((*args, *kwargs.values())))
         if any(isinstance(leaf, trees.Spec | context.Symbolic) for leaf in leaves):
             raise BadTypeError(
                 "this call needs arrays, not a gf.spec or a traced value", "Pass the data, or use gf.compile."

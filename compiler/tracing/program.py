@@ -15,7 +15,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import kinds, shortcuts, table, tables, trees
+from gradfuse.compiler.tracing import foreign_arrays, kinds, shortcuts, table, tables, trees
 from gradfuse.compiler.tracing.captured import buffers, randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -173,6 +173,8 @@ def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
         if not example.transpose(cell.order or range(node.ndim)).flags.c_contiguous:
             cell.order = None  # it has gaps
     cell.assumed, cell.kind = node.ndim > 0, array.scalar if isinstance(array.scalar, kinds.Assumed) else True
+    if isinstance(example, np.ndarray) and hasattr(example.base, "detach"):
+        trace.memo[foreign_arrays.CONVERSIONS, array._view.cell] = None
     return array
 
 
@@ -272,7 +274,7 @@ def trace_program(
         return array
 
     for position, (name, value) in enumerate([*zip(argument_names(fn, len(args)), args), *kwargs.items()]):
-        leaves, tree = trees.flatten(value)
+        leaves, tree = trees.flatten(value := foreign_arrays.converted(value))
         types = [leaf_type(leaf, path) for leaf, path in zip(leaves, tree.paths(name))]
         if position in positions(argnums):
             require_floats(name, tree, types, place)

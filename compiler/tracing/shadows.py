@@ -16,6 +16,7 @@ from gradfuse.compiler.ir import Array, Node, context
 from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
+from gradfuse.compiler.tracing.foreign_arrays import contents
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
@@ -101,6 +102,8 @@ class Shadows:
         return array
 
     def covers(self, value: object) -> bool:
+        if hasattr(type(value), "data_ptr") and self._owners:  # a tensor, which may have been made over an array
+            return any(np.may_share_memory(contents(value), root) for root, _ in self._owners.values())
         return id(owner(value)) in self._owners if isinstance(value, np.ndarray) else id(value) in self.objects
 
     def require_unread(self, constant: Array) -> None:
@@ -144,8 +147,8 @@ class Shadows:
         return Tracer(flat._view.through(GATHER, self._lift(sum(steps, start)).node, axis=0))
 
     def restore(self) -> None:
-        for root, contents in self._owners.values():
-            root[...] = contents
+        for root, before in self._owners.values():
+            root[...] = before
         self._owners.clear()
         self.views.clear()
         self.objects.clear()

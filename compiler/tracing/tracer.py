@@ -16,6 +16,7 @@ from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, DType, Node, context, sizes
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.cells import View
+from gradfuse.compiler.tracing.foreign_arrays import CONVERSIONS
 from gradfuse.compiler.tracing.kinds import Flag, peek
 from gradfuse.compiler.tracing.ledger import Ledger
 
@@ -132,6 +133,8 @@ class Tracer(context.Symbolic):
 
     def __getattr__(self, name: str) -> Any:
         member = None if name.startswith("_") else getattr(np.ndarray, name, None)
+        if name in CONVERSIONS and (CONVERSIONS, self._view.cell) in self._view.cell.ledger.memo:  # it was a tensor
+            return lambda: self
         if member is None:
             raise AttributeError(f"a traced array has no attribute {name!r}")
         if not callable(member):

@@ -7,12 +7,13 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
 from gradfuse.compiler.tracing.trace import current
 
 _MAKERS = frozenset(
@@ -25,15 +26,6 @@ _SEEDS = ("random_state", "seed", "rng")
 
 def _numpy_random() -> Any:
     return sys.modules.get("numpy.random")
-
-
-def is_generator(value: object) -> bool:
-    if isinstance(value, random.Random):
-        return True
-    module = _numpy_random()
-    return module is not None and isinstance(
-        value, module.Generator | module.RandomState | module.BitGenerator | module.SeedSequence
-    )
 
 
 def is_entropy(function: object) -> bool:
@@ -96,6 +88,28 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
+def call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
+    """`run` a call whose draws have no telling names, and see whether it has moved a generator."""
+    holder, torch = getattr(function, "__self__", None), sys.modules.get("torch")
+    if torch is not None and getattr(function, "__name__", "") == "manual_seed":
+        current().seeded.append(holder if is_generator(holder) else torch.default_generator)
+        return run()
+    generators = [value for value in (*args, *kwargs.values()) if is_generator(value)]
+    generators += [] if torch is None else [torch.default_generator]
+    if getattr(function, "__module__", None) == "statistics":
+        generators.append(random.random.__self__)  # type: ignore[attr-defined]
+    before = list(map(state_of, generators))
+    result = run()
+    _require_unmoved(list(zip(generators, before)))
+    return result
+
+
+def _require_unmoved(states: list[tuple[object, bytes]]) -> None:
+    for generator, before in states:
+        if state_of(generator) != before:
+            _require_seeded(generator)
+
+
 def _global_generator() -> object:
     """The RandomState whose methods are the functions of np.random."""
     return np.random.normal.__self__  # type: ignore[attr-defined]
@@ -109,9 +123,11 @@ def _global_state() -> Any:
 
 @contextlib.contextmanager
 def no_hidden_draws() -> Iterator[None]:
-    """Catch a draw from NumPy's global generator by code that is not routed, unless another thread could have."""
+    """Catch a draw by code that is not routed: from a captured generator, or NumPy's if no other thread could have."""
     before = _global_state() if threading.active_count() == 1 else None
     yield
+    if watch := current().watch:
+        _require_unmoved(watch.generators)
     # SciPy draws too, to estimate norms, so a change alone proves nothing.
     if before is not None and current().may_draw and before != _global_state():
         _require_seeded(_global_generator())

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import is_installed, is_library, is_users
-from gradfuse.compiler.tracing.captured.randomness import is_generator
+from gradfuse.compiler.tracing.captured.generators import is_generator
 from gradfuse.compiler.tracing.captured.watch import Watch, receiver
 from gradfuse.compiler.tracing.python import rewrite
 from gradfuse.compiler.tracing.trace import current

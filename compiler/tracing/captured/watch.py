@@ -24,7 +24,9 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.origin import Origin, is_installed, is_library
 from gradfuse.compiler.tracing.captured import carried
+from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
 from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept
+from gradfuse.compiler.tracing.foreign_arrays import contents, is_foreign_array
 from gradfuse.compiler.tracing.trees import Static
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
@@ -43,11 +45,6 @@ def same_atom(old: object, new: object) -> bool:
 
 def _belongs_to_library(value: object) -> bool:
     return _in_python(type(value)) or is_library(type(value).__module__, "")
-
-
-def _is_foreign_array(value: object) -> bool:
-    """One of JAX's or PyTorch's, say."""
-    return hasattr(type(value), "__dlpack__") and hasattr(type(value), "__array__")
 
 
 def _in_python(cls: type) -> bool:
@@ -84,6 +81,7 @@ class Watch:
         self.follow, self._snapshot = follow, snapshot
         self.warned = warned  # of state that the function carries to its next call
         self.kept, self.accesses = Kept(), carried.Accesses()
+        self.generators: list[tuple[object, bytes]] = []  # the captured ones, as they were when first reached
         self.reads: list[Read] = []
         self.of_arguments: list[int] = []  # the reads that start from an object among the arguments
         self._arguments: set[Hashable] = set()
@@ -118,6 +116,7 @@ class Watch:
         if not isinstance(value, _ATOMS):
             self._index.setdefault(id(value), len(self.reads))
             self.kept.note(value)
+            self.generators += [(value, state_of(value))] if is_generator(value) else []
         if read.path[0] in self._arguments:
             self.of_arguments.append(len(self.reads))
         self.reads.append(read)
@@ -207,7 +206,7 @@ class Watch:
                 return self.hidden[position]
         if isinstance(value, types.MethodType):  # what it reads is seen when it is called
             return value
-        if isinstance(value, (np.ndarray, *_CONTAINERS)) or _belongs_to_library(value) or _is_foreign_array(value):
+        if isinstance(value, (np.ndarray, *_CONTAINERS)) or _belongs_to_library(value) or is_foreign_array(value):
             self.whole(value, objects=False)
         return value
 
@@ -219,7 +218,7 @@ class Watch:
             if isinstance(item, _ATOMS + _BY_IDENTITY) or id(item) in self._whole or not self.knows(item):
                 continue
             library = _belongs_to_library(item)
-            if objects or library or isinstance(item, _CONTAINERS) or _is_foreign_array(item):
+            if objects or library or isinstance(item, _CONTAINERS) or is_foreign_array(item):
                 self._whole.add(id(item))
                 if (library or is_installed(type(item).__module__)) and not isinstance(
                     item, (np.ndarray, *_CONTAINERS, *_METHODS)
@@ -241,9 +240,9 @@ class Watch:
 
         if (id(item), None) in self._written or (isinstance(item, Iterator) and not hasattr(item, "write")):
             self.volatile = self.volatile or label
-        if isinstance(item, _BUFFERS) or _is_foreign_array(item):
-            contents = self._fingerprint(item, digest)
-            compare(lambda new: bool(self._fingerprint(new, digest) == contents))
+        if isinstance(item, _BUFFERS) or is_foreign_array(item):
+            held_then = self._fingerprint(item, digest)
+            compare(lambda new: bool(self._fingerprint(new, digest) == held_then))
             if isinstance(item, np.ndarray) and item.dtype == object:
                 members = [(i, member) for i, member in enumerate(item.flat) if not isinstance(member, _ATOMS)]
                 return [self.step(item, (i,), _flat_item(i), f".flat[{i}]", member) for i, member in members]
@@ -280,7 +279,7 @@ class Watch:
 
     @staticmethod
     def _fingerprint(value: Any, digest: bool) -> Any:
-        data = np.asarray(value.detach().cpu() if hasattr(type(value), "detach") else value)
+        data = contents(value)
         if data.dtype.hasobject:
             return data.shape, repr(data.tolist())
         raw = (
@@ -327,7 +326,7 @@ class Watch:
     def finish(self) -> None:
         """Drop what only the trace needed."""
         self.hidden = {position: self._values[position] for position in self.hidden}
-        self.make_input, self.accesses = None, carried.Accesses()
+        self.make_input, self.accesses, self.generators = None, carried.Accesses(), []
         for table in self._values, self._index, self._steps, self._whole, self._facts, self._written, self._fed:
             table.clear()
 

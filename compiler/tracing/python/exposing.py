@@ -24,7 +24,7 @@ WRITERS: set[str] = set()  # methods of such objects whose traced forms write to
 
 @functools.lru_cache(maxsize=1024)
 def _is_opaque(module: str) -> bool:
-    return module.partition(".")[0] in ("scipy", "pandas")
+    return module.partition(".")[0] in ("scipy", "pandas", "torch")
 
 
 def is_opaque(value: object) -> bool:

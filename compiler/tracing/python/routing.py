@@ -19,7 +19,7 @@ import numpy as np
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
-from gradfuse.compiler.tracing.captured import randomness, reach
+from gradfuse.compiler.tracing.captured import generators, randomness, reach
 from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.python import exposing, hooks, rewrite, scopes
 from gradfuse.compiler.tracing.trace import current
@@ -171,8 +171,9 @@ def _watched_call(function: Any) -> Any:
         if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
             reach.note_unrouted(wrapped)
         # A container's own methods only move its items about.
-        moves = isinstance(getattr(function, "__self__", None), list | dict | set | collections.deque)
-        result = function(*args, **kwargs) if moves else exposing.call(function, args, kwargs)
+        if isinstance(getattr(function, "__self__", None), list | dict | set | collections.deque):
+            return function(*args, **kwargs)
+        result = randomness.call_other(function, args, kwargs, lambda: exposing.call(function, args, kwargs))
         if hasattr(function, "cache_clear") and is_traced((args, result)):
             current().cleanups.append(function.cache_clear)
         return result
@@ -293,7 +294,7 @@ def _rebind(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fc" and type(value) is np.ndarray:
         return current().lift(value)  # so that `data.dot(w)` and `table[index]` reach the table
     routable = callable(value) and (is_users(value) or id(value) in table.ENTRIES or _package(value) in _SCIENTIFIC)
-    return _Routing(value) if routable or randomness.is_generator(value) else value
+    return _Routing(value) if routable or generators.is_generator(value) else value
 
 
 def _rebound(function: Any) -> Any:
