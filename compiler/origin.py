@@ -15,8 +15,11 @@ from typing import NamedTuple, TypeGuard
 _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2", "jax", "jaxlib", "torch"})
 _OURS = os.path.dirname(__file__) + os.sep  # most frames, and quicker to tell
 _STDLIB = os.path.dirname(os.__file__) + os.sep
-_HOOKS = tuple(f"gradfuse.compiler.tracing.python.{name}" for name in ("exposing", "hooks", "routing", "scopes"))
 _PYTHONS_WORK = "gradfuse.compiler.tracing.", "gradfuse.compiler.library.python"
+_HOOKS = tuple(
+    f"gradfuse.compiler.tracing.{name}"
+    for name in ("captured.randomness", "python.exposing", "python.hooks", "python.routing", "python.scopes")
+)
 _NEAR_THE_TOP = 2000  # bytes into a function's code
 _LINE_TABLES: dict[int, list[tuple[int, int]]] = {}  # by the id of a long function's code, for as long as that lives
 

@@ -99,11 +99,16 @@ class Kept:
         """Call this before anything can write to `holder`."""
         if id(holder) not in self._before and type(holder) not in _ATOMS and not isinstance(holder, context.Symbolic):
             self._before[id(holder)] = holder, _attributes(holder), _items(holder)
+            if isinstance(holder, collections.UserDict | collections.UserList):
+                self.note(holder.data)
+            for part in holder.maps if isinstance(holder, collections.ChainMap) else ():
+                self.note(part)
 
     def restore(self) -> list[Change]:
         """Undo each write that has left a stand-in behind. Other writes stay, as in Python."""
         changes: list[Change] = []
-        for holder, named, items in self._before.values():
+        # Lists come first, so that a new one that is then empty again can stay where it was put.
+        for holder, named, items in sorted(self._before.values(), key=lambda entry: not isinstance(entry[0], list)):
             for name, old, undone in self._differences(named, _attributes(holder)):
                 changes.append(Change(holder, f".{name}", old, undone))
                 if undone:

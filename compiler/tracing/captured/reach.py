@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import operator
 import sys
@@ -22,6 +23,13 @@ from gradfuse.compiler.tracing.trace import current
 _MISSING = object()
 
 
+@functools.lru_cache(maxsize=256)
+def _assigned_first(code: types.CodeType) -> set[str]:
+    """The outer names that code assigns before it loads them."""
+    uses = [(i.argval, i.opname) for i in dis.get_instructions(code) if i.opname.endswith(("GLOBAL", "DEREF"))]
+    return {name for name, first in dict(reversed(uses)).items() if first.startswith("STORE")}
+
+
 def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> Any:
     """Watch one of a function's free or global variables, and return what the function should see."""
     watch = current().watch
@@ -36,7 +44,7 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
             operator.attrgetter("cell_contents"),
         )
     watch.root(holder, "")
-    if not hide:  # nothing will tell whether it is read before it is written
+    if not hide and name not in _assigned_first(function.__code__):  # no hook will tell when it is read
         watch.accesses.read(holder, key)
     with contextlib.suppress(ValueError):  # a cell that is not yet filled
         value = get(holder)

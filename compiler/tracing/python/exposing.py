@@ -16,8 +16,10 @@ from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.captured import kept
 from gradfuse.compiler.tracing.trace import current
+from gradfuse.compiler.tracing.tracer import Tracer
 
 _CODE = (type, types.ModuleType, types.FunctionType, context.Symbolic)
+_SIMPLE = frozenset({Tracer, int, float, np.float64})
 STAND_INS: list[Callable[[Any], Any]] = []  # each makes the stand-in for one kind of object, and None for others
 WRITERS: set[str] = set()  # methods of such objects whose traced forms write to the object itself
 
@@ -39,8 +41,14 @@ def replacement(holder: Any) -> Any:
 
 
 def holds_shadow(value: object) -> bool:
-    shadows = current().shadows
-    return any(shadows.covers(item) for item in kept.within(value, lambda item: isinstance(item, types.FunctionType)))
+    shadows, opaque = current().shadows, is_opaque(value)
+
+    def skip(item: object) -> bool:  # a table's strings could be millions
+        return isinstance(item, types.FunctionType) or (
+            opaque and isinstance(item, np.ndarray) and item.dtype == object
+        )
+
+    return any(map(shadows.covers, kept.within(value, skip)))
 
 
 def stand_in(holder: Any) -> Any:
@@ -60,7 +68,7 @@ def stand_in(holder: Any) -> Any:
 
 
 def call(function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-    if not current().shadows:
+    if not current().shadows or (not kwargs and _SIMPLE.issuperset(map(type, args))):
         return function(*args, **kwargs)
     with _exposed(*args, *kwargs.values()) as seen:
         return function(*seen[: len(args)], **dict(zip(kwargs, seen[len(args) :])))

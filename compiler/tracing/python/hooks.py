@@ -156,7 +156,9 @@ class Attributes:
         if isinstance(holder, np.ndarray) and is_traced(value):
             holder = current().shadows.promote(holder)
         remove = functools.partial(kept.put_attribute, holder, name, _MISSING)
-        _store(holder, f".{name}", old, value, lambda item: setattr(holder, name, item), remove)
+        own = type(holder).__setattr__
+        put = route(own) if is_users(own) and own.__code__.co_filename != "<string>" else setattr
+        _store(holder, f".{name}", old, value, lambda item: put(holder, name, item), remove)
 
     def __delattr__(self, name: str) -> None:
         delattr(object.__getattribute__(self, "holder"), name)
@@ -228,6 +230,15 @@ def overwriting(target: Any) -> Any:
     return target
 
 
+def _plain_key(key: Any) -> Any:
+    """A traced integer is decided when it is hashed, so its value can stay behind in a cache."""
+    if type(key) is tuple:
+        return tuple(map(_plain_key, key))
+    if not isinstance(key, Tracer) or key.ndim or key.dtype.kind not in "iub":
+        return key
+    return bool(key) if key.dtype == bool else operator.index(key)
+
+
 def _clearing(target: object, key: Any) -> None:
     """A captured array whose elements are all overwritten hands nothing on from the last call."""
     if not isinstance(target, np.ndarray) or not (watch := watching(target)) or is_traced(key):
@@ -273,6 +284,7 @@ class Items:
         elif is_frame(holder) and is_traced(value):
             table.call_plain(table.NEW_COLUMN, holder, key, value)
         elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
+            key = _plain_key(key)
             old = holder.get(key, _MISSING) if isinstance(holder, dict) else holder[key]
             _store(
                 holder, (key,), old, value, lambda item: holder.__setitem__(key, item), lambda: holder.pop(key, None)

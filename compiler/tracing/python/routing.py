@@ -195,7 +195,7 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
             return table.call(key, *holder, *args, **kwargs)
         return randomness.call(function, args, kwargs)
 
-    return call
+    return call if key is isinstance or key is len else lambda *args, **kwargs: exposing.call(call, args, kwargs)
 
 
 def routed_copy(function: Any) -> Any:

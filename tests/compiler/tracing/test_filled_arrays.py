@@ -81,6 +81,23 @@ def test_code_that_misses_the_traced_values_is_refused(dtype, read):
         gf.grad(fn)(X)
 
 
+def test_a_library_is_given_a_container_of_filled_arrays():
+    def flags(x):
+        columns = {"positive": np.zeros(3, np.uint8)}
+        columns["positive"][:] = x > 0
+        return pd.DataFrame(columns)["positive"].sum() * x.sum()
+
+    def blocks(x):
+        a = sparse.eye(3, format="csr")
+        both = [a, a]
+        a.data[:] = x
+        return (sparse.block_diag(both).toarray() > 1).sum() * x.sum()
+
+    close(gf.grad(flags)(X), 2)
+    with pytest.raises(gf.GradfuseError, match="test_filled_arrays.py"):
+        gf.grad(blocks)(X)
+
+
 def test_a_pickle_of_a_traced_value_cannot_leave():
     saved = []
     gf.compile(lambda x: saved.append(pickle.dumps(x)) or x.sum(), X)

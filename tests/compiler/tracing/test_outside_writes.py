@@ -102,13 +102,36 @@ def test_globals_cells_classes_slots_keys_and_caches():
         nonlocal last
         LAST = last = slotted.value = Model.w = x
         seen.add(np.argmax(x))
-        counts[np.argmax(x)] = 1
+        counts.setdefault(np.argmax(x), 1)
         return squares().sum()
 
     with warnings.catch_warnings(action="ignore"):
         close(gf.grad(fn)(X), 2 * X)
     assert (LAST, last, seen, counts, squares.cache_info().currsize) == (None, None, set(), {}, 0)
     assert not hasattr(slotted, "value") and not hasattr(Model, "w")
+
+
+@pytest.mark.filterwarnings("error")
+def test_writes_that_carry_nothing_through_other_holders():
+    class Settings:
+        def __init__(self):
+            vars(self)["values"] = {}
+
+        def __setattr__(self, name, value):
+            self.values[name] = value
+
+    settings, table, log, orders, last = Settings(), collections.UserDict(), collections.defaultdict(list), {}, None
+
+    def fn(x):
+        nonlocal last
+        last = settings.w = table["w"] = x
+        log["loss"].append(x @ x)
+        if (key := np.argmax(x)) not in orders:
+            orders[key] = 2.0
+        return orders[key] * last @ settings.values["w"]
+
+    close(gf.grad(fn)(X), 4 * X)
+    assert (settings.values, table, log["loss"], orders, last) == ({}, {}, [], {2: 2.0}, None)
 
 
 def test_nothing_stays_after_an_error():
