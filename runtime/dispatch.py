@@ -15,6 +15,7 @@ from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing import foreign_arrays, kinds, program, tables, trees
 from gradfuse.compiler.tracing.captured.watch import Read, Watch
 from gradfuse.compiler.tracing.trees import Nested
+from gradfuse.runtime.eager import taping
 from gradfuse.runtime.eager.tensor import has_tensors
 from gradfuse.runtime.forks import Locking
 from gradfuse.runtime.variant import MAX_PATHS, Options, Variant
@@ -30,6 +31,15 @@ _MISSES = ArgumentError, PathError, EscapeError  # the last for a Tensor
 
 class StalePathError(GradfuseError, PathError):
     """A new path that cannot be traced, since that would not give the function that was compiled."""
+
+
+def _instead(eager: Callable[..., T], args: Args, kwargs: Keywords) -> T:
+    """Run eagerly a function that has been traced."""
+    token = taping.WAS_TRACED.set(True)
+    try:
+        return eager(*args, **kwargs)
+    finally:
+        taping.WAS_TRACED.reset(token)
 
 
 class Dispatcher(Locking):
@@ -88,7 +98,7 @@ class Dispatcher(Locking):
                 # A new one fails at a decision so close that rounding settles it.
                 if eager is not None and (new or crowded):
                     self._warn_once(crowded and not new)
-                    return eager(*args, **kwargs)
+                    return _instead(eager, args, kwargs)
                 if new:
                     raise next(reversed(failures.values()))
                 with self._lock:
@@ -104,7 +114,7 @@ class Dispatcher(Locking):
                     failures[variant] = error
         self._require_another_way(*failures.popitem(), eager is not None)
         assert eager is not None
-        return eager(*args, **kwargs)
+        return _instead(eager, args, kwargs)
 
     def _warn_once(self, crowded: bool) -> None:
         if crowded and not self._warned:

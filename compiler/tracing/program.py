@@ -304,8 +304,7 @@ def trace_program(
             trace.tag = Tag(place)
             outputs, tree = result_leaves(trace, result, has_aux)
         if watch is not None:
-            fed = [a for a, first, last in trace.shadows.captured if buffers.feeds_on(trace, first, last, outputs)]
-            watch.report(trace.changes, fed, place)
+            watch.report(trace.changes, buffers.fed_on(trace, outputs), place)
     finally:
         if watch is not None:
             watch.finish()

@@ -12,7 +12,12 @@ from gradfuse.compiler.tracing.trace import Trace
 from gradfuse.compiler.tracing.tracer import Tracer
 
 
-def feeds_on(trace: Trace, firsts: Sequence[Node], shadow: Tracer, outputs: Sequence[Node]) -> bool:
+def fed_on(trace: Trace, outputs: Sequence[Node]) -> list[object]:
+    """The caller's arrays that are state."""
+    return [array for array, firsts, shadow in trace.shadows.captured if _feeds_on(trace, firsts, shadow, outputs)]
+
+
+def _feeds_on(trace: Trace, firsts: Sequence[Node], shadow: Tracer, outputs: Sequence[Node]) -> bool:
     """Whether the outputs depend on what the array held, as `firsts`, in the elements that were then written."""
     first, last = firsts[0], shadow._view.cell.node
     if set(firsts).isdisjoint(Graph.reaching((), outputs).nodes):

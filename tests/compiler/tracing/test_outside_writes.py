@@ -83,7 +83,8 @@ def test_nothing_stays_and_nothing_is_said(write, run):
         write(o, x)
         return x @ x + (o.w.sum() - x.sum() if write in (scratch, zeroed) else 0)
 
-    close(run(fn)(X)[1], 2 * X)
+    both = run(fn)
+    close([both(X)[1], both(X)[1]], [2 * X] * 2)
     np.testing.assert_equal(vars(o), before)
 
 
@@ -193,10 +194,11 @@ def memoised(o, x):
         sourceless("def f(o, x):\n o.w = o.w + x\n return o.w"),
     ],
 )
-def test_carried_state_gets_one_warning(step):
+@pytest.mark.parametrize("run", [gf.value_and_grad, gf.eager.value_and_grad])
+def test_carried_state_gets_one_warning(step, run):
     o = holder()
     before = copy.deepcopy(vars(o))
-    both = gf.value_and_grad(lambda x: np.sum(step(o, x) ** 2))
+    both = run(lambda x: np.sum(step(o, x) ** 2))
     with pytest.warns(RuntimeWarning, match=r"reads o\.(w|log|table)") as caught:
         values = [both(X)[0], both(X)[0], both(np.float32(X))[0]]
     assert [w.filename for w in caught] == [__file__]
