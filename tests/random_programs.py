@@ -5,10 +5,19 @@ Each line is run as it is drawn, and kept only if NumPy accepts it and it keeps 
 - exact: every finite value is a small multiple of 1/16, so nothing rounds. Ties, zeros, inf and NaN are common.
 - smooth: values are moderate, and stay clear of every tie, kink and pole. Central differences apply.
 - extreme: values may be huge or tiny. Nothing is summed, and every step is correctly rounded, until the loss.
+
+The arguments lie in memory in any order, and a scalar is of any of the three kinds. Values are also kept in objects,
+which the program makes or captures, and which it copies in each of Python's ways.
 """
 
+import contextlib
+import copy
+import dataclasses
+import functools
 import linecache
+import pickle
 import random
+import types
 import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,6 +43,34 @@ COPIES = """
     np.zeros({shape}); np.zeros({shape}, np.{dtype}); np.zeros_like({a}); np.ones({shape}).T; np.full({shape}, {s})
     np.diag({a}).copy(); np.triu({a}); {a}.astype(np.{dtype}) if castable({a}, '{dtype}'); np.asfortranarray({a})
 """
+LAYOUTS = """
+    {a}.ravel({o}); {a}.flatten({o}); {a}.reshape({reshape}, order={o}); {a}.copy({o}); np.array({a}, order={o})
+    np.asarray({a}, order={o}); np.zeros_like({a}, order={o}); np.ones({shape}, order={o}); np.add({a}, {b}, order={o})
+    {a}.astype(np.float64, order={o}, copy=False); np.array({a}, copy={copy}); np.hstack([{a}, {b}]); {a}.T; {a}.T
+    np.concatenate([{a}.T, {a}.T], {axis}).ravel(); np.stack([{a}.T, {a}.T], {axis}); np.vstack([{a}, {b}]).reshape(-1)
+    {a} * {b}[{b} == np.max({b})] if distinct({b}); np.subtract.reduce({a}, {axis}, initial={s}) if summed()
+"""
+SCALARS = """
+    {z}; {z}; np.array({z}); np.asarray({z}); float({z}); np.float64({z}); np.array({z})[()]; np.atleast_1d({z})
+    {a} * {z}; {a} + {z}; {z} * {s}; -{z}; np.where({a} > {s}, {a}, {z}) if apart({a}, {s}); np.ravel({a})[0].item()
+    ({z} > 0) + ({z} > 1) if apart({z}, 0) and apart({z}, 1); {a} * isinstance({z}, float); {a} + np.isscalar({z})
+"""
+DUPLICATES = """
+    copy.copy({a}); copy.deepcopy({a}); copy.deepcopy([{a}, {b}])[1]; copy.deepcopy(dict(k={a}))['k']
+    dataclasses.asdict(State({a}, {b}))['value']; dataclasses.astuple(State({b}, [{a}]))[1][0]; copy.copy([{a}])[0]
+    copy.deepcopy(State({b}, {a})).total; pickle.loads(pickle.dumps({a}))
+"""
+# `own` and `twin` are objects of the program's, and `held` is one that it captures.
+OBJECTS = """
+    own = State({a}, {b}); own = State(np.zeros({shape}), {a}); own = State(np.ones({shape}).T, np.zeros(()))
+    own.value = {a}; own.add({b}); own.add({b}); own.fill({b}) if separate(own.value, {b}); {new} = own.swap({a})
+    {new} = own.scaled; setattr(own, 'total', {a}); twin = own; twin = copy.copy(own); twin = copy.deepcopy(own)
+    twin = copy.deepcopy(own); twin = dataclasses.replace(own, total={a}); twin = State(**dataclasses.asdict(own))
+    twin = pickle.loads(pickle.dumps(own)); twin.add({b}); twin = copy.deepcopy(held.state)
+    held.last = {a}; setattr(held, 'last', {a}); held.table['k'] = {a}; held.log.append({a}); {new} = held.log[-1]
+    held.state.fill({b}) if separate(held.state.value, {b}); held.state.add({b}); {new} = held.state.swap({a})
+"""
+PLACES = "own.value own.total twin.value twin.total held.last held.table['k'] held.state.value held.state.total".split()
 ARITHMETIC = """
     {a} + {b}; {a} - {b}; {a} * {b}; {a} * {b}; {a} * {s}; {s} - {a}; {a} + {s}; -{a}; {a} * {a}; {a} ** 2
     {a} / {b} if divisor({b}); {s} / {a} if divisor({a}); {a} / {s} if divisor({s}); {a} * {b} + {c}; -({a} * {b}) * {c}
@@ -67,7 +104,11 @@ WRITES = """
     {t}.fill({s}) if storable({t}, {s}); np.copyto({t}, {b}, where={t} > 0) if separate({t}, {b}) and apart({t}, 0)
     {t}[0], {t}[-1] = {t}[-1], {t}[0]; {t}{v}[-1] -= {b}; {t} **= 2; {t}.flat[::2] = {s} if storable({t}, {s})
 """
+SCALAR_WRITES = """
+    {z} += {s}; {z} *= {s}; {z} -= {b}; {z}[...] = {b} if storable({z}, {b}); {z}[()] = {s} if storable({z}, {s})
+"""
 SUMMING_WRITES = """
+    np.sum({b}, 0, None, {t}) if storable({t}, {b}) and separate({t}, {b})
     np.add.at({t}, {picks}, {b}) if separate({t}, {b}) and fits({t}[{picks}], {b})
     np.sum({b}, axis=0, out={t}) if fits({t}, {b}[0])
     np.subtract.at({t}, {picks}, 1) if {t}.dtype != bool; np.matmul({b}, {c}, out={t}) if fits({t}, {b} @ {c})
@@ -95,6 +136,32 @@ EXPRESSIONS = {
 STATEMENTS = {family: _forms(WRITES, *[SUMMING_WRITES] * (family != "extreme")) for family in EXPRESSIONS}
 
 
+@dataclass
+class State:
+    value: object
+    total: object
+
+    def add(self, amount):
+        self.total += amount
+
+    def fill(self, values):
+        self.value[...] = values
+
+    def swap(self, new):
+        old, self.value = self.value, new
+        return old
+
+    @property
+    def scaled(self):
+        return self.value * 2
+
+
+def _namespace(shape):
+    """A program's globals, with what it captures as that is before any call."""
+    held = types.SimpleNamespace(state=State(np.ones(shape), 0.5), table={}, log=[])
+    return {"np": np, "copy": copy, "dataclasses": dataclasses, "pickle": pickle, "State": State, "held": held}
+
+
 class Line(NamedTuple):
     code: str
     condition: str = ""
@@ -112,6 +179,7 @@ class Program:
     returned: list  # the names of the values that come back beside the loss
     small_thresholds: bool
     named_size: bool
+    held_shape: tuple = ()
 
     @property
     def source(self):
@@ -119,8 +187,8 @@ class Program:
         return f"def program({', '.join(self.arguments)}):\n" + "".join(f"    {line}\n" for line in body)
 
     def function(self):
-        """With its text where tracing looks for it."""
-        source, name, namespace = self.source, f"<random program {hash(self.source):x}>", {"np": np}
+        """With its text where tracing looks for it, and with captured objects of its own."""
+        source, name, namespace = self.source, f"<random program {hash(self.source):x}>", _namespace(self.held_shape)
         linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
         exec(compile(source, name, "exec"), namespace)
         return namespace["program"]
@@ -128,26 +196,39 @@ class Program:
     def fresh_arguments(self):
         return [value.copy("K") if isinstance(value, np.ndarray) else value for value in self.arguments.values()]
 
+    def sibling(self):
+        """The same program on the same values, in other layouts and as other kinds of scalar."""
+        rng = random.Random(self.source)
+        return dataclasses.replace(self, arguments={name: _stored(rng, x) for name, x in self.arguments.items()})
+
     def __str__(self):
         values = "".join(f"{name} = {_literal(value)}\n" for name, value in self.arguments.items())
-        return f"# {self.family}, small_thresholds={self.small_thresholds}\n{values}{self.source}"
+        settings = f"small_thresholds={self.small_thresholds}, held_shape={self.held_shape}"
+        return f"# {self.family}, {settings}\n{values}{self.source}"
 
 
 def _literal(value):
     if not isinstance(value, np.ndarray):
         return repr(value)
     text = f"np.array({value.ravel().tolist()}, '{value.dtype}').reshape({value.shape})"
-    return text if value.flags.c_contiguous else f"{text}.copy('F')"
+    order = np.argsort([-stride for stride in value.strides], kind="stable")
+    back = np.argsort(order).tolist()
+    return text if value.flags.c_contiguous else f"{text}.transpose({order.tolist()}).copy().transpose({back})"
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(text, mode):
+    return compile(text, "<line>", mode)
 
 
 class Run:
     """A program's lines so far, run in NumPy. Its public methods are the conditions of the forms."""
 
     def __init__(self, program):
-        self.family, self.single = program.family, False
+        self.family, self.single, self._has_objects = program.family, False, bool(program.held_shape)
         self.values = dict(zip(program.arguments, program.fresh_arguments()), loss=0.0)
-        conditions = ("apart", "distinct", "divisor", "castable", "storable", "separate", "copied", "fits")
-        self._globals = {"np": np} | {name: getattr(self, name) for name in conditions}
+        conditions = ("apart", "distinct", "divisor", "castable", "storable", "separate", "copied", "fits", "summed")
+        self._globals = _namespace(program.held_shape) | {name: getattr(self, name) for name in conditions}
         self._inspect()
         for line in program.lines:
             self.step(line)
@@ -155,15 +236,23 @@ class Run:
     def step(self, line):
         try:
             with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
-                if line.condition and not eval(line.condition, self._globals, self.values):
+                if line.condition and not eval(_compiled(line.condition, "eval"), self._globals, self.values):
                     raise Rejected
-                exec(line.code, self._globals, self.values)
+                exec(_compiled(line.code, "exec"), self._globals, self.values)
                 self._inspect()
         except (ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError, Warning) as error:
             raise Rejected from error
 
+    def operands(self):
+        """What a line can read or write, by its text: the numeric variables, after what the objects hold."""
+        found = {}
+        for place in PLACES if self._has_objects else ():
+            with contextlib.suppress(AttributeError, KeyError, NameError):
+                found[place] = eval(_compiled(place, "eval"), self._globals, self.values)
+        return found | {name: x for name, x in self.values.items() if name not in ("loss", "i", "row", "own", "twin")}
+
     def _inspect(self):
-        for name, value in self.values.items():
+        for name, value in (self.operands() | {"loss": self.values["loss"]}).items():
             x = np.asarray(value)
             if x.dtype.name not in DTYPES or x.size > 150 or x.ndim > 4:
                 raise Rejected
@@ -173,6 +262,9 @@ class Run:
             x = x[np.isfinite(x)] * 16.0 if self.family == "exact" else x * 16.0
             if not (abs(x) <= 16 * LARGEST).all() or (self.family == "exact" and (x != np.rint(x)).any()):
                 raise Rejected
+
+    def summed(self):
+        return self.family != "extreme"
 
     def apart(self, a, b):
         return self.family != "smooth" or np.all(abs(np.subtract(a, b, dtype=float)) > MARGIN)
@@ -210,7 +302,7 @@ class _Fields(dict):
 
     def __init__(self, rng, values, lengths, family):
         self.rng, self.values, self.lengths, self.family = rng, values, lengths, family
-        self.names = [name for name in values if name not in ("loss", "i", "row")]
+        self.names = list(values)
         first = self._name()
         self.dims = np.shape(values[first])
         self.update(a=first, t=first)
@@ -221,6 +313,16 @@ class _Fields(dict):
 
     def _name(self):
         return self.rng.choice(self.names[-3:] if self.rng.random() < 0.5 else self.names)
+
+    def _z(self):
+        """A scalar of any kind, if there is one."""
+        return self.rng.choice([name for name in self.names if not np.ndim(self.values[name])] or self.names)
+
+    def _o(self):
+        return repr(self.rng.choice("CFFfKkAc"))
+
+    def _copy(self):
+        return self.rng.choice(["None", "True", "np._CopyMode.IF_NEEDED", "np._CopyMode.ALWAYS"])
 
     def _b(self):
         name = self._name()
@@ -312,7 +414,17 @@ def _argument(rng, family, shape, dtype, special):
         return rng.uniform(-2, 2) if family == "smooth" else rng.choice(grid)
 
     array = np.array([element() for _ in range(int(np.prod(shape)))], dtype).reshape(shape)
-    return array.copy("F" if rng.random() < 0.25 else "C") if shape else array[()]
+    return _stored(rng, array)
+
+
+def _stored(rng, value):
+    """A value with its axes in some order in memory, or as some kind of scalar."""
+    array = np.array(value)
+    if not array.ndim:
+        return rng.choice([array, array[()], array.item() if array.dtype == np.float64 else array[()]])
+    axes = list(range(array.ndim))
+    order = rng.choice([axes, axes, axes[::-1], rng.sample(axes, len(axes))])
+    return array.transpose(order).copy().transpose(np.argsort(order)).copy("K")
 
 
 def generate(seed):
@@ -327,15 +439,21 @@ def generate(seed):
     if long and rng.random() < 0.6:
         arguments["y"] = rng.choice([float, np.float64])(_argument(rng, family, (), "float64", special))
         arguments["z"] = _argument(rng, family, (), dtypes[2], special)
-    program = Program(family, arguments, [], [], rng.random() < 0.5, rng.random() < 0.3)
+    themes = {table for table in (LAYOUTS, SCALARS, OBJECTS) if rng.random() < 0.3}
+    if SCALARS in themes:
+        arguments["y"] = _argument(rng, family, (), "float64", special)
+    held_shape = (_shape(rng, lengths) or (1,)) if OBJECTS in themes else ()
+    program = Program(family, arguments, [], [], rng.random() < 0.5, rng.random() < 0.3, held_shape)
     run = Run(program)
 
     def attempt(form, **fields):
         nonlocal run
-        drawn = _Fields(rng, run.values, lengths, family)
+        drawn = _Fields(rng, run.operands(), lengths, family)
         drawn.update(fields)
-        if not drawn.dims and any(part in form for part in ("axis}", "{m}", "{v}", "{t}[", "{t}.", "out=")):
-            return False  # gradfuse takes a 0-d array for a scalar, and refuses to write to one or to name its axis
+        if not drawn.dims and any(part in form for part in ("axis}", "{m}")):
+            return False  # NumPy lets some functions name an axis that a scalar lacks, and gradfuse does not
+        if ".f" in form and "{t}" in form and isinstance(drawn.values[drawn["t"]], np.generic):
+            return False  # `fill` and `flat` change nothing in a NumPy scalar, and gradfuse refuses them
         line, before = Line(*form.format_map(drawn).split(" if ")), dict(run.values)
         try:
             run.step(line)
@@ -353,13 +471,19 @@ def generate(seed):
         attempt("q = np.float64(np.ravel(y)[-1])")
         attempt(LONG_LOOP, t="p", b="q")
     # Each program has its own mix, since some faults need a long run of one kind of step.
-    expressions, writing = _forms(*rng.choices(EXPRESSIONS[family], k=3)), rng.choice([0, 0.2, 0.6])
-    for number in range(rng.randint(3, 14)):
-        form = rng.choice(STATEMENTS[family]) if rng.random() < writing else f"v{number} = {rng.choice(expressions)}"
-        any(attempt(form) for _ in range(6))
+    extra = [LAYOUTS] * 2 * (LAYOUTS in themes) + [SCALARS] * 2 * (SCALARS in themes) + [DUPLICATES] * bool(themes)
+    expressions = _forms(*rng.choices(EXPRESSIONS[family], k=3), *extra)
+    statements = STATEMENTS[family] + _forms(SCALAR_WRITES) * 6 * (SCALARS in themes)
+    writing = rng.choice([0.3 if themes else 0, 0.2, 0.6])
+    if OBJECTS in themes:
+        attempt(rng.choice(_forms(OBJECTS)[:3]))
+    for number in range(rng.randint(3, 14) + 3 * (OBJECTS in themes)):
+        form = rng.choice(statements) if rng.random() < writing else f"v{number} = {rng.choice(expressions)}"
+        form = rng.choice(_forms(OBJECTS)) if OBJECTS in themes and rng.random() < 0.4 else form
+        any(attempt(form, new=f"v{number}") for _ in range(6))
 
-    names = [name for name in run.values if name not in ("loss", "i", "row")]
-    for name in [*names[-2:], *rng.sample(names, 2)]:
+    names = list(run.operands())
+    for name in [*names[-2:], *rng.sample(names, 2 + bool(themes))]:
         weights = f"np.arange(np.size({name}), dtype=np.{floats[-1]}).reshape(np.shape({name})) % 3 - 0.5"
         term = rng.choice(_forms(LOSSES, *[EXTREME_LOSSES] * (family == "extreme")))
         attempt(f"loss = loss + {term}", x=name, w=f"({weights})")

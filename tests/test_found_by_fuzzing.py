@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_random_programs import SMALL_THRESHOLDS
+from random_checks import SMALL_THRESHOLDS
 
 import gradfuse as gf
 from gradfuse.compiler import tuning
@@ -99,3 +99,11 @@ def test_lambdas_on_one_line_that_differ_only_in_their_parameters():
 def test_a_python_int_beyond_int64():
     u = np.arange(3, dtype=np.uint64)
     np.testing.assert_array_equal(gf.compile(lambda u: u + 2**63, u, argnums=None)(u), u + 2**63, strict=True)
+
+
+def test_an_empty_sum_leaves_out_an_infinite_factor():
+    def fn(x, z):
+        return np.einsum("ab,->", z, x)
+
+    args = np.float64(np.inf), np.zeros((3, 0))
+    assert gf.eager.value_and_grad(fn)(*args) == gf.value_and_grad(fn)(*args) == (fn(*args), 0)

@@ -208,12 +208,12 @@ def fitted(value: Array, ndim: int) -> Array:
     return RESHAPE(value, shape=value.shape[extra:]) if dropped else value
 
 
-def fresh(result: object, sources: Iterable[Any] = ()) -> Any:
+def fresh(result: object, sources: Iterable[Any] = (), name: str = "") -> Any:
     """A function's results as new arrays, so that none aliases an argument by accident."""
     if isinstance(result, Tracer):
-        return layouts.inherit(current().wrap(result.node), sources)
+        return layouts.of_function(name, current().wrap(result.node), sources)
     if isinstance(result, tuple | list):
-        items = [fresh(item, sources) for item in result]
+        items = [fresh(item, sources, name) for item in result]
         return result._make(items) if hasattr(result, "_make") else type(result)(items)
     return result
 
@@ -293,11 +293,7 @@ def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
                 raise
             if out is not None:
                 return _written_out(out, result, body, signature.bind(*given, **keywords))
-            if not view:
-                result = fresh(result, (*given, *keywords.values()))
-                if name.startswith(layouts.ANY_ORDER):
-                    layouts.forget(result)
-            return result
+            return result if view else fresh(result, (*given, *keywords.values()), name)
 
         for function in functions:
             table.register(function, traced)

@@ -17,12 +17,16 @@ Order: TypeAlias = str | None  # as `order=`
 Axes: TypeAlias = tuple[int, ...]
 Maker: TypeAlias = Callable[..., Array]  # a function of plain arrays, whose result is laid out as the new array is
 
-# What these return is often a transpose, or comes from Fortran, even if their arguments are in C order.
-ANY_ORDER = (
-    *(f"numpy.{name}" for name in "apply_along_axis cross delete linalg.svd nanpercentile nanquantile".split()),
-    *(f"numpy.{name}" for name in "geomspace linspace logspace".split()),
-    *(f"scipy.{name}." for name in "integrate interpolate linalg signal spatial.transform".split()),
-)
+# The functions whose results `inherit` cannot judge from their arguments alone. These are often transposes, or come
+# from Fortran, whatever they are given:
+_ANY_ORDER = tuple(
+    f"numpy.{name}"
+    for name in "apply_along_axis cross delete geomspace linalg.svd linspace logspace nanpercentile nanquantile".split()
+) + tuple(f"scipy.{name}." for name in "integrate interpolate linalg signal spatial.transform".split())
+# These lie as a ufunc's result would, and these in C order if they are matrices:
+_AS_UFUNC = {f"numpy.{name}" for name in "cumprod cumsum float_power nan_to_num round sort".split()}
+_C_MATRIX = {f"numpy.{name}" for name in "dot linalg.inv linalg.solve matmul outer tensordot".split()}
+_NEVER_SCALAR = {f"numpy.{name}" for name in "cov i0 piecewise resize select tensordot".split()}
 
 
 def as_order(order: str | bytes) -> str:
@@ -74,11 +78,15 @@ def inherit(result: Array, sources: Iterable[object], maker: Maker | None = None
     return result
 
 
-def forget(result: object) -> None:
-    """Mark the order of new arrays as unknown."""
-    for array in _matrices([result]):
-        if isinstance(array, Tracer):
-            array._view.cell.order = None
+def of_function(name: str, result: Array, sources: Iterable[object]) -> Array:
+    """Give the new array that a library's function returns its order, or make it a 0-d array if that gives one."""
+    result.scalar = result.scalar and name not in _NEVER_SCALAR
+    if result.ndim < 2 or (result.ndim == 2 and name in _C_MATRIX):
+        return result
+    inherit(result, sources, elementwise if name in _AS_UFUNC else None)
+    if name.startswith(_ANY_ORDER):
+        result._view.cell.order = None
+    return result
 
 
 def laid_out(result: Array, order: Order) -> Array:

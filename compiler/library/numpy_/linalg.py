@@ -193,7 +193,7 @@ def matrix_power(a: Array, n: Any) -> Array:
         raise BadTypeError("a matrix power's exponent must be an integer", "Use expm and logm for other powers.")
     n = int(as_size(n))
     if n == 0:
-        return fresh(full(a.shape, identity(a), a.dtype))
+        return fresh(full(a.shape, identity(a), a.dtype), [a])
     squares = [a if n > 0 else inv(a)]
     while len(squares) < abs(n).bit_length():
         squares.append(squares[-1] @ squares[-1])

@@ -18,7 +18,7 @@ from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ir.types import AxisLike, ShapeLike
 from gradfuse.compiler.library.python import python_number
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, cast, implements, is_traced
+from gradfuse.compiler.tracing.define import as_axis, as_shape, asarray, cast, fresh, implements, is_traced
 from gradfuse.compiler.tracing.signatures import NO_VALUE
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -192,4 +192,4 @@ def from_python(ufunc: np.ufunc, inputs: Any) -> Any:
     rows = [function(*[python_number(a[index]) for a in arrays]) for index in _each(arrays[0].shape)]
     columns = [[row[i] for row in rows] for i in range(ufunc.nout)] if ufunc.nout > 1 else [rows]
     results = tuple(asarray(column).reshape(arrays[0].shape) for column in columns)
-    return results if ufunc.nout > 1 else results[0]
+    return fresh(results if ufunc.nout > 1 else results[0], arrays)

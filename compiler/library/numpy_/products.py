@@ -56,6 +56,7 @@ def contract(terms: Sequence[Term], result: Sequence[Hashable]) -> Array:
     for i in range(2) if len(work) == 2 else ():  # summing one operand first would turn NumPy's inf - inf into inf
         x, labels = work[i]
         extra = [label for label in work[1 - i][1] if label not in labels and label not in result]
+        x = np.zeros_like(x) if any(size.get(label) == 0 for label in extra) else x  # no inf is in an empty sum
         work[i] = (
             np.broadcast_to(x, (*(size.get(label, 1) for label in extra), *x.shape)) if extra else x,
             extra + labels,

@@ -129,23 +129,38 @@ def _python_int(bound: Operand, default: int) -> int:
 
 
 # The method's bounds have other names, so it must be in the table before the function.
-@implements(np.ndarray.clip)
-def clip_method(a: Array, min: Operand = None, max: Operand = None) -> Array:
-    return clip(a, min, max)
+@implements(np.ndarray.clip, view=True)
+def clip_method(a: Array, min: Operand = None, max: Operand = None, out: Any = None, **options: Any) -> Array:
+    clipped = _clipped(a, min, max)
+    return clipped if out is None and not options else _call(np.positive, clipped, out=out, **options)
 
 
-@implements(np.clip)
-def clip(a: Array, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None) -> Array:
-    low, high = a_min if min is None else min, a_max if max is None else max
+@implements(np.clip, view=True)
+def clip(
+    a: Array,
+    a_min: Operand = None,
+    a_max: Operand = None,
+    out: Any = None,
+    *,
+    min: Operand = None,
+    max: Operand = None,
+    **options: Any,
+) -> Array:
+    return clip_method(a, a_min if min is None else min, a_max if max is None else max, out, **options)
+
+
+def _clipped(a: Array, low: Operand, high: Operand) -> Array:
     if a.dtype.kind in "iu":  # NumPy drops a Python bound that the dtype cannot pass
         limits = np.iinfo(a.dtype)
         low = None if _python_int(low, limits.max) < limits.min else low
         high = None if _python_int(high, limits.min) > limits.max else high
     if low is None and high is None:
-        return a.copy()
+        return a.copy("K")[()]
+    sources = a, low, high
     a = cast(a, result_type(a, *(bound for bound in (low, high) if bound is not None)))  # all three promote at once
     a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    result = a if high is None else np.minimum(a, high)
+    return layouts.inherit(current().wrap(result.node), sources, layouts.elementwise)
 
 
 @implements(np.float_power)

@@ -58,6 +58,8 @@ EXPRESSIONS = """
     doubled_through(np.ravel, np.vstack([m.T, x[:2]])); doubled_through(np.ravel, np.column_stack([m.T, x[:3]]))
     doubled_through(np.ravel, np.append(m.T, m.T, 0)); np.dstack([m.T, m.T]).ravel("K")
     doubled_through(np.ravel, np.where(m.T > 0.3, m.T, 0)); doubled_through(np.ravel, m.T * np.ones((3, 1)))
+    doubled_through(np.ravel, np.clip(m.T, 0, 1)); doubled_through(np.ravel, np.sort(m.T, 0))
+    doubled_through(np.ravel, m.T @ m); doubled_through(np.ravel, np.cumsum(m.T, 0))
     doubled_through(np.ravel, m.T + m.T.copy()); (m.T[None] * np.ones((2, 1, 1))).ravel("K")
 
     np.subtract.reduce(x, initial=10.0); np.divide.reduce(m, 1, initial=x[0], keepdims=True)
@@ -78,12 +80,14 @@ EXPRESSIONS = """
     into((), float, lambda out: np.sum((x > 0) * np.float32([1e8, 1, 1, 1, 1, -1e8]), out=out)) * x
     into(6, float, lambda out: np.cumsum((x > 0) * np.float32([1e8, 1, -1e8, 1, 1, 1]), out=out))[2:] * x[0]
     into((6, 6), float, lambda out: np.multiply.outer(x, x, out=out, where=np.eye(6) > 0))
+    into((2, 6), int, lambda out: np.clip(x * 9.7, 1, 5, out, casting="unsafe")) * x
     into(6, float, lambda out: np.modf(x * 3, out)[0]); into(12, float, lambda out: np.concatenate([x, x], 0, out))
 
     np.arange(x[0] + 0.5, 6, 1.5, dtype=int) * x[0]; np.arange(-x[2] - 2, 3, dtype=int) * x[0]
     np.arange(0, x[2] * 4, 0.5, dtype=int) + x[0]; np.arange(np.sum(x > 0.2), dtype=float) * x[0]
 
     assigned(np.array(x[0]), ..., x[1]); assigned(np.zeros(()), ..., x[1]); assigned(np.zeros(()), (), x[1])
+    doubled_through(np.asarray, np.cov(x)); doubled_through(np.asarray, np.tensordot(x, x, 1))
     doubled_through(np.asarray, np.array(x[0])); doubled_through(np.ravel, np.array(x[0]))
     doubled_through(lambda a: a[2, ...], x * 1); doubled_through(np.atleast_2d, np.zeros_like(x[0]) + np.array(x[1]))
 
