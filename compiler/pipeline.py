@@ -22,6 +22,7 @@ from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.passes import halves
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks, fold
 from gradfuse.compiler.passes.fuse import fuse
+from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.layout import layout
 from gradfuse.compiler.passes.loops.roll import roll
 from gradfuse.compiler.passes.loops.tapes import thin_tapes
@@ -151,7 +152,7 @@ class Pipeline:
         values = traced.outputs[: len(program.value.paths())]
         scalar = program.value.kind == "leaf" and not values[0].ndim and values[0].dtype.kind == "f"
         fused = scalar and program.argnums is not None
-        primal = self._run(traced, before_adjoint(batch), observe)
+        primal = self._run(traced, before_adjoint(batch), observe).everywhere(two_sided)
         sources = [node for argument in program.differentiated for node in argument.leaves]
         paths = [path for argument in program.differentiated for path in argument.tree.paths(argument.name)]
 

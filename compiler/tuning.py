@@ -23,6 +23,7 @@ SMALL_PART = 4  # A slice is small if its array is this many times larger [- | -
 CONSTANT_BASIS_ROWS = 16  # Up to this, a Jacobian's basis is a constant [- | -]
 # Reverse mode sees through ties and runs a user's rule as written, which is worth this many times the rows [- | -]
 REVERSE_MODE_WORTH = 4
+LONG_SUM = 1 << 13  # Past this many terms, a gradient's running total in float32 is kept in float64 [- | -]
 
 # Passes
 
@@ -34,6 +35,9 @@ WRITES_LOOKED_PAST = 16  # By a read, for the write that it reads [- | -]
 FEWEST_ROWS = 4  # Stacked rows of one array that are worth a slice [- | -]
 FURTHEST_SHIFT = 32  # Nodes that may depend on a softmax's shift before it cancels [- | -]
 REGROUPED_ELEMENTS = 1 << 13  # From here, regrouping pays for the finiteness test that guards it [- | -]
+# Past these, a sum of products in float32 stays a sum, which is more accurate: along the last axis, and along others
+LONG_SINGLE_DOT = 1 << 18  # [- | -]
+LONG_STRIDED_DOT = 1 << 15  # [- | -]
 MOST_FACTORS = 12  # In a product that is put off [- | -]
 MOST_SUMS = 2  # That may each redo a product, so that it is never stored [lennard_jones 1.1 | -]
 SHORT_AXIS = 32  # An inner axis up to this length is worth moving outward [softmax_regression 1.2 | contrastive 1.1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,9 +12,11 @@ import numpy as np
 from gradfuse.compiler.autodiff import tangents
 from gradfuse.compiler.autodiff.adjoint import Sweep
 from gradfuse.compiler.autodiff.closures import rolled, tidy
+from gradfuse.compiler.autodiff.norms import curved_at_zero
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Graph, Node, Tag, sizes
 from gradfuse.compiler.ops.basic import IDENTITY
+from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.tracing import program, shortcuts, trees
 from gradfuse.compiler.tracing.define import asarray, cast
@@ -50,10 +53,12 @@ class Call:
         for position in program.positions(self.argnums):
             given[position] = self._marked(args[position], program.argument_names(fn, len(args))[position])
         trace.orders += orders
+        trace.derivatives += 1
         try:
             result = program.call_routed(fn, given, kwargs)
         finally:
             trace.orders -= orders
+            trace.derivatives -= 1
         if has_aux:
             program.require_pair(result, self.place)
         if numbers:  # as the 0 in `[x[1], 0]`, which has a row in a Jacobian
@@ -69,7 +74,8 @@ class Call:
             nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
             shortcuts.flag(trace, Graph((*self.sources, *older), nodes, ()), self.sources)
             closure = rolled(recording, self.sources, self.outputs).after(tidy)
-            self.closure = closure.after(lambda graph: graph.everywhere(stabilise))
+            ready = functools.partial(_for_adjoint, twice=bool(trace.derivatives))
+            self.closure = closure.after(lambda graph: graph.everywhere(ready))
             self._given = [node.inputs[0] for node in self.sources]
 
     def _marked(self, argument: object, name: str) -> Any:
@@ -120,6 +126,11 @@ class Call:
         arrays = map(current().wrap, nodes)
         parts = tuple(tree.build(arrays, statics=False, example=example) for tree, example in self.arguments)
         return parts if isinstance(self.argnums, tuple) else parts[0]
+
+
+def _for_adjoint(graph: Graph, twice: bool) -> Graph:
+    graph = two_sided(stabilise(graph), twice)
+    return curved_at_zero(graph) if twice else graph
 
 
 def _with_floats(value: object) -> Any:

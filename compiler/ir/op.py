@@ -35,11 +35,13 @@ class Facts(TypedDict, total=False):
     """The attributes of `Op` that its constructor takes."""
 
     bodies: tuple[str, ...]
+    bilinear: bool
     commutative: bool
     discards: bool
     linear: bool
     overflows: bool
     saturates: bool
+    squared_distance: bool
     holomorphic: bool
     reverse_only: bool
     plain: Op
@@ -66,8 +68,10 @@ class Op:
 
     discards = False  # its cotangents have exact zeros that stand for values that it dropped
     linear = False  # in its float inputs together, so that it is its own tangent
+    bilinear = False  # in each of its two inputs alone: a product
     overflows = False  # it grows so fast that moderate inputs give inf
     saturates = False  # an input of inf gives a finite result, where the chain rule then meets 0 * inf
+    squared_distance = False  # so that its root is a norm
     holomorphic = True
     reverse_only = False  # its rule examines the cotangent, so that forward mode has to transpose it with care
     plain: Op | None = None  # for an absorbing op, the one that lets 0 * inf be NaN

@@ -88,6 +88,11 @@ class Size(context.Symbolic):
         )
 
     @property
+    def bounded(self) -> bool:
+        """Whether `typical` is the most that it can be."""
+        return bool(self._typical) or all(name in (BOUNDS.get() or ()) for name in self.names)
+
+    @property
     def name(self) -> str | None:
         """The name, if this is a bare one."""
         return self._key if isinstance(self._key, str) else None

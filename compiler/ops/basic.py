@@ -114,6 +114,22 @@ class Identity(Op):
         return self(*inputs)
 
 
+class DerivedAs(Identity):
+    """The value of its first input, with the derivatives of its second."""
+
+    def infer(self, x: Type, *other: Type) -> Type:
+        return x
+
+    def evaluate(self, x: Array, *other: Array) -> Array:
+        return x
+
+    def vjp(self, i: int, g: Array, *values: Array) -> Array:
+        return g
+
+    def differentiable(self, node: Node, i: int) -> bool:
+        return i == 1
+
+
 class PathError(ValueError):
     """These arguments take the function down another path than the one that was compiled."""
 
@@ -142,6 +158,7 @@ SIZE = SizeValue("size")
 PART = Part("part")
 IDENTITY = Identity("identity", passes_gradient=True)
 STOP_GRADIENT = Identity("stop_gradient", passes_gradient=False)
+DERIVED_AS = DerivedAs("derived_as", passes_gradient=False)
 GUARD = Guard("guard")
 
 

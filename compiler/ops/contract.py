@@ -179,5 +179,5 @@ class AbsorbingContract(Contract):
         return syntax.call(writer.function(absorbed), plain, f'"{node.params["spec"]}"', a, b, **both)
 
 
-CONTRACT = Contract("contract")
+CONTRACT = Contract("contract", bilinear=True)
 ABSORBING_CONTRACT = AbsorbingContract("absorbing_contract", plain=CONTRACT)

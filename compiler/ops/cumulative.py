@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.ops.elementwise import SHARE, absorb, absorbing_multiply
+from gradfuse.compiler.ops.elementwise import absorb, absorbing_multiply
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.precision import drifts, in_double
+from gradfuse.compiler.ops.ufuncs import logaddexp_weight
 
 
 def linear_recurrence(a: Array, b: Array, reverse: bool = False) -> Array:
@@ -81,10 +83,14 @@ def _extreme_rule(i: int, g: Array, out: Array, x: Array) -> Array:
 
 
 def _logaddexp_rule(i: int, g: Array, out: Array, x: Array) -> Array:
-    before, infinite = previous(out, -np.inf), np.isinf(out)
-    carried = np.where(infinite, SHARE(before, x), np.exp(before - out))
-    own = np.where(_is_first(x), 1, np.where(infinite, SHARE(x, before), np.exp(x - out)))
-    return absorb(own, RECURRENCE(carried, g, reverse=True), True)
+    before = previous(out, -np.inf)
+    own = np.where(_is_first(x), 1, logaddexp_weight(x, before))
+    return absorb(own, RECURRENCE(logaddexp_weight(before, x), g, reverse=True), True)
+
+
+def _cumsum_rule(i: int, g: Array, out: Array, x: Array, axis: int) -> Array:
+    g = in_double(g) if drifts(g.dtype, g.shape[-1:]) else g
+    return CUMSUM(g[..., ::-1], axis=-1)[..., ::-1]
 
 
 def same_type(x: Type, *others: Type, **params: object) -> Type:
@@ -98,9 +104,7 @@ def _along_last(op: Kernel) -> Callable[[Array], Array]:
 
 RECURRENCE = Kernel(linear_recurrence, same_type, _recurrence_rule, core=(1, 1), discards=True)
 CUMPROD_COTANGENT = Kernel(cumprod_cotangent, same_type, _cumprod_cotangent_rule, core=(1, 1, 1), discards=True)
-CUMSUM: Kernel = Kernel(
-    np.cumsum, same_type, lambda i, g, out, x, axis: CUMSUM(g[..., ::-1], axis=-1)[..., ::-1], core=(1,), linear=True
-)
+CUMSUM: Kernel = Kernel(np.cumsum, same_type, _cumsum_rule, core=(1,), linear=True)
 CUMPROD = Kernel(np.cumprod, same_type, lambda i, g, out, x, axis: CUMPROD_COTANGENT(g, x, out), core=(1,))
 
 RUNNING: dict[Any, Callable[[Array], Array]] = {

@@ -57,7 +57,11 @@ def from_above_diagonal(values: Array, n: int) -> Array:
 
 # These two take float64, which is all that SciPy's distances return.
 SQUARED_DISTANCES = Kernel(
-    squared_distances, lambda a, b: Type((*a.shape[:-1], b.shape[-2]), a.dtype), _squared_distances_vjp, core=(2, 2)
+    squared_distances,
+    lambda a, b: Type((*a.shape[:-1], b.shape[-2]), a.dtype),
+    _squared_distances_vjp,
+    core=(2, 2),
+    squared_distance=True,
 )
 WEIGHTED_DIFFERENCES = Kernel(weighted_differences, lambda w, a, b: a, _weighted_differences_vjp, core=(2, 2, 2))
 ABOVE_DIAGONAL: Kernel = Kernel(

@@ -12,13 +12,14 @@ from gradfuse.compiler.ir import Array, Axes, DType, Facts, Node, Op, Type, Writ
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import c_forms, floats, syntax
 from gradfuse.compiler.ops import c_syntax as c
-from gradfuse.compiler.ops.basic import fill_value
+from gradfuse.compiler.ops.basic import fill_value, value_of
 from gradfuse.compiler.ops.c_forms import Form, helper, operator
 from gradfuse.compiler.ops.rows import lined_up
 
 Rule: TypeAlias = "Callable[..., Array] | None"  # (g, out, *inputs) -> cotangent; None where the slope is 0
 
 _REMEMBERED_TYPES = 256
+_DEEPEST_SQUARE = 10  # how far below a root a square is looked for
 
 
 def broadcast_labels(shape: sizes.Shape, result: sizes.Shape) -> tuple[int | None, ...]:
@@ -227,6 +228,51 @@ def larger_share(g: Array, a: Array, b: Array) -> Array:
     return absorb(SHARE(a, b), g)
 
 
+def _squared(node: Node, depth: int) -> list[Node]:
+    """If the node is a weighted sum of squares, what is squared in it."""
+    op, inputs = node.op, node.inputs
+    if node.dtype.kind != "f" or not depth:
+        return []
+    if op.squared_distance:
+        return [node]
+    if op is SQUARE or (op is POWER and fill_value(inputs[1]) == 2):
+        return [inputs[0]]
+    if op is MAXIMUM and 0 in map(fill_value, inputs):  # a² + b² - 2ab, kept from rounding below 0
+        return [x for x in inputs if x.op in (ADD, SUBTRACT)]
+    if op is DIVIDE or (op.linear and len(inputs) == 1 and op is not NEGATIVE):
+        return _squared(inputs[0], depth - 1)
+    if op is ADD:
+        first = _squared(inputs[1], depth - 1)
+        return first and (second := _squared(inputs[0], depth - 1)) and first + second
+    if op.bilinear and inputs[0] is inputs[1]:
+        return [inputs[0]] if (axes := op.axes(node)) and axes.inputs[0] == axes.inputs[1] else []
+    for x, other in (inputs, inputs[::-1]) if op.bilinear else ():
+        is_form = other.op.bilinear and x in other.inputs  # as in (d @ m) * d
+        found, weight = ([x], other.inputs[other.inputs[0] is x]) if is_form else (_squared(x, depth - 1), other)
+        # A weight that varies could be the zero, at an infinite slope. Between points it is nearly always the distance.
+        between_points = any(base.op is SUBTRACT or base.op.squared_distance for base in found)
+        if found and (between_points if (known := value_of(weight)) is None else is_form or np.all(known >= 0)):
+            return found
+    return []
+
+
+def is_sum_of_squares(node: Node) -> bool:
+    """Whether its form says that it can only touch 0. Its root is then a norm, with a kink and no infinite slope."""
+    return bool(_squared(node, _DEEPEST_SQUARE))
+
+
+def _norm_root(g: Array, out: Array, x: Array) -> Array:
+    return absorb(out != 0, 0.5 * g / nonzero_or_one(out))
+
+
+def _power_in_base(g: Array, out: Array, x: Array, p: Array) -> Array:
+    if value_of(p.node) is None:  # then the slope has one in p, also where p is 0
+        return g * absorb(p, x ** np.where((p == 0) & (x == 0), 1, p - 1))
+    if fill_value(p.node) == 0.5 and is_sum_of_squares(x.node):
+        return _norm_root(g, out, x)
+    return g * p * x ** np.where(p == 0, 1, p - 1)
+
+
 def _real_dtype(dtype: DType) -> DType:
     return np.finfo(dtype).dtype
 
@@ -256,6 +302,7 @@ MULTIPLY = Elementwise(
     symbol="*",
     on_floats="symbol",
     c=[operator("*"), operator("&", "b")],
+    bilinear=True,
     commutative=True,
 )
 # Never a / b**2, which overflows long before the quotient does.
@@ -278,10 +325,15 @@ NEGATIVE = Elementwise(
 SQUARE = Elementwise(
     np.square, lambda g, out, x: 2 * g * x, cheap=True, c=Form("fiu", lambda _, x: c.Binary(x, "*", x))
 )
-SQRT = Elementwise(np.sqrt, lambda g, out, x: 0.5 * g / out, on_floats=floats.sqrt, c=helper("sqrt", 12))
+SQRT = Elementwise(
+    np.sqrt,
+    lambda g, out, x: _norm_root(g, out, x) if is_sum_of_squares(x.node) else 0.5 * g / out,
+    on_floats=floats.sqrt,
+    c=helper("sqrt", 12),
+)
 POWER = Power(
     np.power,
-    lambda g, out, x, p: g * p * x ** np.where(p == 0, 1, p - 1),
+    _power_in_base,
     lambda g, out, x, p: g * (out * np.log(nonzero_or_one(x))),
     symbol="**",
     c=helper("pow", 60),
@@ -339,7 +391,7 @@ ABSORBING_DIVIDE: Elementwise = Divide(
 # The square root of a sum of squares: a norm, whose slope is 0 at 0.
 NORM_ROOT = Elementwise(
     np.sqrt,
-    lambda g, out, x: absorb(out != 0, 0.5 * g / nonzero_or_one(out)),
+    _norm_root,
     name="norm_root",
     c=helper("sqrt", 12),
     discards=True,

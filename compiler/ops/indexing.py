@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, Axes, Node, Op, Type, Writer, sizes
 from gradfuse.compiler.ir.sizes import Dim, Shape, Size
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.elementwise import absorb, broadcast_labels
+from gradfuse.compiler.ops.precision import drifts, in_double
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import BROADCAST, zeros_like
 
@@ -185,6 +187,9 @@ class Gather(Op):
         return x[(slice(None),) * axis + indices]
 
     def vjp(self, i: int, g: Array, out: Array, x: Array, *indices: Array, axis: int) -> Array:
+        picks = sizes.broadcast(*[index.shape for index in indices])
+        if drifts(g.dtype, picks) and x.node.type.elements <= max(g.node.type.elements, tuning.LONG_SUM):
+            x, g = in_double(x), in_double(g)
         return SCATTER(zeros_like(x), g, *indices, axis=axis, add=True)
 
     def render(self, writer: Writer, node: Node, x: str, *indices: str) -> str:

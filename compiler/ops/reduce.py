@@ -16,6 +16,7 @@ from gradfuse.compiler.ops import (
     ufuncs,  # noqa: F401  (a reduction combines by one of them)
 )
 from gradfuse.compiler.ops.elementwise import absorb, for_ufunc
+from gradfuse.compiler.ops.precision import doubled, drifts
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
 
 
@@ -72,6 +73,16 @@ class Sum(Reduce):
             and source.type.elements >= tuning.MANY_ROWS * row
         )
         pairwise = source.ndim - 2 in axes and source.ndim - 1 in axes
+        last_kept = max((axis for axis, size in enumerate(source.shape) if axis not in axes and size != 1), default=0)
+        outer = [source.shape[axis] for axis in axes if axis < last_kept]  # NumPy adds along these one by one
+        if node.backward and drifts(node.dtype, outer):
+            total = syntax.method(
+                x,
+                "sum",
+                axis=writer.literal(axes[0] if len(axes) == 1 else axes),
+                dtype=syntax.dtype_name(doubled(node.dtype)),
+            )
+            return syntax.method(total, "astype", syntax.dtype_name(node.dtype))
         if short_rows and not pairwise and node.dtype.kind == "f":  # `sum` pays far more than einsum for each row
             letters = string.ascii_letters[8 : 8 + source.ndim]
             kept = "".join(letter for axis, letter in enumerate(letters) if axis not in axes)

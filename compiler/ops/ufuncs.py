@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops import c_forms, floats
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.c_forms import Form, helper, libm, operator
-from gradfuse.compiler.ops.elementwise import SHARE, Elementwise, absorb, larger_share, nonzero_or_one, passed
+from gradfuse.compiler.ops.elementwise import Elementwise, absorb, larger_share, nonzero_or_one, passed
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -43,11 +42,23 @@ def _arcsinh(g: Array, out: Array, x: Array) -> Array:
     return g / (np.cosh(out) if x.dtype.kind == "c" else np.hypot(x, 1))
 
 
-def _weight(exp: Callable[[Array], Array], x: Array, other: Array, out: Array) -> Array:
-    """The slope of logaddexp in x, also where both arguments are infinite."""
-    return np.where(np.isinf(out), SHARE(x, other), exp(x - out))
+def logistic(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
 
 
+def logaddexp_weight(x: Array, other: Array, scale: float = 1) -> Array:
+    """The slope of logaddexp in x. It comes from the gap, as a large result has rounded that away."""
+    return LOGISTIC(scale * np.where(np.isinf(x) & (x == other), 0, x - other))
+
+
+LOGISTIC: Elementwise = Elementwise(
+    logistic,
+    lambda g, out, x: g * (out * LOGISTIC(-x)),
+    c=helper("expit", 30),
+    formula=lambda sp, x: 1 / (1 + sp.exp(-x)),
+    saturates=True,
+)
 Elementwise(np.positive, passed, c=c_forms.SAME)
 Elementwise(np.conjugate, lambda g, out, x: _conjugate(g), c=c_forms.SAME, holomorphic=False)
 Elementwise(
@@ -90,11 +101,11 @@ Elementwise(
     c=libm("hypot"),
 )
 _function: np.ufunc
-for _function, _exp, _form in (np.logaddexp, np.exp, helper("logaddexp", 50)), (np.logaddexp2, np.exp2, None):
+for _function, _scale, _form in (np.logaddexp, 1, helper("logaddexp", 50)), (np.logaddexp2, _LN2, None):
     Elementwise(
         _function,
-        lambda g, out, a, b, exp=_exp: g * _weight(exp, a, b, out),
-        lambda g, out, a, b, exp=_exp: g * _weight(exp, b, a, out),
+        lambda g, out, a, b, scale=_scale: g * logaddexp_weight(a, b, scale),
+        lambda g, out, a, b, scale=_scale: g * logaddexp_weight(b, a, scale),
         c=_form,
         discards=True,  # an argument of -inf drops out
     )

@@ -7,6 +7,7 @@ small factors are also multiplied first, or after the sum, and scalars and signs
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.contract import CONTRACT, canonical, terms
 from gradfuse.compiler.ops.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SQUARE, SUBTRACT
+from gradfuse.compiler.ops.precision import drifts
 from gradfuse.compiler.ops.reduce import SUM, kept_shape
 from gradfuse.compiler.ops.shape import without_ones
 from gradfuse.compiler.passes.builder import Builder
@@ -41,6 +43,12 @@ def _is_product(node: Node) -> bool:
 
 def _is_moderate(value: Array | None) -> bool:
     return value is not None and not isinstance(value, np.ndarray) and 2.0**-60 < abs(float(value)) < 2.0**60
+
+
+def _too_long(factor: Node, shape: Shape, axes: Collection[int]) -> bool:
+    """Whether a dot product would lose digits that a sum keeps."""
+    most = tuning.LONG_SINGLE_DOT if len(shape) - 1 in axes else tuning.LONG_STRIDED_DOT
+    return drifts(factor.dtype, [shape[axis] for axis in axes], most)
 
 
 class _Regrouper:
@@ -116,6 +124,11 @@ class _Regrouper:
 
     def _contraction(self, a: Node, b: Node, shape: Shape, axes: tuple[int, ...]) -> Node:
         """sum(a * b) over axes that both span, with those axes kept as 1."""
+        shared = set(axes) & _support(a, len(shape)) & _support(b, len(shape))
+        if _too_long(a, shape, shared):
+            product = self.b.make(MULTIPLY, a, b)
+            summed = tuple(sorted(axis - len(shape) + product.ndim for axis in shared))
+            return self.b.reshape(self.b.make(SUM, product, axes=summed), kept_shape(product.shape, summed))
         left, right = (sorted(_support(x, len(shape))) for x in (a, b))
         result = sorted({*left, *right} - set(axes))
         operands = (self.b.reshape(x, without_ones(x.shape)) for x in (a, b))
@@ -160,6 +173,8 @@ class _Regrouper:
             return self.b.simplified(node) if node is not old else None
         x, axes = node.inputs[0], node.params["axes"]
         if x.op not in (MULTIPLY, SQUARE, CONTRACT) or x.dtype.kind != "f" or old.inputs[0] in self.outputs:
+            return None
+        if _too_long(x, x.shape, axes):
             return None
         if x.op is CONTRACT:
             left, right, result = terms(x.params["spec"])

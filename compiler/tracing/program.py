@@ -257,6 +257,7 @@ def trace_program(
         raise BadTypeError(f"a function is needed, not a {type(fn).__name__}", "Pass the function first.")
     argnums, place = checked_argnums(argnums, len(args)), place_of(fn)
     trace = Trace(watch=watch)
+    trace.derivatives = int(argnums is not None)
     trace.room = trace.max_nodes = max_nodes
     arguments: list[Argument] = []
     traced: list[Any] = []

@@ -16,9 +16,8 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, Graph, Node, Params, context, now, sizes
 from gradfuse.compiler.library.foreign import call_back
 from gradfuse.compiler.ops.basic import IDENTITY, STOP_GRADIENT, fill_value
-from gradfuse.compiler.ops.contract import CONTRACT
 from gradfuse.compiler.ops.control.custom import CUSTOM, RECORDED_CUSTOM, Uncovered
-from gradfuse.compiler.ops.elementwise import DIVIDE, MULTIPLY
+from gradfuse.compiler.ops.elementwise import DIVIDE
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray, cast, is_traced
 from gradfuse.compiler.tracing.python import hooks
@@ -208,7 +207,7 @@ def _is_linear(rule: Graph, cotangents: Sequence[Node]) -> bool:
 
     for node in rule.nodes:
         if read := [i for i, source in enumerate(node.inputs) if source in linear]:
-            product = (node.op in (MULTIPLY, CONTRACT) and len(read) == 1) or (node.op is DIVIDE and read == [0])
+            product = (node.op.bilinear and len(read) == 1) or (node.op is DIVIDE and read == [0])
             combines = node.op.linear and node.type.inexact and all(scales(x) for x in node.inputs if x.type.inexact)
             if not (product or combines):
                 return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
@@ -12,6 +14,7 @@ from gradfuse.compiler.ops.linalg.common import (
     diagonal,
     diagonal_matrix,
     half_triangle,
+    like_first,
     real_dtype,
 )
 from gradfuse.compiler.ops.linalg.freedom import phase_slopes, row_mask, with_real_entries
@@ -54,6 +57,18 @@ def largest_real_entries(vectors: Array) -> Array:
     return np.arange(vectors.shape[-2])[:, None] == rows
 
 
+def unless_defective(vectors: Array) -> Array:
+    """A copy of eigenvectors, with a warning if they are so nearly dependent that half the digits are lost."""
+    if vectors.size and np.any(np.linalg.cond(vectors, 1) > np.finfo(vectors.dtype).eps ** -0.5):
+        warnings.warn(
+            "the gradient may be wrong: it passes through the eigenvalues of a defective matrix, or a repeated root of "
+            "a polynomial; use a function of the whole matrix, such as trace, det or expm, or separate the values",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return vectors.copy()
+
+
 def _eigh_type(a: Type, **params: object) -> Type:
     return Type.several([Type(a.shape[:-1], real_dtype(a.dtype)), a])
 
@@ -80,12 +95,13 @@ def _eig_type(a: Type) -> Type:
 @conjugating
 def _eig_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array) -> Array:
     (d_w, d_v), (w, v) = g, out
+    basis = adjoint(UNLESS_DEFECTIVE(v))
     if d_v is None:
-        return SOLVE_COTANGENT(adjoint(v), d_w[..., None] * adjoint(v))
+        return SOLVE_COTANGENT(basis, d_w[..., None] * adjoint(v))
     mixing = adjoint(v) @ with_real_entries(d_v, v, LARGEST_REAL_ENTRIES(v), phase_slopes(v, d_v))
     numerator = mixing - (adjoint(v) @ v) * diagonal(mixing).real[..., None, :]  # each vector keeps length 1
     middle = over_complex_gaps(numerator, mixing, w, d_w)
-    return SOLVE_COTANGENT(adjoint(v), (middle if d_w is None else middle + diagonal_matrix(d_w)) @ adjoint(v))
+    return SOLVE_COTANGENT(basis, (middle if d_w is None else middle + diagonal_matrix(d_w)) @ adjoint(v))
 
 
 EIGH = Kernel(np.linalg.eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True, holomorphic=False, reverse_only=True)
@@ -93,3 +109,4 @@ SCIPY_EIGH = Kernel(scipy_eigh, _eigh_type, _eigh_vjp, core=(2,), discards=True,
 EIG = Kernel(complex_eig, _eig_type, _eig_vjp, core=(2,), holomorphic=False, reverse_only=True)
 SCIPY_EIG = Kernel(scipy_eig, _eig_type, _eig_vjp, core=(2,), holomorphic=False, reverse_only=True)
 LARGEST_REAL_ENTRIES = Kernel(largest_real_entries, lambda v: Type(v.shape, np.dtype(bool)), None, core=(2,))
+UNLESS_DEFECTIVE = Kernel(unless_defective, like_first, lambda i, g, *_: g, core=(2,))
