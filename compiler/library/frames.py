@@ -59,7 +59,7 @@ def _elementwise(key: object, ufunc: np.ufunc, inputs: Any, kwargs: dict[str, An
     first = next(x for x in inputs if isinstance(x, Column))
     values = [aligned(first.labels, x) for x in inputs]
     if key is table.OPERATOR:  # pandas takes a NumPy scalar as a Python one
-        values = [x.item() if isinstance(x, np.number) or getattr(x, "scalar", False) else x for x in values]
+        values = [x.item() if getattr(x, "shape", None) == () else x for x in values]
     result = table.call(key, ufunc, *values, **kwargs)
     whole = ufunc in (np.floor_divide, np.remainder) and result.dtype.kind != "f"
     if whole and not (type(values[1]) is int and values[1]):  # pandas gives floats if any divisor is zero

@@ -54,6 +54,13 @@ def following(value: bool, flags: Iterable[Flag]) -> Flag:
     return Assumed(value, sources) if sources else value
 
 
+def alike(a: Flag, b: Flag) -> bool:
+    """Whether two flags have one value, and follow from the same arguments."""
+    if isinstance(a, Assumed) and isinstance(b, Assumed):
+        return a.value == b.value and (a.sources or {a}) == (b.sources or {b})
+    return a is b
+
+
 def every(flags: Sequence[Flag]) -> Flag:
     """`all`, relying on none."""
     return all(flag is not False for flag in flags) and following(all(map(peek, flags)), flags)
@@ -80,9 +87,8 @@ def kind_of(value: object) -> type:
     )
 
 
-def assume(example: object, dtype: DType) -> tuple[Flag, Flag]:
+def assume(kind: type, dtype: DType) -> tuple[Flag, Flag]:
     """`weak` and `scalar` for a scalar argument."""
-    kind = kind_of(example)
     return dtype.type in _PYTHON_NUMBERS and Assumed(kind in (float, complex)), Assumed(kind is not np.ndarray)
 
 

@@ -24,9 +24,9 @@ _ANY_ORDER = tuple(
     for name in "apply_along_axis cross delete geomspace linalg.svd linspace logspace nanpercentile nanquantile".split()
 ) + tuple(f"scipy.{name}." for name in "integrate interpolate linalg signal spatial.transform".split())
 # These lie as a ufunc's result would, and these in C order if they are matrices:
-_AS_UFUNC = {f"numpy.{name}" for name in "cumprod cumsum float_power nan_to_num round sort".split()}
-_C_MATRIX = {f"numpy.{name}" for name in "dot linalg.inv linalg.solve matmul outer tensordot".split()}
-_NEVER_SCALAR = {f"numpy.{name}" for name in "cov i0 piecewise resize select tensordot".split()}
+_AS_UFUNC = frozenset("cumprod cumsum float_power nan_to_num round sort".split())
+_C_MATRIX = frozenset("dot linalg.inv linalg.solve matmul outer tensordot".split())
+_NEVER_SCALAR = frozenset("cov i0 piecewise resize select tensordot".split())
 
 
 def as_order(order: str | bytes) -> str:
@@ -80,10 +80,11 @@ def inherit(result: Array, sources: Iterable[object], maker: Maker | None = None
 
 def of_function(name: str, result: Array, sources: Iterable[object]) -> Array:
     """Give the new array that a library's function returns its order, or make it a 0-d array if that gives one."""
-    result.scalar = result.scalar and name not in _NEVER_SCALAR
-    if result.ndim < 2 or (result.ndim == 2 and name in _C_MATRIX):
+    short = name.removeprefix("numpy.")  # before NumPy 2.2 a ufunc has no module
+    result.scalar = result.scalar and short not in _NEVER_SCALAR
+    if result.ndim < 2 or (result.ndim == 2 and short in _C_MATRIX):
         return result
-    inherit(result, sources, elementwise if name in _AS_UFUNC else None)
+    inherit(result, sources, elementwise if short in _AS_UFUNC else None)
     if name.startswith(_ANY_ORDER):
         result._view.cell.order = None
     return result

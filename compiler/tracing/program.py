@@ -167,7 +167,8 @@ def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
     if isinstance(example, Tracer):
         array.weak, array.scalar, cell.order = example.weak, example.scalar, example._view.order()
     elif not node.ndim:
-        array.weak, array.scalar = kinds.assume(example, node.dtype)
+        kind = example.kind if isinstance(example, Spec) else kinds.kind_of(example)
+        array.weak, array.scalar = kinds.assume(kind, node.dtype)
     elif isinstance(example, np.ndarray):
         cell.order = order_of(example.shape, example.strides)
         if not example.transpose(cell.order or range(node.ndim)).flags.c_contiguous:

@@ -116,10 +116,9 @@ def _operator(ufunc: np.ufunc, *inputs: Array) -> Array:
         return handler[1](*inputs)
     if ufunc is np.power:
         base = operand(inputs[0])
-        if base.dtype.kind == "i" and base.weak and (exponent := operand(inputs[1])).weak:
-            negative = (value := value_of(exponent.node)) is not None and value.real < 0
-            # Python's ints give a float where NumPy's refuse.
-            base = current().wrap(cast(base, float).node, weak=True) if negative else base
+        value = value_of((exponent := operand(inputs[1])).node) if base.dtype.kind == "i" else None
+        if value is not None and exponent.weak and value.real < 0 and base.weak:
+            base = current().wrap(cast(base, float).node, weak=True)  # Python's ints give a float where NumPy's refuse
         inputs = base, inputs[1]
     return elementwise(ufunc, inputs, python=True)
 

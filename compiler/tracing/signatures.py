@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from types import NoneType
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def _in_order(theirs: Parameters, ours: Parameters) -> list[str]:
 
 def _changes_nothing(name: str, value: object, theirs: Parameters) -> bool:
     default = theirs[name].default if name in theirs else inspect.Parameter.empty
-    if name == "device" and value == "cpu":
+    if (name, type(value)) in (("like", NoneType), ("device", NoneType)) or (name == "device" and value == "cpu"):
         return True
     return value is default or (type(value) in (str, int, float) and type(default) is type(value) and value == default)
 

@@ -26,6 +26,7 @@ class Spec:
 
     shape: Shape
     dtype: np.dtype[Any]
+    kind: type = dataclasses.field(default=np.generic, repr=False)  # of a scalar, as `kinds.kind_of` gives it
 
 
 def spec(shape: int | str | Iterable[int | str], dtype: Any = "float64") -> Spec:

@@ -28,7 +28,7 @@ def outlines(forms: dict[int, Schema]) -> dict[int, Outline]:
     """Specs that fit all shards of one nesting and dtypes. Sizes that differ in step share a name."""
     groups: dict[Any, list[int]] = {}
     for number, form in sorted(forms.items()):
-        kinds = tuple((type(spec), spec.dtype, len(spec.shape)) for spec in form.specs)
+        kinds = tuple((spec.kind, spec.dtype, len(spec.shape)) for spec in form.specs)
         groups.setdefault((form.tree, kinds), []).append(number)
     found: dict[int, Outline] = {}
     for numbers in groups.values():

@@ -13,15 +13,10 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.origin import NOWHERE
 from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing.kinds import kind_of
 from gradfuse.compiler.tracing.trees import Spec, Tree
 from gradfuse.runtime.sharding.failures import Failure
 from gradfuse.runtime.variant import Variant
-
-
-class WeakSpec(Spec):
-    """Stands in for a Python float, which does not widen the float32 arrays that it meets."""
-
-    weak = True
 
 
 class Schema(NamedTuple):
@@ -86,7 +81,7 @@ def take_apart(members: tuple[Any, ...]) -> tuple[list[Any], Schema]:
     specs = []
     for leaf, path in zip(leaves, tree.paths("member ")):
         found = program.leaf_type(leaf, path)
-        specs.append((WeakSpec if type(leaf) in (float, complex) else Spec)(found.shape, found.dtype))
+        specs.append(Spec(found.shape, found.dtype, kind_of(leaf)))
     return [regular(leaf) for leaf in leaves], Schema(tree, tuple(specs))
 
 

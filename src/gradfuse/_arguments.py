@@ -123,6 +123,6 @@ def with_values(args: tuple[Any, ...]) -> tuple[Any, ...]:
         shape = [_EXAMPLE_SIZE if isinstance(size, sizes.Size) else size for size in leaf.shape]
         return np.asarray(
             rng.uniform(0.25, 1, shape) if leaf.dtype.kind in "fc" else rng.integers(2, size=shape), leaf.dtype
-        )
+        )[()]
 
     return trees.map_leaves(drawn, args)  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import types
@@ -40,6 +41,10 @@ def stop_gradient(x: Any) -> Any:
     return trees.map_leaves(stopped, x)
 
 
+def _private(leaf: Any) -> Any:
+    return leaf if not isinstance(leaf, Tracer) else leaf.copy() if leaf.ndim else copy.copy(leaf)
+
+
 def _nodes(value: object) -> tuple[list[Node], trees.Tree]:
     leaves, tree = trees.flatten(value)
     return [current().lift(hooks.latest(leaf)).node for leaf in leaves], tree
@@ -53,9 +58,7 @@ def _inline_or_call_back(
     attempt = Recording()
     try:
         with trace.routing():
-            copies = trees.map_leaves(
-                lambda leaf: leaf.copy() if isinstance(leaf, Tracer) and not leaf.weak else leaf, args
-            )
+            copies = trees.map_leaves(_private, args)
             result = trees.map_leaves(hooks.latest, program.call_routed(function, copies, {}))
         decided = Graph.reaching((), attempt.pinned).nodes if unknown else ()
         if set(unknown).isdisjoint(decided):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Type, context, sizes
 from gradfuse.compiler.ops.control.scan import SCAN
-from gradfuse.compiler.tracing import program, trees
+from gradfuse.compiler.tracing import kinds, program, trees
 from gradfuse.compiler.tracing.define import asarray, cast, is_traced, result_type
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.recording import Recording
@@ -103,7 +104,7 @@ def _python_loop(f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length:
 def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length: Any) -> tuple[Any, Any]:
     leaves, tree = _numbers(init)
     firsts = [trace.lift(hooks.use(leaf)) for leaf in leaves]
-    for _ in range(len(firsts) + 1):  # a Python number takes the dtype that the step gives it
+    for _ in itertools.count():  # a Python number takes the dtype that the step gives it
         recording = Recording()
         carries = [trace.input(first.node.type) for first in firsts]
         items = [trace.input(Type(np.shape(array)[1:], asarray(array).dtype)) for array in rows]
@@ -120,8 +121,9 @@ def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees
                     "Give init the shape and dtype that the step returns.",
                     program.place_of(f),
                 )
-            if first.weak and (dtype != first.dtype or not new.weak):
-                firsts[i], changed = trace.wrap(cast(first, dtype).node, new.weak), True
+            weak = kinds.every([first.weak, new.weak])
+            if dtype != first.dtype or not kinds.alike(weak, first.weak):
+                firsts[i], changed = trace.wrap(cast(first, dtype).node, weak), True
         if not changed:
             break
         recording.abandon()

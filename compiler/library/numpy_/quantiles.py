@@ -17,6 +17,7 @@ from gradfuse.compiler.library.numpy_.moments import aligned_weights
 from gradfuse.compiler.ops.order import ARGSORT, EVEN_TIES
 from gradfuse.compiler.ops.reduce import kept_shape
 from gradfuse.compiler.tracing.define import Operand, as_axes, asarray, cast, full, implements, inexact
+from gradfuse.compiler.tracing.kinds import outcome
 
 # Hyndman and Fan's alpha and beta, for the methods that interpolate.
 _CONTINUOUS = {
@@ -144,9 +145,9 @@ def _quantile(function: Any, whole: int, skip_nan: bool) -> None:
             raise ShapeError(f"np.{function.__name__} has no {what}", "Check the method's name.")
         # The result's dtype differs between versions of NumPy, so ask this one.
         zero = np.zeros((1,) * q.ndim, q.dtype)
-        probe = zero.item() if q.weak else zero
         options = {} if weights is None else {"weights": np.ones((2, 2))}
-        dtype = function(np.ones((2, 2), a.dtype), probe, None if axis is None else 0, method=method, **options).dtype
+        probe = functools.partial(function, np.ones((2, 2), a.dtype), axis=None if axis is None else 0, method=method)
+        dtype = outcome(lambda weak: probe(zero.item() if weak else zero, **options).dtype, q.weak)
         method = "lower" if method == "linear" and whole == 1 and q.dtype.kind != "f" else method  # 0 or 1
         fractions = inexact(q).reshape(-1)
         fractions = fractions if whole == 1 else fractions / whole

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 from scipy import integrate
 
 from gradfuse.compiler.errors import ShapeError, unhandled
@@ -22,6 +23,7 @@ from gradfuse.compiler.tracing.define import (
     inexact,
     operand,
 )
+from gradfuse.compiler.tracing.kinds import outcome
 
 
 def _gaps(y: Array, x: Array, axis: int) -> Array:
@@ -73,8 +75,11 @@ def simpson(y: Array, x: Array | None = None, *, dx: Operand = 1.0, axis: int = 
     count = min(n, 4 - n % 2) if isinstance(n, int) else 3
     sample = np.ones((1,) * (y.ndim - 1) + (count,), y.dtype)
     points = None if x is None else np.arange(count).astype(x.dtype).reshape(sample.shape[-x.ndim :])
-    step = 1.0 if dx.weak else dx.dtype.type(1)
-    return cast(result, np.result_type(integrate.simpson(sample, points, dx=step)))
+
+    def dtype(weak: bool) -> npt.DTypeLike:
+        return np.result_type(integrate.simpson(sample, points, dx=1.0 if weak else dx.dtype.type(1)))
+
+    return cast(result, outcome(dtype, dx.weak))
 
 
 def _simpson(y: Array, x: Array | None, dx: Array, axis: int) -> Array:

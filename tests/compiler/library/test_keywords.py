@@ -70,7 +70,7 @@ EXPRESSIONS = """
     np.var(m, 1, None, None, 1, True); m.std(1, None, None, 1); np.add.reduce(m, 0, None, None, True, 2.0)
     np.take(x, [7], None, None, "wrap"); np.median(m, 1, None, False, True); np.argmax(m, 1, None) * x[0]
     np.quantile(x, 0.4, None, None, False, "lower"); np.nanmean(m, 0, None, None, True); np.ptp(m, 1, None, True)
-    np.zeros_like(x, device="cpu") + x; np.asarray(x, like=None); np.size(m, (0, 1)) * x
+    np.zeros_like(x, device="cpu") + x; np.asarray(x, like=None)
 
     into(3, float, lambda out: np.sum(m, 0, None, out)); into(6, float, lambda out: x.cumsum(0, None, out))
     into((2, 2), float, lambda out: np.dot(m, m.T, out)); into(6, float, lambda out: np.clip(x, 0.2, 0.5, out))

@@ -14,9 +14,8 @@ from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import public_name
 
 STARRED = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
-# Defaults that mean the same as the real ones, or that serve another version.
+# Defaults that mean the same as the real ones.
 SPELT_OTHERWISE = {
-    ("reshape", "shape"),  # until NumPy 2.4 it could be given as `newshape`
     ("integ", "k"),
     ("shares_memory", "max_work"),
     ("may_share_memory", "max_work"),
@@ -24,6 +23,8 @@ SPELT_OTHERWISE = {
 
 
 def same_default(theirs, ours):
+    if theirs is Parameter.empty:  # another version may have a default
+        return True
     if theirs is np._NoValue or type(theirs) is object:  # it stands for an argument that was not given
         return ours is not Parameter.empty
     if isinstance(theirs, list | tuple):
@@ -39,7 +40,7 @@ def differences(function, form):
         return
     their_order, our_order = ([p for p in ps.values() if p.kind < Parameter.VAR_POSITIONAL] for ps in (theirs, ours))
     for position, (their, our) in enumerate(zip(their_order, our_order)):
-        nameless = their.kind == Parameter.POSITIONAL_ONLY or their.name in ("self", "cls")
+        nameless = Parameter.POSITIONAL_ONLY in (their.kind, our.kind) or their.name in ("self", "cls")
         if their.name != our.name and (not nameless or our.name in theirs):
             yield f"argument {position} is {their.name}, not {our.name}"
         elif their.name != our.name and their.default is not Parameter.empty:

@@ -66,6 +66,7 @@ DIFFERING = (
     lambda s, x: np.sum((x + max(2 * s, 0.0)) - x),
     lambda s, x: np.sum(np.where(x > 0, s, x) + x - x),
     lambda s, x: np.sum(np.clip(x, None, s) + x - x),
+    lambda s, x: gf.scan(lambda c, _: (c + s, np.sum((x + c) - x)), 0.0, length=2)[1][1],
     lambda s, x: s * ((s > 0) + (s > -1)),
     lambda s, x: s * (1 + isinstance(s, float)),
     lambda s, x: s * (1 + isinstance(s * 2, np.generic)),
@@ -79,6 +80,8 @@ ALIKE = (
     lambda s, x: max(s, 0.0) ** 2 + abs(-s) * (s > 0) + round(s * 2, 1),
     lambda s, x: np.where(s > 0, s, 0.0) + np.clip(s, 0, 1) + np.stack([s, s]).sum() + sum(sorted([s, -s])),
     lambda s, x: s * isinstance(s, float | np.ndarray) * np.ndim([s]) + copy.deepcopy(s) + np.full(2, s).sum(),
+    lambda s, x: gf.scan(lambda c, row: (c * 0.5 + row, c), s, np.ones(3))[0] + 2**s + np.quantile(np.ones(3), s),
+    lambda s, x: gf.scan(lambda c, _: (c + s, c), 0.0, length=3)[0],
 )
 
 

@@ -172,6 +172,16 @@ def test_scalars_and_nested_members(client, wrap):
     close(gradient, sum(gf.grad(fn)(w, *shard) for shard in shards), 1e-4)
 
 
+def test_each_kind_of_scalar_keeps_its_meaning(client):
+    def fn(w, x, s):
+        halved = s
+        halved *= 0.5
+        return np.sum((x + s) - x) * w[0]
+
+    shards = [(np.full(3, 1e4, np.float32), kind(1e-4)) for kind in (float, np.float64, np.array)]
+    close(sharded_value_and_grad(fn, shards, client=client)(W)[0], W[0] * (0 + 3e-4 + 1.5e-4), 1e-6)
+
+
 def test_parameters_nest_and_a_new_signature_compiles_again(client):
     Layer = collections.namedtuple("Layer", "w b")
     Model = dataclasses.make_dataclass("Model", ["layers", "extra"])

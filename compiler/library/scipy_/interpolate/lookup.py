@@ -58,7 +58,7 @@ def _look_up(read: Callable[[Array], Array], ends: Array, axis: int, strict: boo
             for outside, fill in zip((below, above), fill_value if pair else [fill_value] * 2):
                 mask = outside.reshape((*at.shape, *[1] * (values.ndim - at.ndim)))
                 values = asarray(np.where(mask, asarray(fill, values.dtype), values)).reshape(values.shape)
-    return fresh(placed(values, at.ndim, axis))
+    return fresh(placed(values, at.ndim, axis), name="scipy.interpolate.interp1d")
 
 
 @implements(interpolate.interp1d)

@@ -49,7 +49,10 @@ class Piecewise:
         piece = np.searchsorted(sign * ends[1:-1], sign * at, side="right")
         values = _horner(self.derivative(nu, upward=False).c[:, piece], column(at - ends[piece], self.c[0]))
         undefined = np.isnan(at) if extrapolate else ~((sign * at >= sign * ends[0]) & (sign * at <= sign * ends[-1]))
-        return fresh(placed(np.where(column(undefined, self.c[0]), np.nan, values), at.ndim, self.axis))
+        return fresh(
+            placed(np.where(column(undefined, self.c[0]), np.nan, values), at.ndim, self.axis),
+            name="scipy.interpolate.PPoly",
+        )
 
     def derivative(self, nu: int = 1, *, upward: bool = True) -> Piecewise:
         if operator.index(nu) < 0 and not upward:

@@ -79,7 +79,7 @@ def eigvalsh(a: Array, b: Array | None = None, **options: Any) -> Array:
 
 
 @implements(scipy.linalg.eigvals)
-def eigvals(a: Array, b: None = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def eigvals(a: Array, b: None = None, overwrite_a: bool = False, *, check_finite: bool = True) -> Array:
     if b is not None:
         raise unhandled("scipy.linalg.eigvals", "a second matrix")
     return SCIPY_EIG(square(*floats(a)))[0]
