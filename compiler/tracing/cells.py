@@ -30,6 +30,7 @@ class Cell:
         "assumed",
         "born",
         "doubt",
+        "gaps",
         "kind",
         "links",
         "name",
@@ -42,6 +43,7 @@ class Cell:
     def __init__(self, ledger: Ledger, node: Node) -> None:
         self.ledger, self.node, self.born = ledger, node, ledger.step_start
         self.order: tuple[int, ...] | None = ()  # axes from outermost to innermost; () is C order, None unknown
+        self.gaps = False  # an argument that is a strided part of the caller's array
         self.name = ""  # the user's variable, which each updated version of the array takes too
         self.assumed = False  # the order follows from that of an example argument
         self.links: weakref.WeakSet[Cell] | None = None  # cells that another layout would make share this memory
@@ -62,7 +64,7 @@ class Cell:
         for linked in self.links or ():
             if linked is self:
                 continue
-            if self.order is None or linked.order is None:
+            if self.order is None or linked.order is None or self.gaps or linked.gaps:
                 linked.doubt = "unknown"
             elif self.assumed or self.kind is not True:
                 linked.doubt = "assumed" if self.assumed else "kind"
@@ -147,6 +149,9 @@ class View:
 
     def strides(self) -> Strides | None:
         """The strides, in elements, that NumPy would give this view; None if they are not known."""
+        return None if self.cell.gaps else self._strides_without_gaps()
+
+    def _strides_without_gaps(self) -> Strides | None:
         steps, view = [], self
         while view.parent is not None:
             steps.append(view)
@@ -176,7 +181,7 @@ class View:
             return ()
         if self.parent is None:
             return self.cell.order
-        strides = self.strides()
+        strides = self._strides_without_gaps()
         return None if strides is None else order_of(shape, strides)
 
 

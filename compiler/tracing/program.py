@@ -171,8 +171,7 @@ def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
         array.weak, array.scalar = kinds.assume(kind, node.dtype)
     elif isinstance(example, np.ndarray):
         cell.order = order_of(example.shape, example.strides)
-        if not example.transpose(cell.order or range(node.ndim)).flags.c_contiguous:
-            cell.order = None  # it has gaps
+        cell.gaps = not example.transpose(cell.order or range(node.ndim)).flags.c_contiguous
     cell.assumed, cell.kind = node.ndim > 0, array.scalar if isinstance(array.scalar, kinds.Assumed) else True
     if isinstance(example, np.ndarray) and hasattr(example.base, "detach"):
         trace.memo[foreign_arrays.CONVERSIONS, array._view.cell] = None

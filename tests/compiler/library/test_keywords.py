@@ -171,6 +171,14 @@ def test_an_argument_that_lies_otherwise_is_right_or_refused(view):
             both(make())
 
 
+def test_what_is_computed_from_a_strided_argument_is_dense():
+    def fn(a):
+        return weighted(doubled_through(np.ravel, a * 2)) + weighted(doubled_through(np.ravel, a.T * 2))
+
+    a = np.arange(12.0).reshape(2, 6)[:, :3]
+    close(gf.value_and_grad(fn)(a)[0], fn(a))
+
+
 def traced_results(fn, args):
     with Trace(eager=True).active() as trace:
         given = [program.traced_leaf(trace, trace.constant(a), a) if isinstance(a, np.ndarray) else a for a in args]
