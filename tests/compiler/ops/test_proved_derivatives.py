@@ -74,7 +74,9 @@ PARAMS = {
     "cast": [{"dtype": np.dtype("float32")}],
     "absorbing_multiply": [{}, {"both": True}],
     "lambertw": [{"tol": 1e-14}],
-    **dict.fromkeys(("polygamma", "sinc_derivative", "modified_bessel"), [{"order": n} for n in (0, 1, 2)]),
+    **dict.fromkeys(
+        ("polygamma", "polygamma_gap", "sinc_derivative", "modified_bessel"), [{"order": n} for n in (0, 1, 2)]
+    ),
 }
 KEPT = "ldexp lambertw spherical_jn spherical_yn yn kn expn eval_hermite eval_hermitenorm".split()  # they take ints
 

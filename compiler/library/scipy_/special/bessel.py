@@ -19,9 +19,25 @@ def _neighbours(function: Callable[..., Array], v: Any, x: Array, sign: int) -> 
     return (below + above if sign > 0 else below - above) / 2
 
 
+def _scaled_slope(out: Array, v: Any, x: Array, sign: int, closed: Array) -> Array:
+    """The slope of `ive` (sign -1) or `kve`. Far out the closed form cancels, so there it is the asymptotic series'."""
+    if x.dtype.kind == "c":
+        return closed
+    far = abs(x) > 300 * (1 + v * v)
+    size = np.where(far, abs(x), np.inf)
+    term, total, slope = 1, 1, 0.5
+    for k in range(1, 5):
+        term = term * (sign * (4 * v * v - (2 * k - 1) ** 2) / (8 * k)) / size
+        total, slope = total + term, slope + (k + 0.5) * term
+    return np.where(far, -out / np.where(far, x, 1) * (slope / np.where(far, total, 1)), closed)
+
+
 def _ive_in_x(g: Array, out: Array, v: Array, x: Array) -> Array:
     """The scale, exp(-|real(x)|), is not analytic."""
-    return g * _neighbours(special.ive, v, x, 1) - np.sign(x.real) * np.real(g * out)
+    mean = _neighbours(special.ive, v, x, 1)
+    if x.dtype.kind == "c":
+        return g * mean - np.sign(x.real) * np.real(g * out)
+    return g * _scaled_slope(out, v, x, -1, mean - np.sign(x) * out)
 
 
 def _spherical(function: Callable[..., Array]) -> None:
@@ -44,16 +60,16 @@ define(special.j1, lambda out, x: (special.j0(x) - special.jv(2, x)) / 2)
 define(special.y1, lambda out, x: special.y0(x) - out / x)
 define(special.i1, lambda out, x: special.i0(x) / 2 + special.iv(2, x) / 2)
 define(special.k1, lambda out, x: -special.k0(x) - out / x)
-define(special.i0e, lambda out, x: special.i1e(x) - np.sign(x) * out)
-define(special.i1e, lambda out, x: _neighbours(special.ive, 1, x, 1) - np.sign(x) * out)
-define(special.k0e, lambda out, x: out - special.k1e(x))
-define(special.k1e, lambda out, x: out - special.k0e(x) - out / x)
+define(special.i0e, lambda out, x: _scaled_slope(out, 0, x, -1, special.i1e(x) - np.sign(x) * out))
+define(special.i1e, lambda out, x: _scaled_slope(out, 1, x, -1, _neighbours(special.ive, 1, x, 1) - np.sign(x) * out))
+define(special.k0e, lambda out, x: _scaled_slope(out, 0, x, 1, out - special.k1e(x)))
+define(special.k1e, lambda out, x: _scaled_slope(out, 1, x, 1, out - special.k0e(x) - out / x))
 for _function in special.jv, special.yv, special.yn, special.hankel1, special.hankel2:
     define(_function, "v", lambda out, v, x, function=_function: _neighbours(function, v, x, -1))
 define(special.iv, "v", lambda out, v, x: _neighbours(special.iv, v, x, 1))
 define(special.kv, "v", lambda out, v, x: -_neighbours(special.kv, v, x, 1))
 define(special.kn, "n", lambda out, n, x: -_neighbours(special.kn, n, x, 1))
-define(special.kve, "v", lambda out, v, x: out - _neighbours(special.kve, v, x, 1))
+define(special.kve, "v", lambda out, v, x: _scaled_slope(out, v, x, 1, out - _neighbours(special.kve, v, x, 1)))
 Elementwise(special.ive, no_rule(special.ive, "v"), _ive_in_x)
 _spherical(special.spherical_jn)
 _spherical(special.spherical_yn)

@@ -12,6 +12,7 @@ from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
+from gradfuse.compiler.library.scipy_.special.gaps import psi_gap
 from gradfuse.compiler.library.scipy_.special.rules import define
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.gamma import POLYGAMMA
@@ -30,10 +31,30 @@ def _rgamma_slope(x: Array) -> Array:
     return special.gamma(1 - x) * (np.cos(turn) - psi(1 - x) * np.sin(turn) / math.pi)
 
 
+def _near_pole(x: Array) -> Array:
+    gap = abs(x - np.minimum(np.rint(x.real), 0))
+    return (gap == 0) | ((gap < 0.1) & (x.real > -100))  # further out, the reflection overflows
+
+
 def _in_divisor(out: Array, rest: Array, x: Array) -> Array:
     """The slope in x of out = rest / gamma(x)."""
-    pole = (x.real <= 0) & (x == np.floor(x.real))
+    pole = _near_pole(x)
     return np.where(pole, rest * _rgamma_slope(np.where(pole, x, 0)), -out * psi(np.where(pole, 1, x)))
+
+
+def _in_both(out: Array, rest: Array, below: Array, above: Array, gap: Array) -> Array:
+    """The slope of out = rest / gamma(below), where `rest` has the factor gamma(above), as both move together.
+
+    `gap` is psi(above) - psi(below).
+    """
+    vanishes = _near_pole(below) & ~_near_pole(above)
+    reflected = out * psi(np.where(vanishes, above, 1)) + rest * _rgamma_slope(np.where(vanishes, below, 0))
+    return np.where(vanishes, reflected, out * gap)
+
+
+def _beta_in_one(out: Array, one: Array, other: Array) -> Array:
+    rest = special.gamma(one) * special.gamma(np.where(_near_pole(one + other), other, 1))
+    return _in_both(out, rest, one + other, one, -psi_gap(one, other))
 
 
 def _binom_in_one(out: Array, n: Array, one: Array, other: Array) -> Array:
@@ -42,7 +63,7 @@ def _binom_in_one(out: Array, n: Array, one: Array, other: Array) -> Array:
 
 
 def _binom_in_n(out: Array, n: Array, k: Array) -> Array:
-    return out * psi(n + 1) + _binom_in_one(out, n, n - k, k)
+    return _in_both(out, special.poch(k + 1, n - k), n - k + 1, n + 1, psi_gap(n - k + 1, k))
 
 
 def _hurwitz_in_s(s: Array, q: Array) -> Array:
@@ -50,12 +71,12 @@ def _hurwitz_in_s(s: Array, q: Array) -> Array:
     s, q = cast(s, float), cast(q, float)
     points = q[..., None] + np.arange(12.0)
     far = q + 12
-    log, rising, harmonic = np.log(far), s / far, 1 / s
+    log, rising, slope = np.log(far), s / far, 1 / far
     tail = -far / (s - 1) * (log + 1 / (s - 1)) - log / 2
     for k, bernoulli in enumerate(special.bernoulli(14)[2::2], 1):
-        tail = tail + bernoulli / math.factorial(2 * k) * rising * (harmonic - log)
-        rising = rising * ((s + 2 * k - 1) / far) * ((s + 2 * k) / far)
-        harmonic = harmonic + 1 / (s + 2 * k - 1) + 1 / (s + 2 * k)
+        tail = tail + bernoulli / math.factorial(2 * k) * (slope - rising * log)
+        factor = (s + 2 * k - 1) / far * ((s + 2 * k) / far)
+        rising, slope = rising * factor, slope * factor + rising * ((2 * s + 4 * k - 1) / far / far)
     return far**-s * tail - (np.log(points) * points ** -s[..., None]).sum(-1)
 
 
@@ -63,7 +84,7 @@ def _riemann_slope(g: Array, out: Array, s: Array) -> Array:
     if s.dtype.kind == "c":
         raise unhandled("scipy.special.zeta", "a gradient through a complex argument")
     left = s < -0.5  # where the formula cancels, so take the functional equation
-    t = np.where(left, 1 - s, np.where(s == 0, 1e-30, s))
+    t = np.where(left, 1 - s, s)
     slope, turn = _hurwitz_in_s(t, asarray(1.0)), math.pi / 2 * t
     value = RIEMANN_ZETA(t)
     inner = np.cos(turn) * (slope + value * (psi(t) - math.log(2 * math.pi))) - math.pi / 2 * np.sin(turn) * value
@@ -76,12 +97,12 @@ define(special.loggamma, lambda out, x: psi(x))
 define(special.rgamma, lambda out, x: _in_divisor(out, 1, x))
 define(special.psi, lambda out, x: trigamma(x))
 Elementwise(special.gammasgn, None)
-define(special.beta, lambda out, a, b: out * (psi(a) - psi(a + b)), lambda out, a, b: out * (psi(b) - psi(a + b)))
-define(special.betaln, lambda out, a, b: psi(a) - psi(a + b), lambda out, a, b: psi(b) - psi(a + b))
+define(special.beta, _beta_in_one, lambda out, a, b: _beta_in_one(out, b, a))
+define(special.betaln, lambda out, a, b: -psi_gap(a, b), lambda out, a, b: -psi_gap(b, a))
 define(special.binom, _binom_in_n, lambda out, n, k: _binom_in_one(out, n, k, n - k) - _binom_in_one(out, n, n - k, k))
 define(
     special.poch,
-    lambda out, z, m: out * psi(z + m) + _in_divisor(out, special.gamma(z + m), z),
+    lambda out, z, m: _in_both(out, special.gamma(z + m), z, z + m, psi_gap(z, m)),
     lambda out, z, m: out * psi(z + m),
 )
 HURWITZ_ZETA: Elementwise = define(

@@ -16,8 +16,9 @@ from scipy import special
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.scipy_.special.gamma import trigamma
+from gradfuse.compiler.library.scipy_.special.gaps import psi_gap
 from gradfuse.compiler.library.scipy_.special.rules import define
-from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.elementwise import Elementwise, absorb, nonzero_or_one
 from gradfuse.compiler.tracing.define import cast
 
 
@@ -111,8 +112,14 @@ def _in_double(slope: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *inputs: slope(*[cast(x, float) for x in inputs])
 
 
+def _at_end(distance: Array, power: Array) -> Array:
+    """A density's factor `distance ** power` at the end of its support, where a logarithm has no slope; else 1."""
+    return np.where(distance == 0, distance, 1) ** power
+
+
 def _gamma_density(a: Array, x: Array) -> Array:
-    return np.where(np.isinf(x), 0, np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a)))
+    rest = np.exp(special.xlogy(a - 1, nonzero_or_one(x)) - x - special.gammaln(a))
+    return np.where(np.isinf(x), 0, _at_end(x, a - 1) * rest)
 
 
 def _gammainc_in_a(a: Array, x: Array) -> Array:
@@ -120,7 +127,8 @@ def _gammainc_in_a(a: Array, x: Array) -> Array:
 
 
 def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+    logs = special.xlogy(a - 1, nonzero_or_one(x)) + special.xlog1py(b - 1, np.where(x == 1, 0, -x))
+    return absorb(_at_end(x, a - 1) * _at_end(1 - x, b - 1), np.exp(logs - special.betaln(a, b)))
 
 
 def _beta_score(a: Array, b: Array, u: Array, powers: tuple[int, int]) -> Array:
@@ -136,7 +144,7 @@ def t_log_density(df: Array, t: Array) -> Array:
 
 def _stdtr_in_df(df: Array, t: Array) -> Array:
     score = _beta_score(df / 2, np.float64(0.5), np.log(df) - 2 * np.log(abs(np.where(t == 0, 1, t))), (1, 0))
-    at_zero = t * (special.psi((df + 1) / 2) - special.psi(df / 2)) / 2  # 0, but with the right slope in t
+    at_zero = t * psi_gap(df / 2, np.float64(0.5)) / 2  # 0, but with the right slope in t
     density = np.exp(t_log_density(df, t))
     slope = np.where(t == 0, density * at_zero, -np.sign(t) / 4 * score) - t * density / (2 * df)
     return np.where(np.isinf(df) | np.isinf(t), 0, slope)

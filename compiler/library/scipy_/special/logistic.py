@@ -105,7 +105,7 @@ def _pseudo_huber_in_delta(out: Array, delta: Array, r: Array) -> Array:
     return excess * (excess / length)
 
 
-define(special.expit, lambda out, x: out * (1 - out), c=helper("expit", 30), saturates=True)
+define(special.expit, lambda out, x: out * special.expit(-x), c=helper("expit", 30), saturates=True)
 define(special.log_expit, lambda out, x: special.expit(-x), c=helper("log_expit", 50), saturates=True)
 define(special.logit, lambda out, p: 1 / (p * (1 - p)))
 define(

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special as sp
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.scipy_.special.gaps import gammaln_gap
 from gradfuse.compiler.library.scipy_.stats.family import Family
 
 
@@ -56,7 +57,7 @@ FAMILIES = {
         vanishing=lambda k, n, p: p**k * (1 - p) ** (n - k) * _choose(n, k),
     ),
     "nbinom": Family(
-        lambda k, n, p: sp.gammaln(n + k) - sp.gammaln(k + 1) - sp.gammaln(n) + n * np.log(p) + sp.xlog1py(k, -p),
+        lambda k, n, p: gammaln_gap(n, k) - sp.gammaln(k + 1) + n * np.log(p) + sp.xlog1py(k, -p),
         (0, np.inf),
         valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
         cdf=lambda k, n, p: sp.betainc(n, k + 1, p),
@@ -72,7 +73,7 @@ FAMILIES = {
         vanishing=lambda k, p: (1 - p) ** (k - 1) * p,
     ),
     "betabinom": Family(
-        lambda k, n, a, b: _log_choose(n, k) + sp.betaln(k + a, n - k + b) - sp.betaln(a, b),
+        lambda k, n, a, b: _log_choose(n, k) + gammaln_gap(a, k) + gammaln_gap(b, n - k) - gammaln_gap(a + b, n),
         lambda n, a, b: (0, n),
         valid=lambda n, a, b: _is_count(n) & (a > 0) & (b > 0),
     ),

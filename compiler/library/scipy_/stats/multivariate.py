@@ -16,6 +16,7 @@ from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library._require import require
+from gradfuse.compiler.library.scipy_.special.gaps import gammaln_gap
 from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held, unsupported
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, full, inexact, is_traced
@@ -58,7 +59,7 @@ def _t(x: Any, loc: Any = None, shape: ShapeLike = 1, df: Any = 1, allow_singula
     distance, log_scale, dim = _whitened("multivariate_t", x, loc, shape, allow_singular)
     df, half = asarray(1 if df is None else df, float), asarray(dim) / 2
     require(df > 0, "multivariate_t needs df > 0")
-    constant = special.gammaln(df / 2 + half) - special.gammaln(df / 2) - half * np.log(math.pi * df)
+    constant = gammaln_gap(df / 2, half) - half * np.log(math.pi * df)
     heavy = constant - (df / 2 + half) * np.log1p(distance / df)
     return np.squeeze(np.where(np.isinf(df), -0.5 * distance - half * math.log(2 * math.pi), heavy) - log_scale)
 
@@ -72,7 +73,7 @@ def _dirichlet(x: Any, alpha: Any) -> Array:
     x = x.T
     wrong = (alpha <= 0) | (x < 0) | (x > 1) | ((x == 0) & (alpha < 1)) | (abs(x.sum(-1, keepdims=True) - 1) > 1e-9)
     require(~wrong, "dirichlet needs alpha > 0, and x on the simplex")
-    constant = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
+    constant = -special.betaln(np.cumsum(alpha)[:-1], alpha[1:]).sum()  # in which no log-gammas cancel
     return np.squeeze(special.xlogy(alpha - 1, x).sum(-1) + constant)
 
 
