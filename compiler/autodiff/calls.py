@@ -72,7 +72,7 @@ class Call:
             self._given = self.sources
         else:
             nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
-            shortcuts.flag(trace, Graph((*self.sources, *older), nodes, ()), self.sources)
+            shortcuts.flag(trace, Graph((*self.sources, *older), nodes, tuple(self.outputs)), self.sources)
             closure = rolled(recording, self.sources, self.outputs).after(tidy)
             ready = functools.partial(_for_adjoint, twice=bool(trace.derivatives))
             self.closure = closure.after(lambda graph: graph.everywhere(ready))

@@ -12,7 +12,11 @@ from gradfuse.compiler.autodiff.tangents import push
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Type
 from gradfuse.compiler.ops.basic import CONSTANT, DERIVED_AS, INPUT
+from gradfuse.compiler.ops.distances import ABOVE_DIAGONAL
 from gradfuse.compiler.ops.elementwise import NORM_ROOT, SQRT, WHERE, for_ufunc, is_sum_of_squares
+from gradfuse.compiler.ops.indexing import GATHER, SLICE
+from gradfuse.compiler.ops.shape import RESHAPE, TRANSPOSE
+from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.cones import Cones, bends
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
@@ -24,6 +28,14 @@ def _is_norm(node: Node) -> bool:
     if node.op is _ABSOLUTE:
         return node.inputs[0].dtype.kind == "c"
     return node.op in (NORM_ROOT, _HYPOT) or (node.op is SQRT and is_sum_of_squares(node.inputs[0]))
+
+
+def _moved_first(_: Node, node: Node) -> Node | None:
+    """A view or a selection of norms as the norms of one, which brings them next to what is done to them."""
+    moves = node.op in (RESHAPE, TRANSPOSE, SLICE, GATHER, ABOVE_DIAGONAL)
+    if not moves or (norm := node.inputs[0]).op not in (NORM_ROOT, SQRT) or not _is_norm(norm):
+        return None
+    return NORM_ROOT.node(node.on((norm.inputs[0], *node.inputs[1:])), tag=norm)
 
 
 def _square(norm: Node, inputs: list[Array]) -> Array:
@@ -77,10 +89,11 @@ def _expanded(cone: list[Node], new: dict[Node, Node]) -> Node:
 
 def curved_at_zero(graph: Graph) -> Graph:
     """For a graph that will be differentiated more than once."""
-    if not (norms := list(filter(_is_norm, graph.nodes))):
+    if not any(map(_is_norm, graph.nodes)):
         return graph
+    graph = dce(graph.rewritten(_moved_first))
     cones = Cones(graph)
-    for norm in norms:
+    for norm in filter(_is_norm, graph.nodes):
         cone = cones.after([norm])
         cones.replace(cone, [node for node in cone if bends(node, cone)], _expanded)
     return cones.rewritten()

@@ -242,8 +242,11 @@ def _squared(node: Node, depth: int) -> list[Node]:
     if op is DIVIDE or (op.linear and len(inputs) == 1 and op is not NEGATIVE):
         return _squared(inputs[0], depth - 1)
     if op is ADD:
-        first = _squared(inputs[1], depth - 1)
-        return first and (second := _squared(inputs[0], depth - 1)) and first + second
+        found: list[Node] = []
+        while node.op is ADD and (term := _squared(node.inputs[1], depth - 1)):  # Python's sum makes a long chain
+            found, node = found + term[:1], node.inputs[0]
+        first = [] if node.op is ADD else _squared(node, depth - 1)
+        return found + first if first or fill_value(node) == 0 else []
     if op.bilinear and inputs[0] is inputs[1]:
         return [inputs[0]] if (axes := op.axes(node)) and axes.inputs[0] == axes.inputs[1] else []
     for x, other in (inputs, inputs[::-1]) if op.bilinear else ():

@@ -79,16 +79,18 @@ def _on_side(node: Node, above: Node, inputs: list[Node]) -> Node:
 
 
 def _meetings(cone: list[Node], seeds: dict[Node, bool], curved: bool) -> list[Node]:
-    """The nodes at which a jump scales or picks something with a kink. With `curved`, also those that bend one."""
-    kinked, jumping, found = set[Node](), set[Node](), []
+    """The nodes at which a jump scales or picks a kink, or joins a function of one. With `curved`, all of those."""
+    kinked, bent, jumping, found = set[Node](), set[Node](), set[Node](), []
     for node in cone:
-        if node.type.inexact and ((node in seeds and node.op in _KINKS) or not kinked.isdisjoint(node.inputs)):
-            kinked.add(node)
         if (node in seeds and node.op in _JUMPS) or not jumping.isdisjoint(node.inputs):
             jumping.add(node)
-        adds = node.op.linear and not (node.op is WHERE and node.inputs[0] in jumping)
-        if node in kinked and ((node in jumping and not adds) or (curved and bends(node, kinked))):
-            found.append(node)
+        if node.type.inexact and ((node in seeds and node.op in _KINKS) or not kinked.isdisjoint(node.inputs)):
+            kinked.add(node)
+            if bends(node, kinked) or not bent.isdisjoint(node.inputs):
+                bent.add(node)
+            adds = node.op.linear and not (node.op is WHERE and node.inputs[0] in jumping)
+            if (node in jumping and (node in bent or not adds)) or (curved and bends(node, kinked)):
+                found.append(node)
     return found
 
 

@@ -8,6 +8,7 @@ that are nudged: a kink goes the other way on one side at most, and a converged 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -21,10 +22,12 @@ from gradfuse.compiler.ir import Array, Graph, Node, Op, Type, interpret
 from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD
 from gradfuse.compiler.ops.elementwise import WHERE
+from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.origin import USER, Origin
 from gradfuse.compiler.tracing.ledger import Ledger
 
 _FURTHER = 37  # times the nudge, to tell a slope from rounding noise
+_WIDE = 3e-5  # a nudge that gets past a tolerance, as in np.isclose
 _MOST_DECISIONS = 20_000  # that are looked at, from the start of a call
 _COLUMNS = 8  # elements of an array that are watched for a search
 # A search is this many groups of three decisions, each group so much closer than the last, and ending this close.
@@ -50,6 +53,7 @@ class _Site(NamedTuple):
     origin: Origin
     by: str
     selects: bool  # it is an `np.where`, which may be part of a search, but is a mask and not a shortcut
+    alone: bool = False  # its test reads a parameter that has no other way to the result
 
 
 class _Decision(NamedTuple):
@@ -103,19 +107,40 @@ def _booleans(test: Node, ends: Container[Node]) -> list[Node]:
     return found
 
 
-def _site(node: Node, active: set[Node]) -> _Site | None:
+def _unused(graph: Graph, sources: Sequence[Node]) -> set[Node]:
+    """What follows from the parameters, or their slices, that no derivative of the outputs reaches."""
+    used = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        used.update(x for i, x in enumerate(node.inputs) if node in used and node.op.differentiable(node, i))
+    found, users = set(sources) - used, defaultdict[Node, list[Node]](list)
+    for node in graph.nodes:
+        for source in node.inputs:
+            users[source].append(node)
+    for source in used.intersection(sources):
+        if all(x.op is SLICE and not x.ndim for x in users[source] if x in used):
+            read = {x.params["index"] for x in users[source] if x in used}
+            found.update(x for x in users[source] if x.op is SLICE and not x.ndim and x.params["index"] not in read)
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def _site(node: Node, active: set[Node], unused: Container[Node]) -> _Site | None:
     if by := decider(node):
-        return None if node.origin.text.startswith("assert ") else _Site(node.origin, by, False)
+        return None if node.origin.text.startswith("assert ") else _Site(node.origin, by, False, node in unused)
     picks_constants = node.op is WHERE and node.type.inexact and node not in active
     return _Site(node.origin, USER, True) if picks_constants and not active.isdisjoint(node.inputs[0].inputs) else None
 
 
-def _probed(graph: Graph, active: set[Node], log: _Log, repeated: bool) -> tuple[Graph, dict[Node, _Site]]:
+def _probed(
+    graph: Graph, active: set[Node], unused: Container[Node], log: _Log, repeated: bool
+) -> tuple[Graph, dict[Node, _Site]]:
     """The graph with probes and without guards, and those of its inputs that are part of a test.
 
     Its outputs are followed by the probes and the nodes that hold some.
     """
-    sites = {node: site for node in graph.nodes if (site := _site(node, active))}
+    sites = {node: site for node in graph.nodes if (site := _site(node, active, unused))}
     counts, given = Counter(sites.values()), dict[Node, _Site]()
     nodes: list[Node] = []
     wanted: list[Node] = []
@@ -143,7 +168,7 @@ def _probed(graph: Graph, active: set[Node], log: _Log, repeated: bool) -> tuple
             probe(node.inputs[0], site)
         new[node] = node.on(tuple([new[x] for x in node.inputs]))
         if node.op.bodies and (activity := activity_of(node, active)):
-            bodies = {body: _probed(body, activity.inside, log, repeated=True) for body in node.bodies}
+            bodies = {body: _probed(body, activity.inside, (), log, repeated=True) for body in node.bodies}
             for body, (_, tests) in bodies.items():
                 for inner, outer in zip(body.inputs[::-1], node.inputs[::-1]):  # the captures come last in both
                     if inner in tests and inner.type == outer.type:
@@ -164,6 +189,15 @@ def _nudged(x: Array, steps: float, rng: np.random.Generator) -> Array:
     """Every element moves the same way, by a different share of its size."""
     shares = steps * _nudge(x) * rng.uniform(0.5, 1.5, np.shape(x))
     return np.asarray(x + shares * np.where(x == 0, 1, abs(x)), np.result_type(x))[()]
+
+
+def _in_common(*runs: list[_Decision]) -> list[tuple[_Decision, ...]]:
+    """Each decision in all the runs, until a loop or a branch in the graph has gone another way in one."""
+
+    def alike(each: tuple[_Decision, ...]) -> bool:
+        return len({(made.site, *map(np.shape, made.margins)) for made in each}) == 1
+
+    return list(itertools.takewhile(alike, zip(*runs)))
 
 
 def _is_shortcut(at: _Decision, above: _Decision, below: _Decision, further: _Decision) -> bool:
@@ -217,20 +251,18 @@ def _findings(trace: Ledger, graph: Graph, moving: set[Node], log: _Log) -> Iter
     if not searches and not any(close):
         return
     above, below, further = run(1), run(-1), run(_FURTHER)
-    alike = 0  # how many decisions the runs have in common: a loop or a branch in the graph may go another way
-    for runs in zip(at, above, below, further):
-        if len({(made.site, *map(np.shape, made.margins)) for made in runs}) > 1:
-            break
-        alike += 1
-        if _is_shortcut(*runs):
-            yield runs[0].site, _SHORTCUT
+    alike = _in_common(at, above, below, further)
+    yield from ((runs[0].site, _SHORTCUT) for runs in alike if _is_shortcut(*runs))
     for (site, i, _), numbers in searches.items():
-        if len(numbers := [k for k in numbers if k < alike]) >= 3 * _GROUPS:
+        if len(numbers := [k for k in numbers if k < len(alike)]) >= 3 * _GROUPS:
             margins = _margins(at, numbers, i)
             # How far the arguments would have to move to turn each decision. That stays put if an iteration converges.
             distances = margins * nudge / (_margins(above, numbers, i) - margins)
             if np.any(_closing_in(margins) & _closing_in(distances, _CLOSE)):
                 yield site, _SEARCH
+    if nudge < _WIDE and any(made.site.alone for made in at):
+        alike = _in_common(at, *(run(steps * _WIDE / nudge) for steps in (1, -1, _FURTHER)))
+        yield from ((runs[0].site, _SHORTCUT) for runs in alike if runs[0].site.alone and _is_shortcut(*runs))
 
 
 def flag(trace: Ledger, graph: Graph, sources: Sequence[Node]) -> None:
@@ -241,7 +273,7 @@ def flag(trace: Ledger, graph: Graph, sources: Sequence[Node]) -> None:
     if "shortcut" in trace.memo or not any(node.op is WHERE or decider(node) for node in graph.walk()):
         return
     log = _Log()
-    probed = _probed(graph, active_nodes(graph.nodes, sources), log, repeated=False)[0]
+    probed = _probed(graph, active_nodes(graph.nodes, sources), _unused(graph, sources), log, repeated=False)[0]
     if not (probes := probed.outputs[len(graph.outputs) :]):
         return
     needed = set(Graph.since(0, probes, set(graph.inputs))[0])
@@ -252,7 +284,7 @@ def flag(trace: Ledger, graph: Graph, sources: Sequence[Node]) -> None:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         found = next(_findings(trace, probed, set(sources), log), None)
     if found is not None:
-        (place, by, _), (cause, remedy) = found
+        (place, by, *_), (cause, remedy) = found
         if by != USER:
             raise GradfuseError(f"{by} {cause}", "Start beside this point, or wrap the call in gf.custom_vjp.", place)
         trace.memo["shortcut"] = place

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import close
 from numpy.linalg import norm
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
 import gradfuse as gf
 
@@ -65,6 +65,11 @@ SMOOTH = {
     "cross entropy": (cross_entropy, plain_softplus),
     "squared cross entropy": (lambda x: cross_entropy(x) ** 2, lambda x: plain_softplus(x) ** 2),
     "weighted cross entropy": (lambda x: x[0] * cross_entropy(x[1:]), lambda x: x[0] * plain_softplus(x[1:])),
+    "cross entropy by where": (lambda x: np.where(x > 0, x, 0) + np.log1p(np.exp(-abs(x))), plain_softplus),
+    "cross entropy by a mask": (lambda x: x * (x >= 0) + np.log1p(np.exp(-abs(x))), plain_softplus),
+    "kept axes": (lambda x: norm(x[:, None], axis=1, keepdims=True)[1:] ** 2, lambda x: x[1:] ** 2),
+    "pdist": (lambda x: np.exp(-(pdist(x[:2, None]) ** 2)), lambda x: np.exp(-((x[0] - x[1]) ** 2))),
+    "python's sum": (lambda x: np.cos(np.sqrt(sum(v * v for v in x))), lambda x: 1 - x @ x / 2),
     "nested": (lambda x: cross_entropy(np.sin(x) + x[0] ** 2), lambda x: plain_softplus(np.sin(x) + x[0] ** 2)),
     "log cosh": (lambda x: abs(x) + np.log1p(np.exp(-2 * abs(x))), lambda x: np.log(2 * np.cosh(x))),
     "logaddexp": (
