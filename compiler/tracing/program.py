@@ -123,12 +123,12 @@ def leaf_type(leaf: object, path: str) -> Type:
     array: Array = (
         leaf if isinstance(leaf, Spec | context.Symbolic) and not isinstance(leaf, sizes.Size) else np.asarray(leaf)
     )
-    if array.dtype.kind not in "biufc" or array.dtype.char in "egG" or not array.dtype.isnative:
+    if array.dtype.kind not in "biufc" or array.dtype.char in "egG":
         raise BadTypeError(
             f"{path} has dtype {array.dtype}, which is not supported",
-            "Use float32, float64, complex, integer or bool arrays, in native byte order.",
+            "Use float32, float64, complex, integer or bool arrays.",
         )
-    return Type(array.shape, array.dtype)
+    return Type(array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
 
 
 def require_floats(name: str, tree: Tree, types: Sequence[Type], place: origin.Origin) -> None:

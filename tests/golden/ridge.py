@@ -162,6 +162,8 @@ def _array(value, name, shape, dtype, sizes=None):
         wanted = "an array" if shape else "a scalar"
         raise ArgumentError(f"{name} must be {wanted} of {np.dtype(dtype)}, not {type(value).__name__}")
     value = np.asarray(value)
+    if not value.dtype.isnative:
+        value = value.astype(value.dtype.newbyteorder("="))
     if value.dtype != dtype:
         raise ArgumentError(f"{name} must have dtype {np.dtype(dtype)}, not {value.dtype}")
     if value.ndim != len(shape) or any(a != b for a, b in zip(shape, value.shape) if not isinstance(a, str)):

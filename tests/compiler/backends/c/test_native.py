@@ -66,7 +66,6 @@ def test_sizes_may_be_named_after_c_keywords():
 BAD_CALLS = {
     "dtype": (PARAMS, X.astype(np.float32), "sum"),
     "integers of the same width": (PARAMS, X.astype(np.int64), "sum"),
-    "byte order": (PARAMS, X.astype(X.dtype.newbyteorder()), "sum"),
     "shape": (PARAMS, X[:, :4], "sum"),
     "axes": (PARAMS, X[0], "sum"),
     "list": (PARAMS, X.tolist(), "sum"),
