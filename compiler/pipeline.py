@@ -11,7 +11,8 @@ from gradfuse.compiler import (
     library,  # noqa: F401  (it fills the table that tracing reads)
     tuning,
 )
-from gradfuse.compiler.autodiff import adjoint
+from gradfuse.compiler.autodiff import adjoint, fission
+from gradfuse.compiler.autodiff.taping import Taping
 from gradfuse.compiler.backends.c import module as c_module
 from gradfuse.compiler.backends.graphs import Graphs, Halves
 from gradfuse.compiler.backends.numpy import module as numpy_module
@@ -19,12 +20,17 @@ from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph, Pass
 from gradfuse.compiler.ops.basic import INPUT
+from gradfuse.compiler.ops.control.boxes import BOX
+from gradfuse.compiler.ops.control.cond import COND
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.passes import halves
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks, fold
 from gradfuse.compiler.passes.fuse import fuse
 from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.layout import layout
+from gradfuse.compiler.passes.loops.counting import counted
 from gradfuse.compiler.passes.loops.roll import roll
+from gradfuse.compiler.passes.loops.snapshots import count_known_masks, keep_snapshots
 from gradfuse.compiler.passes.loops.tapes import thin_tapes
 from gradfuse.compiler.passes.loops.tidy import has_loops, merge_loops, tidy_loops
 from gradfuse.compiler.passes.memory.budget import Fitter
@@ -61,9 +67,23 @@ def _loops(final: bool, batch: bool) -> Pass:
     return lambda graph: _tidy(*steps)(graph) if has_loops(graph) else graph
 
 
+def _spread(graph: Graph, policy: fission.Policy) -> Graph:
+    """From the innermost loop out, since what one leaves may move out of the next."""
+
+    def step(part: Graph) -> Graph:
+        if not has_loops(part):
+            return part
+        tidy = _loops(False, True)
+        return _tidy(tidy, partial(fission.spread, policy=policy), partial(simplify, final=False), tidy)(part)
+
+    return count_known_masks(graph.everywhere(step, into=lambda op: op in (SCAN, COND)))
+
+
 def before_adjoint(batch: bool) -> dict[str, Pass]:
     return {
-        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch))(cse(dce(graph))),
+        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch))(
+            cse(dce(graph)).everywhere(keep_snapshots)
+        ),
         "stabilise": _everywhere(stabilise),
     }
 
@@ -105,10 +125,11 @@ class Target(NamedTuple):
     passes: Callable[[set[int] | None], dict[str, Pass]]
     fuse: Callable[[Graph, int], Graph] | None
     peak_bytes: Callable[[Graph], int]
+    thin: bool = False  # a loop's steps are quick, and arithmetic costs less than a tape
 
 
 NUMPY = Target(for_numpy, lambda graph, shrink: graph.everywhere(partial(fuse, shrink=shrink)), numpy_module.peak_bytes)
-NATIVE = Target(for_c, None, c_module.peak_bytes)
+NATIVE = Target(for_c, None, c_module.peak_bytes, thin=True)
 
 
 class BudgetError(GradfuseError):
@@ -136,9 +157,11 @@ class Pipeline:
         traced = merge_loops(roll(program.graph, program.loops) if optimize else program.graph)
         if optimize:
             observe("roll", traced)
-        self._quick = self._shared(traced, True, observe)
+        self._traced, self._primals = traced, {True: self._run(traced, before_adjoint(True), observe)}
         # Batching a loop's steps trades memory for time.
-        self._lean = self._shared(traced, False, _unobserved) if budget is not None and has_loops(traced) else None
+        if budget is not None and has_loops(traced):
+            self._primals[False] = self._run(traced, before_adjoint(False)).everywhere(counted)
+        self._graphs: dict[tuple[bool, bool], Graphs] = {}
 
     def _run(self, graph: Graph, passes: dict[str, Pass], observe: Observer = _unobserved) -> Graph:
         for name, step in passes.items():
@@ -147,12 +170,22 @@ class Pipeline:
                 observe(name, graph)
         return graph
 
-    def _shared(self, traced: Graph, batch: bool, observe: Observer) -> Graphs:
+    def _shared(self, target: Target, batch: bool, observe: Observer) -> Graphs:
+        """The graphs before a back end's own passes. Only loops are treated differently for each."""
+        key = batch, target.thin and has_loops(self._primals[batch])
+        if key not in self._graphs:
+            self._graphs[key] = self._differentiated(key[1], batch, observe)
+        return self._graphs[key]
+
+    def _differentiated(self, thin: bool, batch: bool, observe: Observer) -> Graphs:
         program, passes, budgeted = self._program, after_adjoint(batch), self._budget is not None
-        values = traced.outputs[: len(program.value.paths())]
+        values, taping = self._traced.outputs[: len(program.value.paths())], Taping(not budgeted, thin)
         scalar = program.value.kind == "leaf" and not values[0].ndim and values[0].dtype.kind == "f"
         fused = scalar and program.argnums is not None
-        primal = self._run(traced, before_adjoint(batch), observe).everywhere(two_sided)
+        primal = self._primals[batch]
+        if batch and has_loops(primal):
+            primal = self._run(primal, {"spread": partial(_spread, policy=fission.Policy(not thin))}, observe)
+        primal = primal.everywhere(two_sided)
         sources = [node for argument in program.differentiated for node in argument.leaves]
         paths = [path for argument in program.differentiated for path in argument.tree.paths(argument.name)]
 
@@ -161,9 +194,9 @@ class Pipeline:
             if program.argnums is None:
                 return value, None
             seeds = {i: INPUT.new(node.type) for i, node in enumerate(values) if node.type.inexact}
-            whole, connected = adjoint.differentiate(primal, sources, dict(seeds))
+            whole, connected = adjoint.differentiate(primal, sources, dict(seeds), taping)
             graphs.disconnected[:] = [path for path, reached in zip(paths, connected) if not reached]
-            if budgeted:
+            if budgeted or any(node.op is BOX for node in whole.walk()):  # boxes do not outlive a call
                 second = self._run(Graph(whole.inputs, whole.nodes, whole.outputs[len(primal.outputs) :]), passes)
                 return value, (Graph(value.inputs, value.nodes, value.outputs + value.inputs), second)
             whole = recompute_checkpointed(self._run(whole, passes))
@@ -171,7 +204,7 @@ class Pipeline:
 
         graphs = Graphs(None, rest, budgeted=budgeted)
         if fused:
-            whole, connected = adjoint.differentiate(primal, sources, {0: None})
+            whole, connected = adjoint.differentiate(primal, sources, {0: None}, taping)
             observe("adjoint", whole)
             graphs.disconnected[:] = [path for path, reached in zip(paths, connected) if not reached]
             graphs.value_and_grad = self._run(whole, passes, observe)
@@ -205,8 +238,9 @@ class Pipeline:
     def _lower(self, target: Target, observe: Observer) -> Graphs:
         """Run a back end's own passes."""
         doubtful: set[int] = set()
-        quick = self._specialised(self._quick, target, doubtful, observe)
-        lean = quick if self._lean is None else self._specialised(self._lean, target, doubtful, _unobserved)
+        quick = lean = self._specialised(self._shared(target, True, observe), target, doubtful, observe)
+        if False in self._primals:
+            lean = self._specialised(self._shared(target, False, _unobserved), target, doubtful, _unobserved)
         fitted = {} if self._budget is None else self._fitted(quick, lean, target, self._budget)
         fusion = target.fuse if self._optimize else None
         graphs = lean.mapped(lambda graph: fitted.get(graph) or (fusion(graph, 1) if fusion else graph))
@@ -224,11 +258,13 @@ class Pipeline:
         return Output(graphs, generate(whole=False), generate)
 
     def native(self, bounds: dict[str, int]) -> Output:
-        fallback = self._lower(NUMPY, _unobserved)
         try:
             graphs = self._lower(NATIVE, self._observe)
         except BudgetError:
+            fallback = self._lower(NUMPY, _unobserved)
             module = numpy_module.generate(self._program, fallback, bounds)
             module.numpy_calls = ("everything, because only the NumPy form meets the budget",)
             return Output(fallback, module)
-        return Output(graphs, c_module.generate(self._program, graphs, fallback, bounds, self._budget))
+        return Output(
+            graphs, c_module.generate(self._program, graphs, self._lower(NUMPY, _unobserved), bounds, self._budget)
+        )

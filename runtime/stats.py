@@ -9,6 +9,7 @@ from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.ir import FORWARD, RECOMPUTED, Node
 from gradfuse.compiler.passes.memory.storage import Storage
+from gradfuse.compiler.tracing.flow.staging import Note
 
 
 class Value(NamedTuple):
@@ -31,6 +32,11 @@ class Stats:
     recomputed: list[Value]  # the arrays and loops that the backward pass computes again, once for each time
     recompute_cost: float  # the estimated time for that, in forward passes
     numpy_calls: list[str] = field(default_factory=list)  # on the native back end, the ops that have no C form
+    guards: list[Note] = field(default_factory=list)  # the decisions that Python took, which each call checks
+    unrolled: list[Note] = field(default_factory=list)  # the loops that Python ran step by step
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"guards": [], "unrolled": []} | state)  # older pickles have neither
 
     def __str__(self) -> str:
         def total(values: list[Value]) -> str:
@@ -42,6 +48,8 @@ class Stats:
             f"recomputed    {total(self.recomputed)}, about {self.recompute_cost:.2f} forward passes",
             f"disconnected  {', '.join(self.disconnected) or 'none'}",
             *[f"numpy calls   {', '.join(self.numpy_calls)}"] * bool(self.numpy_calls),
+            *(f"guard         {note.line}: {note.reason}" for note in self.guards),
+            *(f"unrolled      {note.line}: {note.reason}" for note in self.unrolled),
             "nodes",
         ]
         return "\n".join([*lines, *(f"  {name:12}{count:>9,}" for name, count in self.nodes.items())])
@@ -52,7 +60,7 @@ def _value(node: Node) -> Value:
     return Value(name, node.origin.label, node.type.nbytes)
 
 
-def summarise(graphs: Graphs, module: Module, nodes: dict[str, int]) -> Stats:
+def summarise(graphs: Graphs, module: Module, nodes: dict[str, int], guards: list[Note], unrolled: list[Note]) -> Stats:
     graph = graphs.main
     if graphs.budgeted and graphs.halves and not graphs.value_and_grad:
         graph = graphs.halves[1]
@@ -65,4 +73,6 @@ def summarise(graphs: Graphs, module: Module, nodes: dict[str, int]) -> Stats:
     again = [node for node in repeated if node in storage.bytes or node.type.parts]
     cost = sum(repeated.values()) / (graphs.value.seconds() or 1) if repeated else 0.0
     values = list(map(_value, kept)), list(map(_value, again))
-    return Stats(module.peak_bytes, graphs.disconnected, nodes, *values, cost, list(module.numpy_calls))
+    return Stats(
+        module.peak_bytes, graphs.disconnected, nodes, *values, cost, list(module.numpy_calls), guards, unrolled
+    )

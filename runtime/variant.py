@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gradfuse.compiler import pipeline
+from gradfuse.compiler import pipeline, tuning
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.backends.signatures import why_no_gradient
@@ -18,7 +18,9 @@ from gradfuse.compiler.ir import Graph, context, sizes
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.budget import parse_bytes
+from gradfuse.compiler.tracing import attempts
 from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.flow.staging import Staging
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import ArgNums, Program, listed_argnums, name_of, trace_program
 from gradfuse.compiler.tracing.trees import Nested
@@ -76,6 +78,8 @@ def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) 
             f'Pass max_sizes={{"{missing[0]}": 4096}}, say, or --max-size {missing[0]}=4096.',
             program.place,
         )
+    for node in program.graph.walk():
+        bounds.update((name, bounds.get(name, tuning.UNKNOWN_STEPS)) for name in node.op.counted(node))
     for node in program.graph.nodes:
         if node.found_sizes() - bounds.keys():
             cause = "a memory budget cannot be met where the size of a result has no upper bound"
@@ -100,7 +104,8 @@ class Variant:
         observe: pipeline.Observer | None = None,
     ) -> None:
         with progress.compiling(name_of(fn), "tracing"):
-            self._generate(fn, args, kwargs, options, watch, observe)
+            generate = functools.partial(self._generate, fn, args, kwargs, options, watch, observe)
+            attempts.attempted(generate, watch, progress.stage)
             progress.stage("loading the module")
             self.module = self._execute(whole=self._whole is None)
             self._build("value" if self.no_gradient else "value_and_grad")
@@ -115,6 +120,7 @@ class Variant:
         options: Options,
         watch: Watch,
         observe: pipeline.Observer | None,
+        staging: Staging,
     ) -> None:
         nodes: dict[str, int] = {}
         bounds = {name: int(bound) for name, bound in (options.max_sizes or {}).items()}
@@ -126,14 +132,18 @@ class Variant:
                 observe(name, graph)
 
         with _compiling(bounds):
-            program = trace_program(fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes)
+            program = trace_program(
+                fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes, staging
+            )
             _require_bounds(program, options, bounds)
             budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
             passes = pipeline.Pipeline(program, options.optimize, budget, count)
             graphs, self._text, whole = passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
             self.graph = graphs.main
             self.graphs: Graphs | None = graphs
-            self.stats = summarise(graphs, self._text, nodes)
+            self.stats = summarise(
+                graphs, self._text, nodes, attempts.guards(program.graph, staging), attempts.unrolled(staging)
+            )
         self._whole, self._bounds = whole, bounds
         self.watch: Watch | None = watch
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]

@@ -1,3 +1,3 @@
 """The adjoint, forward mode, batching and Jacobians. All add to the current trace, so they compose."""
 
-from gradfuse.compiler.autodiff import scan  # noqa: F401  (it registers its rules)
+from gradfuse.compiler.autodiff import cond, scan  # noqa: F401  (they register their rules)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import cmath
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
 from gradfuse.compiler.autodiff.control import RULES
+from gradfuse.compiler.autodiff.taping import Cut, Taping
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import BACKWARD, FORWARD, Array, Graph, Node, Tag
 from gradfuse.compiler.ops.activity import active_nodes
@@ -16,6 +18,9 @@ from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonic
 from gradfuse.compiler.ops.control.when import WHEN
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, ADD, DIVIDE, MULTIPLY
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
+from gradfuse.compiler.passes.cleanup import dce, drop_marks
+from gradfuse.compiler.passes.loops.tidy import merge_loops
+from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
 from gradfuse.compiler.tracing.define import asarray, cast, full
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import Trace
@@ -46,17 +51,32 @@ def unbroadcast(g: Array, like: Node) -> Array:
 class Sweep:
     """One reverse sweep. A cotangent is *sparse* if it may hold exact zeros that stand for discarded values.
 
-    `marked` labels what it makes as backward, and `final` says that this is not differentiated again. With `both`, a
-    slope of 0 silences an inf or NaN in a sparse cotangent, as well as the reverse.
+    `marked` labels what it makes as backward, and `final` is given if this is not differentiated again. With `both`,
+    a slope of 0 silences an inf or NaN in a sparse cotangent, as well as the reverse.
     """
 
-    def __init__(
-        self, trace: Trace, marked: bool, tainted: Iterable[Node] = (), final: bool = False, both: bool = False
-    ) -> None:
-        self.trace, self.marked, self.tainted, self.final, self.both = trace, marked, tainted, final, both
+    def __init__(self, trace: Trace, marked: bool, final: Taping | None = None, both: bool = False) -> None:
+        self.trace, self.marked, self.final, self.both = trace, marked, final, both
+        self.tainted: Iterable[Node] = ()  # inputs that may have overflowed
+        self.lasting: Container[Node] | None = None  # in a body, the values that cost a tape nothing
         self.cotangents: dict[Node, Node] = {}
         self.parts: dict[Node, dict[int, Node]] = {}  # for the nodes with several results, by result
         self.sparse: set[Node] = set()
+
+    def within(self, tainted: Iterable[Node], lasting: Container[Node]) -> Sweep:
+        """A sweep for a body."""
+        inner = Sweep(self.trace, self.marked, self.final, self.both)
+        inner.tainted, inner.lasting = tainted, lasting
+        return inner
+
+    def lasts(self, node: Node) -> bool:
+        return self.lasting is None or node in self.lasting
+
+    def cut(self, whole: Graph, prices: dict[Node, float], results: int, largest: float = math.inf) -> Cut:
+        """A body that has been extended by its adjoint, tidied and cut in two."""
+        whole = merge_loops(whole)
+        whole = recompute_checkpointed(dce(drop_marks(whole))) if self.final else dce(whole)
+        return Cut(whole, prices, results, self.final or Taping(), largest)
 
     def run(self, graph: Graph, sources: Sequence[Node]) -> list[Node | None]:
         active, overflowing = active_nodes(graph.nodes, sources), may_overflow(graph.nodes, self.tainted)
@@ -197,7 +217,9 @@ def pull_back(
     return sweep.run(Graph.reaching(sources, [output for output, _ in seeds]), sources)
 
 
-def differentiate(graph: Graph, sources: Sequence[Node], seeded: dict[int, Node | None]) -> tuple[Graph, list[bool]]:
+def differentiate(
+    graph: Graph, sources: Sequence[Node], seeded: dict[int, Node | None], taping: Taping | None = None
+) -> tuple[Graph, list[bool]]:
     """`graph`, with the cotangents of `sources` as further outputs, and whether each source is connected.
 
     `seeded` gives the cotangents of outputs by position: a new input of the graph, or None for a scalar 1.
@@ -205,7 +227,7 @@ def differentiate(graph: Graph, sources: Sequence[Node], seeded: dict[int, Node 
     trace = Trace(implied=True)
     given = [node for node in seeded.values() if node is not None]
     with trace.active():
-        sweep = Sweep(trace, marked=True, final=True)
+        sweep = Sweep(trace, marked=True, final=taping or Taping())
         for position, cotangent in seeded.items():
             output = graph.outputs[position]
             trace.tag = output.in_phase(BACKWARD)

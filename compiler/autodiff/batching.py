@@ -56,7 +56,7 @@ def batch(graph: Graph, inputs: Sequence[Node], size: Dim) -> list[Node]:
                 continue
             with trace.standing_for(node):
                 results = _batch_node(node, given, size)
-            if node.type.parts:
+            if node.type.several_results:
                 parts[node] = results
                 continue
             new[node] = results[0]
@@ -73,6 +73,10 @@ def _batch_node(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
     result = node.op.batch(node, size, *map(current().wrap, inputs))
     if result is not None:
         return [array.node for array in (result if node.type.parts else [result])]
+    return node_by_rows(node, inputs, size)
+
+
+def node_by_rows(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
     own = [INPUT.new(source.type, source.name) for source in node.inputs]
     return _row_by_row(apart(lambda: current().parts(current().again(node, own)), own).graph, inputs, size)
 

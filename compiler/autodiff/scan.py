@@ -10,23 +10,28 @@ from gradfuse.compiler.autodiff.batching import batch, for_all, run_loop
 from gradfuse.compiler.autodiff.closures import apart
 from gradfuse.compiler.autodiff.control import RULES, ControlRules
 from gradfuse.compiler.autodiff.tangents import Needs, needs_of, push, zeros
-from gradfuse.compiler.ir import Graph, Node, Type
+from gradfuse.compiler.autodiff.taping import lasting_in
+from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.basic import INPUT, part
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.ops.shape import TRANSPOSE
-from gradfuse.compiler.passes import halves
-from gradfuse.compiler.passes.cleanup import dce, drop_marks
-from gradfuse.compiler.passes.loops.tidy import merge_loops
-from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
 from gradfuse.compiler.tracing.define import full
 from gradfuse.compiler.tracing.trace import current
 
 
 def _active_inside(node: Node, active: set[Node]) -> set[Node]:
     return SCAN.activity(node, [source in active for source in node.inputs]).inside
+
+
+def _prices(sweep: Sweep, loop: Loop) -> dict[Node, float]:
+    """What it costs, for each step, that the reverse loop reads each of the body's inputs."""
+    steps = max(sizes.typical(loop.length), 1)
+    prices: dict[Node, float] = {inside: max(inside.type.nbytes, 1) for inside in loop.carries}
+    prices |= {inside: 0 if sweep.lasts(x) else inside.type.nbytes for inside, x in loop.sequences.items()}
+    return prices | {inside: 0 if sweep.lasts(x) else x.type.nbytes / steps for inside, x in loop.invariants.items()}
 
 
 def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], overflowing: set[Node]) -> None:
@@ -42,9 +47,11 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     totals = {inside: INPUT.new(inside.type) for inside in loop.invariants if inside in reached}
     moving = {carry: INPUT.new(carry.type) for i, carry in enumerate(carries) if i in given and carry in reached}
     sparse = node in sweep.sparse
+    prices = _prices(sweep, loop)
+    lasting = lasting_in(body, {inside for inside, price in prices.items() if not price})
     # Which carries have a cotangent, and whether that may hold discarded zeros, depends on itself.
     while True:
-        inner = Sweep(trace, sweep.marked, tainted, sweep.final, sweep.both)
+        inner = sweep.within(tainted, lasting)
         for inside, total in totals.items():
             inner.add(inside, total, False)
         for output, cotangent in [(loop.next[c], g) for c, g in moving.items()] + [
@@ -64,15 +71,8 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     blanks = {inside: full(inside.shape, 0, inside.dtype).node for inside in (*moving, *totals)}
     gradients = [found[inside] or blanks[inside] for inside in (*moving, *totals, *sliced)]
     seeds = (*moving.values(), *totals.values(), *rows.values())
-    whole = merge_loops(adjoint.extended(body, seeds, gradients))
-    whole = recompute_checkpointed(dce(drop_marks(whole))) if sweep.final else dce(whole)
-    if body.own_sizes:  # values whose size varies with the step cannot be stacked, so each step is done again
-        first = Graph(body.inputs, body.nodes, (*body.outputs, *body.inputs))
-        second = dce(Graph(whole.inputs, whole.nodes, whole.outputs[len(body.outputs) :]))
-    else:
-        first, second = halves.split(whole, len(body.inputs), len(body.outputs))
-
-    saved = first.outputs[len(body.outputs) :]
+    cut = sweep.cut(adjoint.extended(body, seeds, gradients), prices, len(body.outputs))
+    first, second, saved = cut.first, cut.second, cut.kept
     taped = [value for value in saved if value not in loop.sequences and value not in loop.invariants]
     loop.body = Graph(first.inputs, first.nodes, (*first.outputs[: len(body.outputs)], *taped))
     again = loop.node(extends=node.serial)
@@ -93,8 +93,8 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     back.body = second
     result = back.node()
     for index, inside in enumerate((*moving, *totals, *sliced)):
-        if outer[inside] in active:
-            sweep.add(outer[inside], part(result, index), sparse or inside in inner.sparse)
+        if outer[inside] in active:  # a loop of no steps discards what only its steps read
+            sweep.add(outer[inside], part(result, index), sparse or inside in inner.sparse or not loop.runs)
 
 
 def _needs_in_loop(node: Node, active: set[Node], results: set[int]) -> tuple[Needs, list[int]]:
@@ -131,7 +131,7 @@ def _push(
         return [*values, *found]
 
     graph = apart(step, own).graph
-    loop = Loop(node.params["length"], node, node.params["reverse"])
+    loop = Loop.of(node).emptied()
     outer = [*inputs, *(slopes[i] or zeros(inputs[i]) for i in moving)]
     for i, inside, x in zip([*range(len(inputs)), *moving], graph.inputs, outer, strict=True):
         (loop.carries if i < carries else loop.sequences if i < carries + sequences else loop.invariants)[inside] = x
@@ -167,7 +167,7 @@ def _batch(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
             break
         varying[:carries] = after[:carries]
 
-    loop = Loop(node.params["length"], node, node.params["reverse"])
+    loop = Loop.of(node).emptied()
     for i, (inside, x) in enumerate(zip(batched.inputs, inputs, strict=True)):
         if i < carries:
             loop.carries[inside] = for_all(x, node.inputs[i], size) if varying[i] else x

@@ -11,7 +11,7 @@ _RESERVED = frozenset(
     (
         "np math scipy functools contextlib importlib os collections dataclasses abs bool complex dict float "
         "int len list map zip max min range reversed slice tuple type forward backward value_and_grad "
-        "ArgumentError PathError"
+        "ArgumentError PathError object warnings"
     ).split()
 )
 _LONGEST = 40

@@ -43,6 +43,7 @@ def step(node: Node, inputs: Sequence[Array], known: dict[str, int]) -> Array:
         params = params | {name: Runner(body, {size: known[size] for size in body.free_sizes if size in known})}
     value = node.op.evaluate(*inputs, **params)
     if node.pinned:
+        known.update(node.op.counts(node, value))
         bind_sizes(node.type, value, known)
     return value
 

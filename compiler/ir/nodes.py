@@ -105,14 +105,16 @@ class Node(Tag):
         return sizes.names_in(tuple(self.params.values())) | inside
 
     def size_names(self) -> set[str]:
-        return sizes.names_in(self.type) | self.parameter_sizes()
+        return sizes.names_in(self.type).union(self.parameter_sizes(), self.op.counted(self))
 
     def found_sizes(self) -> set[str]:
         """The sizes that depend on values, and that this node is the first to have."""
         if not self.pinned:
             return set()
         known = sizes.names_in((*(source.type for source in self.inputs), *self.params.values()))
-        return {name for name in sizes.names_in(self.type) - known if name.startswith(sizes.COMPUTED)}
+        known.update(name for body in self.bodies for name in body.free_sizes)
+        lengths = {name for name in sizes.names_in(self.type) - known if name.startswith(sizes.COMPUTED)}
+        return lengths.union(self.op.counted(self))
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.type}>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypedDict, Unpack
 
 from gradfuse.compiler import tuning
@@ -153,6 +153,19 @@ class Op:
     def written(self, node: Node) -> tuple[Node, ...]:
         """The inputs that it would rather change in place than copy."""
         return node.inputs[: self.updates]
+
+    def in_place_of(self, node: Node, index: int) -> Node | None:
+        """The one of those that a result is a changed form of."""
+        written = self.written(node)
+        return written[index] if index < len(written) else None
+
+    def counted(self, node: Node) -> Collection[str]:
+        """The sizes that it finds, other than as the lengths of its results."""
+        return ()
+
+    def counts(self, node: Node, value: Array) -> Mapping[str, int]:
+        """Those sizes, from what `evaluate` gave."""
+        return {}
 
     def own_sizes(self, node: Node) -> Collection[str]:
         """The named sizes that it gives to its bodies."""

@@ -97,6 +97,11 @@ class Size(context.Symbolic):
         """The name, if this is a bare one."""
         return self._key if isinstance(self._key, str) else None
 
+    @property
+    def is_natural(self) -> bool:
+        """Whether it is sure not to be negative."""
+        return isinstance(self._key, str) or bool(self._key.is_nonnegative)
+
     def at(self, values: Mapping[str, int]) -> int:
         if isinstance(self._key, str):
             return values[self._key]
@@ -139,11 +144,11 @@ class Size(context.Symbolic):
 
     def __repr__(self) -> str:
         label = self.source(lambda name: name.lstrip(COMPUTED))
-        return self.traced().text(repr, sys._getframe(1), label) if _asked_by_user() else label
+        return self.traced().text("{!r}", sys._getframe(1), label) if _asked_by_user() else label
 
     def __format__(self, spec: str) -> str:
         label = self.source(lambda name: name.lstrip(COMPUTED))
-        return self.traced().text(lambda n: format(n, spec), sys._getframe(1), label) if _asked_by_user() else label
+        return self.traced().text(f"{{:{spec}}}", sys._getframe(1), label) if _asked_by_user() else label
 
     def __hash__(self) -> int:
         return hash(operator.index(self) if _asked_by_user() else self._key)

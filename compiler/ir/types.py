@@ -30,6 +30,11 @@ class Type(NamedTuple):
         return Type((), np.dtype("V0"), tuple(parts))
 
     @property
+    def several_results(self) -> bool:
+        """True also of a node with none, which runs only for what it may raise."""
+        return self.dtype.kind == "V"
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

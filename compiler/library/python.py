@@ -12,15 +12,29 @@ import numpy as np
 import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError
-from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir import Array, Op, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX
+from gradfuse.compiler.ops.ufuncs import GREATER, LESSER
 from gradfuse.compiler.tracing import kinds, table
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, implements, is_traced, operand, promote
+from gradfuse.compiler.tracing.flow.holes import Hole
+from gradfuse.compiler.tracing.flow.lists import TracedList
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 _PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def _length(value: Any) -> Array:
+    return value.length if isinstance(value, TracedList) else len(value)
+
+
+def _as_rows(iterable: Any) -> Any:
+    """A list that a loop has filled with numbers or arrays, as an array."""
+    if isinstance(iterable := hooks.latest(iterable), TracedList) and isinstance(iterable.rows().template, Hole):
+        return iterable.values
+    return iterable
 
 
 def python_number(x: Any, dtype: npt.DTypeLike | None = None) -> Array:
@@ -53,7 +67,7 @@ def _numpy_number(dtype: str, value: object = 0, /) -> Array:
 
 table.register(float, lambda x=0: python_number(x, float))
 table.register(int, lambda x: x if isinstance(x, sizes.Size) else python_number(x, int))
-table.register(len, lambda x: x.shape[0] if isinstance(x, Tracer) and x.shape else len(x))
+table.register(len, lambda x: x.shape[0] if isinstance(x, Tracer) and x.shape else _length(x))
 for _name in (
     "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool_"
 ).split():
@@ -81,6 +95,8 @@ def plain_type(value: object) -> Any:
     """The type that a traced value would have in plain NumPy."""
     if isinstance(value, sizes.Size):
         return int
+    if isinstance(value, TracedList):
+        return list
     if not isinstance(value, Tracer):
         return type(value)
     return _PYTHON_TYPES[value.dtype.kind] if value.weak or value.counts else _numpy_type(value, bool(value.scalar))
@@ -126,23 +142,25 @@ def _items(iterable: Iterable[Any]) -> list[Any]:
 
 @_over_items(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    if isinstance(iterable, Tracer) and iterable.dtype.kind in "fcb":
+    if isinstance(iterable := _as_rows(iterable), Tracer) and (iterable.dtype.kind in "fcb" or iterable.itemsize == 8):
         return start + iterable.sum(axis=0)
     return sum(hooks.loop(_items(iterable)), start)  # a loop like any other, which can be rolled
 
 
 @_over_items(math.prod)
 def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    iterable = _as_rows(iterable)
     return start * iterable.prod(axis=0) if isinstance(iterable, Tracer) else math.prod(_items(iterable), start=start)
 
 
 @_over_items(math.fsum)
 def _fsum(iterable: Any) -> Any:
+    iterable = _as_rows(iterable)
     items = iterable if isinstance(iterable, Tracer) else _items(iterable)
     return python_number(asarray(items, float).sum()) if is_traced(items) else math.fsum(items)
 
 
-def _extreme(builtin: Any, ufunc: np.ufunc, of_sizes: Any) -> None:
+def _extreme(builtin: Any, ufunc: np.ufunc, of_floats: Op, of_sizes: Any) -> None:
     def pair(a: Any, b: Any) -> Any:
         if isinstance(a, int | sizes.Size) and isinstance(b, int | sizes.Size):
             return of_sizes(a, b)
@@ -152,12 +170,12 @@ def _extreme(builtin: Any, ufunc: np.ufunc, of_sizes: Any) -> None:
         a, b = promote(a, b)
         if not (sizes.agree(a.size, 1) and sizes.agree(b.size, 1)):
             raise BadTypeError(f"{builtin.__name__}() compares numbers, not arrays", f"Use np.{ufunc.__name__}.")
-        # Python keeps the first unless the second beats it, so a NaN counts only in first place.
-        result = np.where(np.isnan(b), a, ufunc(a, b)) if b.dtype.kind == "f" else ufunc(a, b)
+        result = (of_floats if b.dtype.kind == "f" else ufunc)(a, b)
         return current().wrap(result.node, weak)
 
     @_over_items(builtin)
     def handler(*args: Any, **kwargs: object) -> Any:
+        args = (_as_rows(args[0]),) if len(args) == 1 and not kwargs else args
         if len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1 and not kwargs:
             x = args[0]
             return ufunc.reduce(np.where(np.isnan(x), x[0], x))
@@ -169,8 +187,8 @@ def _extreme(builtin: Any, ufunc: np.ufunc, of_sizes: Any) -> None:
         return functools.reduce(pair, items)
 
 
-_extreme(max, np.maximum, sizes.larger)
-_extreme(min, np.minimum, sizes.smaller)
+_extreme(max, np.maximum, GREATER, sizes.larger)
+_extreme(min, np.minimum, LESSER, sizes.smaller)
 
 
 def _math(

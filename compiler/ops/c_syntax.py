@@ -26,7 +26,7 @@ def type_name(dtype: DType) -> str:
 
 
 def is_native(dtype: DType) -> bool:
-    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
+    return dtype.isnative and (dtype.kind in "biuO" or dtype.char in "fd")
 
 
 class Tree:

@@ -339,6 +339,7 @@ POWER = Power(
     _power_in_base,
     lambda g, out, x, p: g * (out * np.log(nonzero_or_one(x))),
     symbol="**",
+    on_floats=floats.power,
     c=helper("pow", 60),
 )
 EXP = Elementwise(
@@ -349,6 +350,7 @@ MAXIMUM = Elementwise(
     np.maximum,
     lambda g, out, a, b: larger_share(g, a, b),
     lambda g, out, a, b: larger_share(g, b, a),
+    on_floats=floats.maximum,
     c=[helper("maximum", 2), c_forms.extreme(">"), operator("|", "b")],
     cheap=True,
     discards=True,
@@ -357,6 +359,7 @@ MINIMUM = Elementwise(
     np.minimum,
     lambda g, out, a, b: larger_share(g, b, a),
     lambda g, out, a, b: larger_share(g, a, b),
+    on_floats=floats.minimum,
     c=[helper("minimum", 2), c_forms.extreme("<"), operator("&", "b")],
     cheap=True,
     discards=True,
@@ -372,11 +375,12 @@ WHERE = Where(
     discards=True,
     linear=True,
 )
-SHARE = Elementwise(share, None, None, cheap=True, c=helper("share", 3))
+SHARE = Elementwise(share, None, None, cheap=True, on_floats=floats.share_of, c=helper("share", 3))
 ABSORBING_MULTIPLY = AbsorbingMultiply(
     absorbing_multiply,
     lambda g, out, a, b, both=False: absorb(g, b, both),
     lambda g, out, a, b, both=False: absorb(a, g, True),
+    on_floats=floats.absorb,
     c=helper("absorb", 2),
     cheap=True,
     discards=True,
@@ -386,6 +390,7 @@ ABSORBING_DIVIDE: Elementwise = Divide(
     absorbing_divide,
     lambda g, out, a, b: ABSORBING_DIVIDE(g, b),
     lambda g, out, a, b: -absorb(out, ABSORBING_DIVIDE(g, b), True),
+    on_floats=floats.absorb_divide,
     c=helper("absorb_divide", 9),
     cheap=True,
     discards=True,

@@ -2,24 +2,64 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Node, Op, Type, Writer
-from gradfuse.compiler.ir.sizes import Dim
+from gradfuse.compiler.ir import Array, Node, Op, Type, Writer, sizes
+from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, WHOLE, Index, Span
+from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, WHOLE, Index, Span
 from gradfuse.compiler.ops.rows import lined_up, repeated, varies
 from gradfuse.compiler.ops.shape import zeros_like
 
 
 class At(NamedTuple):
-    """An item of an index that takes the next position from the inputs: one element, or `length` from there on."""
+    """An item of an index that takes the next position from the inputs: one element, or `length` from there on.
 
-    length: int | None = None
+    One element's position is checked, and may count from the end, unless it is known to lie `inside` its axis.
+    """
+
+    length: Dim | None = None
     step: int = 1
+    lies: Literal["anywhere", "inside"] = "anywhere"  # not a bool, with which it could equal a `Span`
+
+
+def is_safe(node: Node) -> bool:
+    """Whether a moving slice is known to lie inside its array."""
+    return all(
+        item.lies == "inside" if isinstance(item, At) else isinstance(item, Span) or sizes.is_static((item, size))
+        for item, size in zip(node.params["index"], node.inputs[0].shape)
+    )
+
+
+def keeps_axis(item: object) -> bool:
+    return isinstance(item, Span) or (isinstance(item, At) and item.length is not None)
+
+
+def nested(
+    outer: Index, first: Sequence[Node], inner: Index, second: Sequence[Node]
+) -> tuple[Index, list[Node]] | None:
+    """One index and its positions for `x[outer][inner]`, if each axis is cut by only one of them."""
+    items, given, index, positions = iter(inner), (iter(first), iter(second)), [], []
+    for item in outer:
+        other = next(items) if keeps_axis(item) else WHOLE
+        side = isinstance(item, Span) and item == WHOLE
+        if not side and not (isinstance(other, Span) and other == WHOLE):
+            return None
+        index.append(other if side else item)
+        positions += [next(given[side])] if isinstance(index[-1], At) else []
+    return tuple(index), positions
+
+
+def moving_shape(shape: Shape, index: Index) -> Shape:
+    lengths = (
+        item.length(size) if isinstance(item, Span) else item.length if isinstance(item, At) else None
+        for item, size in zip(index, shape)
+    )
+    return tuple(length for length in lengths if length is not None)
 
 
 def placed(index: Index, positions: Sequence[Any]) -> Index:
@@ -29,9 +69,7 @@ def placed(index: Index, positions: Sequence[Any]) -> Index:
     def item(at: object) -> Any:
         if not isinstance(at, At) or (start := next(rest)) is None:
             return at
-        return (
-            int(start) if at.length is None else Span(int(start), int(start) + (at.length - 1) * at.step + 1, at.step)
-        )
+        return int(start) if at.length is None else Span(int(start), int(start) + at.length * at.step, at.step)
 
     return tuple(map(item, index))
 
@@ -45,9 +83,34 @@ def _render(writer: Writer, x: str, index: Index, positions: Sequence[str]) -> s
             items.append(next(rest))
         else:
             start = next(rest)
-            stop = syntax.binary(start, "+", str((item.length - 1) * item.step + 1))
-            items.append(f"{start} : {stop}" + f" : {item.step}" * (item.step != 1))
+            reach = syntax.Expr(writer.literal(item.length * item.step if item.step != 1 else item.length), syntax.SUM)
+            bounds = ["", reach] if start == "0" else [start, f"{syntax.operand(start, syntax.SUM)} + {reach}"]
+            items.append((":" if start == "0" else " : ").join(bounds + [str(item.step)] * (item.step != 1)))
     return syntax.subscript(x, *items)
+
+
+def is_gathered(node: Node) -> bool:
+    """Whether a moving slice that differs from row to row can be one gather: its whole axes must come last."""
+    items = itertools.dropwhile(lambda item: not isinstance(item, Span), node.params["index"])
+    return all(isinstance(item, Span) and item == WHOLE for item in items)
+
+
+def _numbered(size: Dim, like: Array) -> Array:
+    return np.arange(size, like=like)  # type: ignore[arg-type]
+
+
+def _spelled_out(node: Node, rows: list[Array], positions: Sequence[Array]) -> list[Array]:
+    """Index arrays for a moving slice in every row. They broadcast to the rows, and the axes that have a length."""
+    items = [item for item in node.params["index"] if not isinstance(item, Span)]
+    ndim, rest = sum(isinstance(item, At) and item.length is not None for item in items), iter(positions)
+    found, later = [row[(..., *[None] * ndim)] for row in rows], ndim
+    for item in items:
+        start = next(rest)[(..., *[None] * ndim)] if isinstance(item, At) else positions[0]._trace().lift(item)
+        if isinstance(item, At) and item.length is not None:
+            later -= 1
+            start = start + item.step * _numbered(item.length, start)[(..., *[None] * later)]
+        found.append(start)
+    return found
 
 
 class SliceAt(Op):
@@ -55,7 +118,7 @@ class SliceAt(Op):
     discards = True
 
     def infer(self, x: Type, *positions: Type, index: Index) -> Type:
-        return SLICE.infer(x, index=placed(index, [0] * len(positions)))
+        return Type(moving_shape(x.shape, index), x.dtype)
 
     def evaluate(self, x: Any, *positions: object, index: Index) -> Any:
         return SLICE.evaluate(x, index=placed(index, positions))
@@ -67,9 +130,11 @@ class SliceAt(Op):
         return _render(writer, x, node.params["index"], positions)
 
     def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
-        if any(map(varies, inputs[1:], node.inputs[1:])):
-            return None
-        return self(*inputs, index=(WHOLE, *node.params["index"]))
+        x, *positions = inputs
+        if not any(map(varies, positions, node.inputs[1:])):
+            return self(*inputs, index=(WHOLE, *node.params["index"]))
+        rows = [_numbered(size, x)] if varies(x, node.inputs[0]) else []
+        return GATHER(x, *_spelled_out(node, rows, positions), axis=0) if is_gathered(node) else None
 
 
 class PutAt(Op):
@@ -93,11 +158,18 @@ class PutAt(Op):
 
     def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
         (x, value, *positions), index = inputs, node.params["index"]
-        if any(map(varies, positions, node.inputs[2:])):
+        value = lined_up(value, node.inputs[1], len(moving_shape(node.shape, index)))
+        x, add = repeated(x, node.inputs[0], size), node.params["add"]
+        if not any(map(varies, positions, node.inputs[2:])):
+            return self(x, value, *positions, index=(WHOLE, *index), add=add)
+        if not is_gathered(node):
             return None
-        value = lined_up(value, node.inputs[1], SLICE_AT.infer(node.type, *positions, index=index).ndim)
-        x = repeated(x, node.inputs[0], size)
-        return self(x, value, *positions, index=(WHOLE, *index), add=node.params["add"])
+        return SCATTER(x, value, *_spelled_out(node, [_numbered(size, x)], positions), axis=0, add=add)
+
+    def for_rows(self, node: Node, x: Array, values: Array, *positions: Array) -> Array:
+        """`x` after this update for each row in turn. Some position must vary by row."""
+        values = lined_up(values, node.inputs[1], len(moving_shape(node.shape, node.params["index"])))
+        return SCATTER(x, values, *_spelled_out(node, [], positions), axis=0, add=node.params["add"])
 
 
 SLICE_AT = SliceAt("slice_at", linear=True)

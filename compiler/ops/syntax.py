@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-COMPARE, OR, XOR, AND, SHIFT, SUM, PRODUCT, UNARY, POWER, ATOM = range(10)
+CHOICE, LOGIC, NOT, COMPARE, OR, XOR, AND, SHIFT, SUM, PRODUCT, UNARY, POWER, ATOM = range(13)
 _PRECEDENCE = {
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), COMPARE),
     **dict.fromkeys(("*", "/", "//", "%", "@"), PRODUCT),
@@ -46,6 +46,16 @@ def binary(a: str, symbol: str, b: str) -> Expr:
 
 def unary(symbol: str, a: str) -> Expr:
     return Expr(symbol + operand(a, POWER), UNARY)
+
+
+def choice(test: str, a: str, b: str) -> Expr:
+    return Expr(f"{operand(a, LOGIC)} if {operand(test, LOGIC)} else {operand(b, LOGIC)}", CHOICE)
+
+
+def logical(word: str, *inputs: str) -> Expr:
+    """`and`, `or` or `not`."""
+    parts = [operand(text, NOT) for text in inputs]
+    return Expr(f"not {parts[0]}", NOT) if word == "not" else Expr(f" {word} ".join(parts), LOGIC)
 
 
 def call(function: str, *args: str, **keywords: str) -> str:
@@ -91,7 +101,7 @@ def number(value: Any) -> str:
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
-    return "bool" if dtype.kind == "b" else f"np.{dtype.name}"
+    return dtype.name if dtype.kind in "bO" else f"np.{dtype.name}"
 
 
 def printable(text: str) -> str:

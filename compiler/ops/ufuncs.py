@@ -10,7 +10,7 @@ from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops import c_forms, floats
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.c_forms import Form, helper, libm, operator
-from gradfuse.compiler.ops.elementwise import Elementwise, absorb, larger_share, nonzero_or_one, passed
+from gradfuse.compiler.ops.elementwise import SHARE, Elementwise, absorb, larger_share, nonzero_or_one, passed
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -72,7 +72,7 @@ Elementwise(np.exp2, lambda g, out, x: _LN2 * g * out, c=libm("exp2"), overflows
 Elementwise(np.expm1, lambda g, out, x: g * np.exp(x), c=helper("expm1", 20), overflows=True, saturates=True)
 Elementwise(np.log2, lambda g, out, x: g / _LN2 / x, c=libm("log2"))
 Elementwise(np.log10, lambda g, out, x: g / _LN10 / x, c=libm("log10"))
-Elementwise(np.log1p, lambda g, out, x: g / (1 + x), c=helper("log1p", 20))
+Elementwise(np.log1p, lambda g, out, x: g / (1 + x), on_floats=floats.log1p, c=helper("log1p", 20))
 Elementwise(
     np.sin, lambda g, out, x: g * np.cos(x), on_floats=floats.sin, c=helper("sin", 30), formula=lambda sp, x: sp.sin(x)
 )
@@ -98,6 +98,7 @@ Elementwise(
     np.hypot,
     lambda g, out, a, b: g * (a / nonzero_or_one(out)),
     lambda g, out, a, b: g * (b / nonzero_or_one(out)),
+    on_floats=floats.hypot,
     c=libm("hypot"),
 )
 _function: np.ufunc
@@ -123,11 +124,46 @@ Elementwise(
     c=libm("fmin"),
     discards=True,
 )
+
+
+def first_least(a: Array, b: Array) -> Array:
+    """Python's `min`, which keeps the first unless the second beats it, so that a NaN counts only in first place."""
+    return np.asarray(np.where(b < a, b, a))[()]
+
+
+def first_greatest(a: Array, b: Array) -> Array:
+    return np.asarray(np.where(b > a, b, a))[()]
+
+
+def _picking(symbol: str) -> Form:
+    return Form("f", lambda t, a, b: c.call(f"where_{t.type}", c.Binary(b, symbol, a), b, a), 2)
+
+
+LESSER = Elementwise(
+    first_least,
+    lambda g, out, a, b: absorb(1 - SHARE(a, b), g),
+    lambda g, out, a, b: absorb(SHARE(a, b), g),
+    on_floats=floats.lesser,
+    c=_picking("<"),
+    cheap=True,
+    discards=True,
+    formula=lambda sp, a, b: sp.Min(a, b),
+)
+GREATER = Elementwise(
+    first_greatest,
+    lambda g, out, a, b: absorb(1 - SHARE(b, a), g),
+    lambda g, out, a, b: absorb(SHARE(b, a), g),
+    on_floats=floats.greater,
+    c=_picking(">"),
+    cheap=True,
+    discards=True,
+    formula=lambda sp, a, b: sp.Max(a, b),
+)
 _INTEGER_ABSOLUTE = Form("i", lambda _, x: c.Choice(c.Binary(x, "<", c.ZERO), c.Unary("-", x), x))
 _INTEGER_SIGN = Form("i", lambda _, x: c.Binary(c.Binary(x, ">", c.ZERO), "-", c.Binary(x, "<", c.ZERO)))
 Elementwise(np.absolute, _absolute, c=[helper("abs", 1), _INTEGER_ABSOLUTE], cheap=True)
 Elementwise(np.fabs, _absolute, c=helper("abs", 1))
-Elementwise(np.sign, _sign, c=[helper("sign", 3), _INTEGER_SIGN], cheap=True, holomorphic=False)
+Elementwise(np.sign, _sign, on_floats=floats.sign, c=[helper("sign", 3), _INTEGER_SIGN], cheap=True, holomorphic=False)
 Elementwise(np.copysign, lambda g, out, a, b: g * (np.sign(a) * np.copysign(1, b)), None, c=helper("copysign", 1))
 Elementwise(
     np.remainder, passed, lambda g, out, a, b: -g * np.floor_divide(a, b), symbol="%", c=c_forms.on_integers("modulo")
@@ -160,6 +196,6 @@ for _bitwise, _logical, _symbol in (
     Elementwise(_logical, c=operator(_symbol, "b"))
 Elementwise(np.invert, symbol="~", c=[Form("iu", lambda _, x: c.Unary("~", x)), c_forms.NOT])
 Elementwise(np.logical_not, c=c_forms.NOT)
-Elementwise(np.isnan, c=Form("f", lambda _, x: c.Binary(x, "!=", x)))
+Elementwise(np.isnan, on_floats=floats.isnan, c=Form("f", lambda _, x: c.Binary(x, "!=", x)))
 Elementwise(np.isinf, c=c_forms.against_infinity("=="))
 Elementwise(np.isfinite, c=c_forms.against_infinity("<"))

@@ -9,11 +9,14 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import RECOMPUTED, Array, Graph, Node, interpret, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, Identity
+from gradfuse.compiler.ops.control.boxes import BOX
+from gradfuse.compiler.ops.control.counts import RANGE
 from gradfuse.compiler.ops.control.custom import Custom
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.shape import BROADCAST
 
 _FILLED = CONSTANT, BROADCAST
+_UNFOLDED = BROADCAST, RANGE, BOX
 
 
 def _constant_value(node: Node) -> Array | None:
@@ -26,7 +29,7 @@ def _constant_value(node: Node) -> Array | None:
 
 def folded(node: Node) -> Node | None:
     """A node of constants as a constant, unless that would only make the module larger."""
-    if not node.inputs or node.inputs[0].op not in _FILLED or node.op is BROADCAST or node.type.parts:
+    if not node.inputs or node.inputs[0].op not in _FILLED or node.op in _UNFOLDED or node.type.several_results:
         return None
     if (node.op.view or isinstance(node.op, Elementwise)) and any(source.op is BROADCAST for source in node.inputs):
         return None  # `simplify` keeps it a broadcast
@@ -34,7 +37,7 @@ def folded(node: Node) -> Node | None:
     if any(value is None for value in values) or not sizes.is_static(node.shape):
         return None
     stored = max((source.type.elements for source in node.inputs if source.op is CONSTANT), default=0)
-    if node.op is GUARD or node.type.elements > max(
+    if node.pinned or node.type.elements > max(
         tuning.FOLDED_ELEMENTS, 0 if node.op.view or node.op.updates else stored
     ):
         return None

@@ -9,9 +9,9 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.basic import GUARD, fill_value, value_of
-from gradfuse.compiler.ops.elementwise import ADD
+from gradfuse.compiler.ops.elementwise import ADD, NEGATIVE, SUBTRACT
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, composed, sliced_shape
-from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, placed
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At, placed
 from gradfuse.compiler.ops.shape import (
     BROADCAST,
     CONCATENATE,
@@ -188,10 +188,20 @@ def _guard(b: Builder, node: Node) -> Node | None:
     return source if source.params.get("data") == node.params["expected"] else None
 
 
+def _known_position(position: Node, item: At, size: Dim) -> int | None:
+    """A constant position, unless a plain slice from there could have another shape, or it is for the call to raise."""
+    if (value := value_of(position)) is None:
+        return None
+    if item.length is None:
+        return int(value) if isinstance(size, sizes.Size) else int(value) % size if -size <= value < size else None
+    return int(value) if sizes.is_static((size, item.length)) else None
+
+
 @rule(SLICE_AT, PUT_AT)
 def _known_positions(b: Builder, node: Node) -> Node | None:
     arrays, positions = node.inputs[: 1 + node.op.updates], node.inputs[1 + node.op.updates :]
-    values = [value_of(position) for position in positions]
+    items = [(item, size) for item, size in zip(node.params["index"], arrays[0].shape) if isinstance(item, At)]
+    values = [_known_position(position, *item) for position, item in zip(positions, items)]
     moving = [position for position, value in zip(positions, values) if value is None]
     if moving and len(moving) == len(positions):
         return None
@@ -241,9 +251,10 @@ def _put_at(b: Builder, node: Node) -> Node | None:
     cleared = x.op is PUT_AT and x.backward and not x.params["add"] and fill_value(x.inputs[1]) == 0
     if cleared and b.final and _same_place(x, node):
         return b.make(PUT_AT, x.inputs[0], value, *positions, **x.params)
-    if value.op is ADD and not node.params["add"]:
+    if value.op in (ADD, SUBTRACT) and not node.params["add"] and node.dtype.kind != "b":
         old, more = value.inputs
         if old.op is SLICE_AT and old.inputs[0] is x and _same_place(old, node):
+            more = more if value.op is ADD else b.make(NEGATIVE, more)
             return b.make(PUT_AT, x, more, *positions, index=node.params["index"], add=True)
     if value.op is PUT_SLICE and not node.params["add"]:  # `a[i][j] = v`
         row = value.inputs[0]

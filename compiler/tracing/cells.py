@@ -9,10 +9,12 @@ import weakref
 from typing import Any
 
 from gradfuse.compiler.errors import GradfuseError, ShapeError
-from gradfuse.compiler.ir import Node, Op, Params, sizes
+from gradfuse.compiler.ir import Array, Node, Op, Params, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX, IMAG, REAL
-from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, composed
+from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, composed
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, keeps_axis, nested
 from gradfuse.compiler.ops.shape import RESHAPE, TRANSPOSE, inverse, reshape_groups
+from gradfuse.compiler.tracing.flow.staging import Restart
 from gradfuse.compiler.tracing.kinds import Flag, peek, rely
 from gradfuse.compiler.tracing.ledger import Ledger
 
@@ -29,6 +31,7 @@ class Cell:
         "__weakref__",
         "assumed",
         "born",
+        "conflict",
         "doubt",
         "gaps",
         "kind",
@@ -37,6 +40,8 @@ class Cell:
         "node",
         "order",
         "ledger",
+        "since",
+        "twins",
         "writer",
     )
 
@@ -50,6 +55,19 @@ class Cell:
         self.doubt = ""  # "assumed", "unknown" or "kind": a linked cell was written, which may have changed this one
         self.kind: Flag = True  # if assumed, a scalar argument's `scalar`: as a 0-d array it would share this memory
         self.writer: View | None = None  # the merging reshape that the last write came through
+        self.since = ledger.since
+        self.twins: tuple[tuple[Cell | Array, Restart], ...] = ()  # what it may be, after a conditional or a loop
+        self.conflict: Restart | None = None  # one of those has been written to
+
+    def disown(self) -> None:
+        """This cell has been written to, so those that may be the same array can no longer be read."""
+        for twin, restart in self.twins:
+            if not isinstance(twin, Cell):
+                self.ledger.staging.stale[id(twin)] = twin, restart
+            elif twin.conflict is None:
+                if self.ledger.journal is not None:
+                    self.ledger.journal.writing(twin)
+                twin.conflict = restart
 
     def link(self, other: Cell) -> None:
         """Note that this new cell might have been a view of `other`."""
@@ -89,6 +107,10 @@ class View:
         chained = op is SLICE and self.op is SLICE and self.cell.writer is not None
         if chained and self.parent and (index := composed(self.parent.node.shape, self.params["index"], **params)):
             return self.parent.through(SLICE, writable=writable and self.writable, index=index)
+        if op in (SLICE, SLICE_AT) and self.op in (SLICE, SLICE_AT) and SLICE_AT in (op, self.op) and self.parent:
+            merged = nested(self.params["index"], self.extra, params["index"], extra)
+            if merged is not None:
+                return self.parent.through(SLICE_AT, *merged[1], writable=writable and self.writable, index=merged[0])
         view = View(self.cell)
         view.parent, view.op, view.extra, view.params, view.merge = self, op, extra, params, self.merge
         view.writable = writable and self.writable
@@ -97,6 +119,8 @@ class View:
 
     def read(self) -> Node:
         cell = self.cell
+        if cell.conflict:
+            raise cell.conflict
         if cell.doubt == "unknown":
             raise GradfuseError(
                 "this array and a reshape of it may or may not share memory, and the other one has been written to",
@@ -133,6 +157,8 @@ class View:
         while (parent := view.parent) is not None:
             if view.op is SLICE:
                 value = add(PUT_SLICE, (parent.read(), value), view.params | {"add": False})
+            elif view.op is SLICE_AT:
+                value = add(PUT_AT, (parent.read(), value, *view.extra), view.params | {"add": False})
             elif view.op is GATHER:
                 value = add(SCATTER, (parent.read(), value, *view.extra), view.params | {"add": False})
             elif view.op is TRANSPOSE:
@@ -143,6 +169,10 @@ class View:
                 other = add(IMAG if view.op is REAL else REAL, (parent.read(),), {})
                 value = add(COMPLEX, (value, other) if view.op is REAL else (other, value), {})
             view = parent
+        if cell.ledger.journal is not None:
+            cell.ledger.journal.writing(cell)
+        if cell.twins:
+            cell.disown()
         cell.node, cell.writer = value, self
         value.name = value.name or cell.name
         cell.cast_doubt()
@@ -162,8 +192,8 @@ class View:
         for step in reversed(steps):
             if strides is None or step.parent is None:
                 return None
-            if step.op is SLICE:
-                strides = tuple(s * i.step for s, i in zip(strides, step.params["index"]) if isinstance(i, Span))
+            if step.op in (SLICE, SLICE_AT):
+                strides = tuple(s * i.step for s, i in zip(strides, step.params["index"]) if keeps_axis(i))
             elif step.op is TRANSPOSE:
                 strides = tuple(strides[axis] for axis in step.params["axes"])
             elif step.op is RESHAPE:

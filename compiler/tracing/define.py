@@ -43,6 +43,8 @@ def operand(value: object) -> Array:
     """Anything that NumPy takes as an array, as a traced one."""
     if isinstance(value, np.ndarray) and value.dtype == object and is_traced(value):
         value = value.tolist()
+    if type(value) is list and (view := current().lists.get(id(value))) is not None:
+        value = view
     if isinstance(value, list | tuple) and is_traced(value):
         items = [asarray(item) for item in value]
         dtype = np.result_type(*{item.dtype for item in items})
@@ -101,7 +103,18 @@ def full(shape: Any, value: object, dtype: npt.DTypeLike | None = None) -> Array
 
 
 def as_size(value: Any) -> Any:
-    return value if isinstance(value, sizes.Size) else operator.index(value)
+    if not is_counted(value):
+        return value if isinstance(value, sizes.Size) else operator.index(value)
+    trace, node = current(), cast(value, np.int64).node
+    if trace.indices.of(node).least() < 0:
+        trace.guard((value >= 0).node, True, "a size must not be negative")
+    return trace.measure(node)
+
+
+def is_counted(value: object) -> bool:
+    """Whether this is a whole number that a loop may change, which can then serve as a size with no guard."""
+    whole = type(value) is Tracer and not value.shape and value.dtype.kind in "iu"
+    return whole and bool(current().staging.open or current().staging.used) and not current().is_constant(value.node)  # type: ignore[attr-defined]
 
 
 def as_shape(shape: Any) -> sizes.Shape:

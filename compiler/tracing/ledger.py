@@ -7,14 +7,18 @@ import itertools
 import weakref
 from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 from types import CodeType
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from gradfuse.compiler import origin
+from gradfuse.compiler import origin, tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import FORWARD, Array, Graph, Node, Op, Params, Tag, Type, context, interpret, now, sizes
-from gradfuse.compiler.ops.basic import GUARD, IDENTITY, INPUT, Data
+from gradfuse.compiler.ops.basic import CONSTANT, GUARD, IDENTITY, INPUT, Data
+from gradfuse.compiler.ops.control.counts import MEASURE
+from gradfuse.compiler.ops.elementwise import MAXIMUM
+from gradfuse.compiler.tracing.flow.indices import Form, Indices
+from gradfuse.compiler.tracing.flow.staging import Staging, Unstageable
 from gradfuse.compiler.tracing.values import Values
 
 T = TypeVar("T")
@@ -29,6 +33,11 @@ class LoopMarks(NamedTuple):
 
     origin: origin.Origin
     times: list[int]
+
+
+class Journalling(Protocol):
+    def writing(self, cell: Any) -> None:
+        """Note what a cell holds, before that is replaced."""
 
 
 class Ledger(context.Tracing):
@@ -50,7 +59,11 @@ class Ledger(context.Tracing):
         self._checkpoint, self._checkpoints = 0, itertools.count(1)
         self._tags: dict[tuple[int, int], tuple[Tag, CodeType]] = {}  # by instruction; the code keeps its id its own
         self._specs: set[Node] = set()
-        self._settled = 0  # how many of the pinned nodes have been evaluated
+        self._finders: dict[str, Node] = {}  # of the sizes that depend on values
+        self.staging, self.indices = Staging(), Indices()
+        self.journal: Journalling | None = None  # of the innermost arm or loop's body that is being traced
+        self.since = 0  # the serial number at which that began
+        self.fields: dict[str, tuple[Node, bool, str]] = {}  # what the labels in such code's messages stand for
         self._varies: MutableMapping[Node, frozenset[str]] = weakref.WeakKeyDictionary()
         self._computed_sizes = itertools.count()
 
@@ -128,6 +141,8 @@ class Ledger(context.Tracing):
                 )
         if node.op.pinned(node):
             self.pinned.append(node)
+            for name in node.found_sizes():
+                self._finders.setdefault(name, node)
         return node
 
     def again(self, node: Node, inputs: Sequence[Node], tag: Tag | None = None) -> Node:
@@ -163,6 +178,21 @@ class Ledger(context.Tracing):
             bounds[name] = bound
         return name
 
+    def measure(self, node: Node) -> sizes.Dim:
+        """A whole number as a size, or 0 if it is negative. Equal numbers get one name."""
+        form = self.indices.of(node)
+        clamped = self.indices.combined(form, "max", Form())
+        if (size := clamped.as_size()) is not None:
+            return size
+        if (name := self.indices.names.get(clamped)) is None:
+            most = clamped.most()
+            self.indices.name(clamped, name := self.new_size(int(most) if most < tuning.UNKNOWN_STEPS else None))
+        if (MEASURE, name) not in self.memo:
+            if clamped != form:
+                node = self.add(MAXIMUM, (node, CONSTANT.of(0, node.dtype, self.here())), {})
+            self.memo[MEASURE, name] = self.add(MEASURE, (node,), {"name": name})
+        return sizes.Size(name)
+
     def guard(self, node: Node, expected: Array, cause: str, by: str = "") -> Node:
         place = self.here().origin
         message = f"{place.label}: {cause}" + (f"\n    {place.text}" if place.text else "")
@@ -170,29 +200,45 @@ class Ledger(context.Tracing):
 
     def forget_guards(self, kept: int) -> None:
         """Undo the guards of an attempt that was given up."""
-        dropped = set(self.pinned[kept:])
+        if not (dropped := set(self.pinned[kept:])):
+            return
         self.memo = {
             key: value for key, value in self.memo.items() if not (isinstance(value, Node) and value in dropped)
         }
         del self.pinned[kept:]
-        self._settled = min(self._settled, kept)
 
     def varies_with(self, node: Node) -> frozenset[str]:
         """Which of "input", "spec" and "size" (a named one) the node's value depends on."""
         stack = [node]
         while stack:
             top = stack.pop()
-            missing = [source for source in top.inputs if source not in self._varies]
+            sources = self._sources(top)
+            missing = [source for source in sources if source not in self._varies]
             if missing:
                 stack += [top, *missing]
             elif top not in self._varies:
                 # An identity marks what is differentiated, which is no constant even if its value is.
                 found = {"spec" if top in self._specs else "input"} if top.op in (INPUT, IDENTITY) else set()
-                for name in top.parameter_sizes():
-                    computed = "spec" if self._specs else "input"
-                    found.add(computed if name.startswith(sizes.COMPUTED) else "size")
-                self._varies[top] = frozenset(found.union(*(self._varies[source] for source in top.inputs)))
+                for name in top.parameter_sizes() - self._finders.keys() if top.params else ():
+                    found.add("spec" if name.startswith(sizes.COMPUTED) else "size")
+                self._varies[top] = frozenset(found.union(*(self._varies[source] for source in sources)))
         return self._varies[node]
+
+    def _sources(self, node: Node) -> Sequence[Node]:
+        """Its inputs, and the nodes that find the sizes in its parameters."""
+        if not self._finders or not node.params or node.op is CONSTANT:
+            return node.inputs
+        finders = (self._finders.get(name, node) for name in sorted(node.parameter_sizes()))
+        return [*node.inputs, *(finder for finder in finders if finder is not node)]
+
+    def finders(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes that must be evaluated along with these, for the sizes that they find."""
+        seen, stack = set[Node](), list(nodes) if self._finders else []
+        while stack:
+            if (node := stack.pop()) not in seen and node not in self.values:
+                seen.add(node)
+                stack += self._sources(node)
+        return [node for node in seen if node.pinned]
 
     def is_constant(self, node: Node) -> bool:
         return not self.varies_with(node)
@@ -202,10 +248,8 @@ class Ledger(context.Tracing):
 
     def example(self, node: Node) -> Array:
         if not self.eager:
-            binders = [n for n in self.pinned[self._settled :] if n.op is not GUARD and self.has_example(n)]
-            self._settled = len(self.pinned)
             with np.errstate(all="ignore"):
-                interpret.evaluate([*binders, node], self.values, self.sizes)
+                interpret.evaluate([*self.finders([node]), node], self.values, self.sizes)
         return self.values[node]
 
     def decide(self, node: Node) -> Array:
@@ -225,6 +269,8 @@ class Ledger(context.Tracing):
     def _for_every_size(self, node: Node) -> Array:
         """A decision such as `n > 0`, which comes out the same for all but empty arrays."""
         if self.varies_with(node) != {"size"}:
+            if self.staging.loops:
+                raise Unstageable(f"{origin.caller().label} needs a plain value of what differs from step to step")
             raise GradfuseError(
                 "Python needs a value here, but " + (_TRACED_ONCE if self.step_start else "a gf.spec has no values"),
                 "Use np.where in place of the decision, or use a plain loop and example arrays.",

@@ -19,6 +19,8 @@ from gradfuse.compiler.tracing import foreign_arrays, kinds, shortcuts, table, t
 from gradfuse.compiler.tracing.captured import buffers, randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
+from gradfuse.compiler.tracing.flow import lists
+from gradfuse.compiler.tracing.flow.staging import Staging
 from gradfuse.compiler.tracing.ledger import MAX_NODES, LoopMarks
 from gradfuse.compiler.tracing.python import hooks, routing
 from gradfuse.compiler.tracing.trace import Trace
@@ -199,7 +201,7 @@ def with_float_value(result: Any, has_aux: bool) -> Any:
 
 
 def result_leaves(trace: Trace, result: object, has_aux: bool) -> tuple[list[Node], Tree]:
-    leaves, tree = trees.flatten(with_float_value(result, has_aux))
+    leaves, tree = trees.flatten(with_float_value(lists.spelled_out(result), has_aux))
     for path, part in tree.walk("the result"):
         if isinstance(part.cls, tables.Frozen):
             raise BadTypeError(
@@ -251,6 +253,7 @@ def trace_program(
     has_aux: bool,
     watch: Watch | None = None,
     max_nodes: int = MAX_NODES,
+    staging: Staging | None = None,
 ) -> Program:
     """Keyword arguments become further positional ones of the program, in the order given."""
     if not callable(fn):
@@ -259,6 +262,7 @@ def trace_program(
     trace = Trace(watch=watch)
     trace.derivatives = int(argnums is not None)
     trace.room = trace.max_nodes = max_nodes
+    trace.staging = staging or trace.staging
     arguments: list[Argument] = []
     traced: list[Any] = []
     hidden: list[Node] = []
@@ -304,6 +308,7 @@ def trace_program(
                 require_pair(result, place)
             trace.tag = Tag(place)
             outputs, tree = result_leaves(trace, result, has_aux)
+            trace.staging.check()
         if watch is not None:
             watch.report(trace.changes, buffers.fed_on(trace, outputs), place)
     finally:

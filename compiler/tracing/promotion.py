@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from gradfuse.compiler.ops.basic import CONSTANT, Data, value_of
 from gradfuse.compiler.ops.elementwise import Elementwise, for_ufunc
 from gradfuse.compiler.tracing import layouts, table
 from gradfuse.compiler.tracing.define import cast, operand, stretchable
+from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.kinds import Assumed, Flag, extremes, following, peek, rely
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -24,6 +25,10 @@ Kind: TypeAlias = tuple[DType, Flag, Flag]  # an operand's dtype, and its `weak`
 
 _WEAK: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+_GROWING: dict[np.ufunc, Callable[[Array, Array], Array]] = {
+    **{ufunc: ufunc for ufunc in (np.add, np.subtract, np.multiply, np.power)},
+    np.left_shift: lambda a, b: a * 2.0**b,
+}
 _INT, _FLOAT = (np.dtype(np.int64), True, False), (np.dtype(np.float64), True, False)
 
 
@@ -71,6 +76,23 @@ def _assumed_loop(ufunc: np.ufunc, kinds: list[Kind], *options: Hashable) -> _Lo
     return loop
 
 
+def _require_room(ufunc: np.ufunc, node: Node) -> None:
+    """A Python int has no limit, and one that a loop carries has 64 bits."""
+    trace = current()
+    forms = list(map(trace.indices.of, node.inputs))
+    a, b = (max(form.most(), -form.least()) for form in forms)
+    if ufunc is np.power and forms[1].least() < 0:
+        raise Unstageable("an int's power is a float where the exponent is negative")
+    with np.errstate(all="ignore"):
+        most = min(a, b) if ufunc in (np.add, np.subtract) else _GROWING[ufunc](np.float64(a), b)
+    if most < 2**62:
+        return
+    if ufunc in (np.power, np.left_shift) and np.isfinite([a, b]).all():
+        raise Unstageable("a Python int may outgrow 64 bits")
+    roughly = _GROWING[ufunc](*(cast(trace.wrap(source), np.float64) for source in node.inputs))
+    trace.guard((abs(roughly) < 2.0**62).node, True, "a Python int has outgrown the 64 bits that it has in a loop")
+
+
 def elementwise(
     ufunc: np.ufunc,
     inputs: Sequence[Array],
@@ -108,6 +130,8 @@ def elementwise(
     node = trace.enter(Node(op, tuple(nodes), {}, inferred, tag))
     result = trace.wrap(node, weak)
     result.counts = counts
+    if trace.journal is not None and node.dtype.kind == "i" and ufunc in _GROWING and peek(weak):
+        _require_room(ufunc, node)
     return layouts.inherit(result, values, layouts.elementwise) if node.ndim > 1 else result
 
 

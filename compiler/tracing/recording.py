@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph, Node, Pass, context, now
-from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
+from gradfuse.compiler.ops.control.counts import INDEX, MEASURE
+from gradfuse.compiler.ops.elementwise import ADD, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
 from gradfuse.compiler.tracing.ledger import LoopMarks
 from gradfuse.compiler.tracing.trace import current
 
@@ -27,12 +29,17 @@ class Closure(NamedTuple):
         return current().inline(self.graph, [*own, *self.captures])
 
 
+def _counts(node: Node) -> bool:
+    return node.op in (MEASURE, SIZE, ADD, SUBTRACT, MULTIPLY, MAXIMUM, MINIMUM) and node.type == INDEX
+
+
 class Recording:
     """What is added to the current trace from now on."""
 
     def __init__(self) -> None:
         self._trace = current()
         self.start, self._pinned, self._loops = now(), len(self._trace.pinned), len(self._trace.loops)
+        self._notes = len(self._trace.staging.unrolled), len(self._trace.staging.checks)
 
     @property
     def pinned(self) -> list[Node]:
@@ -46,14 +53,23 @@ class Recording:
     def abandon(self) -> None:
         self._trace.forget_guards(self._pinned)
 
+    def forget(self) -> None:
+        """Leave no trace of it."""
+        self.abandon()
+        staging = self._trace.staging
+        del self._trace.loops[self._loops :], staging.unrolled[self._notes[0] :], staging.checks[self._notes[1] :]
+
     def leave_pinned(self) -> None:
         """Let what it has pinned so far stay in the trace, and out of the graph."""
         self._pinned = len(self._trace.pinned)
 
-    def close(self, own: Sequence[Node], outputs: Sequence[Node], hoist: bool = False) -> Closure:
+    def close(
+        self, own: Sequence[Node], outputs: Sequence[Node], hoist: bool = False, indices: bool = False
+    ) -> Closure:
         """The outputs as a function of `own`. What is pinned moves from the trace into the graph.
 
-        With `hoist`, what does not depend on `own` stays in the trace, and is captured.
+        With `hoist`, what does not depend on `own` stays in the trace, and is captured. With `indices`, that goes
+        only for arithmetic on whole numbers, so that a size is found outside all that it does not depend on.
         """
         pinned, given, arguments = self.pinned, set(own), self._trace.arguments
         inside = set(own)
@@ -65,7 +81,7 @@ class Recording:
             if node.op is INPUT and not hoist:
                 raise GradfuseError("a value from under gf.vmap or gf.scan is used outside it", "Return it from there.")
             # One of an outer node's results is captured alone, since an input has only one.
-            may_stay = node.op is PART or (hoist and not node.op.distinct(node))
+            may_stay = node.op is PART or (hoist and not node.op.distinct(node)) or (indices and _counts(node))
             if not may_stay or not inside.isdisjoint(node.inputs) or found & node.size_names():
                 inside.add(node)
                 steps.append(node)

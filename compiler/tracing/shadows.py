@@ -86,6 +86,8 @@ class Shadows:
         for known in (array, root) if watch else ():
             if watch and watch.knows(known):
                 watch.filling(known)
+        if (journal := getattr(context.ACTIVE.get(), "journal", None)) is not None and journal.is_old(root):
+            raise journal.promotion(array)
         stand_in = self._lift(root)
         stand_in._view.cell.name = self._name_of(root)
         self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
@@ -93,6 +95,13 @@ class Shadows:
             self.captured.append((captured[0], [stand_in.node, *self._constants.get(id(root), ())], stand_in))
         _poison(root)
         return self.promote(array)
+
+    def demote(self, array: Array) -> None:
+        """Undo `promote`, after which nothing has been written."""
+        root, contents = self._owners.pop(id(owner(array)))
+        root[...] = contents
+        self.views = {key: pair for key, pair in self.views.items() if owner(pair[0]) is not root}
+        self.captured = [entry for entry in self.captured if owner(entry[0]) is not root]
 
     def holder_for(self, value: Tracer) -> Array:
         """A plain array whose shadow is `value`, for an object that can hold no other kind."""

@@ -21,6 +21,8 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Op, Type, interpret
 from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD
+from gradfuse.compiler.ops.control.cond import COND
+from gradfuse.compiler.ops.control.raising import RAISE
 from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.origin import USER, Origin
@@ -29,6 +31,7 @@ from gradfuse.compiler.tracing.ledger import Ledger
 _FURTHER = 37  # times the nudge, to tell a slope from rounding noise
 _WIDE = 3e-5  # a nudge that gets past a tolerance, as in np.isclose
 _MOST_DECISIONS = 20_000  # that are looked at, from the start of a call
+_MOST_STEPS = 1500  # of loops' bodies and arms, so that compile time does not grow with a loop's length
 _COLUMNS = 8  # elements of an array that are watched for a search
 # A search is this many groups of three decisions, each group so much closer than the last, and ending this close.
 _GROUPS, _CLOSER, _CLOSE = 4, 2.5, 1e-2
@@ -46,14 +49,14 @@ _SEARCH = (
 
 def decider(node: Node) -> str:
     """Whose `if` has the node's first input as its test: the user's, a library's by name, or nobody's."""
-    return str(node.params.get("by", "")) if node.op is GUARD else ""
+    return str(node.params.get("by", "")) if node.op is GUARD else USER * (node.op is COND)
 
 
 class _Site(NamedTuple):
     origin: Origin
     by: str
     selects: bool  # it is an `np.where`, which may be part of a search, but is a mask and not a shortcut
-    alone: bool = False  # its test reads a parameter that has no other way to the result
+    alone: tuple[bool, ...] = (False, False)  # by arm: its test reads a parameter with no other way to the result
 
 
 class _Decision(NamedTuple):
@@ -64,6 +67,10 @@ class _Decision(NamedTuple):
     outcomes: Sequence[Array]
     margins: Sequence[Array]
 
+    @property
+    def alone(self) -> bool:
+        return self.site.alone[not np.all(self.test)]
+
 
 class _Enough(Exception):
     pass
@@ -72,6 +79,17 @@ class _Enough(Exception):
 class _Log:
     def __init__(self) -> None:
         self.decisions: list[_Decision] = []
+        self.steps = 0
+
+
+class _Tick(Op):
+    def infer(self, **params: object) -> Type:
+        return _ZERO.type
+
+    def evaluate(self, log: _Log) -> None:
+        log.steps += 1
+        if log.steps > _MOST_STEPS:
+            raise _Enough
 
 
 class _Probe(Op):
@@ -90,7 +108,7 @@ class _Probe(Op):
         return test
 
 
-_PROBE, _ZERO = _Probe("probe"), CONSTANT.of(0)
+_PROBE, _TICK, _ZERO = _Probe("probe"), _Tick("tick"), CONSTANT.of(0)
 
 
 def _columns(x: Array) -> Array:
@@ -107,18 +125,38 @@ def _booleans(test: Node, ends: Container[Node]) -> list[Node]:
     return found
 
 
-def _unused(graph: Graph, sources: Sequence[Node]) -> set[Node]:
-    """What follows from the parameters, or their slices, that no derivative of the outputs reaches."""
+def _used(graph: Graph, side: int) -> set[Node]:
+    """What a derivative of the outputs reaches, if each conditional takes the arm on this side."""
     used = set(graph.outputs)
-    for node in reversed(graph.nodes):
-        used.update(x for i, x in enumerate(node.inputs) if node in used and node.op.differentiable(node, i))
-    found, users = set(sources) - used, defaultdict[Node, list[Node]](list)
-    for node in graph.nodes:
-        for source in node.inputs:
-            users[source].append(node)
+    for node in filter(used.__contains__, reversed(graph.nodes)):
+        if node.op is COND:
+            arm = node.bodies[side]
+            inside = _used(arm, side)
+            used.update(x for inner, x in zip(arm.inputs, node.inputs[1:]) if inner in inside)
+        else:
+            used.update(x for i, x in enumerate(node.inputs) if node.op.differentiable(node, i))
+    return used
+
+
+def _readers(graph: Graph, value: Node, side: int) -> Iterator[Node]:
+    """The nodes, in arms too, through which a value reaches the outputs."""
+    yield from {value}.intersection(graph.outputs)
+    for node in _used(graph, side).intersection(graph.users()[value]):
+        if node.op is not COND:
+            yield node
+        else:
+            arm = node.bodies[side]
+            yield from _readers(arm, arm.inputs[node.inputs.index(value) - 1], side)
+
+
+def _unused(graph: Graph, sources: Sequence[Node], side: int) -> set[Node]:
+    """What follows from the parameters, or their slices, that no derivative of the outputs reaches."""
+    used = _used(graph, side)
+    found, users = set(sources) - used, graph.users()
     for source in used.intersection(sources):
-        if all(x.op is SLICE and not x.ndim for x in users[source] if x in used):
-            read = {x.params["index"] for x in users[source] if x in used}
+        readers = list(_readers(graph, source, side))
+        if all(x.op is SLICE and not x.ndim for x in readers):
+            read = {x.params["index"] for x in readers}
             found.update(x for x in users[source] if x.op is SLICE and not x.ndim and x.params["index"] not in read)
     for node in graph.nodes:
         if not found.isdisjoint(node.inputs):
@@ -126,15 +164,19 @@ def _unused(graph: Graph, sources: Sequence[Node]) -> set[Node]:
     return found
 
 
-def _site(node: Node, active: set[Node], unused: Container[Node]) -> _Site | None:
+def _site(node: Node, active: set[Node], unused: Sequence[Container[Node]]) -> _Site | None:
     if by := decider(node):
-        return None if node.origin.text.startswith("assert ") else _Site(node.origin, by, False, node in unused)
+        return (
+            None
+            if node.origin.text.startswith("assert ")
+            else _Site(node.origin, by, False, tuple(node in x for x in unused))
+        )
     picks_constants = node.op is WHERE and node.type.inexact and node not in active
     return _Site(node.origin, USER, True) if picks_constants and not active.isdisjoint(node.inputs[0].inputs) else None
 
 
 def _probed(
-    graph: Graph, active: set[Node], unused: Container[Node], log: _Log, repeated: bool
+    graph: Graph, active: set[Node], unused: Sequence[Container[Node]], log: _Log, repeated: bool
 ) -> tuple[Graph, dict[Node, _Site]]:
     """The graph with probes and without guards, and those of its inputs that are part of a test.
 
@@ -142,7 +184,7 @@ def _probed(
     """
     sites = {node: site for node in graph.nodes if (site := _site(node, active, unused))}
     counts, given = Counter(sites.values()), dict[Node, _Site]()
-    nodes: list[Node] = []
+    nodes: list[Node] = [_TICK.node(log=log)] * repeated
     wanted: list[Node] = []
     new = {x: x for x in graph.inputs}
     inputs, probed = set(new), set[Node]()
@@ -168,7 +210,7 @@ def _probed(
             probe(node.inputs[0], site)
         new[node] = node.on(tuple([new[x] for x in node.inputs]))
         if node.op.bodies and (activity := activity_of(node, active)):
-            bodies = {body: _probed(body, activity.inside, (), log, repeated=True) for body in node.bodies}
+            bodies = {body: _probed(body, activity.inside, ((), ()), log, repeated=True) for body in node.bodies}
             for body, (_, tests) in bodies.items():
                 for inner, outer in zip(body.inputs[::-1], node.inputs[::-1]):  # the captures come last in both
                     if inner in tests and inner.type == outer.type:
@@ -176,7 +218,7 @@ def _probed(
             inside = {body: Graph(g.inputs, g.nodes, g.outputs[: len(body.outputs)]) for body, (g, _) in bodies.items()}
             new[node] = new[node].with_bodies(inside.__getitem__)
             wanted += [new[node]] * any(len(g.outputs) > len(body.outputs) for body, (g, _) in bodies.items())
-        if node.op is not GUARD:
+        if node.op is not GUARD and node.op is not RAISE:
             nodes.append(new[node])
     return Graph(graph.inputs, [_ZERO, *nodes], (*(new[x] for x in graph.outputs), *wanted)), given
 
@@ -238,7 +280,7 @@ def _findings(trace: Ledger, graph: Graph, moving: set[Node], log: _Log) -> Iter
     values = list(map(trace.example, graph.inputs))
 
     def run(steps: float) -> list[_Decision]:
-        rng, log.decisions = np.random.default_rng(0), []
+        rng, log.decisions, log.steps = np.random.default_rng(0), [], 0
         given = [_nudged(x, steps, rng) if steps and node in moving else x for node, x in zip(graph.inputs, values)]
         with contextlib.suppress(_Enough, ValueError, IndexError):  # a nudged run may leave a function's domain
             interpret.run(graph, given, trace.sizes)
@@ -260,9 +302,9 @@ def _findings(trace: Ledger, graph: Graph, moving: set[Node], log: _Log) -> Iter
             distances = margins * nudge / (_margins(above, numbers, i) - margins)
             if np.any(_closing_in(margins) & _closing_in(distances, _CLOSE)):
                 yield site, _SEARCH
-    if nudge < _WIDE and any(made.site.alone for made in at):
+    if nudge < _WIDE and any(made.alone for made in at):
         alike = _in_common(at, *(run(steps * _WIDE / nudge) for steps in (1, -1, _FURTHER)))
-        yield from ((runs[0].site, _SHORTCUT) for runs in alike if runs[0].site.alone and _is_shortcut(*runs))
+        yield from ((runs[0].site, _SHORTCUT) for runs in alike if runs[0].alone and _is_shortcut(*runs))
 
 
 def flag(trace: Ledger, graph: Graph, sources: Sequence[Node]) -> None:
@@ -272,11 +314,11 @@ def flag(trace: Ledger, graph: Graph, sources: Sequence[Node]) -> None:
     """
     if "shortcut" in trace.memo or not any(node.op is WHERE or decider(node) for node in graph.walk()):
         return
-    log = _Log()
-    probed = _probed(graph, active_nodes(graph.nodes, sources), _unused(graph, sources), log, repeated=False)[0]
+    log, unused = _Log(), [_unused(graph, sources, side) for side in range(2)]
+    probed = _probed(graph, active_nodes(graph.nodes, sources), unused, log, repeated=False)[0]
     if not (probes := probed.outputs[len(graph.outputs) :]):
         return
-    needed = set(Graph.since(0, probes, set(graph.inputs))[0])
+    needed = set(Graph.since(0, [*probes, *filter(Node.found_sizes, probed.nodes)], set(graph.inputs))[0])
     inputs = tuple(x for x in graph.inputs if x in needed)
     if not all(map(trace.has_example, inputs)) or set(sources).isdisjoint(inputs):
         return

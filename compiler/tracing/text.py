@@ -23,6 +23,7 @@ _SHOWING = frozenset(
 )
 _BUILDING = frozenset("str repr format join ljust rjust center strip upper lower".split())
 _LOOKING_UP = frozenset("get pop setdefault index count getattr hasattr hash startswith endswith".split())
+LABEL = re.compile(r"(<traced value #\d+>)")
 _FIELD = re.compile(r"%(?:\(([^)]*)\))?([-#0 +*.\d]*[a-zA-Z%])")
 _PARTS = (
     ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Tuple, ast.List, ast.Starred, ast.keyword, ast.GeneratorExp,
@@ -135,26 +136,35 @@ def interpolated(template: str, values: Array, caller: FrameType) -> str:
             return "%"
         given = [next(rest) for _ in range(spec.count("*"))]
         value = next(rest) if key is None else values[key]
+        spec = spec.replace("*", "{}").format(*given)
         if isinstance(value, Size):
-            return str(value.traced().text(lambda plain: spec % (*given, plain), caller, repr(value)))
+            return str(value.traced().text(spec, caller, repr(value)))
         if hasattr(type(value), "text") and isinstance(value, context.Symbolic):
-            return str(value.text(lambda plain: spec % (*given, plain), caller))  # type: ignore[attr-defined]
-        return spec % (*given, value)
+            return str(value.text(spec, caller))  # type: ignore[attr-defined]
+        return spec % (value,)
 
     return _FIELD.sub(field, template)
 
 
-def written(read: Callable[[], Node], label: str, form: Callable[[Array], str], caller: FrameType) -> str:
-    """The text for a traced value: `label` in a message, and else `form` of an integer's value, behind a guard."""
+def written(read: Callable[[], Node], label: str, form: str, python: bool, caller: FrameType) -> str:
+    """The text for a traced value: `label` in a message, and else an integer's value, behind a guard.
+
+    `form` is a field for `%` or for `str.format`, and `python` says that the value is a Python number.
+    """
     trace, frame = context.ACTIVE.get(), origin.asking(caller)
     if frame is None or not isinstance(trace, Ledger):
         return label
     fate = _fate(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
+    if trace.journal is not None and (fate is Fate.SHOWN or (fate is Fate.UNKNOWN and read().type.inexact)):
+        label = f"<traced value #{len(trace.fields)}>"  # a `raise` puts the call's value in its place
+        trace.fields[label] = read(), python, form
+        return label
     if fate is Fate.SHOWN:
         return label
     node = read()
     if not node.type.inexact or trace.is_constant(node):
-        return form(trace.decide(node))
+        value = trace.decide(node).item() if python else trace.decide(node)
+        return form % (value,) if form[0] == "%" else form.format(value)
     if fate is Fate.DECIDES:
         raise EscapeError(
             "the text of a traced float is compared or used as a key, but it changes from call to call",

@@ -17,6 +17,7 @@ from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
 from gradfuse.compiler.tracing.captured.kept import Change, Kept
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import Cell, View, order_of
+from gradfuse.compiler.tracing.flow.journal import Journal
 from gradfuse.compiler.tracing.kinds import Flag
 from gradfuse.compiler.tracing.ledger import Ledger
 from gradfuse.compiler.tracing.shadows import Shadows
@@ -28,6 +29,7 @@ _REFUSED = np.ma.MaskedArray, np.matrix
 
 class Trace(Ledger):
     array_class: type[Tracer] = Tracer
+    journal: Journal | None
 
     def __init__(self, eager: bool = False, watch: Watch | None = None, implied: bool = False) -> None:
         super().__init__(eager, implied)
@@ -40,6 +42,7 @@ class Trace(Ledger):
         self.derivatives = 0  # how many times it is known to be
         self.seeded: list[object] = []  # random generators that were given a seed inside the function
         self.may_draw = False  # code that is not routed has a random generator within reach
+        self.lists: dict[int, context.Symbolic] = {}  # by id, a view of each list that a loop or an arm has filled
         self.cleanups: list[Callable[[], object]] = []
 
     @contextlib.contextmanager
@@ -133,7 +136,10 @@ class Trace(Ledger):
     def require_equal(self, a: sizes.Dim, b: sizes.Dim) -> bool:
         if not self.implied and frozenset((a, b)) not in self.memo:
             same = self.add(EQUAL, (self.lift(a).node, self.lift(b).node), {})
-            if not self._specs and not self.example(same):
+            if self.indices.of(a) == self.indices.of(b):
+                return True
+            # Running a loop for its example would take as long as the plain function.
+            if not self.staging.tried and self.has_example(same) and not self.example(same):
                 return False
             self.memo[frozenset((a, b))] = self.guard(same, True, f"the sizes {a} and {b} must be equal")
         return True

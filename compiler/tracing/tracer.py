@@ -211,21 +211,20 @@ class Tracer(context.Symbolic):
         return hash(int(self))
 
     def __repr__(self) -> str:
-        return self.text(repr, sys._getframe(1))
+        return self.text("{!r}", sys._getframe(1))
 
     def __str__(self) -> str:
-        return self.text(str, sys._getframe(1))
+        return self.text("{!s}", sys._getframe(1))
 
     def __format__(self, spec: str) -> str:
-        return self.text(lambda value: format(value, spec), sys._getframe(1))
+        return self.text(f"{{:{spec}}}" if spec else "{}", sys._getframe(1))
 
-    def text(self, form: Callable[[Any], str], caller: FrameType, label: str = "") -> str:
-        """All formatting of traced values comes here. `form` is what it would be for the plain value."""
+    def text(self, form: str, caller: FrameType, label: str = "") -> str:
+        """All formatting of traced values comes here. `form` is a field for `%` or for `str.format`."""
         label = label or f"<traced {self._view.node.type}>"
         if self._view.cell.ledger is not context.ACTIVE.get():
             return label
-        plain = self.weak or self.counts
-        return text.written(lambda: self.node, label, lambda value: form(value.item() if plain else value), caller)
+        return text.written(lambda: self.node, label, form, peek(self.weak) or peek(self.counts), caller)
 
     def __reduce__(self) -> tuple[Callable[[str], Array], tuple[str]]:
         """A pickle of a traced value is a copy that stays in its trace."""

@@ -1,5 +1,12 @@
 /* A generated function as a Python callable. It returns a tuple of results, or None to leave the call to NumPy. */
 
+#define OFFERED(T) product_##T, cholesky_##T, cholesky_gradient_##T, solve_triangular_##T, solve_##T
+static const Runtime runtime = {
+    size, argument, constant, result, begin, leave_to_numpy, allocate, release, in_blocks,
+    hand_over, hand_size, run_numpy, take_size, take, release_lock, keep, restore, drop, next_stop,
+    OFFERED(f64), OFFERED(f32), poll_signals, has_room, enlarge, more_pile,
+};
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;

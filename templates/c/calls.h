@@ -123,10 +123,3 @@ static void take(Call *call, void *data, int type, f64 bytes) {
     Py_DECREF(object);
     if (!fits) leave_to_numpy(call);
 }
-
-#define OFFERED(T) product_##T, cholesky_##T, cholesky_gradient_##T, solve_triangular_##T, solve_##T
-static const Runtime runtime = {
-    size, argument, constant, result, begin, leave_to_numpy, allocate, release, in_blocks,
-    hand_over, hand_size, run_numpy, take_size, take, release_lock, keep, restore, drop, next_stop,
-    OFFERED(f64), OFFERED(f32),
-};

@@ -13,6 +13,7 @@ struct Call {
     Py_ssize_t leaf_count, taken;
     Workspace *workspace;
     Header *used;
+    f64 polled; /* when it last looked for a signal */
     int frugal, reuses, most_threads;
 };
 

@@ -7,6 +7,8 @@ typedef struct { f32 real, imaginary; } c64;
 
 typedef union { void *array; i64 size; } Word;
 typedef struct { void *start; i64 bytes; } Span;
+typedef const void *O64; /* a box: an array on a tape, which lies on the pile until the call ends */
+typedef struct { char *next; i64 left, total; } Pile;
 typedef struct { const void *start; i64 row, column; } Matrix; /* with its strides */
 
 /* A loop of `size` in blocks of `step`. A task has `grain` blocks or more, and `sums_grain` if there are more than two.
@@ -52,6 +54,11 @@ typedef struct {
 
     LINEAR_ALGEBRA(f64)
     LINEAR_ALGEBRA(f32)
+
+    i64 (*poll_signals)(Call *); /* returns how much work may be done before the next */
+    int (*has_room)(f64 bytes);
+    void *(*enlarge)(Call *, void *, f64 used, f64 wanted);
+    char *(*more_pile)(Call *, Pile *, i64 bytes);
 } Runtime;
 
 /* A frugal function is under a memory budget, so nothing that it frees is kept. */
@@ -62,8 +69,18 @@ INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 in_lines(f64 bytes) { return bytes < 0 ? 0 : bytes > 0x1p50 ? (i64)1 << 50 : ((i64)bytes + 63) / 64 * 64; }
 
+INLINE void *piled(const Runtime *gf, Call *call, Pile *pile, i64 bytes) {
+    bytes = (bytes + 7) & -8;
+    if (__builtin_expect(bytes >= pile->left, 0)) pile->next = gf->more_pile(call, pile, bytes);
+    return pile->left -= bytes, (pile->next += bytes) - bytes;
+}
+
+#define GIVE_UP() (gf->leave_to_numpy(call), __builtin_unreachable())
+#define POLL(work) if (__builtin_expect((ticks -= (work)) < 0, 0)) ticks = gf->poll_signals(call)
 #ifdef __SANITIZE_ADDRESS__ /* so that the sanitizer sees where each array ends */
+#define PILED(bytes) ((void)pile, gf->allocate(call, bytes))
 #define IN_ARENA(offset, bytes) gf->allocate(call, bytes)
 #else
+#define PILED(bytes) piled(gf, call, &pile, bytes)
 #define IN_ARENA(offset, bytes) (void *)(arena + offset)
 #endif

@@ -19,17 +19,16 @@ def value_and_grad(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    level = np.zeros(100)                               # f64[100]
-    level[1] = rate * 0.0 + shocks.item(1)
-    t = shocks[2:]                                      # f64[98]
+    t = shocks[1:]                                      # f64[99]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
+    level = np.zeros(100)                               # f64[100]
     tape = []
-    for i, i_1, item in zip(range(1, 99), range(2, 100), t.tolist()):
+    for t1, item in zip(range(1, 100), t.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t1 = float(level[i])
-        level[i_1] = rate * t1 + item
-        tape.append(t1)
+        t2 = level.item(t1 - 1)
+        level[t1] = rate * t2 + item
+        tape.append(t2)
 
     # golden_models.py:25  return np.sum(level**2)
     result = float(level.dot(level))
@@ -38,16 +37,17 @@ def value_and_grad(rate, shocks):
     d_level = 2.0 * level                               # f64[100]
 
     # backward of golden_models.py:23  for t in range(1, len(shocks)):
+    d_level_1 = d_level                                 # f64[100]
     d_rate = 0.0
-    for kept, i, i_1 in zip(reversed(tape), range(98, 0, -1), range(99, 1, -1)):
-        # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t = float(d_level[i_1])
-        d_level[i_1] = 0.0
-        d_rate = d_rate + t * kept
-        d_level[i] += t * rate
+    for kept, t in zip(reversed(tape), range(99, 0, -1)):
+        # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
+        t1 = t - 1
 
-    # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    d_rate = d_rate + d_level.item(1) * 0.0
+        # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
+        t2 = d_level_1.item(t)
+        d_level_1[t] = 0.0
+        d_rate = d_rate + t2 * kept
+        d_level_1[t1] += t2 * rate
 
     # If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.
     if not _finite(np.float64(d_rate)):
@@ -67,14 +67,13 @@ def value(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    level = np.zeros(100)                               # f64[100]
-    level[1] = rate * 0.0 + shocks.item(1)
-    t = shocks[2:]                                      # f64[98]
+    t = shocks[1:]                                      # f64[99]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    for i, i_1, item in zip(range(1, 99), range(2, 100), t.tolist()):
+    level = np.zeros(100)                               # f64[100]
+    for t1, item in zip(range(1, 100), t.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        level[i_1] = rate * float(level[i]) + item
+        level[t1] = rate * level.item(t1 - 1) + item
 
     # golden_models.py:25  return np.sum(level**2)
     result = float(level.dot(level))
@@ -87,29 +86,28 @@ def forward(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    level = np.zeros(100)                               # f64[100]
-    level[1] = rate * 0.0 + shocks.item(1)
-    t = shocks[2:]                                      # f64[98]
+    t = shocks[1:]                                      # f64[99]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    t1 = np.empty((98,), np.float64)                    # f64[98]
-    for i_2, i, i_1, item in zip(range(98), range(1, 99), range(2, 100), t.tolist()):
+    level = np.zeros(100)                               # f64[100]
+    t1 = np.empty((99,), np.float64)                    # f64[99]
+    for i, t2, item in zip(range(99), range(1, 100), t.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t2 = float(level[i])
-        level[i_1] = rate * t2 + item
-        t1[i_2] = t2
+        t3 = level.item(t2 - 1)
+        level[t2] = rate * t3 + item
+        t1[i] = t3
 
     # golden_models.py:25  return np.sum(level**2)
     result = float(level.dot(level))
 
-    _saved = np.float64(rate), level, t1
+    _saved = np.float64(rate), 1 + np.arange(99), level, t1
     return np.float64(result), _saved
 
 
 @np.errstate(all="ignore")
 def backward(saved, cotangent):
     """The gradient, from what `forward` saved and the result's cotangent."""
-    rate, level, t = saved
+    rate, t, level, t1 = saved
     d_result = _cotangent(cotangent, "cotangent", (), np.float64)
     rate = float(rate)
     d_result = float(d_result)
@@ -118,16 +116,17 @@ def backward(saved, cotangent):
     d_level = _absorbing_multiply(2.0 * d_result, level)  # f64[100]
 
     # backward of golden_models.py:23  for t in range(1, len(shocks)):
+    d_level_1 = d_level                                 # f64[100]
     d_rate = 0.0
-    for i, i_1, item in zip(range(98, 0, -1), range(99, 1, -1), t[::-1].tolist()):
-        # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t1 = float(d_level[i_1])
-        d_level[i_1] = 0.0
-        d_rate = d_rate + float(_absorbing_multiply(np.float64(t1), np.float64(item)))
-        d_level[i] += float(_absorbing_multiply(np.float64(t1), np.float64(rate)))
+    for t2, item in zip(t[::-1].tolist(), t1[::-1].tolist()):
+        # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
+        t3 = t2 - 1
 
-    # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    d_rate = d_rate + float(_absorbing_multiply(np.float64(d_level.item(1)), np.float64(0.0)))
+        # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
+        t4 = d_level_1.item(t2)
+        d_level_1[t2] = 0.0
+        d_rate = d_rate + _absorb(t4, item)
+        d_level_1[t3] += _absorb(t4, rate)
 
     return np.float64(d_rate)
 
@@ -145,6 +144,10 @@ class ArgumentError(TypeError, ValueError):
 
 class PathError(ValueError):
     """These arguments take the function down another path than the one that was compiled."""
+
+
+def _absorb(a, b):
+    return a * b if a else 0.0
 
 
 def _absorbing_multiply(a, b, both=False):

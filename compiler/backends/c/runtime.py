@@ -18,4 +18,4 @@ def ask(name: str, *arguments: c.Expr | int) -> c.Call:
 
 def give_up_if(test: c.Expr) -> c.If:
     """C words no errors: it leaves the call to the NumPy form, which raises."""
-    return c.If(test, (c.Do(ask("leave_to_numpy")),))
+    return c.If(test, (c.Do(c.call("GIVE_UP")),))

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.backends.c.fusion import nests, regions  # noqa: F401  (scans registers its rules)
-from gradfuse.compiler.backends.c.lowering import scans  # noqa: F401  (scans registers its rules)
+from gradfuse.compiler.backends.c.fusion import nests, regions
+from gradfuse.compiler.backends.c.lowering import conds  # noqa: F401  (it and what it imports register their rules)
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, UnsupportedError, require_types
 from gradfuse.compiler.backends.c.memory import Memory
 from gradfuse.compiler.backends.c.places import Buffer, Role

@@ -38,7 +38,7 @@ def _blocks(outer: Body, node: Node) -> int:
     scope, params = outer.scope, node.params
     graph: Graph = params["body"]
     size, step = scope.literal(params["size"]), params["step"]
-    whole = [outer.expressions.read(source, weak=outer.expressions.is_python_float(source)) for source in node.inputs]
+    whole = [outer.expressions.read(source, weak=outer.expressions.is_python(source)) for source in node.inputs]
     outer.delete_dead()
     outer.lines += [""] * bool(outer.lines) + [
         f"# Fused: {step} of {size} at a time, so that the temporaries stay in cache."
@@ -51,7 +51,7 @@ def _blocks(outer: Body, node: Node) -> int:
             allocate = "np.zeros" if params["join"][index] is None else "np.empty"
             outer.emit(f"{name} = {syntax.call(allocate, scope.literal(part.shape), dtype)}", part.type)
         else:
-            outer.emit(f"{name} = {'0.0' if outer.expressions.is_python_float(part) else syntax.call(dtype, '0')}")
+            outer.emit(f"{name} = {'0.0' if outer.expressions.is_python(part) else syntax.call(dtype, '0')}")
     start, rows = scope.names.take("start"), scope.names.take("rows")
 
     def block(text: str, axis: int | None) -> str:
@@ -77,7 +77,7 @@ def _blocks(outer: Body, node: Node) -> int:
 def _when(outer: Body, node: Node) -> int:
     graph: Graph = node.params["body"]
     read, part = outer.expressions.read, outer.parts(node)[0]
-    condition, *inputs = [read(source, weak=outer.expressions.is_python_float(source)) for source in node.inputs]
+    condition, *inputs = [read(source, weak=outer.expressions.is_python(source)) for source in node.inputs]
     outer.delete_dead()
     name = outer.bind(part)
     zeros = syntax.call("np.zeros", outer.scope.literal(part.shape), syntax.dtype_name(part.dtype))

@@ -10,12 +10,19 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT
+from gradfuse.compiler.ops.control.boxes import BOX
+from gradfuse.compiler.ops.control.cond import COND
+from gradfuse.compiler.ops.control.counts import RANGE
 from gradfuse.compiler.ops.elementwise import ADD, CAST, DIVIDE, MULTIPLY, SQUARE, SUBTRACT, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
-from gradfuse.compiler.ops.moving import SLICE_AT
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, ROLL, TRANSPOSE, without_ones
 
 FOREVER = sys.maxsize
+
+
+def _has_length(node: Node) -> bool:
+    return any(isinstance(item, At) and item.length is not None for item in node.params["index"])
 
 
 class BufferPlan:
@@ -42,6 +49,7 @@ class BufferPlan:
         self.whole: set[Node] = set()  # values that show each element of their root exactly once
         self.overwrites: dict[Node, Node] = {}
         self._needed: dict[Node, int] = {}  # each root's last reader
+        self.uncopied: set[Node] = set()  # boxes of arrays that nothing will overwrite
         self._find_roots()
 
     def _small_views_of_updated_arrays(self) -> set[Node]:
@@ -76,7 +84,11 @@ class BufferPlan:
         weight: dict[Node, int] = {}
         for node in self.graph.nodes:
             op, users = node.op, self.users[node]
-            if op is CONSTANT or op is SIZE or node in self.implicit or (op is BROADCAST and not node.inputs[0].inputs):
+            if (
+                op in (CONSTANT, SIZE, RANGE)
+                or node in self.implicit
+                or (op is BROADCAST and not node.inputs[0].inputs)
+            ):
                 inline.add(node)
                 continue
             if op is INPUT or op is PART or op.updates or node.type.parts or len(users) != 1 or node in self.outputs:
@@ -89,9 +101,10 @@ class BufferPlan:
             user = users[0]
             read_twice = (
                 user.op in (ROLL, ABSORBING_CONTRACT)
-                or (user.op is SLICE_AT and node is not user.inputs[0])
+                or (user.op in (SLICE_AT, PUT_AT) and node in user.inputs[1 + user.op.updates :] and _has_length(user))
                 or (user.op is SQUARE and not user.ndim)
-                or user.op.bodies
+                or (user.op.bodies and not (user.op is COND and user.inputs.index(node) == 0))
+                or user.op is RANGE
             )
             small = (
                 node.type.nbytes < tuning.STATEMENT_BYTES and node.origin == user.origin and node.phase is user.phase
@@ -142,6 +155,17 @@ class BufferPlan:
                 root[node] = root[source]
                 self.whole.update([node] if source in self.whole and node.op in (RESHAPE, TRANSPOSE) else [])
             needed[root[node]] = max(needed.get(root[node], 0), self.end[node])
+        leaving = {root.get(node) for node in self.outputs}
+        for box in (node for node in self.graph.nodes if node.op is BOX and node.inputs):
+            source = box.inputs[0]
+            if (
+                source in self.whole
+                and root[source].inputs
+                and root[source] not in leaving
+                and not root[source].op.updates
+            ):
+                self.uncopied.add(box)
+                needed[root[source]] = FOREVER
         for node in arrays:
             if node not in self.inline:
                 for source in self._candidates(node):

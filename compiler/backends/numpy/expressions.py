@@ -13,7 +13,8 @@ from gradfuse.compiler.backends.numpy.buffers import BufferPlan
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.ir import Array, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.basic import CONSTANT, GUARD, SIZE
+from gradfuse.compiler.ops.basic import CONSTANT, SIZE
+from gradfuse.compiler.ops.control.counts import RANGE
 from gradfuse.compiler.ops.elementwise import (
     ADD,
     CAST,
@@ -25,6 +26,7 @@ from gradfuse.compiler.ops.elementwise import (
     SUBTRACT,
     Elementwise,
 )
+from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST, STACK
 
 
@@ -38,12 +40,18 @@ class Scope:
         self.matmul: Callable[..., Array] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None
         self.sizes: dict[str, str] = {}
         self.sizes_read: set[str] = set()
+        self.depth = 0  # of the loop that is being written
         self.bodies: dict[Graph, str] = {}  # the local functions that the statement being written is given
 
     def size(self, name: str) -> str:
         if name not in self.sizes:
             self.sizes[name] = self.names.take(name)
         return self.sizes[name]
+
+    def length(self, size: sizes.Dim) -> str:
+        """A size, as an operand."""
+        text = self.literal(size)
+        return text if text.isidentifier() or text.isdigit() else syntax.Expr(text, syntax.SUM)
 
     def literal(self, value: object) -> str:
         if isinstance(value, sizes.Size):
@@ -71,8 +79,8 @@ class Expressions:
         self.scope, self.plan = scope, plan
         self.variables: dict[Node, str] = {}
 
-    def is_python_float(self, node: Node) -> bool:
-        return self.scope.floats and scalars.is_float(node)
+    def is_python(self, node: Node) -> bool:
+        return self.scope.floats and scalars.is_plain(node)
 
     def read(self, node: Node, weak: bool = False) -> str:
         """A node's value. With `weak`, a Python number will do in place of a NumPy scalar."""
@@ -86,27 +94,26 @@ class Expressions:
         if node in self.plan.implicit:
             return self.read(node.inputs[0])
         text = self.variables.get(node) or self.compute(node)
-        return syntax.call("np.float64", text) if not weak and self.is_python_float(node) else text
+        return syntax.call(f"np.{node.dtype.name}", text) if not weak and self.is_python(node) else text
 
     def inputs(self, node: Node) -> list[str]:
         """Python numbers stand wherever the dtype is settled by something else."""
-        if node.op.updates:
-            return [self.read(source, weak=i > 0) for i, source in enumerate(node.inputs)]
+        if node.op.updates or node.op is SLICE_AT or node.op is RANGE:
+            return [self.read(source, weak=i > 0 or node.op is RANGE) for i, source in enumerate(node.inputs)]
         if node.op is STACK:
             return [self.read(source, weak=node.dtype == np.float64) for source in node.inputs]
         if not isinstance(node.op, Elementwise):
             return [self.read(source) for source in node.inputs]
         if node.op is CAST:
-            return [self.read(node.inputs[0], weak=node.inputs[0].op is SIZE and node.dtype.kind == "f")]
+            plain = node.inputs[0].op is SIZE or self.is_python(node.inputs[0])
+            return [self.read(node.inputs[0], weak=plain and node.dtype.kind == "f" and not node.ndim)]
         if (
             node.op in (MAXIMUM, MINIMUM)
             and node.type.nbytes >= tuning.ROW_OPERAND_BYTES
             and sizes.is_static(node.shape[-1:])
         ):
             return [self._as_row(source, node) for source in node.inputs]
-        firm = {x.dtype for x in node.inputs if x.ndim or not (x.op in (CONSTANT, SIZE) or self.is_python_float(x))}
-        if self.scope.floats and node.op.symbol[:1] in ("<", ">") and [u.op for u in self.plan.users[node]] == [GUARD]:
-            firm.add(np.dtype(np.float64))  # a Python bool will do
+        firm = {x.dtype for x in node.inputs if x.ndim or not (x.op in (CONSTANT, SIZE) or self.is_python(x))}
         return [self.read(source, weak=source.dtype in firm) for source in node.inputs]
 
     def _as_row(self, source: Node, node: Node) -> str:
@@ -118,11 +125,13 @@ class Expressions:
 
     def compute(self, node: Node) -> str:
         """The expression that makes a node's value from its inputs."""
-        if self.is_python_float(node):
-            if scalars.has_form(node):
-                return scalars.render(self.scope, node, [self.read(source, weak=True) for source in node.inputs])
-            return syntax.call("float", node.op.render(self.scope, node, *self.inputs(node)))
+        if self.is_python(node):
+            if form := scalars.form_of(node):
+                return form(self.scope, node, *(self.read(source, weak=True) for source in node.inputs))
+            return syntax.call(scalars.TYPES[node.dtype], node.op.render(self.scope, node, *self.inputs(node)))
         inputs = self.inputs(node)
+        if node in self.plan.uncopied:
+            return inputs[0]
         if node.op is SQUARE and node.dtype.kind == "f":
             return syntax.binary(inputs[0], "**", "2")
         text = node.op.render(self.scope, node, *inputs)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradfuse.compiler.backends.graphs import Graphs
-from gradfuse.compiler.backends.numpy import (  # noqa: F401  (two register their writers)
+from gradfuse.compiler.backends.numpy import (  # noqa: F401  (three register their writers)
     blocks,
     checks,
+    conds,
     interface,
     scans,
 )

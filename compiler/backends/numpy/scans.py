@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradfuse.compiler import tuning
+from gradfuse.compiler.backends.numpy import room, scalars
 from gradfuse.compiler.backends.numpy.buffers import BufferPlan
 from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body, indented
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PART, value_of
+from gradfuse.compiler.ops.control.counts import RANGE
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS, STEPS
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.shape import BROADCAST
 from gradfuse.compiler.passes.loops.tidy import progression
-from gradfuse.compiler.passes.memory.revolve import next_stop, tape_bytes
+from gradfuse.compiler.passes.memory.revolve import held_bytes, next_stop, tape_bytes
 
 _SCHEDULE_BYTES = 1 << 14  # for the schedule's own cache
 
 
-def _read(body: Body, node: Node) -> str:
-    return body.expressions.read(node, weak=body.expressions.is_python_float(node))
+def read(body: Body, node: Node) -> str:
+    return body.expressions.read(node, weak=body.expressions.is_python(node))
 
 
 def _tape(outer: Body, node: Node) -> list[Node]:
@@ -35,7 +38,7 @@ def _tape(outer: Body, node: Node) -> list[Node]:
     return max(by_reader.values(), key=len, default=[])
 
 
-def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
+def start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
     """A variable with a carry's first value, which is the loop's to overwrite if `private`."""
     taken = outer.plan.can_take(node, first)
     if (
@@ -46,7 +49,7 @@ def _start(outer: Body, node: Node, first: Node, part: Node | None, name: str, p
     ):
         return outer.bind(part, variable, shares=first)
     copy = first.ndim and not taken and (private or first.op is BROADCAST)
-    text = outer.expressions.owned(first) if copy else _read(outer, first)
+    text = outer.expressions.owned(first) if copy else read(outer, first)
     if part is None:
         variable = outer.scope.names.take(name or "t")
         outer.borrowed.append(variable)
@@ -65,9 +68,39 @@ def _allocate(outer: Body, part: Node) -> str:
     return name
 
 
+def _new_list(outer: Body, part: Node) -> str:
+    outer.emit(f"{(name := outer.bind(part))} = []")
+    return name
+
+
+def _from_list(outer: Body, name: str, part: Node) -> str:
+    dtype = syntax.dtype_name(part.dtype)
+    if part.ndim == 1:
+        return syntax.call("np.fromiter", name, dtype, outer.scope.literal(part.shape[0]))
+    return syntax.method(syntax.call("np.array", name, dtype), "reshape", outer.scope.literal(part.shape))
+
+
+def _row_bytes(loop: Loop, parts: dict[int, Node], tape: list[Node]) -> int:
+    """What each step adds to the results that are not on the tape."""
+    rows = [loop.body.outputs[i] for i, part in parts.items() if i >= len(loop.carries) and part not in tape]
+    return held_bytes(rows) if loop.open and rows else sum(row.type.nbytes for row in rows)
+
+
 def _range(picked: range) -> str:
     bounds = picked.start, picked.stop, picked.step
     return syntax.call("range", *map(str, bounds if picked.step != 1 else bounds[not picked.start : 2]))
+
+
+def _steps(outer: Body, steps: Node, reverse: bool) -> str:
+    first, size, step = value_of(steps.inputs[0]), steps.params["size"], steps.params["step"]
+    if first is not None and isinstance(size, int):
+        picked = range(first, first + size * step, step)
+        return _range(picked[::-1] if reverse else picked)
+    begin, reach = read(outer, steps.inputs[0]), outer.scope.length(size)
+    reach = reach if abs(step) == 1 else syntax.binary(str(abs(step)), "*", reach)
+    end = reach if first == 0 and step > 0 else syntax.binary(begin, "+" if step > 0 else "-", reach)
+    text = syntax.call("range", *([end] if first == 0 and step == 1 else [begin, end, *[str(step)] * (step != 1)]))
+    return f"reversed({text})" if reverse else text
 
 
 def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
@@ -91,14 +124,21 @@ def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str
         is_position = row not in outputs and all(
             user.op in (SLICE_AT, PUT_AT) and row not in user.inputs[: 1 + user.op.updates] for user in users[row]
         )
-        if picked is not None and is_position:
+        if array.op is RANGE and (scope.floats or is_position):
+            pairs.append((names[row], _steps(outer, array, loop.reverse)))
+            index = names[row] if value_of(array.inputs[0]) == 0 and array.params["step"] == 1 else index
+        elif picked is not None and is_position:
             pairs.append((names[row], _range(picked[::-1] if loop.reverse else picked)))
             index = names[row] if picked == range(len(picked)) else index
         elif array not in taped:
             text = outer.expressions.read(array)
             text = syntax.subscript(text, "::-1") if loop.reverse else text
-            if outer.expressions.is_python_float(row):
-                text = syntax.call("map", "float", text) if scope.frugal else syntax.method(text, "tolist")
+            if outer.expressions.is_python(row):
+                text = (
+                    syntax.call("map", scalars.TYPES[row.dtype], text)
+                    if scope.frugal
+                    else syntax.method(text, "tolist")
+                )
             elif is_position and not row.ndim and not scope.frugal:
                 text = syntax.method(text, "tolist")
             pairs.append((names[row], text))
@@ -133,7 +173,7 @@ def _passed_through(loop: Loop, plan: BufferPlan, value: Node) -> list[Node | No
     return roots
 
 
-def _can_rebind(plan: BufferPlan, carry: Node, after: Node) -> bool:
+def can_rebind(plan: BufferPlan, carry: Node, after: Node) -> bool:
     """Whether a carry's next value can go straight into its variable."""
     if not after.inputs or plan.overwritten(carry):
         return False
@@ -154,13 +194,19 @@ def _scan(outer: Body, node: Node) -> int:
     may_be_empty = loop.length != STEPS and (isinstance(loop.length, sizes.Size) or loop.length == 0)
     outer.delete_dead()
     outer.announce(node)
+    scope.depth += 1
+    step_bytes = tape_bytes(loop, listed) * bool(tape) + _row_bytes(loop, parts, tape)
+    is_large = loop.open or sizes.typical(loop.length) * step_bytes > tuning.CHECKED_TAPE_BYTES
+    if step_bytes and not loop.open and (is_large or (scope.depth == 1 and may_be_empty and not scope.frugal)):
+        outer.lines += room.refusal(scope, node, scope.length(loop.length), step_bytes)
 
     for index, (carry, first) in enumerate(loop.carries.items()):
         # A value on the tape must not be one that the code after this loop overwrites.
         exposed = carry in kept_roots and first.ndim and outer.plan.owns(outer.plan.root[first])
         private = bool(body.plan.overwritten(carry) or exposed or may_be_empty)
-        body.variables[carry] = _start(outer, node, first, parts.get(index), carry.name, private)
-    stacked = {i: _allocate(outer, part) for i, part in sorted(parts.items()) if i >= count and part not in tape}
+        body.variables[carry] = start(outer, node, first, parts.get(index), carry.name, private)
+    begin, allocate = len(outer.lines), _new_list if loop.open else _allocate
+    stacked = {i: allocate(outer, part) for i, part in sorted(parts.items()) if i >= count and part not in tape}
     if tape:
         name = scope.names.take("tape")
         outer.bind(tape[0], name, size=sizes.typical(loop.length) * tape_bytes(loop, listed))
@@ -170,35 +216,62 @@ def _scan(outer: Body, node: Node) -> int:
         for part, root in zip(tape, roots):
             if root is not None and root.inputs and roots.count(root) == 1:
                 outer.spendable.add(part)
-    header, rows, index_name = _header(outer, loop, indexed=bool(stacked))
-    body.variables |= rows | {inside: _read(outer, value) for inside, value in loop.invariants.items()}
+    if loop.open:
+        header, rows, index_name = f"while {body.variables[graph.inputs[0]]}:", dict[Node, str](), ""
+        outer.emit(f"{scope.literal(loop.length)} = 0")
+    else:
+        header, rows, index_name = _header(outer, loop, indexed=bool(stacked))
+    body.variables |= rows | {inside: read(outer, value) for inside, value in loop.invariants.items()}
     body.fixed = {body.variables[carry] for carry in loop.carries}
     for carry, after in loop.next.items():
-        if _can_rebind(body.plan, carry, after):
+        if can_rebind(body.plan, carry, after):
             body.targets.setdefault(after, body.variables[carry])
     stores = {i: f"{array}[{index_name}] = {{}}".format for i, array in stacked.items()}
-    once = {i for i in stacked if graph.outputs.count(graph.outputs[i]) == 1}
+    if loop.open:
+        stores = {
+            i: f"{array}.append({{}}{'.copy()' * bool(graph.outputs[i].ndim)})".format for i, array in stacked.items()
+        }
+    once = {i for i in stacked if graph.outputs.count(graph.outputs[i]) == 1 and not loop.open}
     body.sinks = {graph.outputs[i]: stores[i] for i in once}
     body.write()
 
     for i, store in stores.items():
+        text = read(body, graph.outputs[i]) if i not in once or graph.outputs[i] in body.sinks else ""
         if i not in once or body.sinks.pop(graph.outputs[i], None) is not None:
-            body.emit(store(_read(body, graph.outputs[i])))
+            body.emit(store(syntax.operand(text) if loop.open and graph.outputs[i].ndim else text))
     if tape:
         shared = [
             row.ndim and (row not in body.plan.whole or roots[-1] in loop.sequences or roots[-1] in loop.invariants)
             for row, roots in zip(listed, holders)
         ]
-        items = [body.expressions.owned(row) if copy else _read(body, row) for row, copy in zip(listed, shared)]
+        items = [body.expressions.owned(row) if copy else read(body, row) for row, copy in zip(listed, shared)]
         if len(items) == 1:
             body.emit(f"{outer.variables[tape[0]]}.append({items[0]})")
         else:
             body.emit(f"{outer.variables[tape[0]]}.append({syntax.tuple_of(items)})")
-    moves = [(body.variables[carry], _read(body, after)) for carry, after in loop.next.items()]
+    moves = [(body.variables[carry], read(body, after)) for carry, after in loop.next.items()]
     if moves := [(name, value) for name, value in moves if name != value]:
-        body.emit(" = ".join(", ".join(side) for side in zip(*moves)))
+        body.move(moves)
     body.close()
+    if loop.open:
+        steps = scope.literal(loop.length)
+        body.lines += [f"{steps} += 1", *(room.refusal(scope, node, steps, step_bytes) if step_bytes else ())]
     outer.lines += [header, *indented(body.lines or ["pass"])]
+    for i, array in stacked.items() if loop.open else ():
+        outer.emit(f"{array} = {_from_list(outer, array, parts[i])}", parts[i].type)
+    scope.depth -= 1
+    if (
+        not scope.depth
+        and step_bytes
+        and (is_large or any(inner.op is SCAN and Loop.of(inner).open for inner in graph.walk()))
+    ):
+        error = syntax.call("MemoryError", scope.prelude.message(room.complaint(node)))
+        outer.lines[begin:] = [
+            "try:",
+            *indented(outer.lines[begin:]),
+            "except MemoryError:",
+            f"    raise {error} from None",
+        ]
     if tape and loop.reverse:
         outer.emit(f"{outer.variables[tape[0]]}.reverse()")
     for index, carry in enumerate(loop.carries):
@@ -224,12 +297,12 @@ class _Segmented:
         outer.delete_dead()
         outer.announce(node)
         names = [inside.name for inside in node.params["body"].outputs]
-        self.state = [_start(outer, node, first, parts.get(i), names[i], True) for i, first in enumerate(firsts)]
+        self.state = [start(outer, node, first, parts.get(i), names[i], True) for i, first in enumerate(firsts)]
         self.stacked = {i: _allocate(outer, parts[i]) for i in rows if i in parts}
         self.start, self.stop = (outer.scope.names.take(name) for name in ("start", "stop"))
         self.steps, self.length = self.scope.size(STEPS.names[0]), self.scope.literal(node.params["length"])
         fed = zip(node.inputs[len(node.inputs) - len(node.params["cut"]) :], node.params["cut"])
-        self.fed = [self._cut(_read(outer, x)) if cut else _read(outer, x) for x, cut in fed]
+        self.fed = [self._cut(read(outer, x)) if cut else read(outer, x) for x, cut in fed]
         self.unused = sum(first.type.nbytes for i, first in enumerate(firsts) if i not in parts)
         self.peak_bytes = 0
 
@@ -248,7 +321,7 @@ class _Segmented:
             body.destinations = {graph.outputs[i]: self._cut(name) for i, name in self.stacked.items()}
         body.write()
         if state:
-            body.emit(f"{', '.join(state)} = {', '.join(_read(body, node) for node in graph.outputs[: len(state)])}")
+            body.emit(f"{', '.join(state)} = {', '.join(read(body, node) for node in graph.outputs[: len(state)])}")
         body.close()
         self.peak_bytes = max(self.peak_bytes, body.peak_bytes)
         return body.lines
@@ -283,7 +356,7 @@ def _segments(outer: Body, node: Node) -> int:
 def _revolve(outer: Body, node: Node) -> int:
     count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
     loop = _Segmented(outer, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
-    checkpoints, end = _read(outer, node.inputs[0]), outer.scope.names.take("end")
+    checkpoints, end = read(outer, node.inputs[0]), outer.scope.names.take("end")
     held = [outer.scope.names.take(carry.name or "t") for carry in advance.inputs[: len(advance.outputs)]]
     split = len(advance.inputs) - len(held)
     onward = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends import comments
 from gradfuse.compiler.backends import text as layout
+from gradfuse.compiler.backends.numpy import scalars
 from gradfuse.compiler.backends.numpy.buffers import FOREVER, BufferPlan
 from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
 from gradfuse.compiler.ir import Graph, Node, Op, Tag, sizes
@@ -72,7 +74,7 @@ class Body:
                 self.peak_bytes = max(self.peak_bytes, so_far)
         return self
 
-    def results(self) -> list[str]:
+    def results(self, weak: bool = False) -> list[str]:
         """The outputs, each sharing memory with nothing else."""
         claimed, texts = set(), []
         if self.scope.frugal:
@@ -80,7 +82,7 @@ class Body:
         for node in self.graph.outputs:
             root = self.plan.root.get(node)
             if root is None or (self.plan.owns(root) and node in self.plan.whole and root not in claimed):
-                texts.append(self.expressions.read(node))
+                texts.append(self.expressions.read(node, weak and self.expressions.is_python(node)))
                 claimed.add(root)
             else:
                 texts.append(self.expressions.owned(node))
@@ -100,6 +102,14 @@ class Body:
 
     def emit(self, code: str, note: object = "") -> None:
         self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
+
+    def move(self, moves: list[tuple[str, str]]) -> None:
+        """Assign to several variables, as if all at once."""
+        later = [set(re.findall(r"\w+", value)) for _, value in moves]
+        if any(name in words for i, (name, _) in enumerate(moves) for words in later[i + 1 :]) or len(moves) <= 3:
+            self.emit(" = ".join(", ".join(side) for side in zip(*moves)))
+        else:  # Python would make a tuple of more
+            self.lines += [f"{name} = {value}" for name, value in moves]
 
     def announce(self, tag: Tag) -> None:
         if self._headings.due(tag):
@@ -228,8 +238,8 @@ class Body:
 
     def as_floats(self) -> list[str]:
         """Statements that make Python floats of the inputs that are held as such."""
-        floats = (self.variables[node] for node in self.graph.inputs if self.expressions.is_python_float(node))
-        return [f"{name} = float({name})" for name in floats]
+        plain = ((self.variables[node], node.dtype) for node in self.graph.inputs if self.expressions.is_python(node))
+        return [f"{name} = {scalars.TYPES[dtype]}({name})" for name, dtype in plain]
 
     def _assign(self, node: Node, text: str) -> None:
         if not node.type.parts:
@@ -290,7 +300,7 @@ class Body:
         if source.ndim:
             failed = f"not np.array_equal({value}, {self.scope.prelude.constant(expected)})"
         elif source.dtype == np.bool_:
-            failed = f"not {syntax.operand(value, syntax.COMPARE)}" if expected.array else value
+            failed = syntax.logical("not", value) if expected.array else value
         else:
             failed = syntax.binary(value, "!=", syntax.number(expected.array))
         self.lines += [f"if {failed}:", f"    raise PathError({self.scope.prelude.message(node.params['message'])})"]

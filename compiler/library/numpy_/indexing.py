@@ -9,8 +9,10 @@ import numpy as np
 
 from gradfuse.compiler.errors import BadIndexError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.library.numpy_.moving import moving_item
 from gradfuse.compiler.library.numpy_.shapes import view
 from gradfuse.compiler.ops.indexing import GATHER, SCATTER, SLICE, WHOLE, Span
+from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.ops.opaque import NONZERO
 from gradfuse.compiler.ops.segments import extreme_at
 from gradfuse.compiler.ops.shape import RESHAPE
@@ -149,20 +151,30 @@ def select(a: Array, key: object) -> Selection:
     index: list[Any] = []
     shape: list[Any] = []
     indices: dict[int, Array] = {}
+    positions: list[Array] = []
+    falling: list[int] = []
     for item in items:
         if item is None:
             shape.append(1)
         elif isinstance(item, int | sizes.Size):
             index.append(item)
+        elif item is not Ellipsis and (found := moving_item(item, a.shape[len(index)], fancy)):
+            index.append(found[0])
+            positions.append(found[1])
+            shape += [] if found[0].length is None else [found[0].length]
+            falling += [len(shape) - 1] * found[2]
         elif item is not Ellipsis:
             size = a.shape[len(index)]
             index.append(_span(item, size) if isinstance(item, slice) else WHOLE)
             if not isinstance(item, slice):
                 indices[len(shape)] = asarray(item)
             shape.append(index[-1].length(size))
-    result = a if all(isinstance(i, Span) and i == WHOLE for i in index) else view(a, SLICE, index=tuple(index))
+    whole = all(isinstance(i, Span) and i == WHOLE for i in index)
+    result = a if whole else view(a, SLICE_AT if positions else SLICE, *positions, index=tuple(index))
     if result.shape != tuple(shape):
         result = view(result, RESHAPE, shape=tuple(shape))
+    if falling:
+        result = view(result, SLICE, index=tuple(Span(step=-1 if i in falling else 1) for i in range(len(shape))))
     if not a.ndim and has_ellipsis:
         result = as_array(result)
     if not fancy:

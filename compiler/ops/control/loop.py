@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gradfuse.compiler.ir import Graph, Node, Tag, Type
-from gradfuse.compiler.ir.sizes import Dim
+from gradfuse.compiler.ir.sizes import Dim, Size
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.ops.control.scan import SCAN
 
@@ -23,6 +23,7 @@ class Loop:
     steps: list[Node] = field(default_factory=list)  # the body, less its inputs
     next: dict[Node, Node] = field(default_factory=dict)  # each carry's value after a step
     rows: list[Node] = field(default_factory=list)  # stacked into the further results
+    open: bool = False  # it runs while its first carry is true, and finds `length`, which is a name
 
     @staticmethod
     def of(node: Node) -> Loop:
@@ -30,9 +31,24 @@ class Loop:
         pairs = list(zip(body.inputs, node.inputs))
         first, second = params["carries"], params["carries"] + params["sequences"]
         groups = dict(pairs[:first]), dict(pairs[first:second]), dict(pairs[second:])
-        loop = Loop(params["length"], node, params["reverse"], *groups)
-        loop.body = body
+        loop = Loop(SCAN.length(params), node, params["reverse"], *groups)
+        loop.body, loop.open = body, "count" in params
         return loop
+
+    def emptied(self) -> Loop:
+        """A loop of as many steps, with nothing in it."""
+        return Loop(self.length, self.tag, self.reverse, open=self.open)
+
+    def copied(self) -> Loop:
+        groups = dict(self.carries), dict(self.sequences), dict(self.invariants)
+        return Loop(
+            self.length, self.tag, self.reverse, *groups, [*self.steps], dict(self.next), [*self.rows], self.open
+        )
+
+    @property
+    def runs(self) -> bool:
+        """Whether it is sure to take a step."""
+        return isinstance(self.length, int) and self.length > 0
 
     @property
     def body(self) -> Graph:
@@ -60,6 +76,7 @@ class Loop:
         return inside
 
     def node(self, **more: int) -> Node:
+        steps = {"count": self.length.name} if self.open and isinstance(self.length, Size) else {"length": self.length}
         return SCAN.node(
             *self.carries.values(),
             *self.sequences.values(),
@@ -68,7 +85,7 @@ class Loop:
             body=self.body,
             carries=len(self.carries),
             sequences=len(self.sequences),
-            length=self.length,
+            **steps,
             reverse=self.reverse,
             **more,
         )

@@ -91,7 +91,7 @@ def thin_tapes(graph: Graph) -> Graph:
         }
         sweep = Loop.of(node)
         for forward in dict.fromkeys(array.inputs[0] for array in sweep.sequences.values() if array in private):
-            if forward.op is SCAN and forward.params["length"] == sweep.length:
+            if forward.op is SCAN and SCAN.length(forward.params) == sweep.length:
                 _thinned(sweep, forward, private)
         return sweep.node() if private else None
 

@@ -8,41 +8,49 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Graph, Node, sizes
-from gradfuse.compiler.ops.basic import CONSTANT, PART, part, value_of
+from gradfuse.compiler.ops.basic import PART, part, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
+from gradfuse.compiler.ops.control.boxes import BOX
+from gradfuse.compiler.ops.control.cond import COND
+from gradfuse.compiler.ops.control.counts import MEASURE
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
-from gradfuse.compiler.ops.elementwise import ADD, Elementwise
+from gradfuse.compiler.ops.elementwise import ADD
 from gradfuse.compiler.ops.indexing import SLICE, Span
 from gradfuse.compiler.ops.moving import SLICE_AT, At
 from gradfuse.compiler.ops.reduce import SUM
-from gradfuse.compiler.ops.shape import BROADCAST
+from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
 from gradfuse.compiler.passes.builder import Builder
 from gradfuse.compiler.passes.cleanup import cse, dce
+from gradfuse.compiler.passes.loops import branches
+from gradfuse.compiler.passes.loops.branches import cannot_fail, is_constant
+from gradfuse.compiler.passes.loops.liveness import needed_inputs
+from gradfuse.compiler.passes.loops.sweeps import swept
 from gradfuse.compiler.passes.simplify import simplify
 
 _STEP = "step"  # the label of the loop's own axis in a batched product
 
 
 def has_loops(graph: Graph) -> bool:
-    return SCAN in graph.ops
+    """Or conditionals, which the same passes serve."""
+    return SCAN in graph.ops or COND in graph.ops
 
 
 def merge_loops(graph: Graph) -> Graph:
-    """A loop's adjoint runs it again with more results. Let that one run take the place of both."""
+    """An adjoint runs a loop or a conditional again, with more results. Let that run take the place of both."""
     if not has_loops(graph):
         return graph
-    extended = {node.params["extends"]: node for node in graph.nodes if node.op is SCAN and "extends" in node.params}
+    extended = {node.params["extends"]: node for node in graph.nodes if "extends" in node.params}
     made: dict[Node, Node] = {}
 
     def merged(old: Node, node: Node) -> Node | None:
-        if old.op is not SCAN:
+        if old.op is not SCAN and old.op is not COND:
             return None
         while old.serial in extended:
             old = extended[old.serial]
         if old not in made:
             params = {key: value for key, value in old.params.items() if key != "extends"}
-            made[old] = Node(SCAN, node.inputs, params, old.type, old)
+            made[old] = Node(old.op, node.inputs, params, old.type, old)
         return made[old]
 
     return graph.rewritten(merged) if extended else graph
@@ -53,13 +61,9 @@ def _substituted(loop: Loop, rule: Callable[[Node], Node | None], inputs: dict[N
     loop.body = loop.body.rewritten(lambda old, node: (inputs or {}).get(old) or (rule(node) if node.inputs else None))
 
 
-def _is_constant(node: Node) -> bool:
-    return node.op is CONSTANT or (node.op is BROADCAST and node.inputs[0].op is CONSTANT)
-
-
 def _outside(loop: Loop, node: Node) -> Node | None:
     """A value of the body as it is known before the loop, if it is."""
-    return node if _is_constant(node) else loop.invariants.get(node)
+    return node if is_constant(node) else loop.invariants.get(node)
 
 
 def _bring_in_constants(loop: Loop) -> None:
@@ -69,7 +73,7 @@ def _bring_in_constants(loop: Loop) -> None:
         first: dict[Node, Node] = {}
         for inside, outer in group.items():
             replaced[inside] = (
-                outer if group is loop.invariants and _is_constant(outer) else first.setdefault(outer, inside)
+                outer if group is loop.invariants and is_constant(outer) else first.setdefault(outer, inside)
             )
     for inside, outer in loop.carries.items():
         if loop.next[inside] is inside:
@@ -90,6 +94,9 @@ def _rows_as_sequences(loop: Loop, b: Builder) -> None:
     """`x[i]`, for an invariant `x` and evenly spaced `i`, is a row of a sequence."""
 
     def row(node: Node) -> Node | None:
+        b.tag = node
+        if node.ndim and (rows := swept(loop, node, b)) is not None and rows.op is not TRANSPOSE:
+            return loop.sequence(rows, node.name)
         if node.op is not SLICE_AT or node.inputs[0] not in loop.invariants or len(node.inputs) != 2:
             return None
         array, index = loop.invariants[node.inputs[0]], node.params["index"]
@@ -97,7 +104,6 @@ def _rows_as_sequences(loop: Loop, b: Builder) -> None:
         picked = None if positions is None else progression(value_of(positions))
         if picked is None or not isinstance(index[0], At) or index[0].length or isinstance(array.shape[0], sizes.Size):
             return None
-        b.tag = node
         return loop.sequence(b.make(SLICE, array, index=(Span.of(picked, array.shape[0]), *index[1:])), node.name)
 
     _substituted(loop, row)
@@ -105,14 +111,14 @@ def _rows_as_sequences(loop: Loop, b: Builder) -> None:
 
 def _hoist(loop: Loop, batch: bool) -> None:
     """Compute before the loop what is the same in each step and, if `batch`, the matrix products of its rows."""
-    guarded, own = loop.body.pinned, loop.body.own_sizes
+    own = loop.body.own_sizes
+    doubtful = not loop.runs or any(step.pinned and step.op is not MEASURE for step in loop.steps)
 
     def hoisted(node: Node) -> Node | None:
         inputs = [_outside(loop, source) for source in node.inputs]
-        cannot_raise = isinstance(node.op, Elementwise) or node.op.view
-        if node.pinned or node.type.parts or _is_constant(node) or (guarded and not cannot_raise):
+        if node.pinned or node.type.parts or is_constant(node) or (doubtful and not cannot_fail(node)):
             return None
-        if own and not own.isdisjoint(node.size_names()):
+        if node.op is BOX or own and not own.isdisjoint(node.size_names()):
             return None
         if all(inputs) and node.op is not BROADCAST:
             return loop.invariant(node.on(tuple(filter(None, inputs))))
@@ -185,6 +191,7 @@ def prune(loop: Loop, carries: set[Node], rows: set[int]) -> list[int]:
     """Keep these carries and rows, and what they need. Returns the old numbers of the rows that are left."""
     live: set[Node] = set()
     stack = [*carries, *(loop.rows[i] for i in rows), *(step for step in loop.steps if step.pinned)]
+    stack += list(loop.carries)[: loop.open]
     while stack:
         if (node := stack.pop()) not in live:
             live.add(node)
@@ -204,16 +211,26 @@ def tidy_loops(graph: Graph, final: bool, batch: bool) -> Graph:
     users, b = graph.users(), Builder(final)
     results: dict[Node, dict[int, Node]] = {}
 
+    def clean(body: Graph) -> Graph:
+        body = tidy_loops(dce(cse(simplify(cse(body), final))), final, batch)
+        return dce(cse(simplify(body, final)))
+
     def tidied(old: Node, node: Node) -> Node | None:
         if old.op is PART and old.inputs[0] in results:
             return results[old.inputs[0]][old.params["index"]]
+        if old.op is COND:
+            new, results[old] = branches.tidied(node, {user.params["index"] for user in users[old]}, clean)
+            return new
         if old.op is not SCAN:
             return None
         loop, used = Loop.of(node), {user.params["index"] for user in users[old]}
-        carries = list(loop.carries)
+        carries, needed = list(loop.carries), needed_inputs(node, used)
+        loop.next |= {
+            carry: carry for i, carry in enumerate(carries) if i not in needed
+        }  # before inner loops keep them
         _bring_in_constants(loop)
-        loop.body = tidy_loops(dce(cse(simplify(cse(loop.body), final))), final, batch)
-        loop.body = dce(cse(simplify(loop.body, final)))
+        loop.body = clean(loop.body)
+        _hoist(loop, False)
         _rows_as_sequences(loop, b)
         _hoist(loop, batch)
         _bring_in_constants(loop)

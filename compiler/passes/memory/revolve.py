@@ -77,7 +77,7 @@ class Pair:
 def find_pairs(graph: Graph) -> list[Pair]:
     users, outputs, pairs = graph.users(), set(graph.outputs), []
     for node in graph.nodes:
-        if node.op is SCAN and not node.params["reverse"]:
+        if node.op is SCAN and not node.params["reverse"] and "length" in node.params:
             rows = [p for p in users[node] if p.params["index"] >= node.params["carries"] and p not in outputs]
             readers = {p: set(users[p]) for p in rows if all(u.op is SCAN and u.params["reverse"] for u in users[p])}
             if len(sweeps := set().union(*readers.values())) == 1:

@@ -8,8 +8,7 @@ from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.contract import Contract, terms
 from gradfuse.compiler.ops.elementwise import Elementwise
-from gradfuse.compiler.ops.indexing import Span
-from gradfuse.compiler.ops.moving import At
+from gradfuse.compiler.ops.moving import keeps_axis
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
 from gradfuse.compiler.tracing.cells import Strides, dense_strides, order_of, reshaped_strides
@@ -54,7 +53,7 @@ class Storage:
             return (0,) * (node.ndim - source.ndim) + tuple(s * (n != 1) for s, n in zip(strides, source.shape))
         if "index" not in node.params:  # sliding windows run along some of the axes a second time
             return (*strides, *(strides[axis] for axis in node.params.get("axis", ())))
-        kept = (s * item.step for s, item in zip(strides, node.params["index"]) if _keeps_axis(item))
+        kept = (s * item.step for s, item in zip(strides, node.params["index"]) if keeps_axis(item))
         return tuple(kept)
 
     def _order(self, node: Node) -> tuple[int, ...]:
@@ -101,7 +100,3 @@ class Storage:
         merges = all(stride[a] == stride[b] * length[b] for group in groups for a, b in zip(group, group[1:]))
         unit = not all(groups) or any(stride[group[-1]] == 1 for group in groups)
         return 0 if merges and unit else x.type.nbytes
-
-
-def _keeps_axis(item: object) -> bool:
-    return isinstance(item, Span) or (isinstance(item, At) and item.length is not None)

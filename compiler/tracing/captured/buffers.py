@@ -24,12 +24,16 @@ def _feeds_on(trace: Trace, firsts: Sequence[Node], shadow: Tracer, outputs: Seq
         return False
     if first.dtype.kind not in "fc" or not all(map(trace.has_example, [last, *outputs])):
         return True
-    inputs = {node: trace.values[node] for node in Graph.reaching((), [last, *outputs]).nodes if node.op is INPUT}
+    inputs = {
+        node: trace.values[node]
+        for node in Graph.reaching((), [last, *outputs], trace.finders(outputs)).nodes
+        if node.op is INPUT
+    }
 
     def run(contents: Array) -> list[Array]:
         values = inputs | {node: contents for node in firsts if node.type == first.type}
         with np.errstate(all="ignore"):
-            interpret.evaluate([last, *outputs], values, dict(trace.sizes))
+            interpret.evaluate([*trace.finders([last, *outputs]), last, *outputs], values, dict(trace.sizes))
         return [values[node] for node in (last, *outputs)]
 
     start = np.random.default_rng(0).uniform(0.1, 0.9, first.shape).astype(first.dtype)  # type: ignore[arg-type]

@@ -65,7 +65,7 @@ def put_attribute(holder: object, name: str, value: object) -> None:
         vars(holder)[name] = value
 
 
-def _items(holder: Any) -> Any:
+def items_of(holder: Any) -> Any:
     if isinstance(holder, dict):
         return dict(dict.items(holder))
     if isinstance(holder, np.ndarray):
@@ -73,7 +73,7 @@ def _items(holder: Any) -> Any:
     return list(holder) if isinstance(holder, (*_SEQUENCES, set)) else None
 
 
-def _attributes(holder: object) -> dict[str, object]:
+def attributes_of(holder: object) -> dict[str, object]:
     if not isinstance(holder, types.CellType):
         return attributes(holder)
     with contextlib.suppress(ValueError):  # it is empty
@@ -98,18 +98,25 @@ class Kept:
     def note(self, holder: object) -> None:
         """Call this before anything can write to `holder`."""
         if id(holder) not in self._before and type(holder) not in _ATOMS and not isinstance(holder, context.Symbolic):
-            self._before[id(holder)] = holder, _attributes(holder), _items(holder)
+            self._before[id(holder)] = holder, attributes_of(holder), items_of(holder)
             if isinstance(holder, collections.UserDict | collections.UserList):
                 self.note(holder.data)
             for part in holder.maps if isinstance(holder, collections.ChainMap) else ():
                 self.note(part)
+
+    def held(self, holder: object, key: Hashable, is_item: bool) -> object:
+        """What an attribute or an item was when the holder was noted."""
+        _, named, items = self._before.get(id(holder), (holder, {}, None))
+        with contextlib.suppress(LookupError, TypeError):
+            return items[key] if is_item else named[str(key)]
+        return MISSING
 
     def restore(self) -> list[Change]:
         """Undo each write that has left a stand-in behind. Other writes stay, as in Python."""
         changes: list[Change] = []
         # Lists come first, so that a new one that is then empty again can stay where it was put.
         for holder, named, items in sorted(self._before.values(), key=lambda entry: not isinstance(entry[0], list)):
-            for name, old, undone in self._differences(named, _attributes(holder)):
+            for name, old, undone in self._differences(named, attributes_of(holder)):
                 changes.append(Change(holder, f".{name}", old, undone))
                 if undone:
                     put_attribute(holder, name, old)
@@ -150,7 +157,7 @@ class Kept:
         return [Change(holder, (key,), old, undone) for key, old, undone in found]
 
     def _restore_sequence(self, holder: Any, before: list[object]) -> list[Change]:
-        now = _items(holder)
+        now = items_of(holder)
         moved = [i for i, item in enumerate(now) if i >= len(before) or item is not before[i]]
         undone = self._is_traced([now[i] for i in moved])
         if undone and isinstance(holder, np.ndarray):

@@ -14,6 +14,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
+from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.trace import current
 
 _MAKERS = frozenset(
@@ -54,6 +55,8 @@ def _source(function: object, kwargs: dict[str, Any]) -> Any:
 
 def _require_seeded(generator: object) -> None:
     trace = current()
+    if trace.journal is not None:
+        raise Unstageable("it draws random numbers")
     if not trace.eager and not any(generator is known for known in trace.seeded):
         raise GradfuseError(
             "a random draw would be compiled in as a constant, the same on every call",

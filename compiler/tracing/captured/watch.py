@@ -97,6 +97,10 @@ class Watch:
         self._facts: set[tuple[int, Any]] = set()
         self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
 
+    def restart(self) -> None:
+        """Forget what has been read, for another attempt at the same trace."""
+        vars(self).update(vars(Watch(self.follow, self._snapshot, self.warned)))
+
     def knows(self, value: object) -> bool:
         return id(value) in self._index
 

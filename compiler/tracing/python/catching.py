@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.ir import Array
 from gradfuse.compiler.tracing import trees
+from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -27,10 +29,23 @@ def _decidable(value: object) -> bool:
     return isinstance(value, Tracer) and current().has_example(value.node)
 
 
+def require_no_failure(fails: Callable[[], Array]) -> None:
+    """In a loop that is traced once, no step can choose the `except`. A call in which one would is left to Python."""
+    trace = current()
+    if trace.journal is None or not trace.catching:
+        return
+    *_, outermost = trace.journal.chain()
+    if outermost.catching < trace.catching:
+        raise Unstageable("it catches an error that depends on values")
+    trace.guard(fails().node, False, "this raises an error that the function may catch")
+
+
 def check_divisor(a: object, b: object) -> None:
     """Python's numbers raise where NumPy's give inf."""
     python = all(type(x) in (int, float) or (isinstance(x, Tracer) and x.weak) for x in (a, b))
-    if python and _decidable(b) and b == 0:
+    if python and isinstance(b, Tracer) and current().journal is not None:
+        require_no_failure(lambda: b == 0)
+    elif python and _decidable(b) and b == 0:
         raise ZeroDivisionError("division by zero")
 
 
@@ -40,7 +55,9 @@ def raising(function: Any, routed: Callable[..., Any]) -> Callable[..., Any]:
 
     def mathematical(*args: Any, **kwargs: object) -> Any:
         result = routed(*args, **kwargs)
-        if _decidable(result) and result.dtype.kind == "f" and not np.isfinite(result):
+        if isinstance(result, Tracer) and result.dtype.kind == "f" and trace.journal is not None:
+            require_no_failure(lambda: ~np.isfinite(result))
+        elif _decidable(result) and result.dtype.kind == "f" and not np.isfinite(result):
             for x in filter(_decidable, args):
                 bool(np.isfinite(x))  # a guard: inf and NaN pass through where a finite number raises
             function(*[trace.example(x.node) if isinstance(x, Tracer) else x for x in args], **kwargs)

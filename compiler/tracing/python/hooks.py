@@ -17,8 +17,12 @@ from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.captured import kept
 from gradfuse.compiler.tracing.captured.reach import is_users_namespace, note_unrouted
 from gradfuse.compiler.tracing.captured.watch import Watch
-from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.define import is_counted, is_traced
+from gradfuse.compiler.tracing.flow import lists
+from gradfuse.compiler.tracing.flow.holes import Deferred
+from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.python import exposing
+from gradfuse.compiler.tracing.shadows import owner
 from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -26,6 +30,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 _MISSING = kept.MISSING
 _DESCRIBING = frozenset({"shape", "ndim", "size", "dtype", "nnz"})
 _WRITING = frozenset("append appendleft extend insert add update clear".split())  # methods that read nothing
+_NUMBERS = frozenset({Tracer, np.float64, float, int, bool})
 ORDINARY = frozenset({Tracer, np.ndarray, np.float64, float, int})
 # Python calls these where no hook can step in, so they run unrouted.
 _IMPLICIT = frozenset(
@@ -61,16 +66,35 @@ def unused(value: object) -> None:
 
 
 def latest(value: Any) -> Any:
-    """The stand-in for a plain array that has been written with traced values; else the value."""
-    if isinstance(value, np.ndarray) and (shadow := current().shadows.find(value)) is not None:
-        return shadow
+    """The stand-in for a plain array or a list that has been given traced values; else the value.
+
+    All that routed code reads or writes comes through here first.
+    """
+    if type(value) in _NUMBERS:
+        return value
+    trace = current()
+    if isinstance(value, Deferred):
+        return latest(value.resolved())
+    if isinstance(value, np.ndarray):
+        if (shadow := trace.shadows.find(value)) is not None:
+            return shadow
+        if trace.staging.stale and id(owner(value)) in trace.staging.stale:
+            raise trace.staging.stale[id(owner(value))][1]
+    value = lists.items_of(value)
+    if trace.journal is not None:
+        trace.journal.touch(value)
+    if type(value) is list and isinstance(view := trace.lists.get(id(value)), lists.TracedList):
+        if view.is_traced:
+            return view
+        del trace.lists[id(value)]
     return value
 
 
 def use(value: Any) -> Any:
     if type(value) in (int, float) or isinstance(value, Tracer):
         return value
-    value = latest(value)
+    if isinstance(value := latest(value), Tracer | lists.TracedList):
+        return value
     watch = watching(value)
     if implicit := implicit_methods(type(value)):  # type: ignore[arg-type]
         expose(value)
@@ -247,6 +271,11 @@ def _clearing(target: object, key: Any) -> None:
         watch.accesses.wrote(target, None, updated=False)
 
 
+def _is_stepping(holder: object, key: object) -> bool:
+    """Whether a list's index differs from step to step of a loop that is traced once."""
+    return not isinstance(holder, dict) and bool(current().staging.loops) and is_counted(key)
+
+
 class Items:
     """`Items(obj)[key]` is `obj[key]`."""
 
@@ -254,10 +283,13 @@ class Items:
         self.holder = holder
 
     def __getitem__(self, key: Any) -> Any:
-        holder = self.holder
+        if isinstance(holder := latest(self.holder), lists.TracedList):
+            return holder[key]
         if type(holder) in _PLAIN_CONTAINERS or isinstance(holder, tuple):
             if isinstance(key, slice):
                 return use(holder)[key]
+            if _is_stepping(holder, key):
+                return lists.read(use(holder), key)
             key = note_identity(key) if isinstance(holder, dict) else operator.index(key)
             try:
                 value = holder[key]
@@ -281,6 +313,10 @@ class Items:
             holder = current().shadows.promote(holder.base).flat
         if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
             table.call(operator.setitem, holder, key, value)
+        elif isinstance(holder, lists.TracedList):
+            holder[key] = value
+        elif type(holder) is list and _is_stepping(holder, key):
+            lists.write(use(holder), key, value)
         elif is_frame(holder) and is_traced(value):
             table.call_plain(table.NEW_COLUMN, holder, key, value)
         elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
@@ -292,11 +328,16 @@ class Items:
         elif is_users(method := getattr(type(holder), "__setitem__", None)):
             route(method)(holder, key, value)
         else:
+            if current().journal is not None and not isinstance(
+                holder, (np.ndarray, Tracer, dict, list, collections.deque)
+            ):
+                raise Unstageable(f"it assigns to an item of a {type(holder).__name__}")
             writing(holder)
             exposing.stand_in(holder)[key] = value
 
     def __delitem__(self, key: Any) -> None:
-        del self.holder[key]
+        holder = latest(self.holder)
+        del (holder.spelled_out() if isinstance(holder, lists.TracedList) else holder)[key]
 
 
 class _UpdatedColumn:
@@ -358,7 +399,7 @@ class Updating:
             watch.accesses.read(holder)
         if is_frame(holder):
             return _UpdatedColumn(use(holder)[key])
-        if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice):
+        if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice) or _is_stepping(holder, key):
             return Items(holder)[key] if is_traced((holder, key)) else holder[key]
         if watch := writing(holder):
             watch.wrote(holder, (key,), updated=True)

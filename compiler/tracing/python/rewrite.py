@@ -19,7 +19,11 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-HOOKS = "_gradfuse_"  # the free variable through which routed code reaches its hooks
+from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.tracing.python.control import lower_definitions
+from gradfuse.compiler.tracing.python.expressions import OWN
+
+HOOKS = OWN  # the free variable through which routed code reaches its hooks
 
 _WRITING_METHODS = frozenset({"append", "extend", "add", "update"})
 # These differ with what else was compiled alongside the function, as in a notebook's cell.
@@ -30,6 +34,10 @@ _OPERATORS = {
     ast.LShift: "lshift", ast.RShift: "rshift",
 }  # fmt: skip
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+_CONTROL = frozenset(
+    {ast.If, ast.For, ast.While, ast.IfExp, ast.BoolOp, ast.Not, ast.Compare, ast.comprehension, ast.Assert, ast.Raise}
+    | {ast.Global, ast.Nonlocal}
+)
 _LOAD = ast.Load()
 _Definition = ast.FunctionDef | ast.Lambda
 
@@ -124,7 +132,7 @@ def _compile(definition: _Definition, owner: str, like: CodeType, free: tuple[st
 
 
 @functools.lru_cache(maxsize=4096)
-def _routed(code: CodeType, source: str) -> Routed | None:
+def _routed(code: CodeType, source: str, users: bool) -> Routed | None:
     for position, (definition, owner) in enumerate(_definitions(source).get(code.co_firstlineno, ())):
         try:
             # pytest compiles asserts into something else, so its functions can be matched by name alone.
@@ -141,6 +149,7 @@ def _routed(code: CodeType, source: str) -> Routed | None:
             definition = _definitions.__wrapped__(source)[code.co_firstlineno][position][0]
         else:
             definition = pickle.loads(pickle.dumps(definition))
+        definition = lower_definitions(definition) if router.has_control and users else definition
         result = _compile(router.function(definition), owner, code, (*code.co_freevars, HOOKS))
         return Routed(result, frozenset(_unseen(plain, router)))
     return None
@@ -158,10 +167,11 @@ def _unseen(plain: CodeType, router: _Router) -> set[str]:
 
 def routed(code: CodeType, namespace: dict[str, Any]) -> Routed | None:
     """None if the code has no source, or if its file has changed since it was loaded."""
-    found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)))
+    users = not is_library(namespace.get("__name__") or "", code.co_filename)
+    found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)), users)
     if found is None:  # the cache may hold the file as it was before a reload
         linecache.checkcache(code.co_filename)
-        found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)))
+        found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)), users)
     return found
 
 
@@ -198,8 +208,11 @@ class _Router(ast.NodeTransformer):
     def __init__(self, definition: _Definition) -> None:
         self.loaded: set[str] = set()
         self.bound: set[str] = set()
+        self.has_control = False
         for node in ast.walk(definition):
-            if type(node) is ast.Name:
+            if type(node) in _CONTROL:
+                self.has_control = True
+            elif type(node) is ast.Name:
                 (self.loaded if type(node.ctx) is ast.Load else self.bound).add(node.id)
             elif type(node) is ast.alias:
                 self.bound.add((node.asname or node.name).split(".")[0])
@@ -278,7 +291,9 @@ class _Router(ast.NodeTransformer):
         return node
 
     def visit_Name(self, node: Any) -> Any:
-        if isinstance(node.ctx, ast.Load) and getattr(node, "id", "") != "super":
+        if (name := getattr(node, "id", "")).startswith(OWN):
+            return node
+        if isinstance(node.ctx, ast.Load) and name != "super":
             return _hook("use", node, self.held(node))
         return self.held(node)
 
@@ -289,9 +304,14 @@ class _Router(ast.NodeTransformer):
         node.func = _hook("route", node.func, node.func)
         return node
 
+    def visit_Hooked(self, node: ast.Call) -> ast.AST:
+        node.func = self.visit(node.func) if isinstance(node.func, ast.Lambda) else node.func
+        node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
+        return node
+
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         call = node.value
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr in _WRITING_METHODS:
+        if type(call) is ast.Call and isinstance(call.func, ast.Attribute) and call.func.attr in _WRITING_METHODS:
             function, call.func = self.held(call.func, "updating"), ast.Constant(None)
             self.generic_visit(call)
             call.func = _hook("route", function, function)
@@ -304,7 +324,7 @@ class _Router(ast.NodeTransformer):
         while targets:
             target = targets.pop(0)
             targets += getattr(target, "elts", ())
-            if isinstance(target, ast.Name):
+            if isinstance(target, ast.Name) and not target.id.startswith(OWN):
                 names.append(_hook("name", statement, ast.Name(target.id, _LOAD, **_at(statement)), target.id))
         return [ast.copy_location(ast.Expr(call), statement) for call in names]
 

@@ -11,6 +11,7 @@ import logging
 import operator
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,9 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured import generators, randomness, reach
 from gradfuse.compiler.tracing.define import is_traced
+from gradfuse.compiler.tracing.flow import branches, errors
+from gradfuse.compiler.tracing.flow.lists import TracedList
+from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.python import exposing, hooks, rewrite, scopes
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -36,6 +40,10 @@ _DELEGATING = {id(float): "__float__", id(abs): "__abs__", id(list): "__iter__",
 _DELEGATING |= {id(np.array): "__array__", id(np.asarray): "__array__"}
 _PLAINLY_TRACED = {Tracer}, {Tracer, float}, {Tracer, int}  # arguments that nothing need be noted of
 _OF_FIRST = {id(f) for f in (len, np.copyto, np.zeros_like, np.empty_like, np.ones_like)}  # they read no element of it
+_PURE = frozenset(
+    "builtins operator _operator functools _functools itertools collections _collections copy dataclasses typing "
+    "types bisect _bisect heapq _heapq statistics numbers enum contextlib re fractions decimal".split()
+)
 _SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
 
 
@@ -110,10 +118,27 @@ def _ufunc_call(ufunc: np.ufunc, /, *args: Array, **kwargs: Array) -> Array:
 def _log(function: Any, /, *args: Any, **kwargs: object) -> Any:
     """A log is no state to follow, and its records must keep no stand-in."""
     start = int(getattr(function, "__name__", "") == "log")  # the level comes first
+    if current().journal is not None:  # this path may not be taken
+        return None
     if is_traced(args):
         message, values = str(args[start]), args[start + 1 :]
         args = (*args[:start], text.interpolated(message, values, sys._getframe()) if values else message)
     return function(*args, **kwargs)
+
+
+def _print(*args: object, **kwargs: Any) -> None:
+    if current().journal is None:  # else this path may not be taken
+        print(*args, **kwargs)
+
+
+def _require_no_effect(function: object) -> None:
+    """An arm or a loop's body is run on trial, so it may call only what changes nothing that its journal misses."""
+    if current().journal is not None and not hasattr(function, "cache_clear") and _package(function) not in _PURE:
+        raise Unstageable(
+            f"it calls {getattr(function, '__qualname__', type(function).__name__)}, which may have an effect"
+        )
+    if current().journal is not None and function in (open, input, exec, eval):
+        raise Unstageable("it reads a file, or runs text")
 
 
 def _getattr(holder: Any, name: str, *default: object) -> Any:
@@ -141,6 +166,9 @@ _FORMS: dict[int, Any] = {
     id(getattr): _getattr,
     id(hasattr): _hasattr,
     id(setattr): lambda holder, name, value: setattr(scopes.Hooks.attributes(holder), name, value),
+    id(print): _print,
+    id(bool): lambda value=False: branches.test(value) if current().staging.loops else bool(value),
+    id(warnings.warn): errors.warn,
     id(vars): _vars,
     id(locals): _vars,
     id(itertools.accumulate): _accumulate,
@@ -163,10 +191,16 @@ def _construct(cls: Any, /, *args: object, **kwargs: object) -> Any:
 
 
 def _watched_call(function: Any) -> Any:
-    if function in (isinstance, type, id, print, callable):
+    if function in (isinstance, type, id, callable):
         return function
 
     def call(*args: Any, **kwargs: object) -> Any:
+        if not isinstance(function, type):
+            _require_no_effect(function)
+        if isinstance(holder := hooks.latest(getattr(function, "__self__", None)), TracedList):
+            return getattr(holder, function.__name__)(*args, **kwargs)
+        if function is list and len(args) == 1 and isinstance(args[0], TracedList):
+            return args[0].copy()
         hooks.note_arguments(function, *args, *kwargs.values())
         if is_users(wrapped := getattr(function, "__wrapped__", None)):  # a cache, say
             reach.note_unrouted(wrapped)
@@ -185,6 +219,8 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: object) -> Any:
         if "like" in kwargs and is_traced(kwargs["like"]):  # it asks for a NumPy array, which is what that stands for
             del kwargs["like"]
+        if current().lists:
+            args = tuple(hooks.latest(x) if type(x) is list else x for x in args)
         holder = () if key is function else (function.__self__ if hasattr(function, "__self__") else function,)
         if "out" in kwargs or (id(key) in _OF_FIRST and args and isinstance(args[0], np.ndarray)):
             hooks.unused(kwargs.get("out", args[0] if args else None))
@@ -231,6 +267,8 @@ def routed_copy(function: Any) -> Any:
 
 
 def _call_unrouted(function: Any, rebound: Any, /, *args: object, **kwargs: object) -> Any:
+    if function.__name__ != "__init__":  # a dataclass's, which fills a new object
+        _require_no_effect(function)
     reach.note_unrouted(function, *args, *kwargs.values())
     for value in () if current().watch else (*args, *kwargs.values()):
         hooks.note_arguments(value)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import operator
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,11 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured.reach import note_outer
 from gradfuse.compiler.tracing.define import is_traced, operand
+from gradfuse.compiler.tracing.flow import branches, errors, loops
+from gradfuse.compiler.tracing.flow.holes import UNSET
+from gradfuse.compiler.tracing.flow.lists import LookBack, TracedList
+from gradfuse.compiler.tracing.flow.sources import Header
+from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Unstageable
 from gradfuse.compiler.tracing.python import catching, exposing
 from gradfuse.compiler.tracing.python.hooks import (
     ORDINARY,
@@ -37,6 +44,8 @@ from gradfuse.compiler.tracing.tables import is_labelled
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
+_SIGNALS = Unstageable, Prepare, Restart, LookBack
+
 
 class Hooks:
     """The hooks of one function, by the names that `rewrite` uses."""
@@ -49,6 +58,59 @@ class Hooks:
     loop = staticmethod(loop)
     iterable = staticmethod(iterable)
     compared = staticmethod(note_identity)
+    test, negated = staticmethod(branches.test), staticmethod(branches.negated)
+    branch, both, either = staticmethod(branches.branch), staticmethod(branches.both), staticmethod(branches.either)
+    each, repeat = staticmethod(loops.each), staticmethod(loops.repeat)
+    raising, assertion = staticmethod(errors.raising), AssertionError
+
+    @staticmethod
+    def unset() -> object:
+        return UNSET
+
+    @staticmethod
+    def after(first: None, second: object) -> object:
+        return second
+
+    @staticmethod
+    def header(function: object, /, *args: object, **kwargs: object) -> Header:
+        return Header(function, args, kwargs)
+
+    @staticmethod
+    def unpacked(value: object, count: int) -> list[object]:
+        items = list(itertools.islice(iterable(value), count + 1))
+        if len(items) != count:
+            raise ValueError(
+                f"{'too many' if len(items) > count else 'not enough'} values to unpack (expected {count})"
+            )
+        return items
+
+    def gather(
+        self, function: Any, run: Callable[[Callable[[object], None]], object], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """A list comprehension; or, with `function`, that called on a generator expression. `run` emits the items."""
+        items = [args[0] if args else kwargs.get("start", 0)] if function is sum else []
+
+        def emit(item: object) -> None:
+            if function is sum:
+                latest(items)[0] = self.binary("add", use(items[0]), item)
+            else:
+                latest(items).append(item)
+
+        run(emit)
+        if function is None or function is sum:
+            return use(items if function is None else items[0])
+        return self.route(function)(use(items), *args, **kwargs)
+
+    @staticmethod
+    def sharing(reads: types.FunctionType) -> None:
+        """The variables that a function declares `nonlocal`."""
+        for cell in reads.__closure__ or ():
+            latest(cell)
+
+    def sharing_globals(self) -> None:
+        if (journal := current().journal) is not None:
+            journal.root(self._function.__globals__)
+            journal.touch(self._function.__globals__)
 
     @staticmethod
     def current(value: object) -> Any:
@@ -74,11 +136,13 @@ class Hooks:
         """An `except` clause must not take a refusal to trace for a failure of the computation."""
         error = sys.exception()
         for found in () if self._library or error is None else (error, error.__cause__):
-            if found is not None and type(found) in (GradfuseError, EscapeError):
+            if found is not None and type(found) in (GradfuseError, EscapeError, *_SIGNALS):
                 raise found
 
     def outer(self, value: object, name: str) -> Any:
-        if self._library or current().watch is None:
+        if (trace := current()).journal is not None:
+            trace.journal.root(value)
+        if self._library or trace.watch is None:
             return value
         seen = note_outer(self._function, name, hide=True)
         return seen if isinstance(seen, Tracer) else value
@@ -102,7 +166,7 @@ class Hooks:
             holder.__name__, getattr(holder, "__file__", None) or ""
         ):
             return holder
-        return holder if isinstance(holder, Tracer) else Attributes(holder)
+        return holder if isinstance(holder, Tracer | TracedList) else Attributes(holder)
 
     @staticmethod
     def items(holder: object) -> Any:
@@ -111,7 +175,7 @@ class Hooks:
     @staticmethod
     def updating(holder: object) -> Any:
         holder = latest(holder)
-        return holder if isinstance(holder, Tracer) else Updating(holder)
+        return holder if isinstance(holder, Tracer | TracedList) else Updating(holder)
 
     def name(self, value: object, name: str) -> None:
         if not isinstance(value, Tracer):

@@ -106,7 +106,7 @@ def test_an_op_with_no_batching_rule_runs_in_a_loop():
 
 
 def test_a_decision_holds_only_if_all_rows_agree():
-    f = gf.vmap(lambda x: 2 * x if x[0] > 0 else -x)
+    f = gf.vmap(lambda x: 2 * x if bool(x[0] > 0) else -x)
     close([f(abs(B)), f(-abs(B))], [2 * abs(B), abs(B)])
     mixed = abs(B) * [[1], [1], [-1], [1]]
     for call in f, gf.compile(f, abs(B), argnums=None):

@@ -174,7 +174,7 @@ def test_named_length():
 
 
 def test_the_graph_does_not_depend_on_the_length():
-    assert len({len(gf.compile(loss, gf.spec((n, 3))).graph) for n in (10, 10**6)}) == 1
+    assert len({len(gf.compile(loss, gf.spec((n, 3))).graph) for n in (100, 10**6)}) == 1
 
 
 def writes_outside(x):
@@ -211,7 +211,7 @@ def leaks(x):
         (lambda x: gf.scan(step, x[0], range(3)), "an axis to loop over"),
         (lambda x: gf.scan(x[0], step, x), "a function is needed"),
         (lambda x: gf.scan(lambda h, row: (h, row[row > 0]), 0.0, x), "size depends on values"),
-        (lambda x: gf.scan(lambda h, row: (h if row[0] > 0 else -h, None), x[0], x), "scan"),
+        (lambda x: gf.scan(lambda h, row: (h if bool(row[0] > 0) else -h, None), x[0], x), "scan"),
         (writes_outside, "scan"),
         (leaks, "scan"),
     ],

@@ -166,7 +166,7 @@ def test_a_loop_of_named_length_under_a_budget():
 
 def test_a_new_path_is_not_traced_under_a_budget():
     def fn(x):
-        return x.sum() if x[0] > 0 else -x.sum()
+        return x.sum() if bool(x[0] > 0) else -x.sum()
 
     for grad in gf.compile(fn, np.ones(2), memory_budget="1MB").grad, gf.grad(fn, memory_budget="1MB"):
         close(grad(np.ones(2)), 1)

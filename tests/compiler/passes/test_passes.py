@@ -29,7 +29,7 @@ def softmax_loss(x):
 
 
 def looped(x):
-    for i in range(20):
+    for i in iter(range(20)):  # which only Python can run over
         x = np.sin(x * i / 20) + x[0] @ SMALL.T @ SMALL / 30
     return x.sum()
 

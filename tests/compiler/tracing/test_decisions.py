@@ -1,3 +1,5 @@
+"""Decisions that Python takes while it traces, as `bool` asks it to."""
+
 import math
 import pickle
 
@@ -9,13 +11,13 @@ import gradfuse as gf
 
 
 def piecewise(x):
-    if x[0] > 0:
+    if bool(x[0] > 0):
         return np.sum(x**2)
     return np.sum(np.sqrt(-x[0]) * x[1:])
 
 
 def halving(x):
-    while x > 1:
+    while (x > 1).__bool__():
         x = x / 2
     return x * x
 
@@ -44,13 +46,13 @@ def test_a_saved_or_unpickled_function_names_the_line_and_the_way_out(tmp_path):
     f.save(tmp_path / "module.py")
     for other in gf.load(tmp_path / "module.py"), pickle.loads(pickle.dumps(f)):
         close(other.grad(2 * X), 4 * X)
-        with pytest.raises(ValueError, match=r"test_decisions.py:12.*np.where.*\n +if x\[0\] > 0:"):
+        with pytest.raises(ValueError, match=r"test_decisions.py:14.*np.where.*\n +if bool\(x\[0\] > 0\):"):
             other.grad(-X)
 
 
 def test_a_new_path_does_not_break_the_snapshot():
     scale = np.ones(3)
-    f = gf.compile(lambda x: np.sum(scale * x) if x[0] > 0 else 0.0 * x[0], X)
+    f = gf.compile(lambda x: np.sum(scale * x) if bool(x[0] > 0) else 0.0 * x[0], X)
     scale[:] = 2
     close(f.grad(X), np.ones(3))
     with pytest.raises(gf.GradfuseError, match="np.where(.|\n)*scale has changed"):

@@ -61,10 +61,10 @@ def test_two_names_do_not_broadcast():
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: sum(x[i] for i in range(len(x))),
-        lambda x: sum(v * v for v in x),
-        lambda x: x[0] if len(x) == 1 else x[1],
-        lambda x: x[0] if x.shape[0] > 5 else x[1],
+        lambda x: sum({i: x[i] for i in range(len(x))}.values()),
+        lambda x: sum(map(np.square, x)),
+        lambda x: x[0] if len(x) == 1 else x[:2],
+        lambda x: x[0] if x.shape[0] > 5 else x[:2],
         lambda x: x[0] if x.shape == (3,) else x[1],
     ],
 )

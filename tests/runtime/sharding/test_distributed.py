@@ -215,7 +215,7 @@ def by_parameter(w, x, y):
 
 
 def by_data(w, x, y):
-    return loss(w, x, y) if y[0] > 0 else np.sum(np.sin(x @ w))
+    return loss(w, x, y) if bool(y[0] > 0) else np.sum(np.sin(x @ w))
 
 
 @pytest.mark.parametrize("fn", [row_by_row, unless_empty, by_parameter])

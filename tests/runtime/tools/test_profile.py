@@ -155,7 +155,7 @@ def test_tracemalloc_and_a_debugger_go_on():
 
 def test_another_path_is_profiled_as_it_runs():
     def branching(x):
-        if x[0] > 0:
+        if bool(x[0] > 0):
             return np.sum(np.sin(x))
         return np.sum(np.cos(x))
 

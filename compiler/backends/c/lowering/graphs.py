@@ -15,6 +15,7 @@ from gradfuse.compiler.backends.c.places import (
     Buffer,
     Element,
     Index,
+    Lookup,
     Role,
     merges,
     plus,
@@ -39,8 +40,10 @@ from gradfuse.compiler.backends.c.steps import (
 from gradfuse.compiler.ir import UNTAGGED, Array, DType, Graph, Node, Op, Tag, Type, sizes
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
-from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE, Data
-from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE, Data, value_of
+from gradfuse.compiler.ops.control.boxes import BOX
+from gradfuse.compiler.ops.control.counts import RANGE
+from gradfuse.compiler.ops.elementwise import ADD, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.moving import SLICE_AT, At
 from gradfuse.compiler.ops.shape import RESHAPE
@@ -66,7 +69,7 @@ class Shared:
 def require_types(nodes: Sequence[Node]) -> None:
     """C can hold complex values for NumPy, though it does not compute with them."""
     for node in nodes:
-        if not c.is_native(node.dtype) and node.dtype.char not in "FD":
+        if node.dtype == object or (not c.is_native(node.dtype) and node.dtype.char not in "FD"):
             raise UnsupportedError(f"C has no {node.dtype}")
 
 
@@ -104,8 +107,13 @@ class Lowering:
         self._buffers: dict[Node, Buffer] = {}
         self._until: dict[Buffer, float] = {}  # for those that may be overwritten, the position of the last read
         self._destinations: dict[Node, Buffer] = {}
-        self._starts: dict[Node, list[Element]] = {}
+        self._starts: dict[Node, list[Affine]] = {}
         self._until.update(dict.fromkeys(writable, 0))
+        self.piled: set[Buffer] = set()  # those that last to the end of the call
+        self._boxed = {node.inputs[0] for node in graph.nodes if node.op is BOX and node.inputs}
+        self._last |= dict.fromkeys(self._boxed - self._inline, math.inf)
+        self._required: set[tuple[Dim, str, Dim]] = set()
+        self._sized = 0  # the position in `steps` from which all sizes so far are known
         for node, buffer in zip(graph.inputs, inputs, strict=True):
             self.hold(node, buffer)
 
@@ -124,6 +132,7 @@ class Lowering:
             self.call_numpy(waiting)
             self.tag, waiting = node, []
             self._compute(node)
+            self._sized = len(self.steps) if node.pinned else self._sized
         self.call_numpy(waiting)
         self.position = len(self.graph.nodes)
         for node, buffer in results:
@@ -162,19 +171,35 @@ class Lowering:
 
     def require(self, a: Dim, symbol: str, b: Dim) -> None:
         """Leave the call to NumPy unless this holds of two sizes."""
-        if symbol == "==" and a == b or symbol == "<=" and a == 0 and isinstance(b, sizes.Size) and b.name:
+        if symbol == "==" and a == b or symbol == "<=" and a == 0 and isinstance(b, sizes.Size) and b.is_natural:
             return
         if sizes.is_static((a, b)) and {"==": a == b, "<": a < b, "<=": a <= b}[symbol]:
             return
         if any(name.startswith(sizes.COMPUTED) for name in sizes.names_in((a, b))):
-            self.steps.append(Code(runtime.give_up_if(c.Unary("!", c.Binary(Extent(a), symbol, Extent(b))))))
+            if (a, symbol, b) not in self._required:  # as early as it can be, where it keeps no nests apart
+                self._required.add((a, symbol, b))
+                test = c.Unary("!", c.Binary(Extent(a), symbol, Extent(b)))
+                self.steps.insert(self._sized, Code(runtime.give_up_if(test)))
         else:
             self.shared.conditions[a, symbol, b] = None
 
     def new(self, node: Node) -> Buffer:
         """A buffer for a node's value, which the caller fills and then holds."""
-        buffer = self._destinations.get(node) or Buffer(node.type, node.name)
-        self._until.setdefault(buffer, 0)
+        if node in self._destinations:
+            self._until.setdefault(self._destinations[node], 0)
+            return self._destinations[node]
+        return self.on_the_pile(node) if node in self._boxed else self.private(node)
+
+    def private(self, node: Node) -> Buffer:
+        buffer = Buffer(node.type, node.name)
+        self._until[buffer] = 0
+        return buffer
+
+    def on_the_pile(self, node: Node) -> Buffer:
+        buffer = Buffer(node.type, node.name, Role.RESULT)
+        taken = c.call("PILED", Extent(product((*node.shape, node.dtype.itemsize))))
+        self.steps.append(Code(c.Declare(Address(buffer), taken), writes=[buffer], fixed=False))
+        self.piled.add(buffer)
         return buffer
 
     def hold(self, node: Node, buffer: Buffer) -> None:
@@ -267,6 +292,11 @@ class Lowering:
         if isinstance(node.op, Elementwise):
             operands = tuple(self.operand(x, index, node.shape) for x in node.inputs)
             return Apply(inlining.form_of(node), operands, node.dtype, node.name, node)
+        if node.op is RANGE:
+            steps = index[0].scaled(node.params["step"])
+            if (first := value_of(source)) is not None:
+                return Position(steps.shifted(int(first)))
+            return apply(ADD, self.read(source, ()), Position(steps))
         if node.op in (SLICE, SLICE_AT):
             starts = iter(self._starts.get(node, ()))
             return self.read(source, views.sliced(index, node.params["index"], source.shape, starts, self.require))
@@ -277,11 +307,15 @@ class Lowering:
             return self.at(self.memory(source), node.shape, index)
         return self.read(source, reindexed(index, node.shape, source.shape))
 
-    def positions(self, node: Node, given: Sequence[Node]) -> list[Element]:
+    def positions(self, node: Node, given: Sequence[Node]) -> list[Affine]:
         """The run-time positions of a slice, each in a variable once it is known to be in range."""
         items = [(item, size) for item, size in zip(node.params["index"], node.inputs[0].shape) if type(item) is At]
         found = []
         for (item, size), source in zip(items, given, strict=True):
+            if item.lies == "inside":
+                known = value_of(source)
+                found.append(Affine.of(Lookup(self.element(source, ()), None)) if known is None else Affine(int(known)))
+                continue
             start = Element(Buffer(Type((), np.dtype(np.int64)), source.name or "at"))
             reach = 0 if item.length is None else (item.length - 1) * item.step
             if item.step < 0:
@@ -291,7 +325,7 @@ class Lowering:
             outside = c.Binary(c.Binary(at, "<", c.ZERO), "||", c.Binary(at, ">=", Extent(plus(size, -reach))))
             find = c.Assign(at, counted if item.length is None else given_at)
             self.steps.append(Code(find, runtime.give_up_if(outside), writes=[start.buffer], fixed=False))
-            found.append(start)
+            found.append(Affine.of(Lookup(start, None)))
         return found
 
     def callback(self, nodes: list[Node]) -> Callback:
@@ -303,7 +337,7 @@ class Lowering:
             raise UnsupportedError("NumPy reads a loop's results as a whole")
         for node in nodes:
             new[node] = node.on(tuple(new[source] for source in node.inputs))
-        leaving = [node for node in nodes if node in outputs or not members.issuperset(self.users[node])]
+        leaving = [node for node in nodes if node in outputs or not members.issuperset(self.users.get(node, ()))]
         require_types([*given, *leaving])
         graph = Graph(tuple(new[node] for node in given), list(new.values()), tuple(new[node] for node in leaving))
         inputs, results = [self.memory(node) for node in given], [self.new(node) for node in leaving]
@@ -315,3 +349,4 @@ class Lowering:
     def call_numpy(self, nodes: list[Node]) -> None:
         if nodes:
             self.steps.append(self.callback(nodes))
+            self._sized = len(self.steps)

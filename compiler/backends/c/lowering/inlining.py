@@ -11,6 +11,9 @@ from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE
 from gradfuse.compiler.ops.c_forms import Form
 from gradfuse.compiler.ops.contract import Contract, terms
+from gradfuse.compiler.ops.control.boxes import BOX, UNBOX
+from gradfuse.compiler.ops.control.cond import COND
+from gradfuse.compiler.ops.control.counts import MEASURE, RANGE
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS
 from gradfuse.compiler.ops.cumulative import CUMSUM
@@ -37,7 +40,8 @@ def form_of(node: Node) -> Form:
 
 
 def _has_native_type(node: Node) -> bool:
-    return all(c.is_native(part.dtype) and 0 not in part.shape for part in node.type.parts or [node.type])
+    parts = node.type.parts if node.type.several_results else [node.type]
+    return all(c.is_native(part.dtype) and 0 not in part.shape for part in parts)
 
 
 def _numbers(value: object) -> list[object]:
@@ -48,11 +52,13 @@ def is_native(node: Node) -> bool:
     if node.op in (INPUT, CONSTANT, SIZE):
         return True
     if node.op is PART:
-        return node.inputs[0].op in (SCAN, SEGMENTS, REVOLVE) and is_native(node.inputs[0])
+        return node.inputs[0].op in (SCAN, COND, SEGMENTS, REVOLVE) and is_native(node.inputs[0])
     if not all(map(_has_native_type, (node, *node.inputs))):
         return False
-    if node.op is SCAN:  # NumPy would get a copy of the whole array for each update
-        return all(is_native(step) for step in node.bodies[0].nodes if step.op.written(step))
+    if node.op in (SCAN, COND):  # NumPy would get a copy of the whole array for each update
+        return all(is_native(step) for body in node.bodies for step in body.nodes if step.op.written(step))
+    if node.op in (MEASURE, RANGE, BOX, UNBOX):
+        return True
     if isinstance(node.op, Elementwise):
         return node.op.c_form(node) is not None
     if isinstance(node.op, Reduce):
@@ -104,7 +110,9 @@ def inlined(graph: Graph, native: set[Node]) -> set[Node]:
     for node in graph.nodes:
         if node not in native or not node.ndim:
             continue
-        if node.op in VIEWS:
+        if node.op is RANGE:
+            costs[node], read = 1, frozenset[Node]()
+        elif node.op in VIEWS:
             source = node.inputs[0]
             if node.op in (SLICE, SLICE_AT) and source in updated:  # a copy of the part lets the whole be overwritten
                 continue

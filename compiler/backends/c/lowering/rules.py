@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -43,9 +42,9 @@ from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
 from gradfuse.compiler.ops.cumulative import CUMSUM
 from gradfuse.compiler.ops.elementwise import ABSORBING_MULTIPLY, ADD, MULTIPLY
-from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, sliced_shape
+from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.moving import PUT_AT, placed
+from gradfuse.compiler.ops.moving import PUT_AT, moving_shape
 from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import CONCATENATE, CONTIGUOUS, STACK
@@ -236,7 +235,7 @@ def _update(low: Lowering, node: Node, shape: Shape, place: Callable[[Index], In
 @rule(PUT_SLICE, PUT_AT)
 def _put(low: Lowering, node: Node) -> None:
     items, starts = node.params["index"], low.positions(node, node.inputs[2:])
-    shape = sliced_shape(node.shape, placed(items, itertools.repeat(0)))  # type: ignore[arg-type]
+    shape = moving_shape(node.shape, items)
     _update(low, node, shape, lambda index: views.sliced(index, items, node.shape, iter(starts), low.require))
 
 

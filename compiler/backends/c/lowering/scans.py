@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c import runtime
 from gradfuse.compiler.backends.c.lowering import inlining
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering, UnsupportedError
 from gradfuse.compiler.backends.c.lowering.rules import rule
-from gradfuse.compiler.backends.c.places import Buffer, Element, Role, product, spanning
-from gradfuse.compiler.backends.c.steps import Address, Branch, Code, Contents, Extent, Repeat, Step, elements
-from gradfuse.compiler.ir import Graph, Node, Type
+from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, Lookup, Role, product, spanning
+from gradfuse.compiler.backends.c.steps import (
+    Address,
+    Branch,
+    Code,
+    Contents,
+    Extent,
+    Nest,
+    Repeat,
+    Step,
+    Store,
+    elements,
+)
+from gradfuse.compiler.backends.numpy.room import complaint
+from gradfuse.compiler.ir import UNTAGGED, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import c_syntax as c
+from gradfuse.compiler.ops.control.loop import Loop
+from gradfuse.compiler.ops.control.raising import RAISE
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS, STEPS
 
+_FIRST_ROWS, _GROWTH = 16, 4  # of an open loop's results
 _CHECKPOINT_BYTES = 192  # the header of a checkpoint, and that of its allocation
 
 
@@ -28,14 +45,16 @@ def _set(counter: Contents, value: c.Expr, *more: c.Statement) -> Code:
     return Code(c.Assign(counter, value), *more, writes=[counter.element.buffer])
 
 
-def _parts(low: Lowering, node: Node) -> dict[int, Node]:
+def used_parts(low: Lowering, node: Node) -> dict[int, Node]:
     return {user.params["index"]: user for user in low.users[node] if low.users[user] or user in low.graph.outputs}
 
 
-def _state(low: Lowering, node: Node, firsts: Sequence[Node], names: Sequence[Node]) -> list[Buffer]:
+def _state(
+    low: Lowering, node: Node, firsts: Sequence[Node], names: Sequence[Node], also_read: Sequence[Buffer] = ()
+) -> list[Buffer]:
     """The carries' buffers, which hold their first values."""
-    parts, buffers = _parts(low, node), []
-    read = [low.stored(source) for source in node.inputs]
+    parts, buffers = used_parts(low, node), []
+    read = [*(low.stored(source) for source in node.inputs), *also_read]
     for i, first in enumerate(firsts):
         private = first.ndim and read.count(low.stored(first)) == 1
         buffers.append(low.taken(first, parts.get(i)) if private else low.fresh(first, parts.get(i)))
@@ -51,7 +70,7 @@ def _rows(whole: Buffer, type: Type, start: Contents, inside: Node, role: Role) 
     return part, Code(c.Declare(Address(part), found), writes=[part], fixed=False)
 
 
-def _move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> None:
+def move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> None:
     """Give each carry its next value, as if all at once."""
     moves = []
     for node, buffer in zip(values, state):
@@ -69,42 +88,82 @@ def _move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> No
         body.write(space, target, value)
 
 
+def _polled(low: Lowering, node: Node, loop: Loop) -> list[Step]:
+    """A look for Ctrl-C in each step of a loop that may take long."""
+    steps = 1 + sum(x.op.repeats(x) * len(x.bodies[0]) if x.op is SCAN else x.type.elements for x in loop.body.nodes)
+    unbounded = sizes.names_in(loop.length) - (sizes.BOUNDS.get() or {}).keys()
+    if not (loop.open or unbounded or steps * SCAN.repeats(node) > tuning.C_POLLED_SECONDS * 1e9):
+        return []
+    return [Code(c.Do(c.call("POLL", int(min(steps, 1 << 20)))), fixed=False)]
+
+
+def _growth(low: Lowering, loop: Loop, step: Contents, stacked: Sequence[Buffer]) -> Step:
+    """An open loop's size counts the rows that its results have room for, until the loop ends."""
+    room, widths = Extent(loop.length), [Extent(product((*x.shape[1:], x.type.dtype.itemsize))) for x in stacked]
+    scaled = [c.times(c.times(c.Literal("1.0"), room), width) for width in widths]
+    params = {"kind": MemoryError, "args": (complaint(loop.tag),), "fields": (), "warns": None}
+    full = Code(c.Unary("!", runtime.pure("has_room", functools.reduce(c.plus, scaled))))
+    moves = [
+        c.Assign(Address(x), runtime.ask("enlarge", Address(x), c.times(step, width), wanted))
+        for x, width, wanted in zip(stacked, widths, scaled)
+    ]
+    grow = [
+        Code(c.Assign(room, c.integer(_GROWTH), "*")),
+        Branch(full, [low.callback([RAISE.node(tag=loop.tag, **params)])]),
+        Code(*moves, writes=stacked),
+    ]
+    return Branch(Code(c.Binary(step, "==", room)), grow)
+
+
 @rule(SCAN)
 def _scan(low: Lowering, node: Node) -> None:
-    graph, length, parts = node.params["body"], node.params["length"], _parts(low, node)
-    count, first_shared = node.params["carries"], node.params["carries"] + node.params["sequences"]
-    given = [low.memory(source) for source in node.inputs[count:]]
-    state = _state(low, node, node.inputs[:count], graph.inputs)
-    stacked = {i: low.new(part) for i, part in parts.items() if i >= count}
-    step, inputs, results, lines = _counter("step"), list(state), [], []
+    loop, parts, step = Loop.of(node), used_parts(low, node), _counter("step")
+    graph, count, at = loop.body, len(loop.carries), (Affine.of(Lookup(step.element, None)),)
+    arrays = {row: low.memory(source) for row, source in loop.sequences.items() if row.ndim}
+    numbers = {row: low.read(source, at) for row, source in loop.sequences.items() if not row.ndim}
+    shared = [low.memory(source) for source in loop.invariants.values()]
+    state = _state(
+        low, node, node.inputs[:count], graph.inputs, [x.buffer for y in numbers.values() for x in elements(y)]
+    )
+    stacked = {i: low.private(part) if loop.open else low.new(part) for i, part in parts.items() if i >= count}
+    inputs, results, lines = list(state), [], _polled(low, node, loop)
     for inside, source in zip(graph.inputs, node.inputs):
         for own, size in zip(inside.shape[::-1], source.shape[::-1]):
             low.require(own, "==", size)
-    for inside, source, whole in zip(graph.inputs[count:first_shared], node.inputs[count:], given):
-        low.require(source.shape[0], "==", length)
-        row, line = _rows(whole, source.type, step, inside, Role.GIVEN)
-        inputs.append(row)
-        lines.append(line)
+    for row, source in loop.sequences.items():
+        low.require(source.shape[0], "==", loop.length)
+        if row in numbers:
+            inputs.append(Buffer(row.type, row.name))
+            lines.append(Nest((), [Store(Element(inputs[-1]), numbers[row], UNTAGGED)]))
+        else:
+            buffer, line = _rows(arrays[row], source.type, step, row, Role.GIVEN)
+            inputs.append(buffer)
+            lines.append(line)
+    lines += [_growth(low, loop, step, list(stacked.values()))] if loop.open and stacked else []
     for i, whole in stacked.items():
         whole.name = whole.name or (graph.outputs[i].name and f"{graph.outputs[i].name}_tape") or "tape"
-        row, line = _rows(whole, parts[i].type, step, graph.outputs[i], Role.RESULT)
-        results.append((graph.outputs[i], row))
-        lines.append(line)
-    shared = given[first_shared - count :]
+        if graph.outputs[i].ndim:
+            buffer, line = _rows(whole, parts[i].type, step, graph.outputs[i], Role.RESULT)
+            results.append((graph.outputs[i], buffer))
+            lines.append(line)
     body = Lowering(low.shared, graph, inputs + shared, state, low)
     body.invariant = set(shared)
     body.run(results)
-    _move(body, graph.outputs, state)
-    if node.params["reverse"]:
-        course = (
-            c.Assign(step, c.Binary(Extent(length), "-", c.ONE)),
-            c.Binary(step, ">=", c.ZERO),
-            c.Assign(step, c.ONE, "-"),
-        )
+    for i, whole in stacked.items():
+        if not graph.outputs[i].ndim:
+            body.write((), body.at(whole, parts[i].shape, at), body.read(graph.outputs[i], ()))
+    move(body, graph.outputs, state)
+    length, onward = Extent(loop.length), c.Assign(step, c.ONE, "+")
+    course: tuple[c.Tree, ...]
+    if loop.open:
+        low.steps.append(Code(c.Assign(length, c.integer(_FIRST_ROWS))))
+        course = c.Assign(step, c.ZERO), Contents(Element(state[0])), onward
+    elif loop.reverse:
+        course = c.Assign(step, c.Binary(length, "-", c.ONE)), c.Binary(step, ">=", c.ZERO), c.Assign(step, c.ONE, "-")
     else:
-        course = c.Assign(step, c.ZERO), c.Binary(step, "<", Extent(length)), c.Assign(step, c.ONE, "+")
+        course = c.Assign(step, c.ZERO), c.Binary(step, "<", length), onward
     head = Code(*course, writes=[step.element.buffer, *stacked.values()], tag=node)
-    low.steps.append(Repeat(head, [*lines, *body.steps]))
+    low.steps += [Repeat(head, [*lines, *body.steps]), *[Code(c.Assign(length, step))] * loop.open]
     for i, part in parts.items():
         low.hold(part, state[i] if i < count else stacked[i])
 
@@ -113,7 +172,7 @@ class _Segments:
     """What the forward and the reverse loop over segments have in common."""
 
     def __init__(self, low: Lowering, node: Node, firsts: Sequence[Node], rows: range) -> None:
-        self.low, self.params, self.parts = low, node.params, _parts(low, node)
+        self.low, self.params, self.parts = low, node.params, used_parts(low, node)
         fed = node.inputs[len(node.inputs) - len(node.params["cut"]) :]
         self.fed = [(low.memory(source), source.type, cut) for source, cut in zip(fed, node.params["cut"])]
         self.state = _state(low, node, firsts, node.params["body"].outputs)
@@ -142,7 +201,7 @@ class _Segments:
             lines.append(line)
         body = Lowering(self.low.shared, graph, given, inputs)
         body.run(results)
-        _move(body, graph.outputs, state)
+        move(body, graph.outputs, state)
         return [*lines, *body.steps]
 
     def finish(self, head: Code, body: list[Step]) -> None:

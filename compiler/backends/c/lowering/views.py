@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from gradfuse.compiler.backends.c.places import Affine, Element, Index, Lookup, Wrap, plus
+from gradfuse.compiler.backends.c.places import Affine, Index, Wrap, plus
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops.indexing import Span
@@ -38,14 +38,14 @@ def _first(span: Span, size: Dim, require: Require) -> Any:
     return span.start if span.step > 0 else sizes.smaller(span.start, size - 1)
 
 
-def sliced(index: Index, items: Any, shape: Shape, positions: Iterator[Element], require: Require) -> Index:
+def sliced(index: Index, items: Any, shape: Shape, positions: Iterator[Affine], require: Require) -> Index:
     """The index into an array of `shape`, from that into its part `items`. `positions` are already in range."""
     parts, found = iter(index), []
     for item, size in zip(items, shape):
         if isinstance(item, Span):
             found.append(next(parts).scaled(item.step).shifted(_first(item, size, require)))
         elif isinstance(item, At):
-            start = Affine.of(Lookup(next(positions), None))
+            start = next(positions)
             found.append(start if item.length is None else start.added(next(parts).scaled(item.step)))
         else:
             position = plus(size, item) if not isinstance(item, sizes.Size) and item < 0 else item

@@ -29,6 +29,10 @@ from gradfuse.compiler.ir import Tag, sizes
 from gradfuse.compiler.ops import c_syntax as c
 
 _ARENA = c.Variable("arena", c.CType("char", pointer=True))
+_NEEDED = {  # by the macros of `runtime.h`
+    "POLL": c.Declare(c.Variable("ticks", c.INDEX), c.integer(1 << 20)),
+    "PILED": c.Declare(c.Variable("pile", c.CType("Pile")), c.Braces((c.ZERO,))),
+}
 
 
 def _type_code(buffer: Buffer) -> c.Expr:
@@ -216,4 +220,6 @@ class FunctionBody:
         zeroed = [variable for name, variable in variables.sizes.items() if name not in self.known] + [
             BAD
         ] * self._checks
+        called = {tree.function for tree in c.walk(body) if isinstance(tree, c.Call)}
+        head += [declaration for macro, declaration in _NEEDED.items() if macro in called]
         return [*head, *(c.Declare(variable, c.ZERO) for variable in zeroed), *body]

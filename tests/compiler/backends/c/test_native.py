@@ -182,7 +182,7 @@ def test_an_index_is_checked_even_if_another_axis_is_empty():
 
 def test_a_failed_guard_takes_the_other_path_or_raises():
     def fn(x):
-        return np.sin(x).sum() if x.sum() > 0 else np.sum(x**3)
+        return np.sin(x).sum() if bool(x.sum() > 0) else np.sum(x**3)
 
     f, x = native(fn, np.ones(4)), np.arange(4.0)
     assert_alike(in_c(f.grad, x), np.cos(x))

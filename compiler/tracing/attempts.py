@@ -1,0 +1,62 @@
+"""Tracing with conditionals and loops in the graph, and again with those in Python that turn out not to fit."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import TypeVar
+
+from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import Graph
+from gradfuse.compiler.ops.basic import GUARD
+from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.flow.lists import LookBack
+from gradfuse.compiler.tracing.flow.loops import LengthError
+from gradfuse.compiler.tracing.flow.staging import Note, Prepare, Restart, Site, Staging, Unstageable
+
+T = TypeVar("T")
+
+
+def attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[str], None] | None = None) -> T:
+    """What `make` gives, which traces a function and may go on to compile it."""
+    refused: dict[Site, str] = {}
+    while True:
+        staging = Staging(refused, announce)
+        try:
+            return make(staging)
+        except Restart as restart:
+            failure: BaseException = restart
+            if restart.site not in refused:
+                refused[restart.site] = restart.reason
+                watch.restart()
+                continue
+        except (Unstageable, Prepare, LookBack) as signal:
+            failure = signal
+        except GradfuseError as error:
+            if not staging.used or isinstance(error, NameError | LengthError):
+                raise
+            failure = error
+        break
+    # Code on a path that no example takes, or that needs plain numbers, may still trace one step at a time.
+    watch.restart()
+    staging = Staging(None, announce)
+    staging.why_not = f"tracing it once failed: {getattr(failure, 'cause', None) or getattr(failure, 'reason', '')}"
+    try:
+        return make(staging)
+    except GradfuseError as error:
+        steps = "the trace has passed" in error.cause or "a concrete size" in error.cause or "no values" in error.cause
+        raise failure if steps and isinstance(failure, GradfuseError) else error from None
+
+
+def guards(graph: Graph, staging: Staging) -> list[Note]:
+    """The decisions that Python took, each once."""
+    found = (node for node in graph.walk() if node.op is GUARD and node.params.get("by"))
+    reason = staging.why_not or "Python needs a plain value here"
+    return list(dict.fromkeys(Note(node.origin.label, staging.reasons.get(node.origin, reason)) for node in found))
+
+
+def unrolled(staging: Staging) -> list[Note]:
+    """The loops that Python ran, each once."""
+    reasons = collections.defaultdict(str, staging.unrolled[::-1])
+    places = dict.fromkeys(place for place, _ in staging.unrolled)
+    return [Note(place.label, staging.why_not or reasons[place]) for place in places]

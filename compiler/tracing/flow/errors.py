@@ -1,0 +1,58 @@
+"""A `raise`, an `assert` or a warning on a path that only some calls take, as a node."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any
+
+from gradfuse.compiler import origin
+from gradfuse.compiler.ir import Node, context
+from gradfuse.compiler.ops.control.raising import RAISE, Field, Text
+from gradfuse.compiler.tracing import text
+from gradfuse.compiler.tracing.flow.staging import Unstageable
+from gradfuse.compiler.tracing.kinds import peek
+from gradfuse.compiler.tracing.trace import current
+
+
+def raising(error: Any) -> Any:
+    """What a `raise` statement is given."""
+    made = error() if isinstance(error, type) and issubclass(error, BaseException) else error
+    current().staging.raised = made
+    return made
+
+
+def add(error: BaseException, warns: origin.Origin | None = None) -> Node:
+    """The node that raises an exception, with its message made from the values of the call."""
+    trace, inputs, fields = current(), list[Node](), list[Field]()
+
+    def field(node: Node, python: bool, form: str) -> str:
+        inputs.append(node)
+        fields.append(Field(python, form if form[0] == "%" else ""))
+        return "{}" if form[0] == "%" else form
+
+    def argument(value: object) -> object:
+        if isinstance(value, context.Symbolic):
+            array = trace.lift(value)
+            return Text(field(array.node, peek(array.weak) or peek(array.counts), "{}"))
+        if value is None or type(value) in (bool, int, float):
+            return value
+        if not isinstance(value, str):
+            raise Unstageable(f"it raises an exception that holds a {type(value).__name__}")
+        pieces = text.LABEL.split(value)
+        if len(pieces) == 1:
+            return value
+        plain = (re.sub("[{}]", r"\g<0>\g<0>", piece) for piece in pieces)
+        return Text("".join(field(*trace.fields[a]) if a in trace.fields else b for a, b in zip(pieces, plain)))
+
+    if vars(error):
+        raise Unstageable(f"it raises a {type(error).__name__} that has attributes")
+    args = tuple(map(argument, error.args))
+    return trace.add(RAISE, tuple(inputs), {"kind": type(error), "args": args, "fields": tuple(fields), "warns": warns})
+
+
+def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
+    if current().journal is None:
+        warnings.warn_explicit(message, category or UserWarning, *origin.caller()[:2])
+    else:
+        add(message if isinstance(message, Warning) else (category or UserWarning)(message), origin.caller())

@@ -1,0 +1,163 @@
+"""Control flow inside expressions as calls: `and`, `or`, `not`, `a if b else c`, `a < b < c` and comprehensions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+N = TypeVar("N", bound=ast.AST)
+
+OWN = "_gradfuse_"  # starts the names that the rewriting adds, and alone is that of the hooks
+
+HEADERS = frozenset("range zip enumerate reversed product pairwise ndindex count".split())
+_CONSUMERS = frozenset("sum min max list tuple fsum prod fromiter".split())  # of all of a generator, at once
+
+
+class Hooked(ast.Call):
+    """A call that needs no routing itself."""
+
+
+def located(node: N, like: ast.AST) -> N:
+    """At the start of `like`. Python would give a method's call the line on which it ends."""
+    line, column = vars(like)["lineno"], vars(like)["col_offset"]
+    vars(node).update(lineno=line, col_offset=column, end_lineno=line, end_col_offset=column)
+    return node
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def hook(name: str, *args: ast.expr) -> ast.expr:
+    return Hooked(ast.Attribute(load(OWN), name, ast.Load()), list(args), [])
+
+
+def lambda_of(parameters: Iterable[str], body: ast.expr) -> ast.Lambda:
+    names = [ast.arg(name) for name in parameters]
+    return ast.Lambda(ast.arguments(posonlyargs=[], args=names, kwonlyargs=[], kw_defaults=[], defaults=[]), body)
+
+
+def scoped(nodes: Iterable[ast.AST], lambdas: bool = False) -> Iterator[ast.AST]:
+    """These nodes and all in them that is in their scope, and with `lambdas` what is in those too."""
+    stack = list(nodes)
+    while stack:
+        yield (node := stack.pop())
+        if isinstance(node, ast.FunctionDef) and node.name.startswith(OWN):
+            stack += [line for line in node.body if isinstance(line, ast.Nonlocal)]
+        elif isinstance(node, ast.comprehension):
+            stack += [node.iter, *node.ifs]
+        elif not isinstance(node, ast.FunctionDef | ast.ClassDef) and (lambdas or not isinstance(node, ast.Lambda)):
+            stack += ast.iter_child_nodes(node)
+
+
+def _called(node: ast.Call) -> str:
+    return str(getattr(node.func, "id", None) or getattr(node.func, "attr", ""))
+
+
+def _can_defer(*nodes: ast.AST) -> bool:
+    """Whether they mean the same inside a lambda."""
+    return not any(isinstance(part, ast.NamedExpr) for node in nodes for part in ast.walk(node))
+
+
+def _is_plain_target(node: ast.expr) -> bool:
+    names = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
+    nested = isinstance(node, ast.Tuple | ast.List) and all(map(_is_plain_target, node.elts))
+    return isinstance(node, ast.Name) or (nested and len(set(names) - {"_"}) == len(names) - names.count("_"))
+
+
+class Expressions(ast.NodeTransformer):
+    def __init__(self, definition: ast.FunctionDef | ast.Lambda) -> None:
+        self._self = [arg.arg for arg in (*definition.args.posonlyargs, *definition.args.args)][:1]
+        self._numbers = itertools.count()
+
+    def visit(self, node: ast.AST) -> ast.expr:
+        new: ast.expr = super().visit(node)
+        return new if new is node else located(new, node)
+
+    def _name(self) -> str:
+        return f"{OWN}value{next(self._numbers)}"
+
+    def test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth is needed."""
+        if isinstance(node, ast.BoolOp) and _can_defer(node):
+            return self._joined(node, [hook("test", self.test(value)) for value in node.values])
+        return self.visit(node)
+
+    def header(self, node: ast.expr) -> ast.expr:
+        """What a loop runs over. `range` and its kin are not called, since their arguments may be traced."""
+        if isinstance(node, ast.Call) and _called(node) in HEADERS:
+            args = [self.visit(x) if isinstance(x, ast.Starred) else self.header(x) for x in node.args]
+            call = Hooked(ast.Attribute(load(OWN), "header", ast.Load()), [self.visit(node.func), *args], node.keywords)
+            return located(call, node)
+        return self.visit(node)
+
+    @staticmethod
+    def _joined(node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
+        name = "both" if isinstance(node.op, ast.And) else "either"
+        joined = functools.reduce(lambda rest, value: hook(name, value, lambda_of([], rest)), values[::-1])
+        return located(joined, node)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        return self._joined(node, list(map(self.visit, node.values))) if _can_defer(node) else self.generic_visit(node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        return hook("negated", self.test(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if not _can_defer(node.body, node.orelse):
+            return self.generic_visit(node)
+        return hook("branch", self.test(node.test), *(lambda_of([], self.visit(x)) for x in (node.body, node.orelse)))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) == 1 or not _can_defer(node):
+            return self.generic_visit(node)
+        left, middle = self._name(), self._name()
+        first = ast.Compare(load(left), node.ops[:1], [load(middle)])
+        rest = self.visit(located(ast.Compare(load(middle), node.ops[1:], node.comparators[1:]), node))
+        both = lambda_of([left, middle], hook("both", first, lambda_of([], rest)))
+        return Hooked(both, [self.visit(node.left), self.visit(node.comparators[0])], [])
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args and self._self:
+            node.args = [load("__class__"), load(self._self[0])]  # in a nested function it would not find them
+        first = node.args[0] if node.args and _called(node) in _CONSUMERS else None
+        if isinstance(first, ast.GeneratorExp) and (run := self._emitting(first)) is not None:
+            others = map(self.visit, node.args[1:])
+            gather = ast.Attribute(load(OWN), "gather", ast.Load())
+            return Hooked(gather, [self.visit(node.func), run, *others], list(map(self.visit, node.keywords)))  # type: ignore[arg-type]
+        return self.generic_visit(node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        run = self._emitting(node)
+        return self.generic_visit(node) if run is None else hook("gather", ast.Constant(None), run)
+
+    def _emitting(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
+        """A function that calls its argument on each item. None if one could keep the comprehension's variables."""
+        consumed = {
+            x.args[0] for x in ast.walk(node) if isinstance(x, ast.Call) and x.args and _called(x) in _CONSUMERS
+        }
+        lazy = (x for x in ast.walk(node.elt) if isinstance(x, ast.Lambda | ast.GeneratorExp) and x not in consumed)
+        plain = all(_is_plain_target(part.target) and not part.is_async for part in node.generators)
+        if not plain or next(lazy, None) or not _can_defer(node):
+            return None
+        emit = self._name()
+        body: ast.expr = Hooked(load(emit), [self.visit(node.elt)], [])
+        for part in node.generators[::-1]:
+            for condition in part.ifs[::-1]:
+                body = hook("branch", self.test(condition), lambda_of([], body), ast.Constant(None))
+            body = hook("each", self.header(part.iter), self._taking(part.target, body))
+        return lambda_of([emit], body)
+
+    def _taking(self, target: ast.expr, body: ast.expr) -> ast.Lambda:
+        """A function of one item, which it unpacks."""
+        if isinstance(target, ast.Name):
+            return lambda_of([target.id], hook("after", hook("name", load(target.id), ast.Constant(target.id)), body))
+        assert isinstance(target, ast.Tuple | ast.List)
+        whole, names = self._name(), [self._name() for _ in target.elts]
+        for name, part in zip(names[::-1], target.elts[::-1]):
+            body = Hooked(self._taking(part, body), [load(name)], [])
+        items = ast.Starred(hook("unpacked", load(whole), ast.Constant(len(names))), ast.Load())
+        return lambda_of([whole], Hooked(lambda_of(names, body), [items], []))
