@@ -141,7 +141,7 @@ def _used(graph: Graph, side: int) -> set[Node]:
 def _readers(graph: Graph, value: Node, side: int) -> Iterator[Node]:
     """The nodes, in arms too, through which a value reaches the outputs."""
     yield from {value}.intersection(graph.outputs)
-    for node in _used(graph, side).intersection(graph.users()[value]):
+    for node in (node for node in _used(graph, side) if value in node.inputs):
         if node.op is not COND:
             yield node
         else:
@@ -152,12 +152,13 @@ def _readers(graph: Graph, value: Node, side: int) -> Iterator[Node]:
 def _unused(graph: Graph, sources: Sequence[Node], side: int) -> set[Node]:
     """What follows from the parameters, or their slices, that no derivative of the outputs reaches."""
     used = _used(graph, side)
-    found, users = set(sources) - used, graph.users()
+    found = set(sources) - used
     for source in used.intersection(sources):
         readers = list(_readers(graph, source, side))
         if all(x.op is SLICE and not x.ndim for x in readers):
             read = {x.params["index"] for x in readers}
-            found.update(x for x in users[source] if x.op is SLICE and not x.ndim and x.params["index"] not in read)
+            elements = (x for x in graph.nodes if x.op is SLICE and not x.ndim and x.inputs[0] is source)
+            found.update(x for x in elements if x.params["index"] not in read)
     for node in graph.nodes:
         if not found.isdisjoint(node.inputs):
             found.add(node)
