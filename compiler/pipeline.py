@@ -34,6 +34,7 @@ from gradfuse.compiler.passes.loops.snapshots import count_known_masks, keep_sna
 from gradfuse.compiler.passes.loops.tapes import thin_tapes
 from gradfuse.compiler.passes.loops.tidy import has_loops, merge_loops, tidy_loops
 from gradfuse.compiler.passes.memory.budget import Fitter
+from gradfuse.compiler.passes.memory.limits import limited
 from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
 from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.relax import relax
@@ -151,12 +152,21 @@ def _unobserved(name: str, graph: Graph) -> None:
 class Pipeline:
     """Runs the passes that the back ends share. `observe` sees the main function's graph after each."""
 
-    def __init__(self, program: Program, optimize: bool, budget: int | None, observe: Observer) -> None:
+    def __init__(
+        self,
+        program: Program,
+        optimize: bool,
+        budget: int | None,
+        observe: Observer,
+        limits: dict[str, int] | None = None,
+    ) -> None:
         self._program, self._optimize, self._budget, self._observe = program, optimize, budget, observe
         observe("trace", program.graph)
         traced = merge_loops(roll(program.graph, program.loops) if optimize else program.graph)
         if optimize:
             observe("roll", traced)
+        if limits:
+            traced = traced.everywhere(partial(limited, limits=limits))
         self._traced, self._primals = traced, {True: self._run(traced, before_adjoint(True), observe)}
         # Batching a loop's steps trades memory for time.
         if budget is not None and has_loops(traced):

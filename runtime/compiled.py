@@ -15,7 +15,7 @@ from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import modules, observers, tracebacks
-from gradfuse.runtime.dispatch import Args, Snapshot
+from gradfuse.runtime.dispatch import Args, Keywords, Snapshot
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.display.passes import Census
 from gradfuse.runtime.eager import taping
@@ -154,6 +154,11 @@ class Compiled:
         return notebook_html(self._first)
 
 
+def compiled_for(fn: Callable[..., Nested], args: Args, kwargs: Keywords, options: Options) -> Compiled:
+    census = Census()
+    return Compiled(fn, options, Variant(fn, args, kwargs, options, Watch(snapshot=True), census.observe), census)
+
+
 @tracebacks.shortened
 def compile(
     fn: Callable[..., Nested],
@@ -174,5 +179,4 @@ def compile(
     must bound each named size. A trace of more than `max_nodes` operations is refused.
     """
     options = Options(argnums, has_aux, backend, memory_budget, optimize, max_sizes, max_nodes)
-    census = Census()
-    return Compiled(fn, options, Variant(fn, example_args, {}, options, Watch(snapshot=True), census.observe), census)
+    return compiled_for(fn, example_args, {}, options)

@@ -48,6 +48,7 @@ class Dispatcher(Locking):
     def __init__(self, fn: Callable[..., Nested] | None, options: Options) -> None:
         super().__init__()
         self.fn, self.options, self._warned = fn, options, False
+        self._lasting: set[str] = set()  # failures inside a loop or an arm, which tracing again has not mended
 
     def _hidden(self, variant: Variant) -> list[Array] | None:
         """What a variant takes beyond the arguments; None if it is out of date."""
@@ -95,11 +96,12 @@ class Dispatcher(Locking):
                 if failures:
                     self._require_another_way(*next(iter(failures.items())), eager is not None)
                 crowded = len(failures) >= MAX_PATHS
-                # A new one fails at a decision so close that rounding settles it.
-                if eager is not None and (new or crowded):
-                    self._warn_once(crowded and not new)
+                # A new one fails at a check that only a call makes, or a decision so close that rounding settles it.
+                futile = new or not self._lasting.isdisjoint(map(str, failures.values()))
+                if eager is not None and (futile or crowded):
+                    self._warn_once(crowded and not futile)
                     return _instead(eager, args, kwargs)
-                if new:
+                if futile:
                     raise next(reversed(failures.values()))
                 with self._lock:
                     if not passed.issuperset(variants):  # another thread has added one meanwhile
@@ -112,6 +114,8 @@ class Dispatcher(Locking):
                     return run(variant, (*given, *hidden))
                 except (*_MISSES, LinAlgError) as error:
                     failures[variant] = error
+                    if new and str(error) in variant.inner_checks:
+                        self._lasting.add(str(error))
         self._require_another_way(*failures.popitem(), eager is not None)
         assert eager is not None
         return _instead(eager, args, kwargs)
@@ -121,7 +125,7 @@ class Dispatcher(Locking):
             self._warned = True
             warnings.warn(
                 f"{program.name_of(self.fn)} has taken more than {MAX_PATHS} paths through its decisions, so further "
-                "ones run eagerly, which is slow; use np.where in place of `if` on computed values",
+                "ones run eagerly, which is slow; .stats.guards of the compiled function says where Python decides",
                 RuntimeWarning,
                 stacklevel=5,
             )
@@ -157,7 +161,10 @@ class Snapshot(Dispatcher):
 
     def _compile(self, args: Args, kwargs: Keywords) -> tuple[Variant, list[Array]]:
         watch = Watch(snapshot=True, warned=self.first.watch is not None and self.first.watch.warned)
-        return Variant(self.plain(), args, kwargs, self.options, watch), []
+        count = len(args) - len(self.first.keywords)
+        return Variant(
+            self.plain(), args[:count], dict(zip(self.first.keywords, args[count:])), self.options, watch
+        ), []
 
     def traceable(self, reason: str) -> Callable[..., Nested]:
         """The plain function, as long as tracing it again would give the one that was compiled."""

@@ -15,6 +15,7 @@ from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import TAPE
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import observers, tracebacks
+from gradfuse.runtime.compiled import Compiled, compiled_for
 from gradfuse.runtime.dispatch import Following
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.eager import taping
@@ -60,6 +61,11 @@ class Lazy:
             watch.root(self._fn, "")
             watch.root(getattr(self._fn, "__self__", None), "self")
         return self._traced(args, kwargs)
+
+    @tracebacks.shortened
+    def compile(self, /, *args: Nested, **kwargs: Nested) -> Compiled:
+        """What a call with arguments like these runs, as from `gf.compile`: with a snapshot of captured values."""
+        return compiled_for(self.__variants__.plain(), args, dict(sorted(kwargs.items())), self._options)
 
     def __get__(self, instance: Nested, owner: Nested = None) -> Nested:
         return self if instance is None else types.MethodType(self, instance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from typing import TextIO
 
 from gradfuse.compiler.ops.syntax import printable
+from gradfuse.compiler.tracing.captured.randomness import PROGRESS_THREAD
 
 QUIET_SECONDS = 1.0  # a shorter compile shows nothing
 _REDRAW_SECONDS = 0.1
@@ -45,7 +47,7 @@ class _Line:
     @contextlib.contextmanager
     def following(self, name: str) -> Iterator[None]:
         finished = threading.Event()
-        thread = threading.Thread(target=self._follow, args=(name, finished), daemon=True)
+        thread = threading.Thread(target=self._follow, args=(name, finished), name=PROGRESS_THREAD, daemon=True)
         thread.start()
         try:
             yield
@@ -54,13 +56,19 @@ class _Line:
             thread.join()
 
 
-_LINE: ContextVar[_Line | None] = ContextVar("gradfuse_progress", default=None)
+_LINE: ContextVar[_Line | None] = ContextVar("gradfuse_progress")  # if it is not set, standard error is used
+
+
+def _line_on(stream: TextIO | None) -> _Line | None:
+    with contextlib.suppress(AttributeError, ValueError):  # it is closed, or is only something to write to
+        return _Line(stream) if stream is not None and stream.isatty() else None
+    return None
 
 
 @contextlib.contextmanager
 def shown_on(stream: TextIO | None) -> Iterator[None]:
     """Show the progress of the compiles in this block, if `stream` is a terminal."""
-    token = _LINE.set(_Line(stream) if stream is not None and stream.isatty() else None)
+    token = _LINE.set(_line_on(stream))
     try:
         yield
     finally:
@@ -68,23 +76,25 @@ def shown_on(stream: TextIO | None) -> Iterator[None]:
 
 
 def is_shown() -> bool:
-    return _LINE.get() is not None
+    return _LINE.get(_line_on(sys.stderr)) is not None
 
 
 @contextlib.contextmanager
 def compiling(name: str, first_stage: str) -> Iterator[None]:
     """One compile. The line is erased when it ends, so that a result or an error starts on a clean one."""
-    if (line := _LINE.get()) is None:
+    if (line := _LINE.get(_line_on(sys.stderr))) is None:
         yield
         return
     with contextlib.nullcontext() if line.stages else line.following(name):
+        token = _LINE.set(line)
         line.stages.append(first_stage)
         try:
             yield
         finally:
             line.stages.pop()
+            _LINE.reset(token)
 
 
 def stage(text: str) -> None:
-    if (line := _LINE.get()) is not None and line.stages:
+    if (line := _LINE.get(None)) is not None and line.stages:
         line.stages[-1] = text

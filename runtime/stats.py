@@ -38,6 +38,10 @@ class Stats:
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update({"guards": [], "unrolled": []} | state)  # older pickles have neither
 
+    def in_python(self) -> list[tuple[str, str, str]]:
+        """The kind, line and reason of each guard and unrolled loop."""
+        return [*(("guard", *note) for note in self.guards), *(("unrolled", *note) for note in self.unrolled)]
+
     def __str__(self) -> str:
         def total(values: list[Value]) -> str:
             return f"{len(values):,} values, {sum(value.bytes for value in values):,} bytes"
@@ -48,8 +52,7 @@ class Stats:
             f"recomputed    {total(self.recomputed)}, about {self.recompute_cost:.2f} forward passes",
             f"disconnected  {', '.join(self.disconnected) or 'none'}",
             *[f"numpy calls   {', '.join(self.numpy_calls)}"] * bool(self.numpy_calls),
-            *(f"guard         {note.line}: {note.reason}" for note in self.guards),
-            *(f"unrolled      {note.line}: {note.reason}" for note in self.unrolled),
+            *(f"{kind:14}{line}: {reason}" for kind, line, reason in self.in_python()),
             "nodes",
         ]
         return "\n".join([*lines, *(f"  {name:12}{count:>9,}" for name, count in self.nodes.items())])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import numbers
@@ -15,9 +16,10 @@ from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.backends.signatures import why_no_gradient
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, context, sizes
-from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.ops.basic import GUARD, PathError
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.budget import parse_bytes
+from gradfuse.compiler.passes.memory.limits import STEP_LIMITS
 from gradfuse.compiler.tracing import attempts
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.flow.staging import Staging
@@ -66,24 +68,40 @@ def _compiling(bounds: dict[str, int]) -> Iterator[None]:
         sizes.BOUNDS.reset(token)
 
 
-def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) -> None:
+def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) -> set[str]:
+    """Returns the numbers of steps that a budget must allow for, and that nothing bounds."""
     named = sizes.names_in(tuple(node.shape for node in program.graph.inputs))
     if unknown := sorted(set(options.max_sizes or ()) - named):
         raise GradfuseError(f"max_sizes has {unknown[0]!r}, which no gf.spec names", "Check the name.", program.place)
     if options.memory_budget is None:
-        return
+        return set()
     if missing := sorted(named - bounds.keys()):
         raise GradfuseError(
             f"a memory budget needs an upper bound for the size {' and for '.join(missing)}",
             f'Pass max_sizes={{"{missing[0]}": 4096}}, say, or --max-size {missing[0]}=4096.',
             program.place,
         )
-    for node in program.graph.walk():
-        bounds.update((name, bounds.get(name, tuning.UNKNOWN_STEPS)) for name in node.op.counted(node))
+    unbounded = {name for node in program.graph.walk() for name in node.op.counted(node)} - bounds.keys()
     for node in program.graph.nodes:
-        if node.found_sizes() - bounds.keys():
+        if node.found_sizes() - bounds.keys() - unbounded:
             cause = "a memory budget cannot be met where the size of a result has no upper bound"
             raise GradfuseError(cause, "Compute this outside the function, and pass it in.", node.origin)
+    return unbounded
+
+
+def _with_most_steps(lowered: Callable[[int], pipeline.Output]) -> pipeline.Output:
+    """For loops of any length if checkpoints make that fit the budget, and else for the longest that do fit."""
+
+    def overruns(most: int) -> bool:
+        with contextlib.suppress(pipeline.BudgetError):
+            lowered(most)
+            return False
+        return True
+
+    with contextlib.suppress(pipeline.BudgetError):
+        return lowered(tuning.UNKNOWN_STEPS)
+    lowered(STEP_LIMITS[0])
+    return lowered(STEP_LIMITS[bisect.bisect(STEP_LIMITS, False, 1, key=overruns) - 1])
 
 
 def _user_lines(program: Program) -> set[Origin]:
@@ -93,6 +111,8 @@ def _user_lines(program: Program) -> set[Origin]:
 
 class Variant:
     _watching = False
+    keywords: tuple[str, ...] = ()  # the last parameters, which the function is given by name
+    inner_checks: frozenset[str] = frozenset()  # the messages of the guards inside its loops and arms
 
     def __init__(
         self,
@@ -103,6 +123,7 @@ class Variant:
         watch: Watch,
         observe: pipeline.Observer | None = None,
     ) -> None:
+        self.keywords = tuple(kwargs)
         with progress.compiling(name_of(fn), "tracing"):
             generate = functools.partial(self._generate, fn, args, kwargs, options, watch, observe)
             attempts.attempted(generate, watch, progress.stage)
@@ -127,7 +148,8 @@ class Variant:
 
         def count(name: str, graph: Graph) -> None:
             nodes[name] = len(graph)
-            progress.stage(f"running the passes, {len(graph):,} nodes after {name}")
+            unrolled = "".join(f", the loop at {place.label} unrolled" for place, _ in staging.unrolled[-1:])
+            progress.stage(f"running the passes, {len(graph):,} nodes after {name}{unrolled}")
             if observe is not None:
                 observe(name, graph)
 
@@ -135,10 +157,16 @@ class Variant:
             program = trace_program(
                 fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes, staging
             )
-            _require_bounds(program, options, bounds)
+            unbounded = _require_bounds(program, options, bounds)
             budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
-            passes = pipeline.Pipeline(program, options.optimize, budget, count)
-            graphs, self._text, whole = passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
+
+            def lowered(most: int) -> pipeline.Output:
+                bounds.update(dict.fromkeys(unbounded, most))
+                limits = dict.fromkeys(unbounded, most) if most < tuning.UNKNOWN_STEPS else {}
+                passes = pipeline.Pipeline(program, options.optimize, budget, count, limits)
+                return passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
+
+            graphs, self._text, whole = _with_most_steps(lowered) if unbounded else lowered(tuning.UNKNOWN_STEPS)
             self.graph = graphs.main
             self.graphs: Graphs | None = graphs
             self.stats = summarise(
@@ -146,6 +174,8 @@ class Variant:
             )
         self._whole, self._bounds = whole, bounds
         self.watch: Watch | None = watch
+        inner = (node for outer in program.graph.nodes for body in outer.bodies for node in body.walk())
+        self.inner_checks = frozenset(node.params["message"] for node in inner if node.op is GUARD)
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
         self.no_gradient = "" if graphs.value_and_grad else why_no_gradient(program)

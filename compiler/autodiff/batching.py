@@ -36,7 +36,7 @@ def for_all(node: Node, one: Node, size: Dim) -> Node:
 def run_loop(loop: Loop) -> list[Node]:
     """A loop's results in the current trace."""
     node = loop.node()
-    return current().parts(current().again(node, node.inputs))
+    return current().parts(current().again(node, node.inputs))[: len(node.type.parts)]
 
 
 def batch(graph: Graph, inputs: Sequence[Node], size: Dim) -> list[Node]:
@@ -78,7 +78,9 @@ def _batch_node(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
 
 def node_by_rows(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
     own = [INPUT.new(source.type, source.name) for source in node.inputs]
-    return _row_by_row(apart(lambda: current().parts(current().again(node, own)), own).graph, inputs, size)
+    count = len(node.type.parts) if node.type.several_results else 1  # an arm that only raises leaves none
+    graph = apart(lambda: current().parts(current().again(node, own))[:count], own).graph
+    return _row_by_row(graph, inputs, size)
 
 
 def _is_ragged(graph: Graph, inputs: Sequence[Node]) -> bool:

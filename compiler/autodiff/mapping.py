@@ -13,7 +13,7 @@ from gradfuse.compiler.autodiff.closures import apart, rolled, tidy
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, Node, sizes
 from gradfuse.compiler.ir.types import AxisLike
-from gradfuse.compiler.ops.basic import INPUT, PathError
+from gradfuse.compiler.ops.basic import GUARD, INPUT, PathError
 from gradfuse.compiler.ops.indexing import SLICE, WHOLE
 from gradfuse.compiler.ops.rows import varies
 from gradfuse.compiler.tracing import program, trees
@@ -159,8 +159,10 @@ def _batched(
 
 
 def _fails(guard: Node) -> bool:
-    try:
-        if current().has_example(guard):
+    inside = (node for body in guard.bodies for node in body.walk())
+    decides = guard.op is GUARD or any(node.op is GUARD and "by" in node.params for node in inside)
+    try:  # a loop is run only for a decision of Python's: it may be long, and what it raises is for the call
+        if decides and current().has_example(guard):
             current().example(guard)
     except PathError:
         return True

@@ -15,6 +15,7 @@ from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, Node, Tag
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import PART
+from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.storage import Storage
 from gradfuse.runtime.display.text import counted
@@ -52,9 +53,24 @@ def leaves(boxes: Sequence[Box]) -> Iterator[Box]:
         yield from leaves(box.children) if box.children else [box]
 
 
+def _arms(node: Node, group: Box, given: list[Box | None]) -> list[Box | None]:
+    """A box for the test, a group for each arm that does something, and a box where they meet."""
+    test = Box("test", "", node.phase.value, [node], list(filter(None, given[:1])))
+    ends: list[Box | None] = [test]
+    group.children.append(test)
+    for title, arm in zip(("if true", "else"), node.bodies):
+        children, made = _from_nodes(arm, dict(zip(arm.inputs, given[1:])))
+        group.children += [Box(title, "", "branch", [node], children=children)] if children else []
+        ends += [made[output] for output in arm.outputs]
+    group.children.append(Box("merge", "", node.phase.value, [node], list(dict.fromkeys(filter(None, ends)))))
+    return [group.children[-1]] * len(node.type.parts)
+
+
 def _inside(node: Node, group: Box, given: list[Box | None]) -> list[Box | None]:
     """Fill a group from a node's bodies, and return the boxes of its results."""
     results: list[Box | None] = []
+    if node.op is COND:
+        return _arms(node, group, given)
     lined_up = len(node.bodies) == 1  # then the body's last inputs are the node's
     for body in node.bodies:
         fed = dict(zip(body.inputs[::-1], given[::-1])) if lined_up else {}

@@ -40,6 +40,8 @@ def summary(variant: Variant) -> dict[str, str]:
         and f"{total(stats.recomputed)}, {stats.recompute_cost:.2f} forward passes",
         "disconnected": ", ".join(stats.disconnected),
         "left to NumPy": ", ".join(stats.numpy_calls),
+        "guards": ", ".join(dict.fromkeys(note.line for note in stats.guards)),
+        "unrolled": ", ".join(dict.fromkeys(note.line for note in stats.unrolled)),
     }
     return {name: syntax.printable(fact) for name, fact in facts.items() if fact}
 

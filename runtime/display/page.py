@@ -50,8 +50,8 @@ def _figure(variant: Variant, name: str, graph: Graph) -> Figure:
     return Figure(name, found, sum(node.type.nbytes for node in graph.outputs))
 
 
-def _figures(variant: Variant, options: Options) -> list[Figure]:
-    token = sizes.BOUNDS.set({name: int(bound) for name, bound in (options.max_sizes or {}).items()})
+def _figures(variant: Variant) -> list[Figure]:
+    token = sizes.BOUNDS.set(variant._bounds)
     try:
         return [_figure(variant, name, graph) for name, graph in _graphs(variant).items()]
     finally:
@@ -68,7 +68,7 @@ def html(variant: Variant, options: Options, census: passes.Census | None) -> st
     origins = (node.origin for graph in _graphs(variant).values() for node in graph.walk())
     sources, text = Sources([variant.place, *origins, *sorted(variant.user_lines)]), variant.text
     budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
-    schedules, functions = _figures(variant, options), notebook.main_functions(variant)
+    schedules, functions = _figures(variant), notebook.main_functions(variant)
     code = [listings.python_listings(text.source, functions, sources)]
     code += [listings.c_listings(text.c_source, sources)] if text.c_source else []
     values = {"Kept for the backward pass": variant.stats.kept, "Recomputed": variant.stats.recomputed}
@@ -84,14 +84,15 @@ def html(variant: Variant, options: Options, census: passes.Census | None) -> st
         most_boxes=drawing.MOST_BOXES,
         passes=passes.table(variant.stats.nodes, census),
         values={title: _largest(found) for title, found in values.items() if found},
+        in_python=[tuple(map(syntax.printable, row)) for row in variant.stats.in_python()[:_MOST_ROWS]],
         most_rows=_MOST_ROWS,
         module=text.source,
     )
 
 
-def dot(variant: Variant, options: Options) -> str:
+def dot(variant: Variant) -> str:
     """The whole graph, however large, for Graphviz."""
-    schedules = _figures(variant, options)
+    schedules = _figures(variant)
     numbers = {box: i for i, box in enumerate(box for x in schedules for box in boxes.leaves(x.boxes))}
     edges = [(numbers[source], i) for box, i in numbers.items() for source in box.inputs if source in numbers]
     return render("graph.dot.j2", name=variant.name, schedules=schedules, numbers=numbers, edges=edges)

@@ -83,7 +83,7 @@ def report(
     compiled = _compiled(fn, args, options)
     variant = _variant(compiled, args if compiled is fn else ())
     census = compiled._census if variant is compiled._first else None
-    text = page.dot(variant, compiled._options) if is_dot(target) else page.html(variant, compiled._options, census)
+    text = page.dot(variant) if is_dot(target) else page.html(variant, compiled._options, census)
     with modules._replacing(target.resolve()) as file:
         file.write(text.encode(errors="backslashreplace"))
     return target

@@ -73,6 +73,9 @@ class RecordedCustom(Custom):
 
         return replay
 
+    def pinned(self, node: Node) -> bool:
+        return False  # its rule runs only in an adjoint
+
     def repeats(self, node: Node) -> float:
         return 0
 

@@ -24,6 +24,8 @@ _NO_DRAW = frozenset({"get_state", "getstate"})
 _DRAWS = frozenset("rvs random rand random_array random_base2 sample resample".split())  # in SciPy and pandas
 _SEEDS = ("random_state", "seed", "rng")
 
+PROGRESS_THREAD = "gradfuse progress"  # the name of a thread that draws no numbers
+
 
 def _numpy_random() -> Any:
     return sys.modules.get("numpy.random")
@@ -127,7 +129,8 @@ def _global_state() -> Any:
 @contextlib.contextmanager
 def no_hidden_draws() -> Iterator[None]:
     """Catch a draw by code that is not routed: from a captured generator, or NumPy's if no other thread could have."""
-    before = _global_state() if threading.active_count() == 1 else None
+    threads = [thread for thread in threading.enumerate() if thread.name != PROGRESS_THREAD]
+    before = _global_state() if len(threads) == 1 else None
     yield
     if watch := current().watch:
         _require_unmoved(watch.generators)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Type
-from gradfuse.compiler.tracing import program, trees
+from gradfuse.compiler.tracing import attempts, program, trees
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.runtime import progress, tracebacks
@@ -107,9 +108,11 @@ def _search(compiled: Compiled, args: tuple[Any, ...], result: Any, gradient: ob
     except GradfuseError as error:
         return f"{error.cause}. Pass the plain function to find the cause."
     with progress.compiling(program.name_of(fn), "tracing again, to look for the inf or NaN"):
-        traced = program.trace_program(
-            fn, args, {}, options.argnums, options.has_aux, Watch(snapshot=True), options.max_nodes
+        watch = Watch(snapshot=True)
+        trace = functools.partial(
+            program.trace_program, fn, args, {}, options.argnums, options.has_aux, watch, options.max_nodes
         )
+        traced = attempts.attempted(trace, watch, progress.stage)
     results = len(traced.graph.outputs)
     gradients = sum(len(argument.leaves) for argument in traced.differentiated)
     values = len(traced.value.paths())

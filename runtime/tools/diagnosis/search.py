@@ -13,6 +13,7 @@ from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.ir import Graph, Node, interpret, sizes
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART
 from gradfuse.compiler.ops.contract import CONTRACT
+from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.syntax import printable
@@ -155,26 +156,27 @@ class _Search:
         bad = blame.non_finite(value)
         return _Value(value, None if bad is None else self._own(node, value, np.where(bad, blame.NEW, 0)))
 
+    def _body(self, body: Graph, inputs: Sequence[_Value], known: dict[str, int]) -> list[_Value]:
+        return self.run(body, inputs, {name: known[name] for name in body.free_sizes if name in known})
+
     def _scan(self, node: Node, inputs: list[_Value], known: dict[str, int]) -> _Value:
-        body, count, end = (
-            node.params["body"],
-            node.params["carries"],
-            node.params["carries"] + node.params["sequences"],
-        )
-        length, state = sizes.substitute(node.params["length"], known), inputs[:count]
-        known = {name: known[name] for name in body.free_sizes if name in known}
-        stacked = [np.empty((length, *sizes.substitute(row.shape, known)), row.dtype) for row in body.outputs[count:]]
-        blames: list[Blame] = [None] * len(stacked)
-        for i in reversed(range(length)) if node.params["reverse"] else range(length):
+        body, count = node.params["body"], node.params["carries"]
+        end, state, kept = count + node.params["sequences"], inputs[:count], dict[int, list[_Value]]()
+        params = {key: sizes.substitute(value, known) for key, value in node.params.items()}
+        for i in SCAN.steps(params, lambda: state[0].data):
             rows = [
                 _Value(x.data[i], x.blame[i] if x.blame is not None and x.blame[i].any() else None)
                 for x in inputs[count:end]
             ]
             self.loops.append((node, i))
-            results = self.run(body, [*state, *rows, *inputs[end:]], dict(known))
+            results = self._body(body, [*state, *rows, *inputs[end:]], known)
             self.loops.pop()
-            state = results[:count]
-            for j, row in enumerate(results[count:]):
+            state[:], kept[i] = results[:count], results[count:]
+        known.update(dict.fromkeys(SCAN.counted(node), len(kept)))
+        stacked = [np.empty((len(kept), *sizes.substitute(x.shape, known)), x.dtype) for x in body.outputs[count:]]
+        blames: list[Blame] = [None] * len(stacked)
+        for i, rows in kept.items():
+            for j, row in enumerate(rows):
                 stacked[j][i] = row.data
                 if row.blame is not None:
                     blames[j] = np.zeros(stacked[j].shape, np.int64) if blames[j] is None else blames[j]
@@ -184,6 +186,9 @@ class _Search:
     def _step(self, node: Node, inputs: list[_Value], known: dict[str, int]) -> _Value:
         if node.op is SCAN:
             return self._scan(node, inputs, known)
+        if node.op is COND:
+            results = self._body(node.bodies[not inputs[0].data], inputs[1:], known)
+            return _Value(tuple(x.data for x in results), tuple(x.blame for x in results))
         if node.op is PART:
             return _Value(*(part[node.params["index"]] for part in inputs[0]))
         data, blames = [x.data for x in inputs], [x.blame for x in inputs]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gradfuse import _arguments
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ops.syntax import printable
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.runtime import lazy, transforms
+from gradfuse.runtime.stats import Stats
 
 _OPTIONS = ("argnums", "has_aux", "backend", "optimize", "memory_budget", "max_nodes")
 _TRANSFORMS = ("grad", "jacobian", "hessian", "hvp", "vmap")
@@ -110,3 +113,9 @@ def load(given: argparse.Namespace) -> Target:
     if given.transform:  # the result is the module's value, and the transforms have used these flags
         options |= {"argnums": None, "has_aux": False}
     return Target(fn, args, options)
+
+
+def explain(stats: Stats) -> None:
+    """Say what was left to Python, apart from the command's output."""
+    for kind, line, reason in stats.in_python():
+        print(printable(f"{line}: {kind}: {reason}"), file=sys.stderr)

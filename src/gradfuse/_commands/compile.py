@@ -26,6 +26,8 @@ def run(given: argparse.Namespace) -> int:
     output = Path(given.output or f"{name}_{'_'.join(given.transform) or 'grad'}.py")
     if output.exists() and os.path.exists(source) and output.samefile(source):
         raise gf.GradfuseError(f"{output} is the function's own file", "Choose another output.", origin.NOWHERE)
-    gf.compile(fn, *args, **options).save(output)
+    compiled = gf.compile(fn, *args, **options)
+    compiled.save(output)
+    _target.explain(compiled.stats)
     print(f"wrote {output}")
     return 0

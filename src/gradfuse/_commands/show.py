@@ -45,5 +45,6 @@ def run(given: argparse.Namespace) -> int:
     source = variant.text.c_source if given.c else variant.text.source
     if source is None:
         raise gf.GradfuseError("no part of this function runs in C", "Leave out --c to see its module.", origin.NOWHERE)
+    _target.explain(variant.stats)
     print(source.rstrip() if given.ir is None else graphs.get(given.ir, variant.graph))
     return 0
