@@ -89,6 +89,8 @@ def _pandas_call(function: Callable[..., Array], args: tuple[Any, ...], kwargs: 
     name = getattr(function, "__name__", type(function).__name__)
     if function is sys.modules["pandas"].Series:
         return _series(*args, **kwargs)
+    if name in ("isna", "notna") and len(args) == 1 and isinstance(args[0], Tracer):
+        return np.isnan(args[0]) if name == "isna" else ~np.isnan(args[0])
     if args and is_frame(args[0]) and name == "dot":
         return _product(*args, **kwargs)
     if len(args) == 1 and is_frame(args[0]) and name == "assign" and not any(map(callable, kwargs.values())):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import cmath
 import functools
 import math
@@ -17,6 +18,7 @@ from gradfuse.compiler.ops.elementwise import COMPLEX
 from gradfuse.compiler.ops.ufuncs import GREATER, LESSER
 from gradfuse.compiler.tracing import kinds, table
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, implements, is_traced, operand, promote
+from gradfuse.compiler.tracing.flow import branches, gathering, lists, lookups
 from gradfuse.compiler.tracing.flow.holes import Hole
 from gradfuse.compiler.tracing.flow.lists import TracedList
 from gradfuse.compiler.tracing.python import hooks
@@ -160,6 +162,43 @@ def _fsum(iterable: Any) -> Any:
     return python_number(asarray(items, float).sum()) if is_traced(items) else math.fsum(items)
 
 
+def _truth(builtin: Any, ufunc: np.ufunc) -> None:
+    @_over_items(builtin)
+    def handler(iterable: Any, /) -> Any:
+        items = _as_rows(iterable)
+        if isinstance(items, Tracer) and items.ndim == 1:
+            return branches.test(ufunc.reduce(items.astype(bool)))
+        if type(items) in (list, tuple) and is_traced(items) and all(map(lookups.is_number, items)):
+            return branches.test(functools.reduce(ufunc, map(branches.test, items)))
+        return builtin(hooks.iterable(iterable))
+
+
+_truth(any, np.logical_or)
+_truth(all, np.logical_and)
+
+
+def _bisect(function: Callable[..., int], side: Any) -> None:
+    def handler(a: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or not isinstance(x, Tracer) or (type(a) in (list, tuple) and not lists.is_plain(a)):
+            return function(a, x, *args, **kwargs)
+        return python_number(np.searchsorted(asarray(a), x, side))
+
+    table.register(function, handler)
+
+
+_bisect(bisect.bisect_left, "left")
+_bisect(bisect.bisect_right, "right")
+
+
+def _picked(items: Any, position: Array) -> object:
+    """An item at a traced position. Among anything but numbers, Python chooses."""
+    if isinstance(items, range):
+        return items.start + position * items.step
+    if type(items) is list and all(map(lookups.is_number, items)):
+        return lists.read(items, position)
+    return hooks.Items(items)[position]
+
+
 def _extreme(builtin: Any, ufunc: np.ufunc, of_floats: Op, of_sizes: Any) -> None:
     def pair(a: Any, b: Any) -> Any:
         if isinstance(a, int | sizes.Size) and isinstance(b, int | sizes.Size):
@@ -173,15 +212,30 @@ def _extreme(builtin: Any, ufunc: np.ufunc, of_floats: Op, of_sizes: Any) -> Non
         result = (of_floats if b.dtype.kind == "f" else ufunc)(a, b)
         return current().wrap(result.node, weak)
 
+    def by_key(given: Any, key: Callable[[Any], Any], **default: object) -> Any:
+        whole = isinstance(given, Tracer | TracedList | np.ndarray | range) and not default
+        items = given if whole else _items(given)
+        keys = gathering.mapped(key, items) if whole else list(map(key, items))
+        numbers = isinstance(scores := _as_rows(keys), Tracer) and scores.ndim == 1
+        if not current().staging.enabled or not (numbers or (is_traced(keys) and all(map(lookups.is_number, keys)))):
+            pairs = list(zip(keys, _items(items)))
+            return builtin(pairs, key=lambda pair: pair[0])[1] if pairs else builtin((), **default)
+        scores = asarray(scores)
+        scores = np.where(np.isnan(scores), scores[0], scores)
+        return _picked(items, python_number(scores.argmax() if builtin is max else scores.argmin()))
+
     @_over_items(builtin)
     def handler(*args: Any, **kwargs: object) -> Any:
         args = (_as_rows(args[0]),) if len(args) == 1 and not kwargs else args
         if len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1 and not kwargs:
             x = args[0]
             return ufunc.reduce(np.where(np.isnan(x), x[0], x))
-        items = _items(args[0] if len(args) == 1 else args)
-        if kwargs.get("key") is not None:
-            return builtin(items, **kwargs | {"key": table.call(table.ROUTE, kwargs["key"])})
+        given = args[0] if len(args) == 1 else args
+        if (key := kwargs.pop("key", None)) is not None:
+            return by_key(given, table.call(table.ROUTE, key), **kwargs)
+        if isinstance(given, TracedList) and kwargs.keys() == {"default"}:
+            return branches.branch(given, lambda: handler(given), lambda: kwargs["default"])
+        items = _items(given)
         if not is_traced(items) or any(isinstance(value, tuple | list) for value in items):
             return builtin(items, **kwargs)
         return functools.reduce(pair, items)

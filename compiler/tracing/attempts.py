@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,9 +17,26 @@ from gradfuse.compiler.tracing.flow.staging import Note, Prepare, Restart, Site,
 
 T = TypeVar("T")
 
+_FRAMES_PER_CALL = 8  # each `if` and loop that a call is in adds frames, which plain Python would not count
+
 
 def attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[str], None] | None = None) -> T:
     """What `make` gives, which traces a function and may go on to compile it."""
+    try:
+        return _attempted(make, watch, announce)
+    except GradfuseError as error:
+        if not error.cause.startswith("RecursionError"):
+            raise
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit * _FRAMES_PER_CALL)
+    try:
+        watch.restart()
+        return _attempted(make, watch, announce)
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[str], None] | None) -> T:
     refused: dict[Site, str] = {}
     while True:
         staging = Staging(refused, announce)

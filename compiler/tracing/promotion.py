@@ -93,6 +93,10 @@ def _require_room(ufunc: np.ufunc, node: Node) -> None:
     trace.guard((abs(roughly) < 2.0**62).node, True, "a Python int has outgrown the 64 bits that it has in a loop")
 
 
+def _has_float(inputs: Sequence[Array]) -> bool:
+    return any(isinstance(value, Tracer) and value.dtype.kind in "fc" for value in inputs)
+
+
 def elementwise(
     ufunc: np.ufunc,
     inputs: Sequence[Array],
@@ -105,6 +109,8 @@ def elementwise(
     values, assumed = [], False
     kinds: list[Kind] = []
     for value in inputs:
+        if type(value) is int and not -(2**63) <= value < 2**63 and _has_float(inputs):
+            value = float(value)
         if type(value) is float or (type(value) is int and -(2**63) <= value < 2**63):
             kinds.append(_FLOAT if type(value) is float else _INT)  # it becomes a constant once its dtype is known
         else:
@@ -141,7 +147,10 @@ def _operator(ufunc: np.ufunc, *inputs: Array) -> Array:
     if ufunc is np.power:
         base = operand(inputs[0])
         value = value_of((exponent := operand(inputs[1])).node) if base.dtype.kind == "i" else None
-        if value is not None and exponent.weak and value.real < 0 and base.weak:
+        negative = value is not None and value.real < 0
+        if value is None and base.dtype.kind == "i" and exponent.dtype.kind == "i" and current().staging.loops:
+            negative = current().indices.of(exponent.node).most() <= 0  # the power 0 is then 1.0, and not 1
+        if negative and exponent.weak and base.weak:
             base = current().wrap(cast(base, float).node, weak=True)  # Python's ints give a float where NumPy's refuse
         inputs = base, inputs[1]
     return elementwise(ufunc, inputs, python=True)

@@ -156,6 +156,9 @@ class Tracer(context.Symbolic):
     def __setitem__(self, index: object, value: object) -> None:
         table.call(operator.setitem, self, index, value)
 
+    def tolist(self) -> Any:
+        return table.call(np.ndarray.tolist, self)
+
     def __len__(self) -> int:
         if not self.shape:
             raise BadTypeError("a scalar has no length and cannot be iterated over")

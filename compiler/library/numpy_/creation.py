@@ -29,6 +29,7 @@ from gradfuse.compiler.tracing.define import (
     result_type,
     same_kind,
 )
+from gradfuse.compiler.tracing.flow.lists import TracedList
 from gradfuse.compiler.tracing.layouts import Order
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -128,6 +129,8 @@ def view_(a: Array, dtype: npt.DTypeLike | None = None) -> Array:
 
 
 def _fromiter(iter: Any, dtype: npt.DTypeLike, count: int = -1) -> Array:
+    if isinstance(iter, TracedList):
+        return array(iter if count < 0 else iter[:count], dtype)
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
     return table.call(table.ROUTE, np.array)(items, dtype)
 

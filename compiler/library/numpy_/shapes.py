@@ -32,6 +32,7 @@ from gradfuse.compiler.tracing.define import (
     result_type,
     stretchable,
 )
+from gradfuse.compiler.tracing.flow.lists import TracedList
 from gradfuse.compiler.tracing.layouts import Order
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -207,9 +208,22 @@ def _joined(items: list[Array], dtype: npt.DTypeLike, casting: Any) -> list[Arra
     return [cast(a, dtype) for a in items]
 
 
+def _parts(arrays: Any, shaped: Callable[[Array], Array], axis: int | Callable[[Array], int]) -> list[Array]:
+    """The arrays to join along an axis, each `shaped`. All that a loop has appended to a list is one of them."""
+    if not isinstance(arrays, TracedList):
+        return [shaped(asarray(a)) for a in arrays]
+
+    def merged(rows: Array) -> Array:
+        count, shape = rows.shape[0], (item := shaped(full(rows.shape[1:], 0))).shape
+        at = as_axis(axis(item) if callable(axis) else axis, item.ndim)
+        return moveaxis(rows.reshape(count, *shape), 0, at).reshape(*shape[:at], count * shape[at], *shape[at + 1 :])
+
+    return [(merged if many else shaped)(asarray(run)) for run, many in arrays.runs()]
+
+
 @implements(np.concatenate, view=True)
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind") -> Array:
-    arrays = [asarray(a) for a in arrays]
+    arrays = _parts(arrays, np.ravel if axis is None and isinstance(arrays, TracedList) else asarray, axis or 0)
     items = _joined(arrays, dtype, casting)
     if axis is None:
         items, axis = [a.reshape(-1) for a in items], 0
@@ -221,6 +235,8 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
 
 @implements(np.stack, view=True)
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    if isinstance(arrays, TracedList):
+        return concatenate(_parts(arrays, lambda a: expand_dims(a, axis), axis), axis, dtype=dtype, casting=casting)
     arrays = [asarray(a) for a in arrays]
     items = _joined(arrays, dtype, casting)
     axis = as_axis(axis, items[0].ndim + 1)
@@ -232,23 +248,23 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same
 
 @implements(np.hstack, view=True)
 def hstack(tup: Any, **options: Any) -> Array:
-    items = [np.atleast_1d(asarray(a)) for a in tup]
+    items = _parts(tup, np.atleast_1d, lambda a: int(a.ndim > 1))
     return concatenate(items, int(items[0].ndim > 1), **options)
 
 
 @implements(np.vstack, view=True)
 def vstack(tup: Any, **options: Any) -> Array:
-    return concatenate([np.atleast_2d(asarray(a)) for a in tup], 0, **options)
+    return concatenate(_parts(tup, np.atleast_2d, 0), 0, **options)
 
 
 @implements(np.dstack, view=True)
 def dstack(tup: Any) -> Array:
-    return concatenate([np.atleast_3d(asarray(a)) for a in tup], 2)
+    return concatenate(_parts(tup, np.atleast_3d, 2), 2)
 
 
 @implements(np.column_stack, view=True)
 def column_stack(tup: Any) -> Array:
-    return concatenate([a if a.ndim > 1 else a.reshape(-1, 1) for a in map(asarray, tup)], 1)
+    return concatenate(_parts(tup, lambda a: a if a.ndim > 1 else a.reshape(-1, 1), 1), 1)
 
 
 @implements(np.append, view=True)

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import tuning
+from gradfuse.compiler import origin, tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Node, context, sizes
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, STACK
 from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.captured import kept
-from gradfuse.compiler.tracing.define import asarray, cast, is_traced
+from gradfuse.compiler.tracing.define import asarray, cast, full, is_traced
 from gradfuse.compiler.tracing.flow import aliases
-from gradfuse.compiler.tracing.flow.holes import UNSET, Hole, Templates, filled, hole_of, holes
+from gradfuse.compiler.tracing.flow.holes import UNSET, Hole, Templates, filled, hole_of, holes, nest_of
 from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Site, Unstageable
 from gradfuse.compiler.tracing.kinds import peek
 from gradfuse.compiler.tracing.trace import current
@@ -88,6 +88,11 @@ def _read_only(array: Array) -> Array:
     return array
 
 
+def _copy(array: Array) -> Array:
+    """For another list. Its numbers are its own, but arrays are the same in both."""
+    return _read_only(array[...] if array.ndim > 1 else current().wrap(array.node))
+
+
 def node_of(leaf: object, hole: Hole) -> Node:
     """What fills a hole, in its dtype."""
     trace = current()
@@ -107,30 +112,42 @@ def item_templates() -> Templates:
     return Templates(seen, lambda value: False, carried=False)
 
 
-def _columns(items: Sequence[Any]) -> list[Sequence[object]]:
-    nested = set(map(type, items)) == {tuple} and len(set(map(len, items))) == 1
-    return list(zip(*items)) if nested else [items]
+def _columns(items: Sequence[Any]) -> list[Sequence[Any]]:
+    """The fields of records that are all alike; else the items, as one column."""
+    if len(kinds := set(map(type, items))) == 1:
+        kind = kinds.pop()
+        if (kind is tuple or hasattr(kind, "_fields")) and len(set(map(len, items))) == 1:
+            return list(zip(*items))
+        if kind is dict and len(set(map(tuple, items))) == 1:
+            return list(zip(*map(dict.values, items)))
+    return [items]
+
+
+def _is_uniform(column: Sequence[Any]) -> bool:
+    if (kinds := set(map(type, column))) != {np.ndarray}:
+        return kinds <= {int, float} or kinds in ({np.float64}, {np.float32}, {np.int64}, {bool})
+    alike = len({(x.shape, x.dtype) for x in column}) == 1 and column[0].dtype.kind in "bif"
+    return alike and column[0].size <= tuning.STACKED_ELEMENTS and not is_traced(column)
 
 
 def is_plain(items: Sequence[object]) -> bool:
-    """Whether they are plain numbers of one kind, or tuples of such."""
-    kinds = [set(map(type, column)) for column in _columns(items)]
-    return bool(items and kinds) and all(x <= {int, float} or x in ({np.float64}, {np.int64}, {bool}) for x in kinds)
+    """Whether they are plain numbers or small arrays of one kind, or tuples or dicts of such."""
+    columns = _columns(items)
+    return bool(items and columns) and all(map(_is_uniform, columns))
 
 
 def _plain_rows(items: Sequence[object], site: Site) -> Rows | None:
     """With no call for each item."""
     if not is_plain(items):
         return None
-    columns, nested = _columns(items), type(items[0]) is tuple
+    columns = _columns(items)
     arrays = [np.array(column) for column in columns]
     if any(array.dtype.kind not in "bif" for array in arrays):
         return None
-    samples = [
-        array[0] if isinstance(column[0], np.generic) else array.item(0) for array, column in zip(arrays, columns)
-    ]
-    template = item_templates().covering(UNSET, tuple(samples) if nested else samples[0])
-    return Rows(template, list(map(asarray, arrays)), None, site)
+    samples = [x.item(0) if type(column[0]) is int else column[0] for x, column in zip(arrays, columns)]
+    nest = nest_of(items[0])
+    template = item_templates().covering(UNSET, nest.made(samples) if nest else samples[0])
+    return Rows(template, [_read_only(asarray(array)) for array in arrays], None, site)
 
 
 def joined(pieces: Sequence[object], site: Site, axis: int = 0) -> Rows:
@@ -201,9 +218,30 @@ def _reform(items: list[Any], new: Callable[[], list[object]], site: Site) -> No
     change()
 
 
+def of_numbers(values: Array, hole: Hole) -> object:
+    """A new list, which holds a vector's elements."""
+    site, current().staging.used = Site(of_numbers.__code__, origin.caller()), True
+    return view_of([Rows(hole, [_read_only(values)], None, site)], site)
+
+
+def is_count(value: object) -> bool:
+    """Whether this is a traced whole number, by which Python would repeat a list."""
+    hole = hole_of(value) if isinstance(value, context.Symbolic) else None
+    return hole is not None and hole.dtype.kind in "iu" and not hole.shape and peek(hole.scalar)
+
+
+def repeated(items: Sequence[object], count: Array) -> object:
+    """`items * count`."""
+    trace = current()
+    hole = hole_of(items[0]) if type(items) is list and len(items) == 1 else None
+    if hole is None or not peek(hole.scalar) or trace.has_example((count := trace.lift(count)).node):
+        return items * operator.index(count)  # type: ignore[operator]
+    return of_numbers(full(trace.measure(cast(count, np.int64).node), items[0]), hole)
+
+
 def read(items: Sequence[object], index: Array) -> object:
     """An item of a plain list or tuple, at a position that is traced."""
-    site = current().staging.open[-1]
+    site = [Site(read.__code__, origin.caller()), *current().staging.open][-1]
     if any((hole := hole_of(item)) and hole.type.elements > tuning.STACKED_ELEMENTS for item in items[:1]):
         raise Unstageable("it picks one of a list of large arrays")
     if not items:
@@ -211,15 +249,15 @@ def read(items: Sequence[object], index: Array) -> object:
     return joined(items, site).item(index)
 
 
-def write(items: list[Any], index: Array, value: object) -> None:
+def write(items: list[Any], index: Array, value: object, site: Site | None = None) -> None:
     """Assign to a list of numbers at a position that is traced. From then on it is one array."""
-    site, templates = current().staging.open[-1], item_templates()
+    site, templates = site or current().staging.open[-1], item_templates()
     rows = joined(items, site)
     hole = templates.covering(rows.template, value)
     if not isinstance(hole, Hole) or not peek(hole.scalar) or rows.mask is not None:
         raise Unstageable("it assigns to a list of something other than numbers")
     if rows is not items[0] or hole.essence != hole_of(rows.template).essence or not rows.arrays[0]._view.writable:  # type: ignore[union-attr]
-        _reform(items, lambda: [Rows(hole, [np.array(joined(items, site).arrays[0], hole.dtype)], None, site)], site)
+        _reform(items, lambda: [Rows(hole, [joined(items, site).arrays[0].astype(hole.dtype)], None, site)], site)
     items[0].arrays[0][index] = value
 
 
@@ -259,6 +297,21 @@ class TracedList(context.Symbolic):
 
         return stacked(filled(rows.template, leaves))
 
+    def columns(self) -> list[object] | None:
+        """A list for each place of its items, if those are tuples."""
+        rows = self.rows()
+        if not (nest := nest_of(rows.template)) or not issubclass(nest.kind, tuple | list):
+            return None
+        arrays = map(_copy, rows.arrays)
+        parts = [Rows(part, [next(arrays) for _ in holes(part)], None, self.site) for part in nest.items]
+        return [view_of([part], self.site) for part in parts] if all(part.arrays for part in parts) else None
+
+    def runs(self) -> Iterator[tuple[object, bool]]:
+        """Each item; or, marked True, many as one array."""
+        for piece in self._pieces():
+            many = isinstance(piece, Piece)
+            yield (TracedList([piece], self.site).values if many else piece), many
+
     @property
     def length(self) -> Array:
         lengths = [piece.length for piece in self._pieces() if isinstance(piece, Rows | Earlier)]
@@ -280,8 +333,11 @@ class TracedList(context.Symbolic):
     def __getitem__(self, key: Any) -> object:
         pieces, trace = self._pieces(), current()
         if isinstance(key, slice):
+            last = type(key.start) is int and key.start < 0 and key.stop is key.step is None
+            if last and isinstance(pieces[0], Earlier) and self._from_the_end(-key.start) is not UNSET:
+                return pieces[key]
             rows = self.rows()
-            return view_of([replace(rows, arrays=[_read_only(array[key]) for array in rows.arrays])], self.site)
+            return view_of([replace(rows, arrays=[_copy(array[key]) for array in rows.arrays])], self.site)
         if is_traced(key) and any(isinstance(piece, Earlier) for piece in pieces):
             gap = trace.indices.of(trace.lift(key).node).minus(trace.indices.of(trace.lift(self.length).node))
             key = key if gap.terms or gap.constant >= 0 else gap.constant
@@ -293,10 +349,13 @@ class TracedList(context.Symbolic):
         return self.rows().item(key)
 
     def __setitem__(self, key: Any, value: object) -> None:
-        if current().journal is not None and not isinstance(key, slice) and not isinstance(self._pieces()[0], Earlier):
-            write(self.items, key, value)
-        else:
-            self.spelled_out()[key] = value
+        if not isinstance(key, slice) and not isinstance(self._pieces()[0], Earlier):
+            try:
+                return write(self.items, key, value, self.site)
+            except Unstageable:
+                if current().journal is not None:
+                    raise
+        self.spelled_out()[key] = value
 
     def __iter__(self) -> Iterator[Any]:
         for piece in self._pieces():
@@ -320,13 +379,14 @@ class TracedList(context.Symbolic):
     def extend(self, items: Iterable[object]) -> None:
         self._pieces().extend(items._pieces() if isinstance(items, TracedList) else items)
 
+    def reverse(self) -> None:
+        _reform(self.items, lambda: items_of(self[::-1]), self.site)
+
     def copy(self) -> object:
         pieces = self._pieces()
         if any(isinstance(piece, Earlier) for piece in pieces):
             raise Unstageable("it reads all of a list that it appends to")
-        copies = (
-            replace(x, arrays=[_read_only(a[...]) for a in x.arrays]) if isinstance(x, Rows) else x for x in pieces
-        )
+        copies = (replace(x, arrays=list(map(_copy, x.arrays))) if isinstance(x, Rows) else x for x in pieces)
         return view_of(list(copies), self.site)
 
     def __iadd__(self, other: Any) -> object:  # type: ignore[misc]

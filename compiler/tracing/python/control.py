@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from gradfuse.compiler.tracing.python.expressions import OWN, Expressions, hook, lambda_of, load, located, scoped
+from gradfuse.compiler.tracing.python.matching import Matches
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -247,6 +248,8 @@ def lower_definitions(node: N) -> N:
     if isinstance(node, ast.ClassDef):
         node.body = [lower_definitions(member) for member in node.body]
     elif isinstance(node, ast.FunctionDef) and can_lower(node):
+        if any(isinstance(part, ast.Match) for part in scoped(node.body)):
+            Matches().visit(node)
         node.body = _Function(node).lowered()
     elif isinstance(node, ast.Lambda) and can_lower(node):
         node.body = Expressions(node).visit(node.body)

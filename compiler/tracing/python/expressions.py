@@ -12,7 +12,11 @@ N = TypeVar("N", bound=ast.AST)
 
 OWN = "_gradfuse_"  # starts the names that the rewriting adds, and alone is that of the hooks
 
-HEADERS = frozenset("range zip enumerate reversed product pairwise ndindex count".split())
+HEADERS = frozenset(
+    "range zip enumerate reversed list tuple tolist product pairwise count repeat islice ndindex ndenumerate "
+    "itertuples iterrows prange tqdm trange".split()
+)
+_SEARCHES = frozenset({"any", "all", "next"})  # they stop at the item that decides
 _CONSUMERS = frozenset("sum min max list tuple fsum prod fromiter".split())  # of all of a generator, at once
 
 
@@ -57,9 +61,22 @@ def _called(node: ast.Call) -> str:
     return str(getattr(node.func, "id", None) or getattr(node.func, "attr", ""))
 
 
+def _is_header(node: ast.Call) -> bool:
+    """`list(generator)` and `zip(*rows)` have forms of their own."""
+    own = len(node.args) == 1 and isinstance(node.args[0], ast.Starred if _called(node) == "zip" else ast.GeneratorExp)
+    return _called(node) in HEADERS and not own
+
+
 def _can_defer(*nodes: ast.AST) -> bool:
     """Whether they mean the same inside a lambda."""
     return not any(isinstance(part, ast.NamedExpr) for node in nodes for part in ast.walk(node))
+
+
+def _consumed(node: ast.AST) -> ast.expr | None:
+    """The argument that a call runs through at once, if any."""
+    if not isinstance(node, ast.Call) or not node.args:
+        return None
+    return node.args[0] if _called(node) in _CONSUMERS or getattr(node.func, "id", "") in _SEARCHES else None
 
 
 def _is_plain_target(node: ast.expr) -> bool:
@@ -88,7 +105,7 @@ class Expressions(ast.NodeTransformer):
 
     def header(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. `range` and its kin are not called, since their arguments may be traced."""
-        if isinstance(node, ast.Call) and _called(node) in HEADERS:
+        if isinstance(node, ast.Call) and _is_header(node):
             args = [self.visit(x) if isinstance(x, ast.Starred) else self.header(x) for x in node.args]
             call = Hooked(ast.Attribute(load(OWN), "header", ast.Load()), [self.visit(node.func), *args], node.keywords)
             return located(call, node)
@@ -112,6 +129,11 @@ class Expressions(ast.NodeTransformer):
         return hook("branch", self.test(node.test), *(lambda_of([], self.visit(x)) for x in (node.body, node.orelse)))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            left, right = self._name(), self._name()  # a traced key asks whose code hashes it
+            plain = lambda_of([left, right], ast.Compare(load(left), [ast.In()], [load(right)]))
+            within = hook("within", self.visit(node.left), self.visit(node.comparators[0]), plain)
+            return within if isinstance(node.ops[0], ast.In) else hook("negated", within)
         if len(node.ops) == 1 or not _can_defer(node):
             return self.generic_visit(node)
         left, middle = self._name(), self._name()
@@ -123,8 +145,11 @@ class Expressions(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args and self._self:
             node.args = [load("__class__"), load(self._self[0])]  # in a nested function it would not find them
-        first = node.args[0] if node.args and _called(node) in _CONSUMERS else None
-        if isinstance(first, ast.GeneratorExp) and (run := self._emitting(first)) is not None:
+        match node:
+            case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
+                return hook("transposed", self.visit(node.func), self.visit(rows))
+        first, searches = _consumed(node), _called(node) in _SEARCHES
+        if isinstance(first, ast.GeneratorExp) and (run := self._emitting(first, searches)) is not None:
             others = map(self.visit, node.args[1:])
             gather = ast.Attribute(load(OWN), "gather", ast.Load())
             return Hooked(gather, [self.visit(node.func), run, *others], list(map(self.visit, node.keywords)))  # type: ignore[arg-type]
@@ -134,22 +159,20 @@ class Expressions(ast.NodeTransformer):
         run = self._emitting(node)
         return self.generic_visit(node) if run is None else hook("gather", ast.Constant(None), run)
 
-    def _emitting(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
-        """A function that calls its argument on each item. None if one could keep the comprehension's variables."""
-        consumed = {
-            x.args[0] for x in ast.walk(node) if isinstance(x, ast.Call) and x.args and _called(x) in _CONSUMERS
-        }
+    def _emitting(self, node: ast.ListComp | ast.GeneratorExp, stops: bool = False) -> ast.expr | None:
+        """A `gathering.Run`. None if an item could keep the comprehension's variables."""
+        consumed = set(map(_consumed, ast.walk(node)))
         lazy = (x for x in ast.walk(node.elt) if isinstance(x, ast.Lambda | ast.GeneratorExp) and x not in consumed)
         plain = all(_is_plain_target(part.target) and not part.is_async for part in node.generators)
         if not plain or next(lazy, None) or not _can_defer(node):
             return None
-        emit = self._name()
+        emit, stopped = self._name(), self._name()
         body: ast.expr = Hooked(load(emit), [self.visit(node.elt)], [])
         for part in node.generators[::-1]:
             for condition in part.ifs[::-1]:
                 body = hook("branch", self.test(condition), lambda_of([], body), ast.Constant(None))
-            body = hook("each", self.header(part.iter), self._taking(part.target, body))
-        return lambda_of([emit], body)
+            body = hook("each", self.header(part.iter), self._taking(part.target, body), *[load(stopped)] * stops)
+        return lambda_of([emit, stopped], body)
 
     def _taking(self, target: ast.expr, body: ast.expr) -> ast.Lambda:
         """A function of one item, which it unpacks."""

@@ -18,7 +18,7 @@ from gradfuse.compiler.tracing.captured import kept
 from gradfuse.compiler.tracing.captured.reach import is_users_namespace, note_unrouted
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.define import is_counted, is_traced
-from gradfuse.compiler.tracing.flow import lists
+from gradfuse.compiler.tracing.flow import lists, lookups, tabular
 from gradfuse.compiler.tracing.flow.holes import Deferred
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.python import exposing
@@ -290,6 +290,8 @@ class Items:
                 return use(holder)[key]
             if _is_stepping(holder, key):
                 return lists.read(use(holder), key)
+            if type(holder) is dict and current().staging.loops and is_counted(key):
+                return lookups.read(use(holder), key)
             key = note_identity(key) if isinstance(holder, dict) else operator.index(key)
             try:
                 value = holder[key]
@@ -302,6 +304,8 @@ class Items:
         holder = use(holder)
         if isinstance(holder, np.ndarray) and is_traced(key):
             return table.call(operator.getitem, holder, key)
+        if current().staging.loops and tabular.is_pandas(holder) and (found := tabular.read(holder, key)) is not None:
+            return found
         if isinstance(holder, Tracer | np.ndarray | type) or not hasattr(type(holder), "__getitem__"):
             return holder[key]
         return table.call(table.ROUTE, holder.__getitem__)(key)

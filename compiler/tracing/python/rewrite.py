@@ -36,7 +36,7 @@ _OPERATORS = {
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _CONTROL = frozenset(
     {ast.If, ast.For, ast.While, ast.IfExp, ast.BoolOp, ast.Not, ast.Compare, ast.comprehension, ast.Assert, ast.Raise}
-    | {ast.Global, ast.Nonlocal}
+    | {ast.Global, ast.Nonlocal, ast.Match, ast.Starred}
 )
 _LOAD = ast.Load()
 _Definition = ast.FunctionDef | ast.Lambda

@@ -22,7 +22,7 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured import generators, randomness, reach
 from gradfuse.compiler.tracing.define import is_traced
-from gradfuse.compiler.tracing.flow import branches, errors
+from gradfuse.compiler.tracing.flow import branches, errors, gathering, loops, sources
 from gradfuse.compiler.tracing.flow.lists import TracedList
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.python import exposing, hooks, rewrite, scopes
@@ -30,7 +30,7 @@ from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 # These call a function that they are given, which must be routed too.
-_HIGHER_ORDER = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, np.vectorize, np.frompyfunc)}
+_HIGHER_ORDER = {id(f) for f in (map, filter, itertools.starmap, np.vectorize, np.frompyfunc)}
 # Code that is not routed cannot fill a plain array with traced values, so there these give traced arrays.
 _ALLOCATORS = {
     id(getattr(np, name))
@@ -79,6 +79,8 @@ def _route(function: Any) -> Any:
         return functools.partial(_ufunc_call, function)
     if id(function) in table.ENTRIES:
         return _library_call(function, table.key_of(function))
+    if current().journal is not None and isinstance(function, types.MethodType) and _package(function) == "tqdm":
+        return lambda *args, **kwargs: None  # like `print`, on a path that may not be taken
     if is_users(function):
         return routed_copy(function)
     if isinstance(function, types.MethodType) and is_users(function.__func__):
@@ -131,9 +133,19 @@ def _print(*args: object, **kwargs: Any) -> None:
         print(*args, **kwargs)
 
 
+def _is_pure(function: Any) -> bool:
+    if hasattr(function, "cache_clear") or _package(function) in _PURE:
+        return True
+    if _package(function) in ("time", "datetime"):  # a clock is read when the function is traced, whatever we do
+        return getattr(function, "__name__", "") != "sleep"
+    # A built-in class's own method, as in `super().__init__(message)` or a named tuple's `_replace`.
+    inherited = getattr(function, "__objclass__", None) or getattr(function, "__func__", None)
+    return getattr(inherited, "__module__", "") in _PURE
+
+
 def _require_no_effect(function: object) -> None:
     """An arm or a loop's body is run on trial, so it may call only what changes nothing that its journal misses."""
-    if current().journal is not None and not hasattr(function, "cache_clear") and _package(function) not in _PURE:
+    if current().journal is not None and not _is_pure(function):
         raise Unstageable(
             f"it calls {getattr(function, '__qualname__', type(function).__name__)}, which may have an effect"
         )
@@ -158,6 +170,12 @@ def _vars(*holder: Any) -> Any:
     return {name: value for name, value in sys._getframe(1).f_locals.items() if name != rewrite.HOOKS}
 
 
+def _reduce(function: Any, iterable: Any, *initial: object) -> Any:
+    if not initial or not isinstance(iterable, Tracer | TracedList | np.ndarray | range):
+        return _watched_call(functools.reduce)(route(function), iterable, *initial)
+    return gathering.folded(lambda emit, _: loops.each(iterable, emit), route(function), *initial)  # type: ignore[arg-type]
+
+
 def _accumulate(iterable: Any, func: Any = None, **kwargs: object) -> Any:
     return itertools.accumulate(hooks.iterable(iterable), func and route(func), **kwargs)
 
@@ -169,8 +187,11 @@ _FORMS: dict[int, Any] = {
     id(print): _print,
     id(bool): lambda value=False: branches.test(value) if current().staging.loops else bool(value),
     id(warnings.warn): errors.warn,
+    id(reversed): lambda items: items[::-1] if isinstance(items, TracedList) else _watched_call(reversed)(items),
+    id(range): sources.stored_range,
     id(vars): _vars,
     id(locals): _vars,
+    id(functools.reduce): _reduce,
     id(itertools.accumulate): _accumulate,
     id(zip): lambda *iterables, **kwargs: zip(*map(hooks.iterable, iterables), **kwargs),
     id(enumerate): lambda iterable, start=0: enumerate(hooks.iterable(iterable), start),

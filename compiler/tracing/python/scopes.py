@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import itertools
 import operator
@@ -19,7 +20,7 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured.reach import note_outer
 from gradfuse.compiler.tracing.define import is_traced, operand
-from gradfuse.compiler.tracing.flow import branches, errors, loops
+from gradfuse.compiler.tracing.flow import branches, errors, gathering, lists, lookups, loops
 from gradfuse.compiler.tracing.flow.holes import UNSET
 from gradfuse.compiler.tracing.flow.lists import LookBack, TracedList
 from gradfuse.compiler.tracing.flow.sources import Header
@@ -84,22 +85,27 @@ class Hooks:
             )
         return items
 
-    def gather(
-        self, function: Any, run: Callable[[Callable[[object], None]], object], /, *args: Any, **kwargs: Any
-    ) -> Any:
-        """A list comprehension; or, with `function`, that called on a generator expression. `run` emits the items."""
-        items = [args[0] if args else kwargs.get("start", 0)] if function is sum else []
+    def gather(self, function: Any, run: gathering.Run, /, *args: Any, **kwargs: Any) -> Any:
+        """A list comprehension; or, with `function`, that called on a generator expression."""
+        if function is sum:
+            return gathering.folded(run, functools.partial(self.binary, "add"), *args or [kwargs.get("start", 0)])
+        if function is any or function is all:
+            return gathering.found(run, True) if function is any else branches.negated(gathering.found(run, False))
+        if function is next:
+            return gathering.first(run, *args)
+        items = gathering.listed(run)
+        return items if function is None else self.route(function)(items, *args, **kwargs)
 
-        def emit(item: object) -> None:
-            if function is sum:
-                latest(items)[0] = self.binary("add", use(items[0]), item)
-            else:
-                latest(items).append(item)
+    def transposed(self, function: Any, rows: Any) -> Any:
+        """`zip(*rows)`."""
+        if function is zip and isinstance(rows, TracedList) and (columns := rows.columns()) is not None:
+            return iter(columns)
+        return self.route(function)(*iterable(rows))
 
-        run(emit)
-        if function is None or function is sum:
-            return use(items if function is None else items[0])
-        return self.route(function)(use(items), *args, **kwargs)
+    @staticmethod
+    def within(value: object, holder: object, plain: Callable[[object, object], bool]) -> Any:
+        found = lookups.contains(note_identity(holder), value)
+        return plain(value, holder) if found is None else branches.test(found)
 
     @staticmethod
     def sharing(reads: types.FunctionType) -> None:
@@ -204,6 +210,9 @@ class Hooks:
             plain = name.removeprefix("i")
             if isinstance(a, str) and plain == "mod" and is_traced([*b.values()] if type(b) is dict else b):
                 return text.interpolated(a, b, sys._getframe())
+            for items, count in ((a, b), (b, a)) if plain == "mul" else ():
+                if isinstance(items, list | tuple) and lists.is_count(count):
+                    return lists.repeated(items, count)
             if isinstance(a, np.ndarray) and isinstance(b, list | tuple) and is_traced(b):
                 b = operand(b)
             elif isinstance(b, np.ndarray) and isinstance(a, list | tuple) and is_traced(a):
