@@ -30,9 +30,7 @@ def _active_inside(node: Node, active: set[Node]) -> set[Node]:
 
 def _blank(type: Type, like: Node) -> list[Node]:
     """The nodes of a value that nothing will read. The last is the value."""
-    if type == BOXED:
-        return [BOX.node(tag=like)]
-    zero = CONSTANT.of(0, type.dtype, like)
+    zero = BOX.node(tag=like) if type.dtype == BOXED.dtype else CONSTANT.of(0, type.dtype, like)
     return [zero, BROADCAST.node(zero, shape=type.shape, tag=like)] if type.shape else [zero]
 
 

@@ -271,8 +271,11 @@ class Ledger(context.Tracing):
         if self.varies_with(node) != {"size"}:
             if self.staging.loops:
                 raise Unstageable(f"{origin.caller().label} needs a plain value of what differs from step to step")
+            lack = _TRACED_ONCE if self.step_start else "a gf.spec has no values"
+            reason = self.staging.reasons.get(self.here().origin)
             raise GradfuseError(
-                "Python needs a value here, but " + (_TRACED_ONCE if self.step_start else "a gf.spec has no values"),
+                f"Python needs a value here, but {lack}"
+                + (f"; it is left to Python because {reason}" if reason else ""),
                 "Use np.where in place of the decision, or use a plain loop and example arrays.",
             )
         graph = Graph.reaching((), [node])

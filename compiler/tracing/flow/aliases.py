@@ -6,7 +6,7 @@ The difference shows only if one of them is then changed. That is noticed here, 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
 Store: TypeAlias = "Cell | Array"  # the memory of a traced or a plain array
+Twins: TypeAlias = "tuple[tuple[Store, Restart], ...]"
 
 
 def shared(site: Site) -> Restart:
@@ -43,20 +44,61 @@ def keep_unchanged(holder: object, site: Site) -> None:
     trace.staging.checks.append(check)
 
 
-def entangle(results: Sequence[tuple[Tracer, Iterable[Store]]], old: Iterable[Store], site: Site) -> None:
-    """Each result may be any of its stores, of which only the `old` can still be reached otherwise."""
-    restart, reachable = shared(site), {id(store) for store in old}
-    found = [(result._view.cell, {id(store): store for store in stores}) for result, stores in results]
-    for cell, stores in found:
-        for store in (store for key, store in stores.items() if key in reachable):
-            cell.twins += ((store, restart),)
-            if isinstance(store, Cell):
-                store.twins += ((cell, restart),)
-            elif store.flags.writeable:
-                keep_unchanged(store, site)
-    for (cell, stores), (other, others) in itertools.permutations([pair for pair in found if pair[1]], 2):
-        if cell is not other and not stores.keys().isdisjoint(others):
-            cell.twins += ((other, restart),)
+def _twins(store: Store) -> Twins:
+    return store.twins if isinstance(store, Cell) else current().staging.twins.get(id(store), ())
+
+
+def _set_twins(store: Store, twins: Twins) -> None:
+    if isinstance(store, Cell):
+        store.twins = twins
+    else:
+        current().staging.twins[id(store)] = twins
+
+
+def _add_twin(store: Store, twin: Store, restart: Restart) -> None:
+    """An array that is older than an open trial forgets its twin when that ends."""
+    before, innermost = _twins(store), current().journal
+    for journal in innermost.chain() if innermost else ():
+        if journal.is_old(store):
+            journal.at_end.setdefault(id(store), lambda: _set_twins(store, before))
+    _set_twins(store, (*before, (twin, restart)))
+
+
+def with_twins(*stores: Store | None) -> dict[int, Store]:
+    """By id, all that some arrays may be."""
+    given = [store for store in stores if store is not None]
+    return {id(store): store for store in (*given, *(twin for store in given for twin, _ in _twins(store)))}
+
+
+def overlap(a: Store | None, b: Store | None) -> bool:
+    """Whether two arrays may be one."""
+    return id(a) in with_twins(b) or id(b) in with_twins(a)
+
+
+def entangle(
+    results: Sequence[tuple[Tracer, Iterable[Store | None]]],
+    is_old: Callable[[Store], bool],
+    together: Callable[[int, int], bool],
+    site: Site,
+) -> None:
+    """Each result may be any of its stores, of which only the old can still be reached otherwise.
+
+    Two results with a store in common need not have it at once, as after a swap. `together` says if they can.
+    """
+    restart = shared(site)
+    found = [(i, result._view.cell, with_twins(*stores)) for i, (result, stores) in enumerate(results)]
+    pairs = itertools.combinations([entry for entry in found if entry[2]], 2)
+    twins: list[tuple[Cell, Store]] = [
+        (cell, other)
+        for (i, cell, stores), (j, other, others) in pairs
+        if not stores.keys().isdisjoint(others) and together(i, j)
+    ]
+    twins += [(cell, store) for _, cell, stores in found for store in stores.values() if is_old(store)]
+    for cell, store in twins:
+        _add_twin(cell, store, restart)
+        _add_twin(store, cell, restart)
+        if not isinstance(store, Cell) and store.flags.writeable:
+            keep_unchanged(store, site)
 
 
 def follow_kinds(result: Tracer, sources: Iterable[object]) -> None:

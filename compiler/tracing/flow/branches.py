@@ -89,7 +89,7 @@ class _Merge:
         self._pinned: list[list[Node]] = []
         self._pairs: dict[tuple[Node, Node], Node | None] = {}  # what the arms give, and the node that has either
         self._arrays: dict[tuple[int, int], tuple[Tracer, Sequence[object]]] = {}  # by the ids of what the arms hold
-        self._stores: list[tuple[Tracer, list[aliases.Store]]] = []
+        self._stores: list[tuple[Tracer, list[aliases.Store | None]]] = []  # with what each arm has
 
     def run(self, arms: Sequence[Arm]) -> object:
         with regions.tentatively() as recording:
@@ -117,9 +117,11 @@ class _Merge:
         for items, tail in zip(appended.values(), tails):
             regions.store_items(items, [*items, *tail()], self._site)
         result = value()
-        old = (store for _, stores in self._stores for store in stores if self._is_old(store))
-        aliases.entangle(self._stores, old, self._site)
+        aliases.entangle(self._stores, self._is_old, self._together, self._site)
         return result
+
+    def _together(self, i: int, j: int) -> bool:
+        return any(map(aliases.overlap, self._stores[i][1], self._stores[j][1]))
 
     def _is_old(self, value: object) -> bool:
         return any(trial.journal.is_old(value) for trial in self._trials[: 1 if isinstance(value, Cell) else 2])
@@ -214,7 +216,7 @@ class _Merge:
         if key not in self._arrays or not hole.shape:
             array = hole.holding(self._pairs[pair] or pair[0])
             self._arrays[key] = array, leaves
-            self._stores.append((array, [store for store in map(aliases.store_of, leaves) if store is not None]))
+            self._stores.append((array, list(map(aliases.store_of, leaves))))
             aliases.follow_kinds(array, leaves)
         return self._arrays[key][0]
 

@@ -39,6 +39,7 @@ class Leaf:
     node: Node
     array: Tracer
     last: object = UNSET
+    origins: list[Leaf] = field(default_factory=list)  # those whose array `last` may be
 
     @property
     def cell(self) -> Cell:
@@ -99,6 +100,7 @@ class Carrying:
         self.lists: dict[int, Appended] = {}
         self.cells: dict[Cell, Restart | None] = {}  # the older arrays that are written in place, or put in doubt
         self.inside: dict[Cell, Node] = {}  # the body's input for each of them
+        self.changed: list[Leaf] = []  # those whose array is written in place, in this step or a later one
         self.lengths: dict[tuple[sizes.Dim, sizes.Dim], Node] = {}
 
     def settle(self, close: Callable[[Carrying, Recording, Trial], None]) -> None:
@@ -111,6 +113,7 @@ class Carrying:
                     self._look_back(request)
                 else:
                     self._learn(trial, recording)
+                    self._follow_arrays(trial, settled=self._plan() == before)
                     if self._plan() == before:
                         return close(self, recording, trial)
                 recording.forget()
@@ -247,11 +250,25 @@ class Carrying:
         for cell, memory in trial.writes.cells.items():
             if cell not in own:
                 self.cells[cell] = self.cells.get(cell) or memory.conflict
-        for leaf in self.leaves:  # the first step writes to the array that was there before, and later ones do not
-            if leaf.cell in trial.writes.cells and (store := aliases.store_of(leaf.first)) is not None:
-                if not isinstance(store, Cell):
+
+    def _follow_arrays(self, trial: Trial, settled: bool) -> None:
+        """The first steps write to the arrays that were there before the loop, and later ones may not."""
+        own = {id(leaf.cell): leaf for leaf in self.leaves}
+        for value in self.values if settled else ():
+            for leaf, last in zip(value.leaves, self.templates.leaves(value.template, value.last)):
+                leaf.last = last
+                leaf.origins = [own[key] for key in aliases.with_twins(aliases.store_of(last)) if key in own]
+        self.changed = [leaf for leaf in self.leaves if leaf.cell in trial.writes.cells]
+        for leaf in self.changed:
+            self.changed += [origin for origin in leaf.origins if origin not in self.changed]
+            first = aliases.store_of(leaf.first)
+            for store in aliases.with_twins(first).values():
+                if isinstance(store, Cell):
+                    self.cells[store] = aliases.shared(self.site)
+                elif store is first:
                     raise trial.journal.promotion(store)
-                self.cells[store] = aliases.shared(self.site)
+                else:
+                    self._trace.staging.stale[id(store)] = store, aliases.shared(self.site)
 
     def _widen(self, value: Carried, inner: set[str]) -> None:
         template = self.templates.covering(value.template, value.last)
@@ -263,7 +280,7 @@ class Carrying:
         """Most variables that a body assigns are its own, and what they held before does not matter."""
         if isinstance(value.first, Conflict):
             value.unread, value.first, value.template = value.first, MISSING, MISSING
-        while value.template is not UNSET:
+        while value.template is not UNSET or not value.unread:
             if variables.is_doubtful(value.first) or variables.is_doubtful(value.last):
                 value.template = variables.as_maybe(value.template)
                 value.first = variables.as_maybe(value.first)

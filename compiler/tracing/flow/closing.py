@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +52,8 @@ class Closing:
         self._runs = starts is True and (plan.length is None or self._trace.indices.of(plan.length).least() >= 1)
         self._pieces: list[tuple[int, Rows, bool]] = []  # by list: a step's rows, and whether they have their axis
         self._items: list[list[aliases.Store]] = []  # the memory of each array of those
-        if trial.value is False or (plan.source is None and trial.value is True):
+        surely = self._runs and not isinstance(plan.length, sizes.Size)  # so Python can take the one step
+        if (trial.value is False and surely) or (plan.source is None and trial.value is True):
             raise Unstageable("it never ends" if trial.value else "it stops in its first step")
 
     def run(self) -> None:
@@ -93,7 +94,8 @@ class Closing:
         after, goes_on = index + (source.step if source else 1), self._trial.value
         if source is not None:
             goes_on = goes_on & (after < source.stop if source.step > 0 else after > source.stop)
-        return {trace.input(goes_on.node.type, name="goes_on"): goes_on.node, index.node: after.node}  # type: ignore[attr-defined]
+        flag = trace.lift(goes_on).node
+        return {trace.input(flag.type, name="goes_on"): flag, index.node: after.node}
 
     def _nexts(self) -> dict[Node, Node]:
         plan, trace = self._plan, self._trace
@@ -102,19 +104,17 @@ class Closing:
             for c, node in plan.inside.items()
         }
         lengths: dict[Node, sizes.Dim] = {}
-        for value in plan.values:
-            for leaf, last in zip(value.leaves, plan.templates.leaves(value.template, value.last)):
-                leaf.last = last
-                after = leaf.node if leaf.last is UNSET else lists.node_of(hooks.use(leaf.last), leaf.hole)
-                if leaf.hole.shrinks:
-                    length = after.shape[leaf.hole.shrinks[0]]
-                    known = lengths.setdefault(plan.lengths[length_key(leaf.hole)], length)
-                    if trace.indices.of(known) != trace.indices.of(length):
-                        raise Unstageable("arrays that shrink alike at first go on to shrink differently")
-                    after = self._padded(leaf, leaf.node, after)
-                elif after.shape != leaf.hole.shape:
-                    after = trace.add(BROADCAST, (after,), {"shape": leaf.hole.shape})
-                found[leaf.node] = after
+        for leaf in plan.leaves:
+            after = leaf.node if leaf.last is UNSET else lists.node_of(hooks.use(leaf.last), leaf.hole)
+            if leaf.hole.shrinks:
+                length = after.shape[leaf.hole.shrinks[0]]
+                known = lengths.setdefault(plan.lengths[length_key(leaf.hole)], length)
+                if trace.indices.of(known) != trace.indices.of(length):
+                    raise Unstageable("arrays that shrink alike at first go on to shrink differently")
+                after = self._padded(leaf, leaf.node, after)
+            elif after.shape != leaf.hole.shape:
+                after = trace.add(BROADCAST, (after,), {"shape": leaf.hole.shape})
+            found[leaf.node] = after
         return found | {node: trace.lift(lengths[node]).node for node in plan.lengths.values()}
 
     def _padded(self, leaf: Leaf, whole: Node, part: Node) -> Node:
@@ -157,28 +157,27 @@ class Closing:
     def _require_no_sharing(self, read: set[Node]) -> None:
         """Each carry is an array of its own. That is wrong if two are one array in Python, and a step changes it."""
         plan, written = self._plan, self._trial.writes.cells
-        firsts = Counter(id(aliases.store_of(leaf.first)) for leaf in plan.leaves if leaf.node in read)
-        lasts = {leaf: store for leaf in plan.leaves if (store := aliases.store_of(leaf.last)) is not None}
-        holders = Counter(id(store) for leaf, store in lasts.items() if leaf.node in read)
-        holders.update(id(store) for stores in self._items for store in stores)
-        own = {id(leaf.cell): leaf for leaf in plan.leaves}
-        shared = {
-            leaf
-            for leaf, store in lasts.items()
-            if holders[id(store)] > 1
-            or (isinstance(store, Cell) and store.twins)
-            or (id(store) not in own and self._is_old(store))
-        }
+        own, used = {id(leaf.cell) for leaf in plan.leaves}, [leaf for leaf in plan.leaves if leaf.node in read]
+        firsts = {leaf: store for leaf in used if (store := aliases.store_of(leaf.first)) is not None}
+        lasts = {leaf: store for leaf in used if (store := aliases.store_of(leaf.last)) is not None}
+        items = [store for stores in self._items for store in stores]
+
+        def is_shared(leaf: Leaf, store: aliases.Store) -> bool:
+            others = (*items, *(other for holder, other in lasts.items() if holder is not leaf))
+            old = (self._is_old(twin) for key, twin in aliases.with_twins(store).items() if key not in own)
+            return any(aliases.overlap(store, other) for other in others) or any(old)
+
+        shared = {leaf for leaf, store in lasts.items() if is_shared(leaf, store)}
         shared |= {leaf for appended in plan.lists.values() for value in appended.tail for leaf in value.leaves}
         for _ in lasts:
-            shared |= {leaf for leaf, store in lasts.items() if own.get(id(store)) in shared}
-        for leaf in (leaf for leaf in plan.leaves if leaf.node in read):
-            first = aliases.store_of(leaf.first)
-            changed = isinstance(first, Cell) and first in plan.cells
-            if changed and (first in written or firsts[id(first)] > 1 or leaf.cell not in written):
-                raise Unstageable(_SHARED, at_first=True)
-            if (leaf in shared and leaf.cell in written) or self._is_changed(lasts.get(leaf)):
-                raise Unstageable(_SHARED)
+            shared |= {leaf for leaf in lasts if not shared.isdisjoint(leaf.origins)}
+        for leaf, first in firsts.items():
+            if self._is_changed(first):
+                twice = any(aliases.overlap(first, other) for holder, other in firsts.items() if holder is not leaf)
+                if first in written or twice or leaf not in plan.changed:
+                    raise Unstageable(_SHARED, at_first=True)
+        if any((leaf in shared and leaf.cell in written) or self._is_changed(lasts.get(leaf)) for leaf in used):
+            raise Unstageable(_SHARED)
         if any(self._is_changed(store) for stores in self._items for store in stores):
             raise Unstageable("it appends an array that it goes on to change in place")
 
@@ -198,19 +197,36 @@ class Closing:
                 if isinstance(leaf.last, Tracer) and _multiplies(leaf.last.node, leaf.node):
                     raise Unstageable("a Python int that it multiplies may outgrow 64 bits")
 
-    def _may_be(self, leaf: Leaf) -> list[aliases.Store]:
+    def _may_be(self, leaf: Leaf) -> list[aliases.Store | None]:
         """The arrays that Python might leave in a carry's place."""
-        own = {id(other.cell): other for other in self._plan.leaves}
-        found, passed = [aliases.store_of(leaf.last)] + [aliases.store_of(leaf.first)] * (not self._runs), []
-        while (other := own.get(id(aliases.store_of(leaf.last)))) is not None and other not in passed:
-            passed.append(leaf := other)
-            found += [aliases.store_of(leaf.first), aliases.store_of(leaf.last)]
-        stores = [store for store in found if store is not None]
-        return stores + [twin for store in stores for twin, _ in getattr(store, "twins", ())]
+        passed = list(leaf.origins)
+        for other in passed:
+            passed += [origin for origin in other.origins if origin not in passed]
+        firsts = [other.first for other in passed + [leaf] * (not self._runs)]
+        return [aliases.store_of(x) for x in (*firsts, *(other.last for other in (leaf, *passed)))]
+
+    def _together(self) -> set[tuple[Leaf, Leaf]]:
+        """The carries that may be one array after the loop."""
+        arrays = [leaf for leaf in self._plan.leaves if not peek(leaf.hole.scalar)]
+        own, pairs = {id(leaf.cell) for leaf in arrays}, list(itertools.permutations(arrays, 2))
+
+        def meet(a: Leaf, b: Leaf) -> bool:
+            """In what a step makes, or in an older array that it assigns."""
+            last, reached = aliases.store_of(a.last), aliases.with_twins(*self._may_be(b))
+            old = (x for key, x in aliases.with_twins(last).items() if key not in own and self._is_old(x))
+            return aliases.overlap(last, aliases.store_of(b.last)) or any(id(store) in reached for store in old)
+
+        before = {(a, b) for a, b in pairs if aliases.overlap(aliases.store_of(a.first), aliases.store_of(b.first))}
+        after = {(a, b) for a, b in pairs if meet(a, b) or meet(b, a)}
+        for _ in arrays:
+            known = before | after
+            after |= {(a, b) for a, b in pairs if not known.isdisjoint(itertools.product(a.origins, b.origins))}
+        return after if self._runs else after | before
 
     def _leave(self, results: dict[Node, Node], rows: Iterator[Node]) -> None:
         plan, trace, site = self._plan, self._trace, self._plan.site
-        stores: list[tuple[Tracer, list[aliases.Store]]] = []
+        stores: list[tuple[Tracer, Sequence[aliases.Store | None]]] = []
+        left_by: list[Leaf] = []  # the first of those
 
         def after(leaf: Leaf) -> Tracer:
             node = results[leaf.node]
@@ -221,6 +237,7 @@ class Closing:
                 index = front(leaf.hole, trace.measure(length))
                 node = trace.add(SLICE_AT, (node, trace.constant(np.int64(0))), {"index": index})
             stores.append((array := leaf.hole.holding(node), self._may_be(leaf)))
+            left_by.append(leaf)
             aliases.follow_kinds(array, [leaf.first])
             return array
 
@@ -249,4 +266,10 @@ class Closing:
         for key, run in runs.items():
             appended = plan.lists[key]
             regions.store_items(appended.items, [*appended.first, lists.flattened(run, site)], site)
-        aliases.entangle(stores, (store for _, found in stores for store in found if self._is_old(store)), site)
+        own, together = {id(leaf.cell) for leaf in plan.leaves}, self._together()
+        aliases.entangle(
+            stores,
+            lambda store: id(store) not in own and self._is_old(store),
+            lambda i, j: j >= len(left_by) or (left_by[i], left_by[j]) in together,
+            site,
+        )

@@ -144,6 +144,7 @@ class Journal:
     ) -> None:
         self.outer, self.start, self._known, self._shadows = outer, now(), known, shadows
         self.catching = 0  # how many of the user's `try` blocks were open when it started
+        self.at_end: dict[Hashable, Callable[[], None]] = {}  # what else to put back
         self._before: dict[int, tuple[object, Contents]] = {}
         self._cells: dict[Cell, Memory] = {}
         self._unvisited, self._old = collections.deque(roots), dict[int, object]()
@@ -216,6 +217,8 @@ class Journal:
         writes = Writes(cells={cell: Memory(cell.node, cell.conflict) for cell in self._cells})
         for cell, memory in self._cells.items():
             memory.put(cell)
+        for put_back in self.at_end.values():
+            put_back()
 
         def told() -> Writes:
             for holder, before, after in changed:

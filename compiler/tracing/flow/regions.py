@@ -45,12 +45,16 @@ def on_trial(compute: Callable[[], object], functions: Sequence[FunctionType]) -
     trace, staging, value, error = current(), current().staging, None, None
     journal = Journal(trace.journal, functions, lambda x: bool(hooks.watching(x)), trace.shadows)
     journal.catching, checked = trace.catching, len(staging.checks)
+    stale = set(staging.stale)
     for cell in (cell for function in functions for cell in function.__closure__ or ()):
         journal.touch(cell)
     trace.journal, since = journal, trace.since
     trace.since = journal.start
     try:
         value = compute()
+        for key in (staging.stale.keys() - stale) & journal.at_end.keys():  # only a cell can be stale on one path
+            if not trace.shadows.covers(array := staging.stale.pop(key)[0]):
+                raise journal.promotion(array)
         staging.check(checked)
     except Exception as failure:
         if failure is not staging.raised:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import NamedTuple
 
+from gradfuse.compiler.ir import Array
 from gradfuse.compiler.origin import Origin
 
 
@@ -65,7 +66,8 @@ class Staging:
         self.reasons: dict[Origin, str] = {}  # for the guards that sites fell back on
         self.unrolled: list[tuple[Origin, str]] = []
         self.checks: list[Callable[[], None]] = []  # each raises Restart if what a site assumed has since changed
-        self.stale: dict[int, tuple[object, Restart]] = {}  # by id, plain arrays whose twin has been written to
+        self.stale: dict[int, tuple[Array, Restart]] = {}  # by id, plain arrays whose twin has been written to
+        self.twins: dict[int, tuple[tuple[Array, Restart], ...]] = {}  # by id, what each plain array may be
         self.raised: BaseException | None = None  # by the last `raise` statement
         self._failures: Counter[Site] = Counter()
         self._reasons: dict[Site, str] = {}

@@ -1,0 +1,154 @@
+"""Random programs of branches and loops agree with plain Python, at points that take other paths.
+
+GRADFUSE_FUZZ_PROGRAMS sets how many are tried, and GRADFUSE_FUZZ_SEED which. Below them is what they have found.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from flow_checks import Unsuitable, failure, run, shrink
+from flow_programs import generate
+
+import gradfuse as gf
+from gradfuse.compiler.tracing import table
+
+PROGRAMS = int(os.environ.get("GRADFUSE_FUZZ_PROGRAMS", "10"))
+SEED = int(os.environ.get("GRADFUSE_FUZZ_SEED", "0"))
+
+
+@pytest.mark.parametrize("number", range(PROGRAMS))
+def test_random_program(number):
+    program = generate(f"{SEED}/{number}")
+    if isinstance(error := failure(program, "numpy"), Unsuitable):
+        pytest.skip("the program has no steady point, or needs its length")
+    if error is not None:
+        raise AssertionError(f"this program fails:\n{shrink(program, 'numpy')}") from error
+
+
+def test_a_wrong_program_is_counted(monkeypatch):
+    monkeypatch.setitem(table.ENTRIES, id(np.sum), (np.sum, lambda a, *args, **kwargs: a.sum(*args, **kwargs) + 1))
+    assert run(range(1), "numpy")["wrong"] == 1
+
+
+def agrees(fn, staged=True):
+    """At other points too, if all of it must go into the graph."""
+    points = np.random.default_rng(0).uniform(-1, 1, (8, 10))
+    f = gf.value_and_grad(fn)
+    if staged:
+        compiled = gf.compile(fn, points[0])
+        assert (compiled.stats.guards, compiled.stats.unrolled) == ([], [])
+        f = compiled.value_and_grad
+    for x in points:
+        value, gradient = f(x)
+        np.testing.assert_allclose(value, fn(x), rtol=1e-12)
+        np.testing.assert_allclose(gradient, [(fn(x + h) - fn(x - h)) / 2e-6 for h in 1e-6 * np.eye(10)], atol=1e-6)
+
+
+def returns_from_a_loop(x):
+    total = 0.0
+    for item in x:
+        total += item
+        if total > 0.9:
+            return total * item
+    return total
+
+
+def swaps_two_buffers(x):
+    old, new = x * 2, np.zeros(10)
+    for _ in range(9):
+        new[1:] = np.sin(old[:-1])
+        old, new = new, old
+    old[0] = x[1]
+    return old @ x + new.sum()
+
+
+def swaps_on_some_steps(x):
+    u, v = x * 2, np.ones(10)
+    for i in range(10):
+        if x[i] > 0:
+            u, v = v, u
+        u[i] += np.sin(v[i - 1])
+    return u @ x + v.sum()
+
+
+def writes_to_what_an_arm_may_replace(x):
+    u = np.zeros(10)
+    for i in range(10):
+        if x[i] > -0.5:
+            if x[i] > 0:
+                u = np.sin(u + x)
+            u[i] += x[0]
+    return u @ x
+
+
+def stops_at_once_if_it_starts(x):
+    total = x[0]
+    for i in range(10):
+        for j in range(i):
+            total += x[j] * x[i]
+            break
+    return total
+
+
+def picks_twice_and_writes(x):
+    a, b, c = x * 1, x * 2, x * 3
+    first = a if x[0] > 0 else b
+    second = first if x[1] > 0 else c
+    second[0] = 5
+    return a @ x
+
+
+def picks_one_plain_array_twice(x):
+    plain = np.ones(10)
+    first = plain if x[0] > 0 else x * 2
+    second = plain if x[1] > 0 else x * 3
+    second[0] = 5
+    return first @ x
+
+
+def keeps_a_name_for_the_second_buffer(x):
+    u, v = x * 1, x * 2
+    other = v
+    for i in range(9):
+        u[i] += 1
+        u, v = v, u
+    return other @ x
+
+
+def starts_with_what_may_be_one_array(x):
+    u = x * 1
+    v = u if x[0] > 0 else x * 2
+    total = 0.0
+    for i in range(9):
+        u[i] += 1
+        total += v[i] * x[i]
+        u, v = u * 0.5, v * 0.5
+    return total
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        returns_from_a_loop,
+        swaps_two_buffers,
+        swaps_on_some_steps,
+        writes_to_what_an_arm_may_replace,
+        stops_at_once_if_it_starts,
+    ],
+)
+def test_it_goes_into_the_graph(fn):
+    agrees(fn)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        picks_twice_and_writes,
+        picks_one_plain_array_twice,
+        keeps_a_name_for_the_second_buffer,
+        starts_with_what_may_be_one_array,
+    ],
+)
+def test_a_write_shows_under_each_name(fn):
+    agrees(fn, staged=False)
