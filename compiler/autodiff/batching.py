@@ -19,6 +19,7 @@ from gradfuse.compiler.ops.control.custom import CUSTOM, Custom, Rule
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.rows import repeated, varies
 from gradfuse.compiler.ops.shape import STACK
+from gradfuse.compiler.passes.loops.liveness import live_inputs
 from gradfuse.compiler.tracing.define import full
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -88,8 +89,8 @@ def _is_ragged(graph: Graph, inputs: Sequence[Node]) -> bool:
     varying = {one for one, x in zip(graph.inputs, inputs) if varies(x, one)}
     for node in graph.nodes:
         if not varying.isdisjoint(node.inputs):
-            if node.found_sizes():
-                return True
+            if node.found_sizes():  # a loop may take as many steps for each row, as it does for each tangent
+                return any(varies(inputs[i], graph.inputs[i]) for i in live_inputs(graph, ()))
             varying.add(node)
     return False
 

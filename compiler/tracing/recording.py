@@ -59,9 +59,10 @@ class Recording:
         staging = self._trace.staging
         del self._trace.loops[self._loops :], staging.unrolled[self._notes[0] :], staging.checks[self._notes[1] :]
 
-    def leave_pinned(self) -> None:
+    def leave_pinned(self, but: Sequence[Node] = ()) -> None:
         """Let what it has pinned so far stay in the trace, and out of the graph."""
-        self._pinned = len(self._trace.pinned)
+        self._trace.pinned[self._pinned :] = [*(node for node in self.pinned if node not in but), *but]
+        self._pinned = len(self._trace.pinned) - len(but)
 
     def close(
         self, own: Sequence[Node], outputs: Sequence[Node], hoist: bool = False, indices: bool = False

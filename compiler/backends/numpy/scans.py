@@ -262,6 +262,7 @@ def _scan(outer: Body, node: Node) -> int:
     scope.depth -= 1
     if (
         not scope.depth
+        and not scope.frugal
         and step_bytes
         and (is_large or any(inner.op is SCAN and Loop.of(inner).open for inner in graph.walk()))
     ):

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,8 +16,9 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, Graph, Node, Params, context, now, sizes
 from gradfuse.compiler.library.foreign import call_back
-from gradfuse.compiler.ops.basic import IDENTITY, STOP_GRADIENT, fill_value
+from gradfuse.compiler.ops.basic import GUARD, IDENTITY, STOP_GRADIENT, fill_value
 from gradfuse.compiler.ops.control.custom import CUSTOM, RECORDED_CUSTOM, Uncovered
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import DIVIDE
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.define import asarray, cast, is_traced
@@ -50,6 +51,13 @@ def _nodes(value: object) -> tuple[list[Node], trees.Tree]:
     return [current().lift(hooks.latest(leaf)).node for leaf in leaves], tree
 
 
+def _loops(recording: Recording, results: Iterable[Node]) -> list[Node]:
+    """The pinned loops that can be part of a rule: they lead to its results, and hold no decision of Python's."""
+    needed = set(Graph.since(recording.start, results)[0])
+    loops = (node for node in recording.pinned if node.op is SCAN and node in needed)
+    return [loop for loop in loops if not any(x.op is GUARD and "by" in x.params for x in loop.bodies[0].walk())]
+
+
 def _inline_or_call_back(
     function: Callable[..., Array], args: Sequence[Any], named: Any = None, unknown: Sequence[Node] = ()
 ) -> Any:
@@ -60,7 +68,9 @@ def _inline_or_call_back(
         with trace.routing():
             copies = trees.map_leaves(_private, args)
             result = trees.map_leaves(hooks.latest, program.call_routed(function, copies, {}))
-        decided = Graph.reaching((), attempt.pinned).nodes if unknown else ()
+        results = (leaf.node for leaf in trees.flatten(result)[0] if isinstance(leaf, Tracer))
+        loops = _loops(attempt, results) if unknown else []
+        decided = Graph.reaching((), set(attempt.pinned).difference(loops)).nodes if unknown else ()
         if set(unknown).isdisjoint(decided):
             return result
     except Exception:  # if the function is at fault and not the tracing, calling it will say so
@@ -197,7 +207,8 @@ def _recorded(
     recording = Recording()
     slots = [trace.input(n.type, np.ones(n.shape, n.dtype)[()] if sizes.is_static(n.shape) else None) for n in outputs]
     found = {i: g.node for i, g in enumerate(backward(list(map(trace.wrap, slots)), slots)) if g is not None}
-    recording.leave_pinned()  # they decide on what the forward pass knows, and must stop that
+    # The others decide on what the forward pass knows, and must stop that.
+    recording.leave_pinned(but=_loops(recording, found.values()))
     return recording.close(slots, list(found.values())), tuple(found)
 
 

@@ -11,7 +11,8 @@ from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.scan import SCAN
 
 
-def _live_inputs(graph: Graph, outputs: Iterable[int]) -> set[int]:
+def live_inputs(graph: Graph, outputs: Iterable[int]) -> set[int]:
+    """The positions of the inputs that these outputs, or the pinned nodes, depend on."""
     live = {graph.outputs[i] for i in outputs}
     results: dict[Node, set[int]] = defaultdict(set)
     for node in reversed(graph.nodes):
@@ -25,10 +26,10 @@ def _live_inputs(graph: Graph, outputs: Iterable[int]) -> set[int]:
 def needed_inputs(node: Node, results: Collection[int]) -> set[int]:
     """The positions of the inputs that these results depend on. A loop's carries are both."""
     if node.op is COND:
-        return {0} | {i + 1 for arm in node.bodies for i in _live_inputs(arm, results)}
+        return {0} | {i + 1 for arm in node.bodies for i in live_inputs(arm, results)}
     if node.op is not SCAN:
         return set(range(len(node.inputs)))
     carries, wanted = set(range(node.params["carries"])), {*results, *[0] * ("count" in node.params)}
-    while not (found := _live_inputs(node.params["body"], wanted)) & carries <= wanted:
+    while not (found := live_inputs(node.params["body"], wanted)) & carries <= wanted:
         wanted |= found & carries
     return found | (wanted & carries)

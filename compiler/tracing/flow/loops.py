@@ -9,13 +9,14 @@ from typing import Any
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ir import Array, now, sizes
 from gradfuse.compiler.tracing.flow import regions, sources
 from gradfuse.compiler.tracing.flow.branches import branch, negated, test
 from gradfuse.compiler.tracing.flow.carrying import Carrying
 from gradfuse.compiler.tracing.flow.closing import CONSTANTS, Closing
 from gradfuse.compiler.tracing.flow.sources import Source
 from gradfuse.compiler.tracing.flow.staging import Site, Unstageable
+from gradfuse.compiler.tracing.ledger import LoopMarks
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 
@@ -79,6 +80,12 @@ def _in_python(
             return
 
 
+def _mark_peeled(site: Site, starts: list[int]) -> None:
+    """Note where the steps that ran on their own start, and then the rest, so that a diagnosis can number them."""
+    if len(starts) > 1:
+        current().loops.append(LoopMarks(site.origin, [*starts, now()]))
+
+
 def _has_step(length: sizes.Dim, done: int, failure: Unstageable) -> bool:
     """Whether a loop has a step left that can run on its own. If calls differ in that, it takes a guard."""
     trace = current()
@@ -95,6 +102,7 @@ def each(iterable: Any, body: FunctionType, stopped: FunctionType | None = None)
     """`stopped` reads the flag that `break` and `return` set, if the body has either."""
     trace, site, done = current(), regions.site_of(body), 0
     source = sources.source_of(iterable) if trace.staging.enabled else None
+    starts = [now()]
     length = 0 if source is None else source.length()
     reason = "only Python can run over its items" if source is None else f"it has only {length} steps"
 
@@ -108,15 +116,17 @@ def each(iterable: Any, body: FunctionType, stopped: FunctionType | None = None)
 
     while source is not None and (not isinstance(length, int) or length - done >= tuning.FEWEST_STEPS):
         if (failure := _staged(lambda: Carrying(site, step, [body, step], rest()), site)) is None:  # type: ignore[list-item]
-            return
+            return _mark_peeled(site, starts)
         reason = failure.reason
         if not failure.at_first or done == _MOST_PEELED or not _has_step(length, done, failure):
             _give_up(site, reason)
             break
         body(source.item(rest().first))
         done += 1
+        starts.append(now())
         if stopped is not None and test(stopped()) is not False:
-            return _unless(stopped, body, site, lambda: each(rest(), body, stopped))
+            _unless(stopped, body, site, lambda: each(rest(), body, stopped))
+            return _mark_peeled(site, starts)
     if not isinstance(length, int) and not trace.has_example(trace.lift(length).node):
         if trace.journal is not None:
             raise Unstageable(reason)
@@ -146,16 +156,17 @@ def repeat(condition: FunctionType, body: FunctionType, stopped: FunctionType | 
                 return
             goes_on = step()
 
-    goes_on, reason = test(condition()), ""
+    goes_on, reason, starts = test(condition()), "", [now()]
     for done in range(_MOST_PEELED + 1) if trace.staging.enabled else ():
         if goes_on is False or not (
             failure := _staged(lambda: Carrying(site, step, [body, condition], None), site, goes_on)
         ):
-            return
+            return _mark_peeled(site, starts)
         reason = failure.reason
         if not failure.at_first or done == _MOST_PEELED or (goes_on is not True and trace.journal is not None):
             _give_up(site, reason)
             break
         trace.staging.reasons[site.origin] = f"its first step runs on its own, because {reason}"
         goes_on = bool(goes_on) and step()
+        starts.append(now())
     _unrolled(site, reason, lambda: in_python(goes_on))

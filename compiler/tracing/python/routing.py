@@ -136,6 +136,8 @@ def _print(*args: object, **kwargs: Any) -> None:
 def _is_pure(function: Any) -> bool:
     if hasattr(function, "cache_clear") or _package(function) in _PURE:
         return True
+    if getattr(function, "__globals__", {}).get("__name__", "").startswith("gradfuse."):
+        return True  # such as a checkpoint, which has the name of the function that it routes
     if _package(function) in ("time", "datetime"):  # a clock is read when the function is traced, whatever we do
         return getattr(function, "__name__", "") != "sleep"
     # A built-in class's own method, as in `super().__init__(message)` or a named tuple's `_replace`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -227,11 +227,20 @@ class _Search:
     def _site(self, node: Node) -> _Site:
         return self.sites[node.origin.line] if node.origin.file == _KEY else _Site(NOWHERE, node.op.name, -1)
 
-    def _python_steps(self, serial: int) -> list[Step]:
-        """The iterations of the Python loops that a node was traced in."""
-        around = [marks for marks in self.program.loops if marks.times[0] < serial < marks.times[-1]]
-        around.sort(key=lambda marks: marks.times[0])
-        return [Step(*marks.origin[:2], bisect.bisect(marks.times, serial) - 1) for marks in around]
+    def _steps(self, loops: Sequence[tuple[Node, int]], node: Node) -> Iterator[Step]:
+        """The iterations of the loops round a node: those that are running, and those that Python ran."""
+        python = sorted(self.program.loops, key=lambda marks: marks.times[0])
+        for inner, number in (*loops, (node, None)):
+            site = self._site(inner)
+            around = [marks for marks in python if marks.times[0] < site.serial < marks.times[-1]]
+            python = [marks for marks in python if marks not in around]
+            steps = [Step(*marks.origin[:2], bisect.bisect(marks.times, site.serial) - 1) for marks in around]
+            if number is not None:  # its first steps may have run on their own
+                done = 0
+                while steps and steps[-1][:2] == site.origin[:2]:
+                    done += steps.pop().number
+                steps.append(Step(*site.origin[:2], done + number))
+            yield from steps
 
     def cause(self, number: int) -> Cause:
         node, loops, value, operands = self.causes[number // 2 - 1]
@@ -239,8 +248,7 @@ class _Search:
         if node in self.paths:
             return Cause("argument", "forward", value, name=self.paths[node], becomes_nan=later)
         site, phase = self._site(node), "backward" if node.backward else "forward"
-        steps = self._python_steps(self._site(loops[0][0]).serial if loops else site.serial)
-        steps += [Step(*self._site(loop).origin[:2], i) for loop, i in loops]
+        steps = self._steps(loops, node)
         op = site.op if node.op is not CONSTANT or node.backward else "constant"
         return Cause(op, phase, value, *site.origin, tuple(steps), node.name, operands, later)
 
