@@ -1,6 +1,7 @@
 """The examples' own code, with nothing downloaded."""
 
 import re
+import runpy
 from itertools import pairwise
 from pathlib import Path
 
@@ -47,6 +48,14 @@ def test_digits(monkeypatch):
     import digits
 
     assert digits.main()
+
+
+def test_catchment(tmp_path):
+    example = runpy.run_path(EXAMPLES / "catchment.py")
+    f, fitted = example["main"](tmp_path / "plot.png", years=4)
+    np.testing.assert_allclose(fitted, example["TRUTH"], rtol=0.1)
+    assert f.stats.guards == f.stats.unrolled == []
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_gpt2_imports_without_its_extras():

@@ -148,11 +148,12 @@ class Sweep:
         """A rule's result, with each product of the cotangent made to keep its zeros against inf and NaN."""
         if result in seeds:
             return result
-        linear = {seed: seed for seed in seeds}
+        linear, pinned = {seed: seed for seed in seeds}, len(self.trace.pinned)
         for node in Graph.since(max([seed.serial for seed in seeds]) + 1, [result])[0]:
             if not linear.keys().isdisjoint(node.inputs):
                 inputs = tuple([linear.get(source, source) for source in node.inputs])
                 linear[node] = self._absorbing_node(node, inputs, first=node.inputs[0] in linear)
+        self.trace.forget_guards(pinned)  # a rule's loop, which may be part of a body
         return linear.get(result, result)
 
     def _absorbing_node(self, node: Node, inputs: tuple[Node, ...], first: bool) -> Node:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -54,7 +55,8 @@ def _nodes(value: object) -> tuple[list[Node], trees.Tree]:
 def _loops(recording: Recording, results: Iterable[Node]) -> list[Node]:
     """The pinned loops that can be part of a rule: they lead to its results, and hold no decision of Python's."""
     needed = set(Graph.since(recording.start, results)[0])
-    loops = (node for node in recording.pinned if node.op is SCAN and node in needed)
+    loops = [node for node in recording.pinned if node.op is SCAN and node in needed]
+    loops = [loop for loop in loops if not loop.found_sizes() & sizes.names_in(loop.type)]  # as after an append
     return [loop for loop in loops if not any(x.op is GUARD and "by" in x.params for x in loop.bodies[0].walk())]
 
 
@@ -146,6 +148,7 @@ class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the sam
         else:
             rule, covered = _recorded(trace, outputs, backward)
             params |= {"rule": rule.graph, "given": covered, "uncovered": len(captured), "owner": owner}
+            params |= {"replays": itertools.count()} if rule.graph.pinned else {}
             params["linear"] = _is_linear(rule.graph, rule.graph.inputs[: len(outputs)])
             arrays = trace.results(trace.add(RECORDED_CUSTOM, (*inputs, *rule.captures), params))
         return tree.build(map(program.labelled_like, arrays, trees.flatten(result)[0]))

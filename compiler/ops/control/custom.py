@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from gradfuse.compiler.errors import GradfuseError
@@ -55,6 +55,18 @@ class Custom(Op):
         return [None] * len(out) + list(self.rule(params)(cotangents, inputs[len(out) + params["arguments"] :]))
 
 
+def _recounted(rule: Graph, numbers: Iterator[int]) -> Graph:
+    """A rule whose open loops count their steps under new names, since each cotangent may take another number."""
+
+    def renamed(_: Node, node: Node) -> Node | None:
+        if "count" not in node.params or len(node.type.parts) > node.params["carries"]:
+            return None
+        params = node.params | {"count": f"{node.params['count']}_{next(numbers)}"}
+        return Node(node.op, node.inputs, params, node.type, node, node.name)
+
+    return rule.rewritten(renamed)
+
+
 class RecordedCustom(Custom):
     """Here the rule is a body, with an output for each argument in `given`.
 
@@ -67,7 +79,11 @@ class RecordedCustom(Custom):
         body: Graph = params["rule"]
 
         def replay(cotangents: Sequence[Array], further: Sequence[Array]) -> list[Array | None]:
-            found = dict(zip(params["given"], cotangents[0]._trace().call(body, [*cotangents, *further])))
+            trace = cotangents[0]._trace()
+            own = _recounted(body, params["replays"]) if body.pinned else body
+            kept = len(trace.pinned)
+            found = dict(zip(params["given"], trace.call(own, [*cotangents, *further])))
+            trace.forget_guards(kept)  # its results need all of it, and may be part of another body
             covered = [found.get(i) for i in range(params["arguments"] - params["uncovered"])]
             return covered + [Uncovered(params["owner"])] * params["uncovered"]
 

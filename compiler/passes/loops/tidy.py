@@ -118,7 +118,7 @@ def _hoist(loop: Loop, batch: bool) -> None:
         inputs = [_outside(loop, source) for source in node.inputs]
         if node.pinned or node.type.parts or is_constant(node) or (doubtful and not cannot_fail(node)):
             return None
-        if node.op is BOX or own and not own.isdisjoint(node.size_names()):
+        if node.op is BOX or own and any(own & x.size_names() for x in (node, *node.inputs)):
             return None
         if all(inputs) and node.op is not BROADCAST:
             return loop.invariant(node.on(tuple(filter(None, inputs))))

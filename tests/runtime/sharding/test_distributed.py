@@ -111,6 +111,21 @@ def die_in_the_next_step(client, worker):
     client.run(arm, workers=[worker])
 
 
+def test_a_loop_over_rows_may_branch_on_data_that_stays_on_its_worker(client):
+    def robust(w, x, y):
+        total = 0.0
+        for row, target in zip(x, y):
+            error = abs(row @ w - target)
+            while error > 1:
+                total, error = total + 1, error / 2
+            total += error**2
+        return total
+
+    step = sharded_value_and_grad(robust, client.scatter(cut(1, 1, 25), hash=False), client=client)
+    for w in W, -3 * W:
+        is_the_sum(step(w), robust, w, cut(1, 1, 25))
+
+
 SHARDS = {
     "arrays": lambda client: cut(1, 1, 25),
     "one": lambda client: [(X, Y)],
