@@ -275,6 +275,6 @@ class Pipeline:
             module = numpy_module.generate(self._program, fallback, bounds)
             module.numpy_calls = ("everything, because only the NumPy form meets the budget",)
             return Output(fallback, module)
-        return Output(
-            graphs, c_module.generate(self._program, graphs, self._lower(NUMPY, _unobserved), bounds, self._budget)
-        )
+        # From the same adjoint, since one form's `backward` may be given what the other's `forward` saved.
+        fallback = self._lower(NUMPY._replace(thin=NATIVE.thin), _unobserved)
+        return Output(graphs, c_module.generate(self._program, graphs, fallback, bounds, self._budget))

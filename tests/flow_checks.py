@@ -27,7 +27,7 @@ EXTRAS = ("saved", "saved", "unoptimised", "budget", "hvp", None)
 # What cannot be traced once: a short loop, a tuple, and lists whose items have no fixed place.
 CALLED_FOR = re.compile(
     r"it has only \d steps|it stops in its first step|it computes only constants|only Python can run over its items|"
-    r"reads a list that only some paths append to|what it appends differs in size|an array whose size only it knows"
+    r"what it appends differs in size|an array whose size only it knows"
 )
 
 

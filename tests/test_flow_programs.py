@@ -91,6 +91,17 @@ def stops_at_once_if_it_starts(x):
     return total
 
 
+def reads_the_last_of_what_some_steps_append(x):
+    records = [(0, x[0]), (0, -1.0)]
+    for i in range(10):
+        if x[i] > records[-1][1] - 0.3:
+            records.append((i, x[i] + 0.1 * records[-2][1]))
+        for j in range(8):
+            if x[j] > 0.8 + records[-1][1]:
+                records.append((j, x[j] * records[-1][0]))
+    return records[-1][1] * records[-2][0] + len(records)
+
+
 def picks_twice_and_writes(x):
     a, b, c = x * 1, x * 2, x * 3
     first = a if x[0] > 0 else b
@@ -135,6 +146,7 @@ def starts_with_what_may_be_one_array(x):
         swaps_on_some_steps,
         writes_to_what_an_arm_may_replace,
         stops_at_once_if_it_starts,
+        reads_the_last_of_what_some_steps_append,
     ],
 )
 def test_it_goes_into_the_graph(fn):
@@ -152,3 +164,17 @@ def test_it_goes_into_the_graph(fn):
 )
 def test_a_write_shows_under_each_name(fn):
     agrees(fn, staged=False)
+
+
+def test_native_backward_takes_what_the_numpy_form_saved():
+    def fn(x):
+        level = 0.0
+        for item in x:
+            level = np.sin(0.5 * level + np.exp(item) * (item + 1))
+        return level
+
+    x = np.linspace(-1, 1, 40)
+    f, expected = gf.compile(fn, x, backend="native"), gf.eager.value_and_grad(fn)(x)[1]
+    forms = f._module.forward.__globals__
+    for forward, backward in ("_numpy_forward", "backward"), ("forward", "_numpy_backward"):
+        np.testing.assert_allclose(forms[backward](forms[forward](x)[1], 1.0), expected, atol=1e-12)

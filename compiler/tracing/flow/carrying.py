@@ -173,6 +173,10 @@ class Carrying:
 
         def step() -> object:
             goes_on = self._step(self.index)
+            for appended in (appended for appended in self.lists.values() if appended.tail):
+                last = lists.TracedList(appended.items, self.site).last(len(appended.tail))
+                for value, item in zip(appended.tail, last or ()):
+                    value.last = item
             trace.staging.check(checked)
             return goes_on
 
@@ -198,8 +202,6 @@ class Carrying:
             value.last = trial.writes.slots.get(slot, entering[value])
         for key, appended in self.lists.items():
             appended.new = trial.writes.appended.get(key, ([], []))[1]
-            for value, item in zip(appended.tail[::-1], [*map(entering.get, appended.tail), *appended.new][::-1]):
-                value.last = item
         return trial
 
     def _earlier(self, appended: Appended) -> Array | None:
@@ -242,8 +244,6 @@ class Carrying:
             else:
                 self._widen(value, inner)
         for appended in self.lists.values():
-            if appended.tail and appended.each is None:
-                raise Unstageable("it reads a list that only some paths append to")
             for value in appended.tail:
                 self._widen(value, inner)
         own = {leaf.cell for leaf in self.leaves}

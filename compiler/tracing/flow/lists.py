@@ -16,6 +16,7 @@ import numpy as np
 from gradfuse.compiler import origin, tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Node, context, sizes
+from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, STACK
 from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.captured import kept
@@ -196,6 +197,23 @@ def flattened(run: Sequence[tuple[Rows, bool]], site: Site) -> Rows:
     return each(both, lambda x: _read_only(RESHAPE(x, shape=(sizes.count(x.shape[:2]), *x.shape[2:]))))
 
 
+def _shifted(last: list[object], rows: Rows) -> list[object]:
+    """A list's last items, once `rows` have been appended to those."""
+    templates = item_templates()
+    template = functools.reduce(templates.covering, last, rows.template)
+    if not all(peek(hole.scalar) for hole in holes(template)):
+        raise Unstageable("it reads a list of arrays that only some paths append to")
+    if rows.mask is None or rows.mask.ndim:
+        whole = joined([*last, rows], rows.site).compact()
+        return [whole.item(back) for back in range(-len(last), 0)]
+
+    def chosen(hole: Hole, *leaves: object) -> object:
+        return hole.holding(WHERE(rows.mask, *(current().wrap(node_of(leaf, hole)) for leaf in leaves)).node)
+
+    old = [templates.leaves(template, item) for item in last]
+    return [filled(template, map(chosen, holes(template), *sides)) for sides in zip([*old[1:], rows.arrays], old)]
+
+
 def view_of(items: list[Any], site: Site) -> object:
     """Call this once pieces have been put in a list."""
     lists = current().lists
@@ -320,30 +338,35 @@ class TracedList(context.Symbolic):
         rest = len(self.items) - len(lengths)
         return functools.reduce(operator.add, lengths + [rest] * bool(rest or not lengths))
 
-    def _from_the_end(self, count: int) -> object:
-        for piece in self.items[::-1]:
-            if isinstance(piece, Earlier):
-                raise LookBack(piece, count)
+    def last(self, count: int) -> list[object] | None:
+        """The last items. Outside a loop that appends to the list, None if they are among rows."""
+        found: list[object] = []
+        for position in reversed(range(len(self.items))):
+            if isinstance(piece := self.items[position], Earlier):
+                raise LookBack(piece, count - len(found))
             if isinstance(piece, Rows):
-                break
-            if not (count := count - 1):
-                return piece
-        return UNSET
+                if not isinstance(self.items[0], Earlier):
+                    return None
+                before = TracedList(self.items[:position], self.site).last(count - len(found))
+                return None if before is None else _shifted(before, piece) + found
+            if len(found := [piece, *found]) == count:
+                return found
+        return None
 
     def __getitem__(self, key: Any) -> object:
         pieces, trace = self._pieces(), current()
         if isinstance(key, slice):
             last = type(key.start) is int and key.start < 0 and key.stop is key.step is None
-            if last and isinstance(pieces[0], Earlier) and self._from_the_end(-key.start) is not UNSET:
-                return pieces[key]
+            if last and isinstance(pieces[0], Earlier) and (found := self.last(-key.start)):
+                return found
             rows = self.rows()
             return view_of([replace(rows, arrays=[_copy(array[key]) for array in rows.arrays])], self.site)
         if is_traced(key) and any(isinstance(piece, Earlier) for piece in pieces):
             gap = trace.indices.of(trace.lift(key).node).minus(trace.indices.of(trace.lift(self.length).node))
             key = key if gap.terms or gap.constant >= 0 else gap.constant
         if not is_traced(key):
-            if (key := operator.index(key)) < 0 and (found := self._from_the_end(-key)) is not UNSET:
-                return found
+            if (key := operator.index(key)) < 0 and (found := self.last(-key)):
+                return found[0]
             if 0 <= key < len(pieces) and not any(isinstance(piece, Piece) for piece in pieces[: key + 1]):
                 return pieces[key]
         return self.rows().item(key)
