@@ -93,6 +93,15 @@ def test_a_long_compile_shows_its_stages(run, terminal, monkeypatch, command):
     assert status == 0 and "compiling" not in out and terminal.screen() == ""
 
 
+def test_a_script_shows_a_long_compile_too(terminal, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    holding(monkeypatch, variant, "trace_program", lambda: terminal.wait_for("compiling sum: tracing"))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", terminal.stream)
+        gf.compile(np.sum, np.ones(3))
+    assert "tracing" in terminal.text and terminal.screen() == ""
+
+
 def test_c_builds_are_shown_even_when_they_come_later(terminal, monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     with progress.shown_on(terminal.stream):

@@ -288,6 +288,18 @@ def test_a_diagnosis_counts_the_steps_that_ran_on_their_own():
     assert (cause.op, cause.phase, [step.number for step in cause.steps]) == ("sqrt", "backward", [8, 1])
 
 
+def test_a_diagnosis_counts_them_in_an_unrolled_loop_too():
+    def falling(x):
+        s, history = x[0], ()
+        while s > 0:
+            s, history = s - 0.2, (history, s)
+            last = np.log(s)
+        return last
+
+    assert gf.compile(falling, X).stats.unrolled
+    assert gf.diagnose(falling, X).cause.step == 3
+
+
 def test_a_check_that_fails_inside_a_loop_is_traced_once_more(monkeypatch):
     def products(x, lengths):
         return sum(np.sum(x[: lengths[i]] * x[: lengths[i + 1]]) for i in range(10))

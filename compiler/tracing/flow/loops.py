@@ -47,10 +47,13 @@ def _give_up(site: Site, reason: str) -> None:
         current().staging.failed(site, reason)
 
 
-def _unrolled(site: Site, reason: str, run: Callable[[], None]) -> None:
+def _unrolled(site: Site, reason: str, starts: list[int], run: Callable[[], None]) -> None:
     staging, start = current().staging, current().room
     staging.announce(f"unrolling the loop at {site.origin.label}: {reason}")
     run()
+    for marks in current().loops[-1:]:
+        if marks.origin == site.origin and marks.times[0] > starts[-1]:
+            marks.times[:0] = starts[:-1]  # the steps that ran on their own
     if current().room < start:
         staging.unrolled.append((site.origin, reason))
 
@@ -136,7 +139,7 @@ def each(iterable: Any, body: FunctionType, stopped: FunctionType | None = None)
         )
     items = sources.plain(rest() if done else iterable)
     known = source is not None or type(iterable) in (list, tuple)
-    _unrolled(site, reason, lambda: _in_python(items, body, stopped, site, known))
+    _unrolled(site, reason, starts, lambda: _in_python(items, body, stopped, site, known))
 
 
 def repeat(condition: FunctionType, body: FunctionType, stopped: FunctionType | None = None) -> None:
@@ -169,4 +172,4 @@ def repeat(condition: FunctionType, body: FunctionType, stopped: FunctionType | 
         trace.staging.reasons[site.origin] = f"its first step runs on its own, because {reason}"
         goes_on = bool(goes_on) and step()
         starts.append(now())
-    _unrolled(site, reason, lambda: in_python(goes_on))
+    _unrolled(site, reason, starts, lambda: in_python(goes_on))
