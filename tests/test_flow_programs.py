@@ -102,6 +102,30 @@ def reads_the_last_of_what_some_steps_append(x):
     return records[-1][1] * records[-2][0] + len(records)
 
 
+def fills_a_plain_array_by_its_rows(x):
+    table = np.zeros((10, 10))
+    for i in range(10):
+        row = table[i]
+        row[i:] = x[i] + table[i - 1, i]
+    for row in table:
+        row *= x
+    return np.sum(np.sin(table))
+
+
+def reads_a_row_after_its_array_is_written(x):
+    table = np.ones((10, 10))
+    row = table[np.argmax(x)]
+    table[:, 0] = x
+    return row @ x
+
+
+def may_write_to_a_row_of_a_plain_array(x):
+    table = np.ones((10, 10))
+    row = table[np.argmax(x)] if x[0] > 0 else x * 2
+    row[1] = x[2]
+    return np.sum(table @ x)
+
+
 def picks_twice_and_writes(x):
     a, b, c = x * 1, x * 2, x * 3
     first = a if x[0] > 0 else b
@@ -127,6 +151,15 @@ def keeps_a_name_for_the_second_buffer(x):
     return other @ x
 
 
+def may_hand_on_a_row_that_it_changes(x):
+    table, row, total = np.outer(x, x), x * 2, 0.0
+    for i in range(9):
+        table[0] += 1
+        total += row[i]
+        row = table[0] if x[i] > 0 else x * 3
+    return total
+
+
 def starts_with_what_may_be_one_array(x):
     u = x * 1
     v = u if x[0] > 0 else x * 2
@@ -146,6 +179,8 @@ def starts_with_what_may_be_one_array(x):
         swaps_on_some_steps,
         writes_to_what_an_arm_may_replace,
         stops_at_once_if_it_starts,
+        fills_a_plain_array_by_its_rows,
+        reads_a_row_after_its_array_is_written,
         reads_the_last_of_what_some_steps_append,
     ],
 )
@@ -156,9 +191,11 @@ def test_it_goes_into_the_graph(fn):
 @pytest.mark.parametrize(
     "fn",
     [
+        may_write_to_a_row_of_a_plain_array,
         picks_twice_and_writes,
         picks_one_plain_array_twice,
         keeps_a_name_for_the_second_buffer,
+        may_hand_on_a_row_that_it_changes,
         starts_with_what_may_be_one_array,
     ],
 )

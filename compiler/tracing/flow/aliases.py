@@ -6,12 +6,15 @@ The difference shows only if one of them is then changed. That is noticed here, 
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from gradfuse.compiler import origin
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import Cell
 from gradfuse.compiler.tracing.flow.journal import Contents
 from gradfuse.compiler.tracing.flow.staging import Restart, Site
@@ -99,6 +102,30 @@ def entangle(
         _add_twin(store, cell, restart)
         if not isinstance(store, Cell) and store.flags.writeable:
             keep_unchanged(store, site)
+
+
+def part_of(array: Array, key: object) -> Array:
+    """`array[key]`, for a plain array and a traced key. Where that is a view, it is one of a constant copy.
+
+    If either is then changed, the trace starts again, and here takes the array itself for a traced one.
+    """
+    trace, root = current(), owner(array)
+    part = table.call(operator.getitem, array, key)
+    if not isinstance(part, Tracer) or not part.ndim or part._view.parent is None or not array.flags.writeable:
+        return part
+    restart = Restart(Site(part_of.__code__, origin.caller()), "a view of a plain array, or that array, is changed")
+    if restart.site in trace.staging.refused:
+        return trace.shadows.promote(array)[key]
+    cell, node, contents = part._view.cell, part._view.cell.node, hash(array.tobytes())
+
+    def check() -> None:
+        if cell.node is not node or cell.conflict or trace.shadows.covers(root) or hash(array.tobytes()) != contents:
+            raise restart
+
+    if trace.staging.enabled:
+        trace.staging.checks.append(check)
+        _add_twin(cell, root, restart)
+    return part
 
 
 def follow_kinds(result: Tracer, sources: Iterable[object]) -> None:

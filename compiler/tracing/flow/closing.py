@@ -182,7 +182,7 @@ class Closing:
             raise Unstageable("it appends an array that it goes on to change in place")
 
     def _is_changed(self, store: aliases.Store | None) -> bool:
-        return isinstance(store, Cell) and store in self._plan.cells
+        return any(isinstance(x, Cell) and x in self._plan.cells for x in aliases.with_twins(store).values())
 
     def _is_old(self, store: aliases.Store) -> bool:
         return self._trial.journal.is_old(store)
@@ -259,7 +259,7 @@ class Closing:
         for key, piece, counted in self._pieces:
             arrays = [trace.wrap(next(rows)) for _ in piece.arrays]
             for array, found in zip(arrays, items):
-                array._view.writable = not any(map(self._is_old, found))
+                array._view.writable = not any(map(self._is_old, aliases.with_twins(*found).values()))
                 stores.append((array, found))
             mask = None if piece.mask is None else trace.wrap(next(rows))
             runs.setdefault(key, []).append((replace(piece, arrays=arrays, mask=mask, site=site), counted))

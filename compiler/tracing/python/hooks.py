@@ -18,7 +18,7 @@ from gradfuse.compiler.tracing.captured import kept
 from gradfuse.compiler.tracing.captured.reach import is_users_namespace, note_unrouted
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.define import is_counted, is_traced
-from gradfuse.compiler.tracing.flow import lists, lookups, tabular
+from gradfuse.compiler.tracing.flow import aliases, lists, lookups, tabular
 from gradfuse.compiler.tracing.flow.holes import Deferred
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.python import exposing
@@ -303,7 +303,7 @@ class Items:
             return value
         holder = use(holder)
         if isinstance(holder, np.ndarray) and is_traced(key):
-            return table.call(operator.getitem, holder, key)
+            return aliases.part_of(holder, key)
         if current().staging.loops and tabular.is_pandas(holder) and (found := tabular.read(holder, key)) is not None:
             return found
         if isinstance(holder, Tracer | np.ndarray | type) or not hasattr(type(holder), "__getitem__"):
