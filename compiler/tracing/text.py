@@ -62,7 +62,13 @@ class _Source:
         if not around:
             return Fate.UNKNOWN
         node = around[-1]  # the innermost
-        return Fate.SHOWN if isinstance(node, ast.Call) and _called(node) in _SHOWING else self._fate(node, set())
+        fate = Fate.SHOWN if isinstance(node, ast.Call) and _called(node) in _SHOWING else self._fate(node, set())
+        return Fate.SHOWN if fate is Fate.UNKNOWN and self._is_in_exception(node) else fate
+
+    def _is_in_exception(self, node: ast.AST) -> bool:
+        while node is not self._tree and not isinstance(node, ast.ClassDef):
+            node = self._parents[node]
+        return any(ast.unparse(base).endswith(("Error", "Exception", "Warning")) for base in getattr(node, "bases", ()))
 
     def _fate(self, node: ast.AST, seen: set[ast.AST]) -> Fate:
         if node in seen:

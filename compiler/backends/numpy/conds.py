@@ -77,14 +77,24 @@ def _raise(outer: Body, node: Node) -> int:
         value = outer.expressions.read(source)
         value = syntax.method(value, "item") if field.python else value
         values.append(syntax.binary(syntax.string(field.percent), "%", f"({value},)") if field.percent else value)
-    args = [
-        syntax.method(scope.literal(arg.template), "format", *values)
-        if isinstance(arg, raising.Text)
-        else scope.literal(arg)
-        for arg in params["args"]
-    ]
+
+    def filled(arg: object) -> str:
+        if isinstance(arg, raising.Text):
+            return syntax.method(scope.literal(arg.template), "format", *values)
+        if isinstance(arg, raising.Input):
+            return (
+                syntax.method(values[arg.position], "copy") if node.inputs[arg.position].ndim else values[arg.position]
+            )
+        return syntax.tuple_of(list(map(filled, arg))) if isinstance(arg, tuple) else scope.literal(arg)
+
+    attributes = [f"{name}={filled(arg)}" for name, arg in params.get("attributes", ())]
+    args = [*map(filled, params["args"]), *attributes]
     kind = _class(outer, params["kind"])
-    error = syntax.call(kind, *args) if kind[0] != "_" else syntax.call(scope.function(raising.error_of), kind, *args)
+    error = (
+        syntax.call(kind, *args)
+        if kind[0] != "_" and not attributes
+        else syntax.call(scope.function(raising.error_of), kind, *args)
+    )
     outer.announce(node)
     if (place := params["warns"]) is None:
         outer.emit(f"raise {error}")

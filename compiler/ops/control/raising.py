@@ -26,15 +26,29 @@ class Text(NamedTuple):
     template: str
 
 
+class Input(NamedTuple):
+    """An exception's argument that is one of the inputs."""
+
+    position: int
+
+
 def error_class(module: str, name: str, base: str) -> type[BaseException]:
     """The user's class if its module is loaded, else one of the same name and built-in base."""
     found = getattr(sys.modules.get(module), name, None)
     return found if isinstance(found, type) else type(name, (getattr(builtins, base),), {"__module__": module})
 
 
-def error_of(kind: type[BaseException], *args: object) -> BaseException:
-    """An exception with these `args`. Its `__init__` has already made them from the user's arguments."""
-    return kind.__new__(kind, *args)
+def error_of(kind: type[BaseException], /, *args: object, **attributes: object) -> BaseException:
+    """An exception with these `args` and attributes. Its `__init__` has already made them from the user's arguments."""
+    error = kind.__new__(kind, *args)
+    vars(error).update(attributes)
+    return error
+
+
+def _filled(arg: object, values: list[object]) -> object:
+    if isinstance(arg, Text | Input):
+        return arg.template.format(*values) if isinstance(arg, Text) else values[arg.position]
+    return tuple(_filled(item, values) for item in arg) if isinstance(arg, tuple) else arg
 
 
 class Raise(Op):
@@ -50,10 +64,11 @@ class Raise(Op):
         args: tuple[object, ...],
         fields: tuple[Field, ...],
         warns: Origin | None,
+        attributes: tuple[tuple[str, object], ...] = (),
     ) -> Array:
-        values = [x.item() if field.python else x for x, field in zip(inputs, fields)]
+        values = [x.item() if field.python else np.array(x)[()] for x, field in zip(inputs, fields)]
         values = [field.percent % (x,) if field.percent else x for x, field in zip(values, fields)]
-        error = error_of(kind, *(arg.template.format(*values) if isinstance(arg, Text) else arg for arg in args))
+        error = error_of(kind, *(_filled(x, values) for x in args), **{k: _filled(x, values) for k, x in attributes})
         if warns is None or not isinstance(error, Warning):
             raise error
         warnings.warn_explicit(error, None, warns.file, warns.line)  # type: ignore[arg-type]

@@ -129,8 +129,8 @@ def _global_state() -> Any:
 @contextlib.contextmanager
 def no_hidden_draws() -> Iterator[None]:
     """Catch a draw by code that is not routed: from a captured generator, or NumPy's if no other thread could have."""
-    threads = [thread for thread in threading.enumerate() if thread.name != PROGRESS_THREAD]
-    before = _global_state() if len(threads) == 1 else None
+    ours = sum(thread.name == PROGRESS_THREAD for thread in threading.enumerate())
+    before = _global_state() if threading.active_count() - ours <= 1 else None
     yield
     if watch := current().watch:
         _require_unmoved(watch.generators)

@@ -94,8 +94,12 @@ class _Merge:
     def run(self, arms: Sequence[Arm]) -> object:
         with regions.tentatively() as recording:
             self._recording = recording
-            for arm in arms:
-                self._trials.append(regions.on_trial(arm, self._functions))
+            for arm, outcome in zip(arms, (True, False)):
+                self._trace.staging.tested.append((self._truth.node, outcome))
+                try:
+                    self._trials.append(regions.on_trial(arm, self._functions))
+                finally:
+                    self._trace.staging.tested.pop()
                 self._pinned.append(recording.pinned)
                 recording.abandon()
             self._templates = regions.templates([trial.journal for trial in self._trials], carried=False)

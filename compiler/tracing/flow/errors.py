@@ -6,9 +6,11 @@ import re
 import warnings
 from typing import Any
 
+import numpy as np
+
 from gradfuse.compiler import origin
 from gradfuse.compiler.ir import Node, context
-from gradfuse.compiler.ops.control.raising import RAISE, Field, Text
+from gradfuse.compiler.ops.control.raising import RAISE, Field, Input, Text
 from gradfuse.compiler.tracing import text
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.kinds import peek
@@ -34,9 +36,14 @@ def add(error: BaseException, warns: origin.Origin | None = None) -> Node:
     def argument(value: object) -> object:
         if isinstance(value, context.Symbolic):
             array = trace.lift(value)
-            return Text(field(array.node, peek(array.weak) or peek(array.counts), "{}"))
+            field(array.node, peek(array.weak) or peek(array.counts), "{}")
+            return Input(len(inputs) - 1)
         if value is None or type(value) in (bool, int, float):
             return value
+        if type(value) is tuple:
+            return tuple(map(argument, value))
+        if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufc":
+            return argument(trace.lift(value))
         if not isinstance(value, str):
             raise Unstageable(f"it raises an exception that holds a {type(value).__name__}")
         pieces = text.LABEL.split(value)
@@ -45,10 +52,10 @@ def add(error: BaseException, warns: origin.Origin | None = None) -> Node:
         plain = (re.sub("[{}]", r"\g<0>\g<0>", piece) for piece in pieces)
         return Text("".join(field(*trace.fields[a]) if a in trace.fields else b for a, b in zip(pieces, plain)))
 
+    params = {"kind": type(error), "args": argument(error.args), "warns": warns}
     if vars(error):
-        raise Unstageable(f"it raises a {type(error).__name__} that has attributes")
-    args = tuple(map(argument, error.args))
-    return trace.add(RAISE, tuple(inputs), {"kind": type(error), "args": args, "fields": tuple(fields), "warns": warns})
+        params["attributes"] = tuple((name, argument(value)) for name, value in vars(error).items())
+    return trace.add(RAISE, tuple(inputs), params | {"fields": tuple(fields)})
 
 
 def warn(message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:

@@ -56,4 +56,4 @@ def first(run: Run, default: object = UNSET) -> object:
     run(emit, lambda: state[0])
     if default is UNSET:
         branches.branch(state[0], None, exhausted)
-    return hooks.use(state[1])
+    return hooks.peek(state[1])

@@ -14,6 +14,8 @@ from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.origin import is_library
 from gradfuse.compiler.tracing.captured import kept
 from gradfuse.compiler.tracing.cells import order_of
+from gradfuse.compiler.tracing.flow.deferred import Choice, Optional, is_label
+from gradfuse.compiler.tracing.flow.deferred import Deferred as Deferred
 from gradfuse.compiler.tracing.flow.staging import Restart, Unstageable
 from gradfuse.compiler.tracing.kinds import Flag, every, peek
 from gradfuse.compiler.tracing.trace import current
@@ -22,13 +24,6 @@ from gradfuse.compiler.tracing.tracer import Tracer
 UNSET = object()  # a value that nothing reads on this path, as a function's result before it returns
 _DEEPEST, _WIDEST = 5, 256
 _ZERO = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
-
-
-class Deferred:
-    """What a variable holds after paths that left it in different states. It matters only if it is read."""
-
-    def resolved(self) -> object:
-        raise NotImplementedError
 
 
 class Conflict(Deferred):
@@ -155,6 +150,21 @@ def _same(a: object, b: object) -> bool:
     return a is b or (plain and repr(a) == repr(b))
 
 
+def _kind(value: object) -> type:
+    return value.kind if type(value) is Nest else type(value)
+
+
+def _is_number(value: object) -> bool:
+    return (hole := hole_of(value)) is not None and peek(hole.scalar)
+
+
+def _as(kind: type, value: object) -> object:
+    """A label as a `Choice`, or a number or None as an `Optional`. Of a template too."""
+    if value is UNSET or _kind(value) is kind or kind not in (Choice, Optional):
+        return value
+    return Choice.of(value) if kind is Choice else Optional(UNSET if value is None else value, value is None)
+
+
 class Templates:
     """`seen` gives a value as the user's code sees it, and `is_old` says what has not been made on the paths.
 
@@ -185,12 +195,21 @@ class Templates:
             return self._alone(value, depth)
         if (a := hole_of(template)) and (b := hole_of(value)):
             return joined(a, b, self._carried)
+        if kind := self._undecided(template, value):
+            template, value = _as(kind, hole_of(template) or template), _as(kind, value)
         first, second = nest_of(template), nest_of(value)
         if not (first and second and depth and first[:2] == second[:2] and len(first.keys) <= _WIDEST):
             kinds = ((x.kind if type(x) is Nest else np.ndarray if hole_of(x) else type(x)) for x in (template, value))
             names = " and ".join(dict.fromkeys(kind.__name__.replace("ndarray", "numbers") for kind in kinds))
             raise Unstageable(f"its paths leave different Python values ({names}) in one place", at_first=True)
         return first._replace(items=tuple(self.covering(*pair, depth - 1) for pair in zip(first.items, second.items)))
+
+    def _undecided(self, *sides: object) -> type | None:
+        if all(is_label(x) or _kind(x) is Choice for x in sides):
+            return Choice
+        # A loop that starts with None is quicker if its first step runs on its own.
+        wanted = not self._carried or Optional in map(_kind, sides)
+        return Optional if wanted and all(x is None or _kind(x) is Optional or _is_number(x) for x in sides) else None
 
     def of_both(self, a: object, b: object) -> object:
         return self.covering(b, a) if b is UNSET else self.covering(a, b)
@@ -200,7 +219,7 @@ class Templates:
         if isinstance(template, Hole | Nest):
             yield template, (value := self._seen(value))
         if isinstance(template, Nest):
-            nest = nest_of(value) if value is not UNSET else None
+            nest = nest_of(_as(template.kind, value)) if value is not UNSET else None
             for inner, item in zip(template.items, nest.items if nest else [UNSET] * len(template.items)):
                 yield from self.parts(inner, item)
 

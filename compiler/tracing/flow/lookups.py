@@ -11,6 +11,7 @@ import numpy as np
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.flow import lists
+from gradfuse.compiler.tracing.flow.deferred import Undecided, is_label
 from gradfuse.compiler.tracing.flow.holes import hole_of
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.trace import current
@@ -23,6 +24,10 @@ def is_number(value: object) -> bool:
 
 def contains(holder: Any, value: object) -> object:
     """`value in holder`, as anything with that truth. None if it is for Python to say."""
+    if isinstance(value, Undecided):
+        if type(holder) in (tuple, list, set, frozenset, dict) and holder and all(map(is_label, holder)):
+            return functools.reduce(operator.or_, map(value.is_same, holder))
+        return None
     if not current().staging.enabled or not is_number(value):
         return None
     if isinstance(holder, lists.TracedList) or type(holder) is Tracer:
@@ -39,6 +44,11 @@ def contains(holder: Any, value: object) -> object:
     if len(holder) > 4 and lists.is_plain(list(holder)):
         return np.any(value == np.array(list(holder)))
     return functools.reduce(operator.or_, [value == item for item in holder] or [False])
+
+
+def is_by_label(table: Any) -> bool:
+    """Whether this is a dict from labels to numbers."""
+    return type(table) is dict and bool(table) and all(map(is_label, table)) and all(map(is_number, table.values()))
 
 
 def read(table: dict[Any, object], key: Array) -> object:

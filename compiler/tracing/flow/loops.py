@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
-from gradfuse.compiler import tuning
+from gradfuse.compiler import origin, tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, now, sizes
 from gradfuse.compiler.tracing.flow import regions, sources
@@ -58,6 +58,16 @@ def _unrolled(site: Site, reason: str, starts: list[int], run: Callable[[], None
         staging.unrolled.append((site.origin, reason))
 
 
+def reported(items: Iterable[object]) -> Iterator[object]:
+    """The items of a loop that cannot be rewritten. If it is long, it counts as unrolled."""
+    trace, place, count = current(), origin.caller(), 0
+    start = trace.room
+    for count, item in enumerate(items, 1):  # noqa: B007
+        yield item
+    if count >= tuning.FEWEST_STEPS and start - trace.room >= count:
+        trace.staging.unrolled.append((place, "it is in a generator, or a comprehension that Python must run itself"))
+
+
 def _unless(stopped: FunctionType, body: FunctionType, site: Site, run: Callable[[], object]) -> None:
     """Run steps of a loop that may have stopped, which only the call knows."""
 
@@ -98,7 +108,10 @@ def _has_step(length: sizes.Dim, done: int, failure: Unstageable) -> bool:
     if not trace.has_example(left.node) and (done or trace.varies_with(left.node) != {"size"}):
         return False
     trace.staging.reasons[trace.here().origin] = f"its first step runs on its own, because {failure.reason}"
-    return bool(left)
+    try:
+        return bool(left)
+    except GradfuseError:  # it depends on a named size
+        return False
 
 
 def each(iterable: Any, body: FunctionType, stopped: FunctionType | None = None) -> None:

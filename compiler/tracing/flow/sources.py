@@ -157,6 +157,13 @@ def _pairwise(source: Source) -> Source:
     return Source(0, _traced(length) - 1, 1, lambda k: (item(k), item(k + 1)))
 
 
+def _pairs(source: Source, count: int) -> Source | None:
+    if count != 2 or not isinstance(length := source.length(), int):
+        return None
+    places, item = np.triu_indices(length, 1), source.counted()[1]
+    return Source(0, len(places[0]), 1, lambda k: tuple(item(hooks.Items(at)[k].item()) for at in places))
+
+
 def _sliced(source: Source, *bounds: int | None) -> Source | None:
     if not all(x is None or (type(x) is int and x >= 0) for x in bounds):
         return None
@@ -202,7 +209,7 @@ def _of_rows(table: Any, item: Callable[[Array], object], items: Callable[[Any],
 
 _OF_SOURCES: dict[object, Callable[..., Source | None]] = {
     zip: _zip, enumerate: _enumerate, reversed: _reversed, itertools.product: _product, itertools.pairwise: _pairwise,
-    itertools.islice: _sliced,
+    itertools.islice: _sliced, itertools.combinations: _pairs,
 }  # fmt: skip
 
 
@@ -230,7 +237,9 @@ def _called(header: Header) -> Source | None:
         return _product(*(Source(0, _whole(size), 1) for size in shape))
     if not isinstance(function, type) or function not in _OF_SOURCES or not kwargs.keys() <= {"start", "strict"}:
         return None
-    count = 1 if function in (enumerate, itertools.islice) else len(args)
+    count = 1 if function in (enumerate, itertools.islice, itertools.combinations) else len(args)
+    if function in (itertools.product, itertools.combinations):  # they take all the items first
+        args = (*(x if (copy := _copied(x)) is None else copy for x in args[:count]), *args[count:])
     sources = [found for value in args[:count] if (found := source_of(value))]
     return _OF_SOURCES[function](*sources, *args[count:], **kwargs) if len(sources) == count else None
 
@@ -244,7 +253,7 @@ def source_of(value: Any) -> Source | None:
     value = hooks.latest(value)
     if _is_progress(value):
         return source_of(getattr(value, "iterable", None))
-    if tabular.is_pandas(value) and tabular.is_numeric(value):
+    if tabular.is_pandas(value) and tabular.is_column(value):
         counts = type(value).__name__ == "RangeIndex"
         return Source(value.start, value.stop, value.step) if counts else _of_rows(value, partial(tabular.item, value))
     if is_labelled(value) and isinstance(value, context.Symbolic) and not is_frame(value):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import NamedTuple
 
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, Node
 from gradfuse.compiler.origin import Origin
 
 
@@ -62,6 +62,7 @@ class Staging:
         self.tried = False
         self.why_not = ""  # if it is not enabled
         self.open: list[Site] = []
+        self.tested: list[tuple[Node, bool]] = []  # the tests of the open arms, and how each came out
         self.loops = 0  # how many of those are loops
         self.reasons: dict[Origin, str] = {}  # for the guards that sites fell back on
         self.unrolled: list[tuple[Origin, str]] = []

@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradfuse.compiler.ir import Array, context
-from gradfuse.compiler.tracing.define import is_counted
+from gradfuse.compiler.tracing.define import asarray, is_counted
 from gradfuse.compiler.tracing.flow.holes import Deferred
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trace import current
 
+_DATE_FIELDS = frozenset("year quarter month day hour minute dayofyear day_of_year dayofweek days_in_month".split())
 _BY_POSITION = {"_iLocIndexer": True, "_iAtIndexer": True, "_LocIndexer": False, "_AtIndexer": False}
 
 
@@ -22,21 +23,43 @@ def is_pandas(value: object) -> bool:
     return type(value).__module__.partition(".")[0] == "pandas"
 
 
-def is_numeric(column: object) -> bool:
-    """Whether this is a Series or an Index of plain numbers."""
-    pandas, dtype = sys.modules["pandas"], getattr(column, "dtype", None)
-    return isinstance(column, pandas.Series | pandas.Index) and isinstance(dtype, np.dtype) and dtype.kind in "bif"
+def is_column(value: object) -> bool:
+    pandas = sys.modules["pandas"]
+    return isinstance(value, pandas.Series | pandas.Index) and not isinstance(value, pandas.MultiIndex)
+
+
+def is_numeric(column: Any) -> bool:
+    return is_column(column) and isinstance(column.dtype, np.dtype) and column.dtype.kind in "bif"
 
 
 def _refuse() -> NoReturn:
     raise Unstageable("it reads something other than a number from a table's row")
 
 
+class _Partial(context.Symbolic):
+    """Stands for an object of pandas', as long as only numbers are read from it."""
+
+    def __eq__(self, *_: object) -> NoReturn:
+        _refuse()
+
+    __hash__ = __bool__ = __repr__ = __format__ = __iter__ = __len__ = __eq__  # type: ignore[assignment]
+
+
 class _Unread(Deferred):
-    """A date or a string in a row. Most loops never look at it."""
+    """A string in a row, say. Most loops never look at it."""
 
     def resolved(self) -> object:
         _refuse()
+
+
+class _Date(_Partial):
+    def __init__(self, dates: Any, position: Array) -> None:
+        self._dates, self._position = dates, position
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return item(getattr(self._dates, name), self._position) if name in _DATE_FIELDS else _refuse()
 
 
 def _element(column: Any, position: Array) -> Array:
@@ -45,7 +68,14 @@ def _element(column: Any, position: Array) -> Array:
 
 def item(column: Any, position: Array) -> object:
     """As iterating gives it, which is as a Python number."""
+    if column.dtype.kind == "M":
+        return _Date(sys.modules["pandas"].DatetimeIndex(column), position)
     return _element(column, position).item() if is_numeric(column) else _Unread()
+
+
+def _cell(column: Any, position: Array) -> object:
+    """As a subscript gives it."""
+    return item(column, position) if column.dtype.kind == "M" else _element(column, position)
 
 
 def as_tuple(frame: Any, position: Array, index: bool = True, name: str | None = "Pandas") -> tuple[object, ...]:
@@ -58,8 +88,8 @@ def as_tuple(frame: Any, position: Array, index: bool = True, name: str | None =
     return tuple.__new__(kind, values)
 
 
-class Row(context.Symbolic):
-    """Stands for the Series that holds a frame's row, as long as only its numbers are read, by name."""
+class Row(_Partial):
+    """The Series that holds a frame's row."""
 
     def __init__(self, frame: Any, position: Array) -> None:
         self._frame, self._position = frame, position
@@ -68,8 +98,8 @@ class Row(context.Symbolic):
         frame = self._frame
         if not isinstance(name, str) or name not in frame.columns:
             _refuse()
-        value, dtype = _element(frame[name], self._position), frame.iloc[:0].to_numpy().dtype
-        return value if dtype.hasobject else value.astype(dtype)
+        value, dtype = _cell(frame[name], self._position), frame.iloc[:0].to_numpy().dtype
+        return asarray(value, dtype) if dtype.kind in "bif" else value
 
     def __getattr__(self, name: str) -> Array:
         if name.startswith("_"):
@@ -95,11 +125,11 @@ def read(holder: Any, key: Any) -> object:
     if not is_counted(row) or any(type(x) not in (int, str) for x in column):
         return None
     if kind not in _BY_POSITION:
-        if column or not is_numeric(holder):
+        if column or not is_column(holder):
             return None
-        return _element(holder, _position(holder.index, row) if hasattr(holder, "iloc") else row)
+        return _cell(holder, _position(holder.index, row) if hasattr(holder, "iloc") else row)
     table = holder.obj
     position = row if _BY_POSITION[kind] else _position(table.index, row)
     if column:
         table = (table.iloc if _BY_POSITION[kind] else table.loc)[:, column[0]]
-    return Row(table, position) if is_frame(table) else _element(table, position)
+    return Row(table, position) if is_frame(table) else _cell(table, position)

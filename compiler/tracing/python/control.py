@@ -180,6 +180,9 @@ class _Function:
                 return [ast.Pass()]
             case ast.AnnAssign(target, _, ast.expr() as value):  # a shared variable cannot be annotated
                 return [ast.Assign([lowered(target)], lowered(value))]  # type: ignore[call-overload]
+            case ast.Assign([ast.Name() | ast.Attribute() as target], value):
+                node.targets, node.value = [lowered(target)], self._expressions.undecided(value)
+                return [node]
             case ast.Return(value) if self._returns_early:
                 flags = [_RETURNED, *(flag for loop in self._loops for flag in loop)]
                 return [*_set([_RESULT], value and lowered(value)), *_set(flags, True)]

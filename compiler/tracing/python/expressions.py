@@ -13,7 +13,7 @@ N = TypeVar("N", bound=ast.AST)
 OWN = "_gradfuse_"  # starts the names that the rewriting adds, and alone is that of the hooks
 
 HEADERS = frozenset(
-    "range zip enumerate reversed list tuple tolist product pairwise count repeat islice ndindex ndenumerate "
+    "range zip enumerate reversed list tuple tolist product combinations pairwise count repeat islice ndindex ndenumerate "
     "itertuples iterrows prange tqdm trange".split()
 )
 _SEARCHES = frozenset({"any", "all", "next"})  # they stop at the item that decides
@@ -103,6 +103,15 @@ class Expressions(ast.NodeTransformer):
             return self._joined(node, [hook("test", self.test(value)) for value in node.values])
         return self.visit(node)
 
+    def undecided(self, node: ast.expr) -> ast.expr:
+        """An expression that is only assigned or compared, so that its value may depend on the path."""
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            return located(hook("peek", self.visit(node)), node)
+        match new := self.visit(node):
+            case Hooked(ast.Attribute(_, "resolved"), [inner]):
+                return located(inner, node)
+        return new
+
     def header(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. `range` and its kin are not called, since their arguments may be traced."""
         if isinstance(node, ast.Call) and _is_header(node):
@@ -118,7 +127,9 @@ class Expressions(ast.NodeTransformer):
         return located(joined, node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return self._joined(node, list(map(self.visit, node.values))) if _can_defer(node) else self.generic_visit(node)
+        if not _can_defer(node):
+            return self.generic_visit(node)
+        return hook("resolved", self._joined(node, list(map(self.visit, node.values))))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         return hook("negated", self.test(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
@@ -126,14 +137,22 @@ class Expressions(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not _can_defer(node.body, node.orelse):
             return self.generic_visit(node)
-        return hook("branch", self.test(node.test), *(lambda_of([], self.visit(x)) for x in (node.body, node.orelse)))
+        arms = (lambda_of([], self.undecided(x)) for x in (node.body, node.orelse))
+        return hook("resolved", hook("branch", self.test(node.test), *arms))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
             left, right = self._name(), self._name()  # a traced key asks whose code hashes it
             plain = lambda_of([left, right], ast.Compare(load(left), [ast.In()], [load(right)]))
-            within = hook("within", self.visit(node.left), self.visit(node.comparators[0]), plain)
+            within = hook("within", self.undecided(node.left), self.visit(node.comparators[0]), plain)
             return within if isinstance(node.ops[0], ast.In) else hook("negated", within)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            node.left, node.comparators = self.undecided(node.left), [self.undecided(node.comparators[0])]
+            return node
+        is_truth = isinstance(getattr(node.comparators[0], "value", None), bool)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot) and not is_truth:
+            same = hook("identical", self.undecided(node.left), self.undecided(node.comparators[0]))
+            return same if isinstance(node.ops[0], ast.Is) else hook("negated", same)
         if len(node.ops) == 1 or not _can_defer(node):
             return self.generic_visit(node)
         left, middle = self._name(), self._name()
@@ -149,10 +168,16 @@ class Expressions(ast.NodeTransformer):
             case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
                 return hook("transposed", self.visit(node.func), self.visit(rows))
         first, searches = _consumed(node), _called(node) in _SEARCHES
-        if isinstance(first, ast.GeneratorExp) and (run := self._emitting(first, searches)) is not None:
+        run = self._emitting(first, searches) if isinstance(first, ast.GeneratorExp) else None
+        match first:
+            case ast.Call(ast.Name("map") as maker, [function, *iterables], []) if iterables and not searches:
+                if not any(isinstance(x, ast.Starred) for x in first.args):
+                    run = hook("mapping", self.visit(maker), self.visit(function), *map(self.header, iterables))
+        if run is not None:
             others = map(self.visit, node.args[1:])
             gather = ast.Attribute(load(OWN), "gather", ast.Load())
-            return Hooked(gather, [self.visit(node.func), run, *others], list(map(self.visit, node.keywords)))  # type: ignore[arg-type]
+            call = Hooked(gather, [self.visit(node.func), run, *others], list(map(self.visit, node.keywords)))  # type: ignore[arg-type]
+            return hook("resolved", call) if searches else call
         return self.generic_visit(node)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:

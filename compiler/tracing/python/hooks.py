@@ -19,7 +19,7 @@ from gradfuse.compiler.tracing.captured.reach import is_users_namespace, note_un
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.define import is_counted, is_traced
 from gradfuse.compiler.tracing.flow import aliases, lists, lookups, tabular
-from gradfuse.compiler.tracing.flow.holes import Deferred
+from gradfuse.compiler.tracing.flow.deferred import Choice, Deferred, Undecided
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.python import exposing
 from gradfuse.compiler.tracing.shadows import owner
@@ -101,6 +101,13 @@ def use(value: Any) -> Any:
         note_arguments(value, *implicit)
     value = value if watch is None else watch.use(value)
     return exposing.stand_in(value)
+
+
+def peek(value: object) -> object:
+    """`use`, where a value that depends on the path is only assigned, compared or looked up."""
+    while isinstance(value, Deferred) and (not isinstance(value, Undecided) or value.is_settled()):
+        value = value.resolved()
+    return value if isinstance(value, Undecided) else use(value)
 
 
 def expose(holder: Any) -> None:
@@ -283,7 +290,13 @@ class Items:
         self.holder = holder
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(holder := latest(self.holder), lists.TracedList):
+        if type(self.holder) is Tracer and not isinstance(key, Undecided):
+            return self.holder[key]
+        holder = latest(self.holder)
+        if isinstance(key, Choice) and lookups.is_by_label(holder):
+            return lookups.read({Choice.of(label).code: item for label, item in use(holder).items()}, key.code)
+        key = use(key) if isinstance(key, Undecided) else key
+        if isinstance(holder, lists.TracedList):
             return holder[key]
         if type(holder) in _PLAIN_CONTAINERS or isinstance(holder, tuple):
             if isinstance(key, slice):

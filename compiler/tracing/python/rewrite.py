@@ -282,7 +282,10 @@ class _Router(ast.NodeTransformer):
         if isinstance(node, ast.Name):
             outside = node.id not in self.bound and isinstance(node.ctx, ast.Load) and node.id != "super"
             return _hook("outer", node, node, node.id) if outside else node
-        if isinstance(node, ast.Subscript):
+        reads = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and not holder
+        if reads and self.has_control and isinstance(node.slice, ast.Name | ast.Attribute):
+            node.slice, holder = _hook("peek", node.slice, self.held(node.slice)), "keyed"
+        elif isinstance(node, ast.Subscript):
             node.slice = self.visit(node.slice)
         elif not isinstance(node, ast.Attribute):
             return self.visit(node)
@@ -306,7 +309,8 @@ class _Router(ast.NodeTransformer):
 
     def visit_Hooked(self, node: ast.Call) -> ast.AST:
         node.func = self.visit(node.func) if isinstance(node.func, ast.Lambda) else node.func
-        node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
+        visit = self.held if getattr(node.func, "attr", "") == "peek" else self.visit
+        node.args, node.keywords = list(map(visit, node.args)), list(map(self.visit, node.keywords))
         return node
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:

@@ -20,7 +20,8 @@ from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured.reach import note_outer
 from gradfuse.compiler.tracing.define import is_traced, operand
-from gradfuse.compiler.tracing.flow import branches, errors, gathering, lists, lookups, loops
+from gradfuse.compiler.tracing.flow import branches, deferred, errors, gathering, lists, lookups, loops, sources
+from gradfuse.compiler.tracing.flow.deferred import Undecided
 from gradfuse.compiler.tracing.flow.holes import UNSET
 from gradfuse.compiler.tracing.flow.lists import LookBack, TracedList
 from gradfuse.compiler.tracing.flow.sources import Header
@@ -37,6 +38,7 @@ from gradfuse.compiler.tracing.python.hooks import (
     note_arguments,
     note_identity,
     overwriting,
+    peek,
     route,
     unused,
     use,
@@ -48,6 +50,10 @@ from gradfuse.compiler.tracing.tracer import Tracer
 _SIGNALS = Unstageable, Prepare, Restart, LookBack
 
 
+def resolved(value: object) -> object:
+    return use(value) if isinstance(value, Undecided) else value
+
+
 class Hooks:
     """The hooks of one function, by the names that `rewrite` uses."""
 
@@ -55,8 +61,7 @@ class Hooks:
         self._function = function
         self._library = is_library(function.__module__ or "", function.__code__.co_filename)
 
-    use = staticmethod(use)
-    loop = staticmethod(loop)
+    use, peek, resolved, keyed = staticmethod(use), staticmethod(peek), staticmethod(resolved), Items
     iterable = staticmethod(iterable)
     compared = staticmethod(note_identity)
     test, negated = staticmethod(branches.test), staticmethod(branches.negated)
@@ -96,6 +101,22 @@ class Hooks:
         items = gathering.listed(run)
         return items if function is None else self.route(function)(items, *args, **kwargs)
 
+    def mapping(self, maker: Any, function: Any, *iterables: object) -> gathering.Run:
+        """`map(function, *iterables)`, where all of it is taken at once."""
+
+        def run(emit: gathering.Emit, _: object) -> None:
+            if maker is map:
+                loops.each(Header(zip, iterables, {}), lambda items: emit(self.route(function)(*items)))  # type: ignore[arg-type]
+            else:
+                for item in self.route(maker)(function, *map(sources.plain, iterables)):
+                    emit(item)
+
+        return run
+
+    def loop(self, value: object) -> Any:
+        """A loop that has not been rewritten."""
+        return loop(value) if self._library or current().eager else loops.reported(loop(value))
+
     def transposed(self, function: Any, rows: Any) -> Any:
         """`zip(*rows)`."""
         if function is zip and isinstance(rows, TracedList) and (columns := rows.columns()) is not None:
@@ -103,9 +124,13 @@ class Hooks:
         return self.route(function)(*iterable(rows))
 
     @staticmethod
+    def identical(a: object, b: object) -> object:
+        return deferred.identical(*((a, b) if b is None else map(note_identity, (a, b))))
+
+    @staticmethod
     def within(value: object, holder: object, plain: Callable[[object, object], bool]) -> Any:
         found = lookups.contains(note_identity(holder), value)
-        return plain(value, holder) if found is None else branches.test(found)
+        return plain(resolved(value), holder) if found is None else branches.test(found)
 
     @staticmethod
     def sharing(reads: types.FunctionType) -> None:
@@ -126,6 +151,8 @@ class Hooks:
     def subject(value: Any, classes: tuple[Any, ...], *_: object) -> Any:
         """What a `match` statement examines. Its patterns test classes and read attributes with no hook."""
         note_arguments(value)
+        if type(value) is tuple:
+            value = tuple(map(resolved, value))
         for item in value if type(value) in (tuple, list) else [value]:
             if isinstance(item, Tracer) and table.call(isinstance, item, classes):
                 raise GradfuseError("a pattern cannot test the class of a traced value", "Use isinstance.")
