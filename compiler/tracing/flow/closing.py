@@ -31,7 +31,7 @@ from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
-CONSTANTS = "it computes only constants"
+CONSTANTS, ENDLESS = "it computes only constants", "it never ends"
 _SHARED = "an array that it changes in place has two names"
 
 
@@ -54,7 +54,7 @@ class Closing:
         self._items: list[list[aliases.Store]] = []  # the memory of each array of those
         surely = self._runs and not isinstance(plan.length, sizes.Size)  # so Python can take the one step
         if (trial.value is False and surely) or (plan.source is None and trial.value is True):
-            raise Unstageable("it never ends" if trial.value else "it stops in its first step")
+            raise Unstageable(ENDLESS if trial.value else "it stops in its first step")
 
     def run(self) -> None:
         plan, trace = self._plan, self._trace

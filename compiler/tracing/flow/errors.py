@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import re
+import types
 import warnings
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from gradfuse.compiler import origin
 from gradfuse.compiler.ir import Node, context
 from gradfuse.compiler.ops.control.raising import RAISE, Field, Input, Text
+from gradfuse.compiler.origin import is_library
 from gradfuse.compiler.tracing import text
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.kinds import peek
@@ -22,6 +25,16 @@ def raising(error: Any) -> Any:
     made = error() if isinstance(error, type) and issubclass(error, BaseException) else error
     current().staging.raised = made
     return made
+
+
+def is_misspelling(error: BaseException) -> bool:
+    """Whether a name is not found, and would not be in any other step either."""
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, types.ModuleType) and is_library(error.obj.__name__, "")
+    if type(error) is not NameError or "is not defined" not in str(error):
+        return False
+    source = "".join(linecache.getlines(origin.of_exception(error).file))
+    return not re.search(rf"\bglobal\b.*\b{error.name}\b|\bglobals\(", source)
 
 
 def add(error: BaseException, warns: origin.Origin | None = None) -> Node:
@@ -52,7 +65,8 @@ def add(error: BaseException, warns: origin.Origin | None = None) -> Node:
         plain = (re.sub("[{}]", r"\g<0>\g<0>", piece) for piece in pieces)
         return Text("".join(field(*trace.fields[a]) if a in trace.fields else b for a, b in zip(pieces, plain)))
 
-    params = {"kind": type(error), "args": argument(error.args), "warns": warns}
+    args = (f"{origin.of_exception(error).label}: {error}",) if is_misspelling(error) else error.args
+    params = {"kind": type(error), "args": argument(args), "warns": warns}
     if vars(error):
         params["attributes"] = tuple((name, argument(value)) for name, value in vars(error).items())
     return trace.add(RAISE, tuple(inputs), params | {"fields": tuple(fields)})

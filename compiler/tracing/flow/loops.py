@@ -13,7 +13,7 @@ from gradfuse.compiler.ir import Array, now, sizes
 from gradfuse.compiler.tracing.flow import regions, sources
 from gradfuse.compiler.tracing.flow.branches import branch, negated, test
 from gradfuse.compiler.tracing.flow.carrying import Carrying
-from gradfuse.compiler.tracing.flow.closing import CONSTANTS, Closing
+from gradfuse.compiler.tracing.flow.closing import CONSTANTS, ENDLESS, Closing
 from gradfuse.compiler.tracing.flow.sources import Source
 from gradfuse.compiler.tracing.flow.staging import Site, Unstageable
 from gradfuse.compiler.tracing.ledger import LoopMarks
@@ -21,6 +21,7 @@ from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 
 _MOST_PEELED = 2  # steps that may run on their own first, as when a variable starts as None
+_MOST_ENDLESS = 2000  # steps of a `while` whose test no step changes, since it may read a clock
 
 
 class LengthError(GradfuseError):
@@ -50,7 +51,15 @@ def _give_up(site: Site, reason: str) -> None:
 def _unrolled(site: Site, reason: str, starts: list[int], run: Callable[[], None]) -> None:
     staging, start = current().staging, current().room
     staging.announce(f"unrolling the loop at {site.origin.label}: {reason}")
-    run()
+    try:
+        run()
+    except GradfuseError as error:
+        if current().room >= 0 or not reason or not staging.enabled or isinstance(error, LengthError):
+            raise
+        raise LengthError(
+            f"{error.cause}, since the loop at {site.origin.label} cannot be traced once for all its steps: {reason}",
+            "Change that, or raise max_nodes.",
+        ) from None
     for marks in current().loops[-1:]:
         if marks.origin == site.origin and marks.times[0] > starts[-1]:
             marks.times[:0] = starts[:-1]  # the steps that ran on their own
@@ -165,7 +174,9 @@ def repeat(condition: FunctionType, body: FunctionType, stopped: FunctionType | 
         return test(branch(stopped(), lambda: False, condition, site._replace(code=stopped.__code__)))
 
     def in_python(goes_on: Array) -> None:
-        for _ in hooks.loop(itertools.repeat(None)):
+        for done in hooks.loop(itertools.count()):
+            if reason == ENDLESS and done == _MOST_ENDLESS and not trace.catching:
+                raise LengthError("this loop never ends", "Make a step change what its test reads, or add a break.")
             if type(goes_on) is not bool and trace.journal is not None:  # on a path not taken, it might never end
                 raise Unstageable(reason)
             if not goes_on:

@@ -12,7 +12,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.tracing.captured.watch import same_atom
 from gradfuse.compiler.tracing.cells import Cell
-from gradfuse.compiler.tracing.flow import lists
+from gradfuse.compiler.tracing.flow import errors, lists
 from gradfuse.compiler.tracing.flow.holes import Templates
 from gradfuse.compiler.tracing.flow.journal import Journal, Memory, Slot, Writes
 from gradfuse.compiler.tracing.flow.lists import seen as seen
@@ -57,7 +57,7 @@ def on_trial(compute: Callable[[], object], functions: Sequence[FunctionType]) -
                 raise journal.promotion(array)
         staging.check(checked)
     except Exception as failure:
-        if failure is not staging.raised:
+        if failure is not staging.raised and not (staging.loops and errors.is_misspelling(failure)):
             cause = failure.cause if isinstance(failure, GradfuseError) else f"{type(failure).__name__}: {failure}"
             raise Unstageable(f"{origin.of_exception(failure).label}: {cause}", at_first=True) from None
         error = failure

@@ -13,8 +13,8 @@ N = TypeVar("N", bound=ast.AST)
 OWN = "_gradfuse_"  # starts the names that the rewriting adds, and alone is that of the hooks
 
 HEADERS = frozenset(
-    "range zip enumerate reversed list tuple tolist product combinations pairwise count repeat islice ndindex ndenumerate "
-    "itertuples iterrows prange tqdm trange".split()
+    "range zip enumerate reversed list tuple tolist product combinations pairwise count repeat islice "
+    "ndindex ndenumerate itertuples iterrows prange tqdm trange".split()
 )
 _SEARCHES = frozenset({"any", "all", "next"})  # they stop at the item that decides
 _CONSUMERS = frozenset("sum min max list tuple fsum prod fromiter".split())  # of all of a generator, at once

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -173,6 +174,18 @@ def growing_zeros(p, x):
         z[:] = x[:i] * p[0]
         s += (z**2).mean() + np.ones(i) @ z
     return s
+
+
+def mapped(p, x):
+    return (
+        sum(map(lambda v: v * p[0] if v > 0 else 0.0, x))
+        + max(map(abs, x * p[1]))
+        + np.sum(list(map(math.hypot, x, x * p[0])))
+    )
+
+
+def pairs(p, x):
+    return sum((p[0] * a * b for a, b in itertools.combinations(x[:40], 2)))
 
 
 @pytest.mark.parametrize("fn", programs(globals()))

@@ -11,7 +11,7 @@ import gradfuse as gf
 pd = pytest.importorskip("pandas")
 RNG = np.random.default_rng(2)
 FRAME = pd.DataFrame({"P": RNG.random(400), "T": RNG.normal(size=400), "m": np.arange(400) % 12})
-DATED = FRAME.set_index(pd.date_range("2000-01-01", periods=400))
+DATED = FRAME.set_index(pd.date_range("2000-01-01", periods=400)).assign(site="a")
 
 
 def by_values(p, x):
@@ -92,14 +92,25 @@ def skipping_gaps(p, x):
     return s
 
 
+def by_date(p, x):
+    s = 0.0
+    for date, site, rain in zip(DATED.index, DATED["site"], DATED["P"]):
+        s = s * p[0] + (rain if date.month in (6, 7, 8) else np.sin(date.dayofyear))
+    for date, row in DATED.iterrows():
+        s = s * p[0] + row["P"] * date.day
+    for t in range(len(DATED)):
+        s += p[1] * DATED.index[t].month
+    return s
+
+
 @pytest.mark.parametrize("fn", programs(globals()))
 def test_traced_once(fn):
     assert_traced_once(fn)
 
 
-def test_a_date_in_a_row_is_left_to_python():
+def test_a_string_in_a_row_is_left_to_python():
     def fn(p, x):
-        return sum(row.P * p[0] * row.Index.day for row in DATED[:20].itertuples())
+        return sum(row.P * p[0] * len(row.site) for row in DATED[:20].itertuples())
 
     compiled = gf.compile(fn, *POINTS[0])
     assert "other than a number" in compiled.stats.unrolled[0].reason
