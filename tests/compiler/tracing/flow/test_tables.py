@@ -95,7 +95,7 @@ def skipping_gaps(p, x):
 def by_date(p, x):
     s = 0.0
     for date, site, rain in zip(DATED.index, DATED["site"], DATED["P"]):
-        s = s * p[0] + (rain if date.month in (6, 7, 8) else np.sin(date.dayofyear))
+        s = s * p[0] + (rain if date.month in (6, 7, 8) else np.sin(date.day_of_year))
     for date, row in DATED.iterrows():
         s = s * p[0] + row["P"] * date.day
     for t in range(len(DATED)):
