@@ -74,7 +74,7 @@ LOOPS = """
     {item} in x: n; {item} in x[::-1]: n; {item}, {i} in zip(x, abs(k)): n; {item}, {t} in zip(x[1:], range(len(x))): n
     {r} in range(9): 9; {r} in range(9): 9; {r} in range(8, -1, -1): 9; {r}, {item} in enumerate(u.copy()): 9
     {r} in range(3): 3; {r} in range(1, 9, 4): 2; {r} in range(0): 1; {i} in range(12): 12; {i} in range(34): 34
-    {i} in range(5, 100, 7): 14; {item} in p: 4; {item} in reversed(x): n; {r} in range(j % 9): 9; {item} in v: 9
+    {i} in range(5, 100, 7): 14; {item} in p: 4; {item} in reversed(x): n; {r} in range(j % 9): 9; {item} in v * 1: 9
     {r} in range({R}): 9; {r} in range({R} + 1, 9): 9; {r} in reversed(range({R})): 9; {t} in range({T} + 1): n
     {t} in range(max(0, {T} - 3), {T}): 3; {i} in range(abs(k[{T}])): 9
     {item} in x[{T} : {T} + 3]: 3; {item} in (0.3, a): 2

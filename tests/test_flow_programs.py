@@ -215,3 +215,17 @@ def test_native_backward_takes_what_the_numpy_form_saved():
     forms = f._module.forward.__globals__
     for forward, backward in ("_numpy_forward", "backward"), ("forward", "_numpy_backward"):
         np.testing.assert_allclose(forms[backward](forms[forward](x)[1], 1.0), expected, atol=1e-12)
+
+
+def test_an_arm_keeps_an_array_whose_size_numpy_finds():
+    def fn(x):
+        total = 0.0
+        for i in range(10):
+            if x[i] > 0:
+                total += np.sum(np.sin(x[np.flatnonzero(x > x[i] - 1)]))
+        return total
+
+    x = np.random.default_rng(0).uniform(-1, 1, 500)
+    found = gf.compile(fn, x, backend="native").value_and_grad(x)
+    np.testing.assert_allclose(found[0], fn(x), rtol=1e-12)
+    np.testing.assert_allclose(found[1], gf.eager.value_and_grad(fn)(x)[1], atol=1e-12)

@@ -340,6 +340,7 @@ class Lowering:
         leaving = [node for node in nodes if node in outputs or not members.issuperset(self.users.get(node, ()))]
         require_types([*given, *leaving])
         graph = Graph(tuple(new[node] for node in given), list(new.values()), tuple(new[node] for node in leaving))
+        self._boxed.difference_update(leaving)  # room on the pile is taken at once, and their sizes may not be known
         inputs, results = [self.memory(node) for node in given], [self.new(node) for node in leaving]
         for node, buffer in zip(leaving, results):
             self.hold(node, buffer)
