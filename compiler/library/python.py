@@ -98,7 +98,7 @@ def plain_type(value: object) -> Any:
     if isinstance(value, sizes.Size):
         return int
     if isinstance(value, TracedList):
-        return list
+        return value.kind
     if not isinstance(value, Tracer):
         return type(value)
     return _PYTHON_TYPES[value.dtype.kind] if value.weak or value.counts else _numpy_type(value, bool(value.scalar))

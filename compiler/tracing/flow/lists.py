@@ -282,6 +282,7 @@ def write(items: list[Any], index: Array, value: object, site: Site | None = Non
 class TracedList(context.Symbolic):
     __array_priority__ = 50
     __hash__ = None  # type: ignore[assignment]
+    kind: type = list  # what it stands for
 
     def __init__(self, items: list[Any], site: Site) -> None:
         self.items, self.site, self.reaches = items, site, (items,)
@@ -322,7 +323,12 @@ class TracedList(context.Symbolic):
             return None
         arrays = map(_copy, rows.arrays)
         parts = [Rows(part, [next(arrays) for _ in holes(part)], None, self.site) for part in nest.items]
-        return [view_of([part], self.site) for part in parts] if all(part.arrays for part in parts) else None
+        if not all(part.arrays for part in parts):
+            return None
+        views: list[Any] = [view_of([part], self.site) for part in parts]
+        for view in views:
+            view.kind = tuple
+        return views
 
     def runs(self) -> Iterator[tuple[object, bool]]:
         """Each item; or, marked True, many as one array."""
@@ -417,12 +423,17 @@ class TracedList(context.Symbolic):
         return self
 
     def __add__(self, other: object) -> object:
+        other = list(other) if isinstance(other, tuple) else other
         if not isinstance(other, list | TracedList):
             return self.values + other
         return view_of([x for side in (self, other) for x in items_of(side.copy())], self.site)  # type: ignore[union-attr]
 
     def __radd__(self, other: object) -> object:
-        return view_of([*other, *items_of(self.copy())], self.site) if isinstance(other, list) else other + self.values
+        return (
+            view_of([*other, *items_of(self.copy())], self.site)
+            if isinstance(other, list | tuple)
+            else other + self.values
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
         return table.call(np.ufunc, ufunc, method, *inputs, **kwargs)

@@ -118,7 +118,7 @@ class _Function:
         if self._returns_early:
             body += _at([] if _exits(body) else [ast.Return(None)], body[-1])
             body = [*_set([_RETURNED], False), *_set([_RESULT], hook("unset")), *self._block(body)]
-            body.append(ast.Return(hook("use", load(_RESULT))))
+            body.append(ast.Return(hook("returned", hook("peek", load(_RESULT)))))
         else:
             body = self._block(body)
         if local := sorted(self._shared.difference(self._nonlocals)):  # `nonlocal` needs each to be assigned here
@@ -185,7 +185,9 @@ class _Function:
                 return [node]
             case ast.Return(value) if self._returns_early:
                 flags = [_RETURNED, *(flag for loop in self._loops for flag in loop)]
-                return [*_set([_RESULT], value and lowered(value)), *_set(flags, True)]
+                return [*_set([_RESULT], value and self._expressions.undecided(value)), *_set(flags, True)]
+            case ast.Return(ast.expr() as value):
+                return [ast.Return(hook("returned", self._expressions.undecided(value)))]
             case ast.Break() | ast.Continue():
                 return _set(self._loops[-1][: 1 + isinstance(node, ast.Break)], True)
             case ast.If(condition, body, orelse):

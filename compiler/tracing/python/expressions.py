@@ -24,6 +24,10 @@ class Hooked(ast.Call):
     """A call that needs no routing itself."""
 
 
+class Asking(ast.Call):
+    """A call whose result may depend on the path."""
+
+
 def located(node: N, like: ast.AST) -> N:
     """At the start of `like`. Python would give a method's call the line on which it ends."""
     line, column = vars(like)["lineno"], vars(like)["col_offset"]
@@ -110,6 +114,8 @@ class Expressions(ast.NodeTransformer):
         match new := self.visit(node):
             case Hooked(ast.Attribute(_, "resolved"), [inner]):
                 return located(inner, node)
+            case ast.Call() if type(new) is ast.Call:
+                return ast.copy_location(Asking(new.func, new.args, new.keywords), new)
         return new
 
     def header(self, node: ast.expr) -> ast.expr:

@@ -307,6 +307,11 @@ class _Router(ast.NodeTransformer):
         node.func = _hook("route", node.func, node.func)
         return node
 
+    def visit_Asking(self, node: ast.Call) -> Any:
+        self.visit_Call(node)
+        node.func = _hook("asking", node.func, node.func)
+        return node
+
     def visit_Hooked(self, node: ast.Call) -> ast.AST:
         node.func = self.visit(node.func) if isinstance(node.func, ast.Lambda) else node.func
         visit = self.held if getattr(node.func, "attr", "") == "peek" else self.visit

@@ -27,6 +27,7 @@ from gradfuse.compiler.tracing.flow.lists import LookBack, TracedList
 from gradfuse.compiler.tracing.flow.sources import Header
 from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Unstageable
 from gradfuse.compiler.tracing.python import catching, exposing
+from gradfuse.compiler.tracing.python.expressions import OWN
 from gradfuse.compiler.tracing.python.hooks import (
     ORDINARY,
     Attributes,
@@ -52,6 +53,10 @@ _SIGNALS = Unstageable, Prepare, Restart, LookBack
 
 def resolved(value: object) -> object:
     return use(value) if isinstance(value, Undecided) else value
+
+
+def _ask(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    return function(*args, **kwargs)
 
 
 class Hooks:
@@ -122,6 +127,17 @@ class Hooks:
         if function is zip and isinstance(rows, TracedList) and (columns := rows.columns()) is not None:
             return iter(columns)
         return self.route(function)(*iterable(rows))
+
+    @staticmethod
+    def asking(function: Any) -> Any:
+        """A function of the user's, for a caller that only assigns or compares its result."""
+        plain = function.__func__ if type(function) is types.MethodType else function
+        routed = type(plain) is types.FunctionType and OWN in plain.__code__.co_freevars
+        return functools.partial(_ask, function) if routed and "returned" in plain.__code__.co_names else function
+
+    @staticmethod
+    def returned(value: object) -> object:
+        return value if isinstance(value, Undecided) and sys._getframe(2).f_code is _ask.__code__ else resolved(value)
 
     @staticmethod
     def identical(a: object, b: object) -> object:

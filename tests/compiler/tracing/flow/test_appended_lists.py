@@ -130,6 +130,20 @@ def as_numpy_arguments(p, x):
     )
 
 
+def unzipped_as_tuples(p, x):
+    _, scaled = zip(*[(v, v * p[0]) for v in x])
+    return np.sum((2.0,) + scaled + (1.0,)) + isinstance(scaled, tuple)
+
+
+def assigned_after_a_copy(p, x):
+    y = [v * p[0] for v in x]
+    tail, copy = y[1:], list(y)
+    for i in range(len(x)):
+        y[i] = 2 * y[i] + 1
+    y[3] = 7.0
+    return sum(tail) + 2 * sum(copy) + np.dot(y, y)
+
+
 @pytest.mark.parametrize("fn", programs(globals()))
 def test_traced_once(fn):
     assert_traced_once(fn)

@@ -112,6 +112,24 @@ def first_or_none(p, x):
     return p[1] if i is None else p[0] * x[i]
 
 
+def from_helpers(p, x):
+    def phase(v):
+        return "snow" if v < p[1] else "rain"
+
+    def excess(v):
+        if v > p[0]:
+            return v - p[0]
+
+    s = 0.0
+    for v in x:
+        spill = excess(v)
+        if phase(v) == "snow":
+            s += p[0] * v
+        elif spill is not None:
+            s += spill**2
+    return s
+
+
 @pytest.mark.parametrize("fn", programs(globals()))
 def test_traced_once(fn):
     assert_traced_once(fn)
