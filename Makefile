@@ -10,7 +10,7 @@ test: .venv/ready
 
 # The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
 # SAMPLE=10 runs ten tests of each file, and CC=clang chooses the compiler for test-native.
-NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_flow_programs.py tests/compiler/backends/c/test_native_programs.py
+NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_flow_programs.py tests/test_found_in_flow.py tests/compiler/backends/c/test_native_programs.py
 test-native: .venv/ready
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
