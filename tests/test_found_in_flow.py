@@ -204,3 +204,11 @@ def test_an_arm_keeps_an_array_whose_size_numpy_finds():
     found = gf.compile(fn, x, backend="native").value_and_grad(x)
     np.testing.assert_allclose(found[0], fn(x), rtol=1e-12)
     np.testing.assert_allclose(found[1], gf.eager.value_and_grad(fn)(x)[1], atol=1e-12)
+
+
+def test_a_decision_reads_an_example_and_the_size_of_a_spec():
+    def fn(scale, x):
+        return np.sum(x) * (scale if np.sum(np.ones(len(x))) > scale else scale**2)
+
+    f = gf.compile(fn, 2.5, gf.spec(("n",)))
+    assert (f.grad(2.5, np.ones(3)), f.grad(2.5, np.ones(2))) == (3, 10)

@@ -324,6 +324,8 @@ def flag(trace: Ledger, graph: Graph, sources: Sequence[Node]) -> None:
     if not all(map(trace.has_example, inputs)) or set(sources).isdisjoint(inputs):
         return
     probed = Graph(inputs, [node for node in probed.nodes if node in needed], ())
+    if probed.free_sizes.difference(trace.sizes):  # a spec's, which has no example
+        return
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         found = next(_findings(trace, probed, set(sources), log), None)
     if found is not None:
