@@ -18,7 +18,7 @@ from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonic
 from gradfuse.compiler.ops.control.when import WHEN
 from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, ADD, DIVIDE, MULTIPLY
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
-from gradfuse.compiler.passes.cleanup import dce, drop_marks
+from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks
 from gradfuse.compiler.passes.loops.tidy import merge_loops
 from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
 from gradfuse.compiler.tracing.define import asarray, cast, full
@@ -75,7 +75,7 @@ class Sweep:
     def cut(self, whole: Graph, prices: dict[Node, float], results: int, largest: float = math.inf) -> Cut:
         """A body that has been extended by its adjoint, tidied and cut in two."""
         whole = merge_loops(whole)
-        whole = recompute_checkpointed(dce(drop_marks(whole))) if self.final else dce(whole)
+        whole = recompute_checkpointed(dce(cse(drop_marks(whole)))) if self.final else dce(whole)
         return Cut(whole, prices, results, self.final or Taping(), largest)
 
     def run(self, graph: Graph, sources: Sequence[Node]) -> list[Node | None]:

@@ -118,9 +118,9 @@ class Cut:
 
     def _is_cheap(self, node: Node) -> bool:
         """Arrays of a fixed size are left to `thin_tapes`, which runs once their products have been batched."""
-        if not self._taping.thin or not isinstance(node.op, Elementwise) or node.op.slowness > 1:
+        if not isinstance(node.op, Elementwise) or node.op.slowness > 1 or node.op.symbol == "/":
             return False
-        return node.op.symbol != "/" and (node.type.elements <= tuning.C_SMALL_ELEMENTS or self._is_ragged(node))
+        return self._is_ragged(node) or (self._taping.thin and node.type.elements <= tuning.C_SMALL_ELEMENTS)
 
     def _may_redo(self, node: Node) -> bool:
         return node not in self._computed or is_free(node) or self._is_cheap(node)

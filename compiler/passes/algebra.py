@@ -118,14 +118,14 @@ def _power(b: Builder, node: Node) -> Node | None:
         return None
     if exponent in (1, 2, 0.5):
         return x if exponent == 1 else b.make(SQUARE if exponent == 2 else SQRT, x)
-    if not b.final or exponent != np.rint(exponent) or not 0 < abs(exponent) <= tuning.LARGEST_POWER:
+    if not b.final or 2 * exponent != np.rint(2 * exponent) or not 1 <= abs(exponent) <= tuning.LARGEST_POWER:
         return b.spread(b.constant(1, x), node.shape) if exponent == 0 else None
     # The reciprocal comes first: x**-2 can be finite, and not 0, where x**2 is neither.
     base = result = x if exponent > 0 else b.make(DIVIDE, b.constant(1, x), x)
     for bit in bin(abs(int(exponent)))[3:]:
         result = b.make(SQUARE, result)
         result = b.make(MULTIPLY, result, base) if bit == "1" else result
-    return result
+    return result if exponent == int(exponent) else b.make(MULTIPLY, result, b.make(SQRT, base))
 
 
 @rule(WHERE)

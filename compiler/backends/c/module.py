@@ -16,12 +16,13 @@ from gradfuse.compiler.backends.c.writing.units import Units
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy import interface
 from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Function, Module, ModuleWriter, assemble, protects
+from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Function, Module, ModuleWriter, assemble, in_halves, protects
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, sizes
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.tracing.trees import Tree
 
@@ -167,6 +168,9 @@ def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[st
     names = {entry.tree.name for entry in caller.in_c}
     public = [new._replace(quiet=False) if new.name in names else old for new, old in zip(quick, slow)]
     renamed = [old._replace(name=f"_numpy_{old.name}") for old in slow if old.name in names]
+    if SCAN in graphs.main.ops and budget is None and {"value_and_grad", "forward", "backward"} <= names:
+        # Loops make long text, and this form seldom runs.
+        renamed[0] = renamed[0]._replace(lines=in_halves(renamed[0].parameters, "_numpy_"), quiet=False)
     check, text = numpy.arguments(), c_source(program, list(caller.units.written.values()), caller.in_c)
     found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
     numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]

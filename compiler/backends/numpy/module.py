@@ -22,6 +22,7 @@ from gradfuse.compiler.backends.signatures import signature, title, why_no_gradi
 from gradfuse.compiler.backends.text import templates
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.tracing.program import Program
 
@@ -60,6 +61,12 @@ def peak_bytes(graph: Graph) -> int:
     body = Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write()
     body.results()
     return body.peak_beyond_results()
+
+
+def in_halves(parameters: list[str], prefix: str = "") -> list[str]:
+    """The lines of a `value_and_grad` that calls `forward` and `backward`."""
+    call = syntax.call(f"{prefix}forward", *parameters)
+    return [f"_result, _saved = {call}", f"return _result, {prefix}backward(_saved, 1.0)"]
 
 
 class ModuleWriter:
@@ -174,7 +181,7 @@ class ModuleWriter:
 
     def _second_attempt(self, scope: Scope, parameters: list[str], graph: Graph, value: str) -> list[str]:
         if not self.graphs.budgeted:
-            return [f"_result, _saved = {syntax.call('forward', *parameters)}", "return _result, backward(_saved, 1.0)"]
+            return in_halves(parameters)
         variables, kept = self._last.variables, {*graph.inputs, *graph.outputs[: self.result_count]}
         gradients = dict.fromkeys(variables[node] for node in graph.outputs if node not in kept and node in variables)
         saved = self._saved(scope, parameters, [variables[node] for node in graph.inputs])
@@ -269,6 +276,8 @@ def generate(program: Program, graphs: Graphs, bounds: dict[str, int], whole: bo
 def assemble(writer: ModuleWriter, functions: list[Function], peak_bytes: int, version: int = 1) -> Module:
     program, prelude = writer.program, writer.prelude
     allocated = peak_bytes + sum(node.type.nbytes for node in writer.graphs.main.outputs)
+    if any(node.op is BOX for node in writer.graphs.main.walk()):  # only a call knows how much they hold
+        allocated = _MALLOC_LEARNS
     if prelude.stored:
         prelude.imports.add("os")
     standard, others = prelude.import_lines()

@@ -12,7 +12,7 @@ from gradfuse.compiler.ops.basic import PART, part, value_of
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.control.cond import COND
-from gradfuse.compiler.ops.control.counts import MEASURE
+from gradfuse.compiler.ops.control.counts import MEASURE, RANGE
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ADD
@@ -63,6 +63,8 @@ def _substituted(loop: Loop, rule: Callable[[Node], Node | None], inputs: dict[N
 
 def _outside(loop: Loop, node: Node) -> Node | None:
     """A value of the body as it is known before the loop, if it is."""
+    if node.op is RANGE and loop.body.own_sizes.isdisjoint(node.size_names()):
+        return (start := _outside(loop, node.inputs[0])) and node.on((start,))
     return node if is_constant(node) else loop.invariants.get(node)
 
 
@@ -120,7 +122,7 @@ def _hoist(loop: Loop, batch: bool) -> None:
             return None
         if node.op is BOX or own and any(own & x.size_names() for x in (node, *node.inputs)):
             return None
-        if all(inputs) and node.op is not BROADCAST:
+        if all(inputs) and node.op not in (BROADCAST, RANGE):  # these take no memory where they are
             return loop.invariant(node.on(tuple(filter(None, inputs))))
         for i in range(2) if batch and node.op is CONTRACT else ():
             other = inputs[1 - i]

@@ -28,6 +28,7 @@ from gradfuse.compiler.backends.c.steps import (
 from gradfuse.compiler.backends.numpy.room import complaint
 from gradfuse.compiler.ir import UNTAGGED, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import c_syntax as c
+from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.raising import RAISE
 from gradfuse.compiler.ops.control.scan import SCAN
@@ -88,13 +89,23 @@ def move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> Non
         body.write(space, target, value)
 
 
-def _polled(low: Lowering, node: Node, loop: Loop) -> list[Step]:
+def _work(node: Node) -> int:
+    """In rough nanoseconds."""
+    if node.bodies:
+        steps = (step for body in node.bodies for step in body.nodes if step.inputs)
+        return int(node.op.repeats(node) * sum(map(_work, steps)))
+    if node.op.view or node.op is PART:
+        return 1
+    return node.inputs[1].type.elements if node.op.updates else max(x.type.elements for x in (node, *node.inputs))
+
+
+def _polled(node: Node, loop: Loop) -> list[Step]:
     """A look for Ctrl-C in each step of a loop that may take long."""
-    steps = 1 + sum(x.op.repeats(x) * len(x.bodies[0]) if x.op is SCAN else x.type.elements for x in loop.body.nodes)
     unbounded = sizes.names_in(loop.length) - (sizes.BOUNDS.get() or {}).keys()
-    if not (loop.open or unbounded or steps * SCAN.repeats(node) > tuning.C_POLLED_SECONDS * 1e9):
+    if not (loop.open or unbounded or _work(node) > tuning.C_POLLED_SECONDS * 1e9):
         return []
-    return [Code(c.Do(c.call("POLL", int(min(steps, 1 << 20)))), fixed=False)]
+    step = 1 + int(_work(node) / max(SCAN.repeats(node), 1))
+    return [Code(c.Do(c.call("POLL", min(step, 1 << 20))), fixed=False)]
 
 
 def _growth(low: Lowering, loop: Loop, step: Contents, stacked: Sequence[Buffer]) -> Step:
@@ -126,7 +137,7 @@ def _scan(low: Lowering, node: Node) -> None:
         low, node, node.inputs[:count], graph.inputs, [x.buffer for y in numbers.values() for x in elements(y)]
     )
     stacked = {i: low.private(part) if loop.open else low.new(part) for i, part in parts.items() if i >= count}
-    inputs, results, lines = list(state), [], _polled(low, node, loop)
+    inputs, results, lines = list(state), [], _polled(node, loop)
     for inside, source in zip(graph.inputs, node.inputs):
         for own, size in zip(inside.shape[::-1], source.shape[::-1]):
             low.require(own, "==", size)
