@@ -51,6 +51,7 @@ FEWEST_STEPS = 8  # A shorter loop reads better, and runs no slower, as it is [-
 SELECTED_STEPS = 4  # Comparisons that are cheaper to make than to skip [- | -]
 BOXED_BYTES = 1024  # A larger array is kept only by the steps whose arm needs it [- | -]
 C_SMALL_ELEMENTS = 1  # A reverse loop makes an array this small again, where that thins its tape [- | -]
+C_SMALL_MATRIX = 8  # Up to this size, a matrix is eliminated inline [- | -]
 LONGEST_TAIL = 16  # Of a list's last items, that a loop which appends to it may read [- | -]
 CONSTANT_LOOP_SECONDS = 0.01  # A loop over constants that would take longer is traced, and runs in each call [- | -]
 MOST_EXACT_STEPS = 2000  # Up to here, a loop that multiplies a Python int is unrolled, so that it stays exact [- | -]

@@ -18,15 +18,17 @@ from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.elementwise import ADD, NEGATIVE, SUBTRACT, WHERE, Elementwise
 from gradfuse.compiler.ops.indexing import GATHER, SLICE
-from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, is_gathered, is_safe, moving_shape
+from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, is_gathered, is_safe, moving_shape, same_place
 from gradfuse.compiler.ops.reduce import SUM, Reduce
 from gradfuse.compiler.ops.rows import lined_up, varies
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, RESHAPE, STACK, TRANSPOSE
 from gradfuse.compiler.passes.builder import Builder
-from gradfuse.compiler.passes.cleanup import dce
+from gradfuse.compiler.passes.cleanup import cse, dce
 from gradfuse.compiler.passes.loops import sweeps
 from gradfuse.compiler.passes.loops.branches import as_selects, can_select
 from gradfuse.compiler.passes.loops.tidy import has_loops, prune
+from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.tracing.trace import Trace
 
 _MOVERS = frozenset({CONSTANT, SIZE, SLICE, GATHER, RESHAPE, TRANSPOSE, BROADCAST, STACK, CONCATENATE})
@@ -42,6 +44,10 @@ def _ancestors(nodes: Iterable[Node]) -> set[Node]:
     return set(Graph.reaching((), nodes).nodes)
 
 
+def _is_slow(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and node.op.slowness > 1
+
+
 def _with_selects(body: Graph, chosen: Collection[Node]) -> Graph:
     results: dict[Node, list[Node]] = {}
 
@@ -50,7 +56,7 @@ def _with_selects(body: Graph, chosen: Collection[Node]) -> Graph:
             results[old] = as_selects(node)
         return results[old.inputs[0]][old.params["index"]] if old.op is PART and old.inputs[0] in results else None
 
-    return dce(body.rewritten(selected)) if chosen else body
+    return dce(simplify(cse(body.rewritten(selected)), final=False)) if chosen else body
 
 
 def _following(loop: Loop, carry: Node) -> list[Node] | None:
@@ -101,7 +107,19 @@ class _Fission:
         forms = (x.op.c.get("f") for arm in cond.bodies for x in arm.walk() if isinstance(x.op, Elementwise))
         return self._policy.all_it_can or sum(form.cost for form in forms if form) <= tuning.C_SELECTED_COST
 
+    def _read_as_at_first(self) -> None:
+        """A step that reads only the part of an array that it alone writes finds there what the loop began with."""
+        loop, users, reads = self.loop, self.loop.body.users(), dict[Node, Node]()
+        for carry, put in loop.next.items():
+            if put.op is PUT_AT and put.inputs[0] is carry and not users[put] and self._fits(put.inputs[1]):
+                others = [x for x in users[carry] if x is not put]
+                if all(x.op is SLICE_AT and same_place(x, put) for x in others) and sweeps.sweep_of(loop, put, self._b):
+                    reads |= {x: x.on((loop.invariant(loop.carries[carry]), *x.inputs[1:])) for x in others}
+        if reads:
+            loop.body = loop.body.rewritten(lambda old, _: reads.get(old))
+
     def _sort_carries(self) -> None:
+        self._read_as_at_first()
         loop = self.loop
         self.sums: dict[Node, Node] = {}  # each with what a step adds
         self.fills: dict[Node, list[Node]] = {}  # each with the updates of a step
@@ -144,6 +162,7 @@ class _Fission:
             known = is_gathered(node) or sweeps.swept(self.loop, node, self._b) is not None
         else:
             known = node.op in _MOVERS or isinstance(node.op, Elementwise | Reduce | Contract)
+            known |= isinstance(node.op, Kernel) and not (node.bodies or node.type.parts) and self._policy.all_it_can
         return known and (not node.inputs or self._fits(node)) and self._own.isdisjoint(node.size_names())
 
     def _needed(self) -> set[Node]:
@@ -168,9 +187,9 @@ class _Fission:
         read = dict.fromkeys(x for x in (*(y for step in moved for y in step.inputs), *wanted) if x not in moved)
         if not all(self._fits(x) or x in loop.invariants for x in read):
             return None
-        early = self._early(serial) if self._policy.all_it_can else []
-        slow = any(isinstance(x.op, Elementwise) and x.op.slowness > 1 for x in moved)
-        if serial and not (self._policy.all_it_can or slow):
+        early = self._early(serial)
+        scattered = any(x.op is SLICE_AT and not sweeps.sweep_of(loop, x, self._b) for x in moved)
+        if (serial or scattered) and not (self._policy.all_it_can or early or any(map(_is_slow, moved))):
             return None
         if not (early or self.sums or self.fills or any(step.inputs for step in moved)):
             return None
@@ -205,6 +224,7 @@ class _Fission:
                 found[step] = None
         # Sums of indices cost no more than the sequence that would bring them.
         worth = [x for x in found if x.inputs and (x.dtype.kind != "i" or x.op is SLICE_AT)]
+        worth = worth if self._policy.all_it_can else list(filter(_is_slow, worth))
         return [x for x in _in_order(worth) if x in found]
 
     def _fed(self, step: Node, outside: dict[Node, Node]) -> Node | None:

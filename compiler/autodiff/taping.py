@@ -13,6 +13,7 @@ from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE
 from gradfuse.compiler.ops.control.boxes import BOX, BOXED, UNBOX
 from gradfuse.compiler.ops.control.counts import INDEX, MEASURE, RANGE
 from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.indexing import GATHER
 from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.passes.cleanup import dce
 
@@ -118,6 +119,8 @@ class Cut:
 
     def _is_cheap(self, node: Node) -> bool:
         """Arrays of a fixed size are left to `thin_tapes`, which runs once their products have been batched."""
+        if node.op is GATHER:
+            return self._taping.thin
         if not isinstance(node.op, Elementwise) or node.op.slowness > 1 or node.op.symbol == "/":
             return False
         return self._is_ragged(node) or (self._taping.thin and node.type.elements <= tuning.C_SMALL_ELEMENTS)

@@ -40,11 +40,13 @@ class Form(NamedTuple):
 
 
 class Routine(NamedTuple):
-    """A function of `factorisations.h`, and the parameters that it takes as flags."""
+    """A function of `lines.h`, or with `lapack` of `factorisations.h`, and the parameters that it takes as flags."""
 
     name: str
     flags: tuple[str, ...] = ()
     copies: int = 0  # of its inputs, in double precision, that it makes
+    lapack: bool = False
+    small: bool = False  # only for matrices of a fixed size that fit on the stack
 
 
 @functools.cache

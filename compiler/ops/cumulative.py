@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.elementwise import absorb, absorbing_multiply
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.precision import drifts, in_double
@@ -104,8 +105,14 @@ def _along_last(op: Kernel) -> Callable[[Array], Array]:
 
 RECURRENCE = Kernel(linear_recurrence, same_type, _recurrence_rule, core=(1, 1), discards=True)
 CUMPROD_COTANGENT = Kernel(cumprod_cotangent, same_type, _cumprod_cotangent_rule, core=(1, 1, 1), discards=True)
-CUMSUM: Kernel = Kernel(np.cumsum, same_type, _cumsum_rule, core=(1,), linear=True)
-CUMPROD = Kernel(np.cumprod, same_type, lambda i, g, out, x, axis: CUMPROD_COTANGENT(g, x, out), core=(1,))
+CUMSUM: Kernel = Kernel(np.cumsum, same_type, _cumsum_rule, core=(1,), routines=(Routine("cumsum"),), linear=True)
+CUMPROD = Kernel(
+    np.cumprod,
+    same_type,
+    lambda i, g, out, x, axis: CUMPROD_COTANGENT(g, x, out),
+    core=(1,),
+    routines=(Routine("cumprod"),),
+)
 
 RUNNING: dict[Any, Callable[[Array], Array]] = {
     np.add: _along_last(CUMSUM),

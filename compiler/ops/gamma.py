@@ -66,7 +66,11 @@ def erf_slope(x: Array) -> Array:
 
 
 POLYGAMMA: Elementwise = Elementwise(polygamma, lambda g, out, x, order: g * POLYGAMMA(x, order=order + 1))
-MATH_ERF = Elementwise(math_erf, lambda g, out, x: g * erf_slope(x), c=helper("erf", 30), saturates=True)
-MATH_ERFC = Elementwise(math_erfc, lambda g, out, x: -g * erf_slope(x), c=helper("erfc", 30), saturates=True)
+MATH_ERF = Elementwise(
+    math_erf, lambda g, out, x: g * erf_slope(x), on_floats=math.erf, c=helper("erf", 30), saturates=True
+)
+MATH_ERFC = Elementwise(
+    math_erfc, lambda g, out, x: -g * erf_slope(x), on_floats=math.erfc, c=helper("erfc", 30), saturates=True
+)
 MATH_GAMMA = Elementwise(math_gamma, lambda g, out, x: g * out * POLYGAMMA(x, order=0), overflows=True)
 MATH_LGAMMA = Elementwise(math_lgamma, lambda g, out, x: g * POLYGAMMA(x, order=0))

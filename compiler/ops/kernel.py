@@ -21,7 +21,7 @@ class Kernel(Op):
     of. Such a function may use only modules and other such functions, and imports SciPy in its body.
     `vjp` is None if no gradient passes. `core` gives, for each input, the number of trailing axes that
     the function works on; it maps over the leading axes, which all inputs share. `columns` says that it also
-    maps over the last axis of its last input, as a solve does. `routine` is its C form.
+    maps over the last axis of its last input, as a solve does. `routines` are its C forms, the best first.
     """
 
     slowness = 16.0
@@ -35,12 +35,12 @@ class Kernel(Op):
         core: tuple[int, ...],
         name: str = "",
         columns: bool = False,
-        routine: Routine | None = None,
+        routines: tuple[Routine, ...] = (),
         **facts: Unpack[Facts],
     ) -> None:
         super().__init__(name or function.__name__, **facts)
         self.function, self._infer, self._vjp = function, infer, vjp
-        self.core, self.columns, self.routine = core, columns, routine
+        self.core, self.columns, self.routines = core, columns, routines
 
     def infer(self, *inputs: Type, **params: Any) -> Type:
         return self._infer(*inputs, **params)

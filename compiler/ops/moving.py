@@ -35,6 +35,11 @@ def is_safe(node: Node) -> bool:
     )
 
 
+def same_place(a: Node, b: Node) -> bool:
+    same = a.inputs[1 + a.op.updates :] == b.inputs[1 + b.op.updates :]
+    return same and bool(a.params["index"] == b.params["index"])
+
+
 def keeps_axis(item: object) -> bool:
     return isinstance(item, Span) or (isinstance(item, At) and item.length is not None)
 

@@ -1,12 +1,15 @@
-"""The positions that put the last axis in order, and the even split of a cotangent among equal values."""
+"""Positions along the last axis by the order of its values, and the even split of a cotangent among equal values."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir import Array, Node, Type
+from gradfuse.compiler.ir.sizes import Dim
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.cumulative import same_type
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.rows import varies
 
 
 def mean_over_ties(g: Array, ordered: Array) -> Array:
@@ -24,6 +27,26 @@ def _positions(x: Type, **params: object) -> Type:
     return Type(x.shape, np.dtype(np.intp))
 
 
+def _one_position(x: Type, axis: int) -> Type:
+    return Type(x.shape[:-1], np.dtype(np.intp))
+
+
+def searchsorted(ordered: Array, x: Array, right: bool) -> Array:
+    return ordered.searchsorted(x, "right" if right else "left")
+
+
+class Search(Kernel):
+    """In one sorted line, for values of any shape."""
+
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
+        return None if varies(inputs[0], node.inputs[0]) else self(*inputs, **node.params)
+
+
+SEARCH = Search(
+    searchsorted, lambda _, x, right: _positions(x), None, core=(1, 0), routines=(Routine("searchsorted", ("right",)),)
+)
+ARGMAX = Kernel(np.argmax, _one_position, None, core=(1,), routines=(Routine("argmax"),))
+ARGMIN = Kernel(np.argmin, _one_position, None, core=(1,), routines=(Routine("argmin"),))
 ARGSORT = Kernel(np.argsort, _positions, None, core=(1,))
 ARGPARTITION = Kernel(np.argpartition, _positions, None, core=(1,))
 MEAN_OVER_TIES: Kernel = Kernel(

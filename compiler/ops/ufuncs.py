@@ -166,10 +166,16 @@ Elementwise(np.fabs, _absolute, c=helper("abs", 1))
 Elementwise(np.sign, _sign, on_floats=floats.sign, c=[helper("sign", 3), _INTEGER_SIGN], cheap=True, holomorphic=False)
 Elementwise(np.copysign, lambda g, out, a, b: g * (np.sign(a) * np.copysign(1, b)), None, c=helper("copysign", 1))
 Elementwise(
-    np.remainder, passed, lambda g, out, a, b: -g * np.floor_divide(a, b), symbol="%", c=c_forms.on_integers("modulo")
+    np.remainder,
+    passed,
+    lambda g, out, a, b: -g * np.floor_divide(a, b),
+    symbol="%",
+    c=[c_forms.on_integers("modulo"), helper("modulo", 80)],
 )
 Elementwise(np.fmod, passed, lambda g, out, a, b: -g * np.rint((a - out) / b), c=libm("fmod"))
-Elementwise(np.floor_divide, None, None, symbol="//", c=c_forms.on_integers("floor_divide"))
+Elementwise(
+    np.floor_divide, None, None, symbol="//", c=[c_forms.on_integers("floor_divide"), helper("floor_divide", 80)]
+)
 Elementwise(np.heaviside, None, lambda g, out, x, half: absorb(x == 0, g), discards=True)
 Elementwise(np.ldexp, lambda g, out, x, n: np.ldexp(g, n), None)
 Elementwise(np.nextafter, passed, None, c=libm("nextafter"))

@@ -131,6 +131,9 @@ def _power(b: Builder, node: Node) -> Node | None:
 @rule(WHERE)
 def _where(b: Builder, node: Node) -> Node | None:
     condition, x, y = node.inputs
+    for side, inner in enumerate((x, y), 1):
+        if inner.op is WHERE and inner.inputs[0] is condition and inner.inputs[side].type == inner.type:
+            return b.make(WHERE, *(inner.inputs[side] if i == side else z for i, z in enumerate(node.inputs)))
     known = value_of(condition)
     if x is y or (known is not None and known.all()):
         return b.spread(x, node.shape)

@@ -11,7 +11,7 @@ from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.basic import GUARD, fill_value, value_of
 from gradfuse.compiler.ops.elementwise import ADD, NEGATIVE, SUBTRACT
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Index, Span, composed, sliced_shape
-from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At, placed
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At, placed, same_place
 from gradfuse.compiler.ops.shape import (
     BROADCAST,
     CONCATENATE,
@@ -212,11 +212,6 @@ def _known_positions(b: Builder, node: Node) -> Node | None:
     return b.make(op, *arrays, *moving, **node.params | {"index": index})
 
 
-def _same_place(a: Node, b: Node) -> bool:
-    same = a.inputs[1 + a.op.updates :] == b.inputs[1 + b.op.updates :]
-    return same and bool(a.params["index"] == b.params["index"])
-
-
 def _within(row: Node, index: Index) -> Index | None:
     """One index for a part of a moving slice, if that takes each axis whole or at one position."""
     if row.ndim != sum(isinstance(item, Span) and item == WHOLE for item in row.params["index"]):
@@ -236,9 +231,7 @@ def _slice_of_moving_slice(b: Builder, node: Node) -> Node | None:
 @rule(SLICE_AT)
 def _slice_at(b: Builder, node: Node) -> Node | None:
     x = node.inputs[0]
-    return (
-        b.spread(x.inputs[1], node.shape) if x.op is PUT_AT and not x.params["add"] and _same_place(x, node) else None
-    )
+    return b.spread(x.inputs[1], node.shape) if x.op is PUT_AT and not x.params["add"] and same_place(x, node) else None
 
 
 @rule(PUT_AT)
@@ -246,19 +239,21 @@ def _put_at(b: Builder, node: Node) -> Node | None:
     x, value, *positions = node.inputs
     if value.op is BROADCAST:
         return b.make(PUT_AT, x, value.inputs[0], *positions, **node.params)
-    if value.op is SLICE_AT and value.inputs[0] is x and not node.params["add"] and _same_place(value, node):
+    if value.op is SLICE_AT and value.inputs[0] is x and not node.params["add"] and same_place(value, node):
         return x
+    if x.op is PUT_AT and not node.params["add"] and same_place(x, node):
+        return b.make(PUT_AT, x.inputs[0], value, *positions, **node.params)
     cleared = x.op is PUT_AT and x.backward and not x.params["add"] and fill_value(x.inputs[1]) == 0
-    if cleared and b.final and _same_place(x, node):
+    if cleared and b.final and same_place(x, node):
         return b.make(PUT_AT, x.inputs[0], value, *positions, **x.params)
     if value.op in (ADD, SUBTRACT) and not node.params["add"] and node.dtype.kind != "b":
         old, more = value.inputs
-        if old.op is SLICE_AT and old.inputs[0] is x and _same_place(old, node):
+        if old.op is SLICE_AT and old.inputs[0] is x and same_place(old, node):
             more = more if value.op is ADD else b.make(NEGATIVE, more)
             return b.make(PUT_AT, x, more, *positions, index=node.params["index"], add=True)
     if value.op is PUT_SLICE and not node.params["add"]:  # `a[i][j] = v`
         row = value.inputs[0]
-        same = row.op is SLICE_AT and row.inputs[0] is x and _same_place(row, node)
+        same = row.op is SLICE_AT and row.inputs[0] is x and same_place(row, node)
         if same and (index := _within(row, value.params["index"])) is not None:
             return b.make(PUT_AT, x, value.inputs[1], *positions, index=index, add=value.params["add"])
     return None

@@ -37,6 +37,19 @@ INLINE i64 checked(i64 i, i64 size, int *bad) {
     return 0;
 }
 
+/* How many items of a mask are true, and then where. Both pass over eight false ones at a time. */
+INLINE int is_blank(const b8 *mask, i64 i, i64 n) { return i + 8 <= n && !memcmp(mask + i, (b8[8]){0}, 8); }
+INLINE i64 count_true(const b8 *mask, i64 n) {
+    i64 count = 0;
+    for (i64 i = 0; i < n; i += 8)
+        if (!is_blank(mask, i, n)) for (i64 j = i; j < least(i + 8, n); j++) count += mask[j] != 0;
+    return count;
+}
+INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
+    for (i64 i = 0, k = 0; i < n; i += 8)
+        if (!is_blank(mask, i, n)) for (i64 j = i; j < least(i + 8, n) && k < count; j++) found[k] = j, k += mask[j] != 0;
+}
+
 #define LANE_SWAPPED_1(l) x[l ^ 1]
 #define LANE_SWAPPED_2(l) x[(l ^ 2) % (sizeof x / sizeof x[0])]
 #define LANE_SWAPPED_4(l) x[(l ^ 4) % (sizeof x / sizeof x[0])]
@@ -72,6 +85,7 @@ INLINE i64 checked(i64 i, i64 size, int *bad) {
     INLINE V corrected_##V(V total, V error) { return total + keep_##V(error - error == 0, error); }
 
 #define ON_SCALARS(T, name) MATH T name##_##T(T x) { return name##_v##T(splat_##T(x))[0]; }
+#define ON_LANES(T, name) MATH v##T name##_v##T(v##T a, v##T b) { int lanes = WIDTH_##T; return MAP2(T, name##_##T, a, b); }
 
 #define DEFINE_ELEMENTWISE(T, f)                                                                            \
     INLINE T where_##T(int truth, T a, T b) { return truth ? a : b; }                                       \
@@ -99,12 +113,17 @@ INLINE i64 checked(i64 i, i64 size, int *bad) {
         if (i >= 0 && i + lanes <= size) return load_##T(row + i, lanes);                                   \
         return LANEWISE(T, row[wrapped(i + lane, size)]);                                                   \
     }                                                                                                       \
-    INLINE void cumsum_##T(T *sums, const T *x, i64 rows, i64 n) {                                          \
-        for (i64 end = n; end <= rows * n && n; end += n) {                                                 \
-            T sum = -0.0;                                                                                   \
-            for (i64 i = end - n; i < end; i++) sums[i] = sum += x[i];                                      \
-        }                                                                                                   \
+    /* Python's % and //, whose remainder takes the divisor's sign. */                                      \
+    MATH T modulo_##T(T a, T b) {                                                                           \
+        T rest = fmod##f(a, b);                                                                             \
+        return rest == 0 ? copysign##f(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;                     \
     }                                                                                                       \
+    MATH T floor_divide_##T(T a, T b) {                                                                     \
+        T rest = fmod##f(a, b), near = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));               \
+        T whole = floor##f(near);                                                                           \
+        return b == 0 ? a / b : near == 0 ? copysign##f(0, a / b) : whole + (near - whole > (T)0.5);        \
+    }                                                                                                       \
+    ON_LANES(T, modulo) ON_LANES(T, floor_divide)                                                           \
     MATH v##T expit_v##T(v##T x) {                                                                          \
         v##T small = exp_v##T(-abs_v##T(x));                                                                \
         return where_v##T(x >= 0, splat_##T(1), small) / (1 + small);                                       \

@@ -16,7 +16,15 @@ from gradfuse.compiler.backends.c.writing.units import Units
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy import interface
 from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Function, Module, ModuleWriter, assemble, in_halves, protects
+from gradfuse.compiler.backends.numpy.module import (
+    FORMAT_VERSION,
+    Function,
+    Module,
+    ModuleWriter,
+    assemble,
+    in_halves,
+    protects,
+)
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, sizes

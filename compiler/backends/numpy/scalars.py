@@ -60,6 +60,8 @@ def form_of(node: Node) -> Callable[..., str] | None:
         return _element
     if op is SIZE:
         return lambda writer, node: syntax.Expr(writer.literal(node.params["size"]), syntax.SUM)
+    if op is CAST and node.dtype.kind == node.inputs[0].dtype.kind == "i":
+        return lambda _, __, x: syntax.call("int", x)
     if not isinstance(op, Elementwise) or not all(map(is_plain, node.inputs)):
         return None
     kind, divisor = node.inputs[-1].dtype.kind, value_of(node.inputs[-1])

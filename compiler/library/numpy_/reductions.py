@@ -15,6 +15,8 @@ from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
+from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.order import ARGMAX, ARGMIN, SEARCH
 from gradfuse.compiler.ops.reduce import ALL, ANY, MAX, MIN, PRODUCT, SUM, kept_shape
 from gradfuse.compiler.ops.shape import RESHAPE
 from gradfuse.compiler.tracing.define import Operand, as_axes, asarray, cast, full, implements, inexact
@@ -162,13 +164,26 @@ def count_nonzero(a: Array, axis: AxisLike | None = None, *, keepdims: bool = Fa
     return cast(a, bool).sum(axis, np.intp, keepdims=keepdims)
 
 
-def _position_of(function: Callable[..., Array]) -> None:
+def _position_of(function: Callable[..., Array], op: Kernel | None = None) -> None:
     @implements(function)
     def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return as_it_stands(function, a, *[axis] * (axis is not None), **{"keepdims": True} if keepdims else {})
+        if op is None or not a.ndim or 0 in a.shape or not isinstance(axis, int | None):
+            return as_it_stands(function, a, *[axis] * (axis is not None), **{"keepdims": True} if keepdims else {})
+        found = op(a.reshape(-1) if axis is None else np.moveaxis(a, axis, -1), axis=-1)
+        return found.reshape(kept_shape(a.shape, as_axes(axis, a.ndim))) if keepdims else found
 
 
-for _extreme in np.argmax, np.argmin, np.nanargmax, np.nanargmin:
-    _position_of(_extreme)
-for _function in np.argsort, np.argpartition, np.searchsorted:
+@implements(np.searchsorted)
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array | None = None) -> Array:
+    if sorter is not None or side not in ("left", "right") or a.ndim != 1 or not a.dtype.kind == v.dtype.kind == "f":
+        return as_it_stands(np.searchsorted, a, v, side, sorter)
+    common = np.promote_types(a.dtype, v.dtype)
+    return SEARCH(cast(a, common), cast(v, common), right=side == "right")
+
+
+_position_of(np.argmax, ARGMAX)
+_position_of(np.argmin, ARGMIN)
+_position_of(np.nanargmax)
+_position_of(np.nanargmin)
+for _function in np.argsort, np.argpartition:
     implements(_function)(functools.partial(as_it_stands, _function))

@@ -86,26 +86,36 @@ def _slope_vjp(i: int, g: Array, out: Array, a: Array, h: Array) -> Array:
     return DETERMINANT(a)[..., None, None] * (mixed + (trace(p) * trace(q) - trace(p @ q)) * inverse).mT
 
 
-_SOLVE_IN_C = Routine("solve", ("transposed",), copies=1)
-SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2), columns=True, routine=_SOLVE_IN_C)
-SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2), columns=True, routine=_SOLVE_IN_C)
-INVERSE = Kernel(np.linalg.inv, like_first, _inverse_vjp, core=(2,))
-INVERSE_OR_NAN = Kernel(inverse_or_nan, like_first, _inverse_vjp, core=(2,))
+def _small(name: str, *flags: str) -> tuple[Routine]:
+    return (Routine(f"small_{name}", flags, small=True),)
+
+
+_SOLVE_IN_C = *_small("solve", "transposed"), Routine("solve", ("transposed",), copies=1, lapack=True)
+SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2), columns=True, routines=_SOLVE_IN_C)
+SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2), columns=True, routines=_SOLVE_IN_C)
+INVERSE = Kernel(np.linalg.inv, like_first, _inverse_vjp, core=(2,), routines=_small("inverse"))
+INVERSE_OR_NAN = Kernel(inverse_or_nan, like_first, _inverse_vjp, core=(2,), routines=_small("inverse"))
 DETERMINANT = Kernel(
     np.linalg.det,
     lambda a: Type(a.shape[:-2], a.dtype),
     lambda i, g, out, a: g[..., None, None] * COFACTORS(a, out),
     core=(2,),
+    routines=_small("determinant"),
 )
 SLOGDET = Kernel(
     np.linalg.slogdet,
     lambda a: Type.several([Type(a.shape[:-2], a.dtype), Type(a.shape[:-2], real_dtype(a.dtype))]),
     _slogdet_vjp,
     core=(2,),
+    routines=_small("slogdet"),
     holomorphic=False,
 )
 # The determinant is passed only to save work: the slope in `a` is the whole slope.
 COFACTORS: Kernel = Kernel(
-    cofactors, like_first, lambda i, g, out, a, det: None if i else COFACTOR_SLOPE(a, g), core=(2, 0)
+    cofactors,
+    like_first,
+    lambda i, g, out, a, det: None if i else COFACTOR_SLOPE(a, g),
+    core=(2, 0),
+    routines=_small("cofactors"),
 )
 COFACTOR_SLOPE: Kernel = Kernel(cofactor_slope, like_first, _slope_vjp, core=(2, 2))

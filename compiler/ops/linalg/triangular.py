@@ -102,7 +102,7 @@ SOLVE_TRIANGULAR = Kernel(
     core=(2, 2),
     discards=True,
     columns=True,
-    routine=Routine("solve_triangular", ("transposed", "lower", "unit", "cotangent")),
+    routines=(Routine("solve_triangular", ("transposed", "lower", "unit", "cotangent"), lapack=True),),
 )
 CHOLESKY = Kernel(
     cholesky,
@@ -111,7 +111,7 @@ CHOLESKY = Kernel(
     core=(2,),
     discards=True,
     holomorphic=False,
-    routine=Routine("cholesky", copies=1),
+    routines=(Routine("cholesky", copies=1, lapack=True),),
 )
 CHOLESKY_GRADIENT: Kernel = Kernel(
     cholesky_gradient,
@@ -120,5 +120,5 @@ CHOLESKY_GRADIENT: Kernel = Kernel(
     core=(2, 2),
     discards=True,
     holomorphic=False,
-    routine=Routine("cholesky_gradient"),
+    routines=(Routine("cholesky_gradient", lapack=True),),
 )

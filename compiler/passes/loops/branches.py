@@ -12,7 +12,7 @@ from gradfuse.compiler.ops.control.cond import COND, conditional
 from gradfuse.compiler.ops.control.counts import RANGE
 from gradfuse.compiler.ops.elementwise import POWER, WHERE, Elementwise
 from gradfuse.compiler.ops.indexing import PUT_SLICE, SLICE, Span
-from gradfuse.compiler.ops.moving import SLICE_AT, is_safe
+from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, is_safe
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, ROLL, STACK
 from gradfuse.compiler.passes.cleanup import dce
@@ -30,7 +30,7 @@ def cannot_fail(node: Node) -> bool:
     if op in (SLICE, PUT_SLICE):
         pairs = zip(node.params["index"], node.inputs[0].shape)
         return all(isinstance(pair[0], Span) or sizes.is_static(pair) for pair in pairs)
-    if op is SLICE_AT:
+    if op in (SLICE_AT, PUT_AT):
         return is_safe(node)
     if isinstance(op, Elementwise):
         return op is not POWER or node.type.inexact
@@ -57,10 +57,29 @@ def _inlined(arm: Graph, node: Node, selects: bool = False) -> list[Node]:
     return [new[output] for output in arm.outputs]
 
 
+def _selected(node: Node, a: Node, b: Node) -> Node:
+    """An arm's write to a part of an array is always made, of what is there already if the arm is not taken."""
+    ends, puts = [a, b], []
+    for side in range(2):
+        while (put := ends[side]).op is PUT_AT and put not in node.inputs and put.inputs[1].dtype == put.dtype:
+            puts.append((side, put))
+            ends[side] = put.inputs[0]
+    array = ends[0] if ends[0] is ends[1] else WHERE.node(node.inputs[0], *ends, tag=node)
+    for side, put in reversed(puts):
+        value, *positions = put.inputs[1:]
+        if put.params["add"]:
+            same = CONSTANT.of(-0.0, put.dtype, put)
+        else:
+            same = SLICE_AT.node(array, *positions, index=put.params["index"], tag=put)
+        chosen = WHERE.node(node.inputs[0], *((same, value) if side else (value, same)), tag=put)
+        array = put.on((array, chosen, *positions))
+    return array
+
+
 def as_selects(node: Node) -> list[Node]:
     """A conditional's results, from both of its arms."""
     pairs = zip(*(_inlined(arm, node, selects=True) for arm in node.bodies))
-    return [a if a is b else WHERE.node(node.inputs[0], a, b, tag=node) for a, b in pairs]
+    return [_selected(node, a, b) for a, b in pairs]
 
 
 def _is_a_test(node: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering
 from gradfuse.compiler.backends.c.lowering.rules import rule
-from gradfuse.compiler.backends.c.lowering.scans import move, used_parts
+from gradfuse.compiler.backends.c.lowering.scans import move
 from gradfuse.compiler.backends.c.places import Buffer, Element, Role
 from gradfuse.compiler.backends.c.steps import Address, Branch, Code, Contents, Extent
 from gradfuse.compiler.ir import Node, sizes
@@ -16,7 +16,7 @@ from gradfuse.compiler.ops.control.counts import MEASURE
 
 @rule(COND)
 def _cond(low: Lowering, node: Node) -> None:
-    parts, test = used_parts(low, node), Contents(low.element(node.inputs[0], ()))
+    parts, test = low.used_parts(node), Contents(low.element(node.inputs[0], ()))
     given = [low.memory(source) for source in node.inputs[1:]]
     state: dict[int, Buffer] = {}  # the results that are an input, changed in place
     for index, position in COND.passed_on(node).items():

@@ -183,6 +183,9 @@ class Lowering:
         else:
             self.shared.conditions[a, symbol, b] = None
 
+    def used_parts(self, node: Node) -> dict[int, Node]:
+        return {x.params["index"]: x for x in self.users[node] if self.users[x] or x in self.graph.outputs}
+
     def new(self, node: Node) -> Buffer:
         """A buffer for a node's value, which the caller fills and then holds."""
         if node in self._destinations:

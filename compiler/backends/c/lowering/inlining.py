@@ -16,11 +16,10 @@ from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.counts import MEASURE, RANGE
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS
-from gradfuse.compiler.ops.cumulative import CUMSUM
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
-from gradfuse.compiler.ops.opaque import ARANGE
+from gradfuse.compiler.ops.opaque import ARANGE, NONZERO
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
 from gradfuse.compiler.ops.windows import OVERLAP_ADD, WINDOWS
@@ -52,7 +51,7 @@ def is_native(node: Node) -> bool:
     if node.op in (INPUT, CONSTANT, SIZE):
         return True
     if node.op is PART:
-        return node.inputs[0].op in (SCAN, COND, SEGMENTS, REVOLVE) and is_native(node.inputs[0])
+        return is_native(node.inputs[0])
     if not all(map(_has_native_type, (node, *node.inputs))):
         return False
     if node.op in (SCAN, COND):  # NumPy would get a copy of the whole array for each update
@@ -67,8 +66,8 @@ def is_native(node: Node) -> bool:
         return node.inputs[0].dtype == node.inputs[1].dtype and node.dtype.kind != "b"
     if any(type(number) is int and abs(number) >= _HUGE for number in _numbers(tuple(node.params.values()))):
         return False
-    if node.op is CUMSUM:
-        return node.dtype.kind == "f" and node.params == {"axis": -1}
+    if node.op is NONZERO:
+        return node.inputs[0].dtype.kind == "b"
     if node.op is GUARD:
         return not node.inputs[0].ndim
     if node.op in (GATHER, SCATTER) and any(x.dtype.kind == "b" for x in node.inputs[1 + node.op.updates :]):
@@ -76,7 +75,7 @@ def is_native(node: Node) -> bool:
     if node.op in _MOVERS:
         data = node.inputs if node.op in (CONCATENATE, STACK) else node.inputs[: 1 + node.op.updates]
         return all(source.dtype == node.dtype for source in data)
-    return node.op in (SEGMENTS, REVOLVE) or routines.has_form(node)
+    return node.op in (SEGMENTS, REVOLVE) or routines.routine_of(node) is not None
 
 
 def _points(node: Node) -> int:

@@ -40,12 +40,11 @@ from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
-from gradfuse.compiler.ops.cumulative import CUMSUM
 from gradfuse.compiler.ops.elementwise import ABSORBING_MULTIPLY, ADD, MULTIPLY
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.moving import PUT_AT, moving_shape
-from gradfuse.compiler.ops.opaque import ARANGE
+from gradfuse.compiler.ops.opaque import ARANGE, NONZERO
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import CONCATENATE, CONTIGUOUS, STACK
 from gradfuse.compiler.ops.windows import OVERLAP_ADD
@@ -246,13 +245,12 @@ def _scatter(low: Lowering, node: Node) -> None:
     _update(low, node, shape, lambda index: _looked_up(low, array, indices, axis, index, shape))
 
 
-@rule(CUMSUM)
-def _cumsum(low: Lowering, node: Node) -> None:
-    source, buffer = low.memory(node.inputs[0]), low.new(node)
-    lengths = Extent(product(node.shape[:-1])), Extent(node.shape[-1])
-    call = c.call(f"cumsum_{c.type_name(node.dtype)}", Address(buffer), Address(source), *lengths)
-    low.steps.append(Code(c.Do(call), writes=[buffer], tag=node, fixed=False, title=call.function))
-    low.hold(node, buffer)
+@rule(NONZERO)
+def _nonzero(low: Lowering, node: Node) -> None:
+    mask, count = (Address(low.memory(node.inputs[0])), Extent(product(node.inputs[0].shape))), Extent(node.shape[0])
+    low.steps.append(Code(c.Assign(count, c.call("count_true", *mask)), tag=node))
+    low.hold(node, buffer := low.new(node))
+    low.steps.append(Code(c.Do(c.call("find_true", *mask, Address(buffer), count)), writes=[buffer], title="find_true"))
 
 
 @rule(GUARD)
@@ -266,7 +264,12 @@ def _guard(low: Lowering, node: Node) -> None:
 
 @rule(Kernel)
 def _routine(low: Lowering, node: Node) -> None:
-    inputs, buffer = [low.memory(source) for source in routines.operands(node)], low.new(node)
-    low.steps.append(routines.call(node, buffer, inputs))
-    low.shared.uses_blas = True
-    low.hold(node, buffer)
+    routine = routines.routine_of(node)
+    assert routine is not None
+    inputs = [low.memory(source) for source in routines.operands(node, routine)]
+    used = low.used_parts(node) if node.type.parts else {0: node}
+    results = [low.new(used[i]) if i in used else Buffer(type) for i, type in enumerate(node.type.parts or [node.type])]
+    low.steps.append(routines.call(node, routine, results, inputs))
+    low.shared.uses_blas |= routine.lapack
+    for i, part in used.items():
+        low.hold(part, results[i])

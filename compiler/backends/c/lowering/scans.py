@@ -46,15 +46,11 @@ def _set(counter: Contents, value: c.Expr, *more: c.Statement) -> Code:
     return Code(c.Assign(counter, value), *more, writes=[counter.element.buffer])
 
 
-def used_parts(low: Lowering, node: Node) -> dict[int, Node]:
-    return {user.params["index"]: user for user in low.users[node] if low.users[user] or user in low.graph.outputs}
-
-
 def _state(
     low: Lowering, node: Node, firsts: Sequence[Node], names: Sequence[Node], also_read: Sequence[Buffer] = ()
 ) -> list[Buffer]:
     """The carries' buffers, which hold their first values."""
-    parts, buffers = used_parts(low, node), []
+    parts, buffers = low.used_parts(node), []
     read = [*(low.stored(source) for source in node.inputs), *also_read]
     for i, first in enumerate(firsts):
         private = first.ndim and read.count(low.stored(first)) == 1
@@ -128,7 +124,7 @@ def _growth(low: Lowering, loop: Loop, step: Contents, stacked: Sequence[Buffer]
 
 @rule(SCAN)
 def _scan(low: Lowering, node: Node) -> None:
-    loop, parts, step = Loop.of(node), used_parts(low, node), _counter("step")
+    loop, parts, step = Loop.of(node), low.used_parts(node), _counter("step")
     graph, count, at = loop.body, len(loop.carries), (Affine.of(Lookup(step.element, None)),)
     arrays = {row: low.memory(source) for row, source in loop.sequences.items() if row.ndim}
     numbers = {row: low.read(source, at) for row, source in loop.sequences.items() if not row.ndim}
@@ -183,7 +179,7 @@ class _Segments:
     """What the forward and the reverse loop over segments have in common."""
 
     def __init__(self, low: Lowering, node: Node, firsts: Sequence[Node], rows: range) -> None:
-        self.low, self.params, self.parts = low, node.params, used_parts(low, node)
+        self.low, self.params, self.parts = low, node.params, low.used_parts(node)
         fed = node.inputs[len(node.inputs) - len(node.params["cut"]) :]
         self.fed = [(low.memory(source), source.type, cut) for source, cut in zip(fed, node.params["cut"])]
         self.state = _state(low, node, firsts, node.params["body"].outputs)
