@@ -235,7 +235,8 @@ class _Roller:
         node = outer(loop.node())
 
         for index, (offset, lag) in enumerate(delayed):
-            self.new[steps[count - lag][offset]] = outer(part(node, index, template[offset].name))
+            if lag <= count:
+                self.new[steps[count - lag][offset]] = outer(part(node, index, template[offset].name))
         results = {array: outer(part(node, index, array.name)) for index, array in enumerate(kept, len(delayed))}
         for offset, (array, rest) in origins.items():
             for j in leaving[offset]:
