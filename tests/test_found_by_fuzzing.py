@@ -107,3 +107,21 @@ def test_an_empty_sum_leaves_out_an_infinite_factor():
 
     args = np.float64(np.inf), np.zeros((3, 0))
     assert gf.eager.value_and_grad(fn)(*args) == gf.value_and_grad(fn)(*args) == (fn(*args), 0)
+
+
+def test_a_loop_shorter_than_its_longest_lag(small_thresholds):
+    def fn(x):
+        terms = [np.sin(x[0]), np.cos(x[1]) * 2, np.exp(x[2]) + x[0]]
+        return sum([np.float64(term) for term in terms])
+
+    check(fn, np.arange(3.0))
+
+
+def test_a_sum_of_integers_in_blocks_stays_an_integer(small_thresholds):
+    def fn(x, z):
+        p = x[0]
+        for _ in range(17):
+            p = ((p + x[1]) - x[1] * 2) + x[1]
+        return p * x[1] + np.sum(x[:2] * ((z.sum() + z[::2, :1])[:, 0] >= -1.5))
+
+    check(fn, np.arange(3.0), np.arange(12, dtype=np.int32).reshape(3, 4))

@@ -306,6 +306,8 @@ def implements(*functions: Any, view: bool = False) -> Callable[[F], F]:
                 raise
             if out is not None:
                 return _written_out(out, result, body, signature.bind(*given, **keywords))
+            if name in layouts.WRAP_NUMBERS and not result.shape and args and getattr(args[0], "weak", False):
+                return as_array(result)
             return result if view else fresh(result, (*given, *keywords.values()), name)
 
         for function in functions:

@@ -26,7 +26,8 @@ _ANY_ORDER = tuple(
 # These lie as a ufunc's result would, and these in C order if they are matrices:
 _AS_UFUNC = frozenset("cumprod cumsum float_power nan_to_num round sort".split())
 _C_MATRIX = frozenset("dot linalg.inv linalg.solve matmul outer tensordot".split())
-_NEVER_SCALAR = frozenset("cov i0 piecewise resize select tensordot".split())
+_NEVER_SCALAR = frozenset("cov i0 piecewise resize roll select tensordot tile".split())
+WRAP_NUMBERS = frozenset(f"numpy.{name}" for name in "moveaxis reshape squeeze transpose".split())  # in 0-d arrays
 
 
 def as_order(order: str | bytes) -> str:

@@ -51,7 +51,8 @@ def _blocks(outer: Body, node: Node) -> int:
             allocate = "np.zeros" if params["join"][index] is None else "np.empty"
             outer.emit(f"{name} = {syntax.call(allocate, scope.literal(part.shape), dtype)}", part.type)
         else:
-            outer.emit(f"{name} = {'0.0' if outer.expressions.is_python(part) else syntax.call(dtype, '0')}")
+            zero = part.dtype.type(0).item() if outer.expressions.is_python(part) else syntax.call(dtype, "0")
+            outer.emit(f"{name} = {zero}")
     start, rows = scope.names.take("start"), scope.names.take("rows")
 
     def block(text: str, axis: int | None) -> str:

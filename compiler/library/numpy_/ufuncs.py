@@ -23,6 +23,7 @@ from gradfuse.compiler.tracing.define import (
     implements,
     promote,
     result_type,
+    same_kind,
     store,
     stretchable,
     writable,
@@ -204,7 +205,9 @@ def real(val: Operand) -> Array:
 
 @implements(np.imag, view=True)
 def imag(val: Operand) -> Array:
-    return _part(val, IMAG) if val.dtype.kind == "c" else full(val.shape, 0, val.dtype)
+    if val.dtype.kind == "c":
+        return _part(val, IMAG)
+    return full(val.shape, 0, val.dtype) if val.shape else same_kind(val, full((), 0, val.dtype), val.weak)
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate, view=True)

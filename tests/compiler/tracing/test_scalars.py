@@ -71,6 +71,8 @@ DIFFERING = (
     lambda s, x: s * (1 + isinstance(s, float)),
     lambda s, x: s * (1 + isinstance(s * 2, np.generic)),
     lambda s, x: s * (1 + np.isscalar(s)),
+    lambda s, x: s * (1 + np.isscalar(np.squeeze(s)) + np.isscalar(np.transpose(s)) + np.isscalar(np.reshape(s, ()))),
+    lambda s, x: s * (1 + np.isscalar(np.imag(s)) + np.isscalar(np.roll(s, 1)) + np.isscalar(np.tile(s, ()))),
     lambda s, x: s * (1 + hasattr(s, "shape")),
 )
 ALIKE = (
