@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-native sanitize soak lint bench docs clean
+.PHONY: demo test test-native sanitize soak lint bench bench-loops docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -31,6 +31,9 @@ lint: .venv/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/compare.py --systems gradfuse-native,gradfuse-numpy,jax-jit
+
+bench-loops: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/simulate.py benchmarks/loops.py
 
 # Rewrites the files that are generated from the code: docs/coverage.md and tests/golden.
 docs: .venv/ready

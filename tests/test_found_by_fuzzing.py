@@ -125,3 +125,17 @@ def test_a_sum_of_integers_in_blocks_stays_an_integer(small_thresholds):
         return p * x[1] + np.sum(x[:2] * ((z.sum() + z[::2, :1])[:, 0] >= -1.5))
 
     check(fn, np.arange(3.0), np.arange(12, dtype=np.int32).reshape(3, 4))
+
+
+def test_a_scalar_type_hands_on_an_array_of_its_dtype():
+    def fn(x):
+        y = x * 2
+        same = np.float64(y)
+        same -= x * x
+        return np.sum(y)
+
+    check(fn, np.arange(3.0))
+
+
+def test_an_infinite_constant_behind_a_saturated_function():
+    check(lambda y: np.tanh(np.where(np.zeros(1, bool), 1.0, y * np.inf)[0]) + y, np.float64(-1.5))

@@ -178,6 +178,12 @@ def test_a_write_shows_under_each_name(fn):
     agrees(fn, staged=False)
 
 
+@pytest.mark.parametrize("fn", [reads_a_row_after_its_array_is_written, may_write_to_a_row_of_a_plain_array])
+def test_a_row_at_a_traced_index_is_a_view_in_eager_mode_too(fn):
+    x = np.linspace(1, 2, 10)
+    assert gf.eager.value_and_grad(fn)(x)[0] == pytest.approx(fn(x))
+
+
 def test_native_backward_takes_what_the_numpy_form_saved():
     def fn(x):
         level = 0.0

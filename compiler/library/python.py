@@ -64,7 +64,7 @@ def tolist(a: Array) -> Any:
 
 def _numpy_number(dtype: str, value: object = 0, /) -> Array:
     x = asarray(value)
-    return x.astype(dtype) if x.ndim else current().wrap(cast(x, dtype).node)
+    return x.astype(dtype, copy=False) if x.ndim else current().wrap(cast(x, dtype).node)
 
 
 table.register(float, lambda x=0: python_number(x, float))

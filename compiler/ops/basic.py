@@ -60,6 +60,9 @@ class Constant(Op):
     def evaluate(self, *, data: Data) -> Any:
         return data.array
 
+    def may_overflow(self, node: Node) -> bool:
+        return not node.ndim and node.type.inexact and bool(np.isinf(node.params["data"].array))
+
     def of(self, value: object, dtype: npt.DTypeLike | None = None, tag: Tag = UNTAGGED) -> Node:
         return self.node(tag=tag, data=Data(np.asarray(value, dtype)))
 

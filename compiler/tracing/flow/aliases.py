@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gradfuse.compiler import origin
+from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import Cell
@@ -113,6 +114,9 @@ def part_of(array: Array, key: object) -> Array:
     part = table.call(operator.getitem, array, key)
     if not isinstance(part, Tracer) or not part.ndim or part._view.parent is None or not array.flags.writeable:
         return part
+    if trace.eager:
+        items = key if type(key) is tuple else (key,)
+        return array[tuple(operator.index(item) if isinstance(item, Tracer) else item for item in items)]
     restart = Restart(Site(part_of.__code__, origin.caller()), "a view of a plain array, or that array, is changed")
     if restart.site in trace.staging.refused:
         return trace.shadows.promote(array)[key]
@@ -120,10 +124,13 @@ def part_of(array: Array, key: object) -> Array:
 
     def check() -> None:
         if cell.node is not node or cell.conflict or trace.shadows.covers(root) or hash(array.tobytes()) != contents:
-            raise restart
+            if trace.staging.enabled:
+                raise restart
+            hint = "Take a copy of the part, or write to the array through its index."
+            raise GradfuseError(f"{restart.reason}, after it is taken at a traced index", hint, restart.site.origin)
 
+    trace.staging.checks.append(check)
     if trace.staging.enabled:
-        trace.staging.checks.append(check)
         _add_twin(cell, root, restart)
     return part
 
