@@ -167,6 +167,17 @@ class _Caller(ModuleWriter):
         return head + lines, results
 
 
+def _from_halves(function: Function) -> Function:
+    """Loops make long text, and the NumPy form seldom runs, so only its `forward` and `backward` are written out."""
+    if function.name == "_numpy_value_and_grad":
+        return function._replace(lines=in_halves(function.parameters, "_numpy_"), quiet=False)
+    if function.name == "_numpy_value":
+        return function._replace(
+            lines=[f"return {syntax.call('_numpy_forward', *function.parameters)}[0]"], quiet=False
+        )
+    return function
+
+
 def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[str, int], budget: int | None) -> Module:
     """`fallback` has the graphs of the NumPy form, which runs wherever C gives a call up."""
     numpy = ModuleWriter(program, fallback, bounds, Prelude())
@@ -177,8 +188,7 @@ def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[st
     public = [new._replace(quiet=False) if new.name in names else old for new, old in zip(quick, slow)]
     renamed = [old._replace(name=f"_numpy_{old.name}") for old in slow if old.name in names]
     if SCAN in graphs.main.ops and budget is None and {"value_and_grad", "forward", "backward"} <= names:
-        # Loops make long text, and this form seldom runs.
-        renamed[0] = renamed[0]._replace(lines=in_halves(renamed[0].parameters, "_numpy_"), quiet=False)
+        renamed = list(map(_from_halves, renamed))
     check, text = numpy.arguments(), c_source(program, list(caller.units.written.values()), caller.in_c)
     found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
     numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]

@@ -233,6 +233,7 @@ def _scan(outer: Body, node: Node) -> int:
         }
     once = {i for i in stacked if graph.outputs.count(graph.outputs[i]) == 1 and not loop.open}
     body.sinks = {graph.outputs[i]: stores[i] for i in once}
+    body.continues(node)
     body.write()
 
     for i, store in stores.items():

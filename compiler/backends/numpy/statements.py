@@ -20,6 +20,7 @@ from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
 from gradfuse.compiler.passes.memory.storage import Storage
 
 _COMMENT_COLUMN = 52
+_ROOMY_NOTE = re.compile(r" {6}(# \w+\[[^\"']*\])$")
 _ARRAY_BYTES, _CALL_BYTES = 160, 8192  # Python's own, for each array and for a call
 
 # How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
@@ -28,7 +29,7 @@ COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
 
 def indented(lines: list[str]) -> list[str]:
     """Lines one level deeper, with their shape comments still in line where there is room."""
-    return layout.indented(line.replace("      # ", "  # ", 1) for line in lines)
+    return layout.indented(_ROOMY_NOTE.sub(r"  \1", line) for line in lines)
 
 
 class Body:
@@ -101,7 +102,9 @@ class Body:
         self.delete_dead()
 
     def emit(self, code: str, note: object = "") -> None:
-        self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
+        target, _, value = code.partition(" = ")
+        if target != value:  # as where a box takes over its array's name
+            self.lines.append(f"{code:{_COMMENT_COLUMN - 2}}  # {note}" if note else code)
 
     def move(self, moves: list[tuple[str, str]]) -> None:
         """Assign to several variables, as if all at once."""
@@ -110,6 +113,10 @@ class Body:
             self.emit(" = ".join(", ".join(side) for side in zip(*moves)))
         else:  # Python would make a tuple of more
             self.lines += [f"{name} = {value}" for name, value in moves]
+
+    def continues(self, tag: Tag) -> None:
+        """Start under the heading of the statement that holds this body."""
+        self._headings.due(tag)
 
     def announce(self, tag: Tag) -> None:
         if self._headings.due(tag):
@@ -195,7 +202,8 @@ class Body:
         if node.op in COMPOUND:
             extra = COMPOUND[node.op](self, node)
             self.peak_bytes = max(self.peak_bytes, self._bytes + extra)
-            self._headings.forget()
+            if node.bodies:
+                self._headings.forget()
             self.release(position)
         elif node.op is GUARD:
             self._guard(node)
