@@ -538,10 +538,27 @@ def ekf(jit=plain, n=10000):
     return fn, (np.array([0.1, 1.0]), rng.standard_normal((n, 2)))
 
 
+def renewal(jit=plain, n=4000):
+    """Each day's cases come from those of all the days before."""
+
+    @jit
+    def fn(w, r):
+        y = np.zeros(n)
+        y[0] = 1.0
+        for t in range(1, n):
+            force = np.dot(y[:t], w[n - t :])
+            if force > 2:
+                force = 2 + np.log(force - 1) + 0.001 * np.sum(y[:t] ** 2) / t
+            y[t] = r[t] * force
+        return np.sum(y**2)
+
+    return fn, (np.exp(-np.arange(n)[::-1] / 9) / 9, default_rng(1).uniform(0.9, 1.2, n))
+
+
 MODELS = {
     build.__name__: build
     for build in (
         cholesky, lu, lu_outer, lu_pivot, covariance, csr, csr_slices, bins, cavity, egarch, elo, holt, thomas, lj,
-        hmm, implied, neuron, rk4, queue, hawkes, arma, align, fem, upwind, interp, nbody, ekf,
+        hmm, implied, neuron, rk4, queue, hawkes, arma, align, fem, upwind, interp, nbody, ekf, renewal,
     )
 }  # fmt: skip

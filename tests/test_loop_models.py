@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,23 @@ def test_a_model_runs_whole_in_c(name):
     f = native(fn, start, *data)
     assert fault(fn, point, data, *in_c(f.value_and_grad, point, *data)) is None
     assert not f.stats.numpy_calls
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_factorisation_tapes_what_it_overwrites(backend):
+    fn, (a,) = loops.factorisation(n=120)
+    f = gf.compile(fn, a, backend=backend)
+    tracemalloc.start()
+    gradient = f.grad(a)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12 * a.nbytes  # the slices that it reads come to 40 times the matrix
+
+    def whole(a):
+        low = np.linalg.cholesky(a)
+        return np.sum(np.log(np.diag(low))) + np.sum(low[-1])
+
+    assert_alike(gradient, gf.eager.value_and_grad(whole)(a)[1])
 
 
 def clipped_in_place(x):

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradfuse.compiler.autodiff.control import RULES
 from gradfuse.compiler.autodiff.taping import Cut, Taping
+from gradfuse.compiler.autodiff.undoing import Undoing
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import BACKWARD, FORWARD, Array, Graph, Node, Tag
 from gradfuse.compiler.ops.activity import active_nodes
@@ -62,6 +63,7 @@ class Sweep:
         self.cotangents: dict[Node, Node] = {}
         self.parts: dict[Node, dict[int, Node]] = {}  # for the nodes with several results, by result
         self.sparse: set[Node] = set()
+        self.undoing = Undoing()
 
     def within(self, tainted: Iterable[Node], lasting: Container[Node]) -> Sweep:
         """A sweep for a body."""
@@ -70,7 +72,7 @@ class Sweep:
         return inner
 
     def lasts(self, node: Node) -> bool:
-        return self.lasting is None or node in self.lasting
+        return self.lasting is None or node in self.lasting or self.undoing.has(node)
 
     def cut(self, whole: Graph, prices: dict[Node, float], results: int, largest: float = math.inf) -> Cut:
         """A body that has been extended by its adjoint, tidied and cut in two."""
@@ -88,6 +90,7 @@ class Sweep:
                 if (node in self.cotangents or node in self.parts) and node in active and node not in ends:
                     trace.tag = Tag(node.origin, phase)
                     self._pull(node, active, overflowing)
+                    self.undoing.undo(node)
         except GradfuseError as error:
             error.origin = trace.here().origin
             raise
@@ -118,7 +121,7 @@ class Sweep:
                 self.sparse.update(node.inputs if sparse else ())
                 return
             seeds, cotangent = [g], trace.wrap(g)
-        arguments = cotangent, trace.results(node), *map(trace.wrap, node.inputs)
+        arguments = cotangent, trace.results(node), *map(trace.wrap, map(self.undoing.read, node.inputs))
         together = node.op.vjps(*arguments, **node.params)
         # An update's cotangent is read before it is written, so that the write needs no copy.
         for i, source in list(enumerate(node.inputs))[:: -1 if node.op.updates else 1]:

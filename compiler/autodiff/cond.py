@@ -89,7 +89,7 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     for arm, prices, seeds, found in swept:
         whole = adjoint.extended(arm, seeds, [found[i] or zeros(outer[i]) for i in wanted])
         cuts.append(sweep.cut(whole, dict(prices), len(arm.outputs), largest))
-    arms = [(cut.second, [*kept, *fed]) for cut, kept in zip(cuts, _with_kept(node, cuts))]
+    arms = [(cut.second, [*map(sweep.undoing.read, kept), *fed]) for cut, kept in zip(cuts, _with_kept(node, cuts))]
     back = conditional(node.inputs[0], arms, sweep.trace.here())
     for index, i in enumerate(wanted):
         sweep.add(outer[i], part(back, index), True)  # an arm discards what only the other reads

@@ -11,9 +11,10 @@ from gradfuse.compiler.autodiff.closures import apart
 from gradfuse.compiler.autodiff.control import RULES, ControlRules
 from gradfuse.compiler.autodiff.tangents import Needs, needs_of, push, zeros
 from gradfuse.compiler.autodiff.taping import lasting_in
+from gradfuse.compiler.autodiff.undoing import is_worth_undoing
 from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ir.sizes import Dim
-from gradfuse.compiler.ops.basic import INPUT, part
+from gradfuse.compiler.ops.basic import INPUT, PART, part
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.rows import varies
@@ -34,6 +35,15 @@ def _prices(sweep: Sweep, loop: Loop) -> dict[Node, float]:
     return prices | {inside: 0 if sweep.lasts(x) else x.type.nbytes / steps for inside, x in loop.invariants.items()}
 
 
+def _to_undo(sweep: Sweep, node: Node) -> dict[int, Node | None]:
+    """The carries that the reverse loop brings back. Each has its last value, if an outer loop brings that back."""
+    arrays, may = sweep.undoing.arrays, sweep.final is not None and sweep.final.boxes
+    found: dict[int, Node | None] = {
+        i: None for i in range(node.params["carries"]) if may and is_worth_undoing(node, i)
+    }
+    return found | {x.params["index"]: arrays.pop(x) for x in list(arrays) if x.op is PART and x.inputs[0] is node}
+
+
 def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], overflowing: set[Node]) -> None:
     """The loop again, keeping what each step's derivative needs, and then a loop in reverse."""
     loop, trace, body = Loop.of(node), sweep.trace, node.params["body"]
@@ -46,12 +56,15 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     rows = {i: INPUT.new(body.outputs[i].type) for i in given if i >= len(carries) and body.outputs[i] in reached}
     totals = {inside: INPUT.new(inside.type) for inside in loop.invariants if inside in reached}
     moving = {carry: INPUT.new(carry.type) for i, carry in enumerate(carries) if i in given and carry in reached}
+    ends = _to_undo(sweep, node)
+    undone = {carries[i]: INPUT.new(carries[i].type, carries[i].name) for i in ends}
     sparse = node in sweep.sparse
     prices = _prices(sweep, loop)
     lasting = lasting_in(body, {inside for inside, price in prices.items() if not price})
     # Which carries have a cotangent, and whether that may hold discarded zeros, depends on itself.
     while True:
         inner = sweep.within(tainted, lasting)
+        inner.undoing.arrays = {loop.next[carry]: array for carry, array in undone.items()}
         for inside, total in totals.items():
             inner.add(inside, total, False)
         for output, cotangent in [(loop.next[c], g) for c, g in moving.items()] + [
@@ -69,14 +82,16 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     totals = {inside: total for inside, total in totals.items() if found[inside] is not total}
     sliced = [inside for inside in loop.sequences if found.get(inside) is not None]
     blanks = {inside: full(inside.shape, 0, inside.dtype).node for inside in (*moving, *totals)}
-    gradients = [found[inside] or blanks[inside] for inside in (*moving, *totals, *sliced)]
-    seeds = (*moving.values(), *totals.values(), *rows.values())
-    cut = sweep.cut(adjoint.extended(body, seeds, gradients), prices, len(body.outputs))
+    outputs = [inner.undoing.arrays.get(carry, carry) for carry in undone]
+    outputs += [found[inside] or blanks[inside] for inside in (*moving, *totals, *sliced)]
+    seeds = (*undone.values(), *moving.values(), *totals.values(), *rows.values())
+    cut = sweep.cut(inner.undoing.in_time(adjoint.extended(body, seeds, outputs)), prices, len(body.outputs))
     first, second, saved = cut.first, cut.second, cut.kept
     taped = [value for value in saved if value not in loop.sequences and value not in loop.invariants]
     loop.body = Graph(first.inputs, first.nodes, (*first.outputs[: len(body.outputs)], *taped))
     again = loop.node(extends=node.serial)
     back = Loop(loop.length, place, not loop.reverse)
+    back.carries |= {undone[carries[i]]: end or part(again, i) for i, end in ends.items()}
     for inside, seed in (moving | totals).items():
         # A total goes on from what it has so far, so that an inner loop needs no array of its own.
         start = given.get(carries.index(inside)) if inside in moving else sweep.cotangents.pop(outer[inside], None)
@@ -84,15 +99,16 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
         seed.name = f"d_{inside.name}" if inside.name else ""
     for value, inside in zip(saved, second.inputs):
         if value in loop.invariants:
-            back.invariants[inside] = loop.invariants[value]
+            back.invariants[inside] = sweep.undoing.read(loop.invariants[value])
+        elif value in loop.sequences:
+            back.sequences[inside] = sweep.undoing.read(loop.sequences[value])
         else:
-            back.sequences[inside] = loop.sequences.get(value) or part(
-                again, len(body.outputs) + taped.index(value), value.name
-            )
+            back.sequences[inside] = part(again, len(body.outputs) + taped.index(value), value.name)
     back.sequences |= {seed: given[i] for i, seed in rows.items()}
     back.body = second
     result = back.node()
-    for index, inside in enumerate((*moving, *totals, *sliced)):
+    sweep.undoing.arrays |= {node.inputs[i]: part(result, k) for k, (i, end) in enumerate(ends.items()) if end}
+    for index, inside in enumerate((*moving, *totals, *sliced), len(undone)):
         if outer[inside] in active:  # a loop of no steps discards what only its steps read
             sweep.add(outer[inside], part(result, index), sparse or inside in inner.sparse or not loop.runs)
 

@@ -14,6 +14,7 @@ from gradfuse.compiler.ops.control.boxes import BOX, BOXED, UNBOX
 from gradfuse.compiler.ops.control.counts import INDEX, MEASURE, RANGE
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.indexing import GATHER
+from gradfuse.compiler.ops.moving import SLICE_AT
 from gradfuse.compiler.ops.opaque import ARANGE
 from gradfuse.compiler.passes.cleanup import dce
 
@@ -138,7 +139,8 @@ class Cut:
         def price(node: Node) -> float:
             if node in self._prices:
                 return self._prices[node]
-            if node.op is MEASURE or not (node.inputs and (node in self._computed or self._is_cheap(node))):
+            keepable = node in self._computed or self._is_cheap(node) or node.op is SLICE_AT
+            if node.op is MEASURE or not (node.inputs and keepable):
                 return math.inf
             return math.inf if anything else max(node.type.nbytes, 1)
 
