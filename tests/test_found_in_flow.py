@@ -184,6 +184,19 @@ def test_a_row_at_a_traced_index_is_a_view_in_eager_mode_too(fn):
     assert gf.eager.value_and_grad(fn)(x)[0] == pytest.approx(fn(x))
 
 
+def test_a_row_at_a_traced_index_is_a_view_when_all_is_left_to_python():
+    def fn(x):
+        table = np.ones((10, 10))
+        row = table[np.argmax(x)]
+        row *= x
+        return np.sum(table) if x[0] > 0 else x @ x[1:]
+
+    x = np.linspace(1, 2, 10)
+    f = gf.compile(fn, x)
+    assert f.stats.guards
+    np.testing.assert_allclose(f.grad(x), np.ones(10))
+
+
 def test_native_backward_takes_what_the_numpy_form_saved():
     def fn(x):
         level = 0.0

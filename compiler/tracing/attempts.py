@@ -38,29 +38,31 @@ def attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[st
 
 def _attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[str], None] | None) -> T:
     refused: dict[Site, str] = {}
-    while True:
-        staging = Staging(refused, announce)
-        try:
-            return make(staging)
-        except Restart as restart:
-            failure: BaseException = restart
-            if restart.site not in refused:
+    made: list[Staging] = []
+
+    def restarted(why_not: str = "") -> T:
+        while True:
+            made.append(Staging(refused, announce, why_not))
+            try:
+                return make(made[-1])
+            except Restart as restart:
+                if restart.site in refused:
+                    raise
                 refused[restart.site] = restart.reason
                 watch.restart()
-                continue
-        except (Unstageable, Prepare, LookBack) as signal:
-            failure = signal
-        except GradfuseError as error:
-            if not staging.used or isinstance(error, NameError | LengthError):
-                raise
-            failure = error
-        break
+
+    try:
+        return restarted()
+    except (Restart, Unstageable, Prepare, LookBack) as signal:
+        failure: BaseException = signal
+    except GradfuseError as error:
+        if not made[-1].used or isinstance(error, NameError | LengthError):
+            raise
+        failure = error
     # Code on a path that no example takes, or that needs plain numbers, may still trace one step at a time.
     watch.restart()
-    staging = Staging(None, announce)
-    staging.why_not = f"tracing it once failed: {getattr(failure, 'cause', None) or getattr(failure, 'reason', '')}"
     try:
-        return make(staging)
+        return restarted(f"tracing it once failed: {getattr(failure, 'cause', None) or getattr(failure, 'reason', '')}")
     except GradfuseError as error:
         steps = "the trace has passed" in error.cause or "a concrete size" in error.cause or "no values" in error.cause
         raise failure if steps and isinstance(failure, GradfuseError) else error from None

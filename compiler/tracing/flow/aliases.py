@@ -13,7 +13,6 @@ from typing import TypeAlias
 import numpy as np
 
 from gradfuse.compiler import origin
-from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.cells import Cell
@@ -118,16 +117,13 @@ def part_of(array: Array, key: object) -> Array:
         items = key if type(key) is tuple else (key,)
         return array[tuple(operator.index(item) if isinstance(item, Tracer) else item for item in items)]
     restart = Restart(Site(part_of.__code__, origin.caller()), "a view of a plain array, or that array, is changed")
-    if restart.site in trace.staging.refused:
+    if restart.site in trace.staging.refused or not trace.staging.restarts:
         return trace.shadows.promote(array)[key]
     cell, node, contents = part._view.cell, part._view.cell.node, hash(array.tobytes())
 
     def check() -> None:
         if cell.node is not node or cell.conflict or trace.shadows.covers(root) or hash(array.tobytes()) != contents:
-            if trace.staging.enabled:
-                raise restart
-            hint = "Take a copy of the part, or write to the array through its index."
-            raise GradfuseError(f"{restart.reason}, after it is taken at a traced index", hint, restart.site.origin)
+            raise restart
 
     trace.staging.checks.append(check)
     if trace.staging.enabled:

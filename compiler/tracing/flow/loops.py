@@ -21,7 +21,7 @@ from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 
 _MOST_PEELED = 2  # steps that may run on their own first, as when a variable starts as None
-_MOST_ENDLESS = 2000  # steps of a `while` whose test no step changes, since it may read a clock
+_MOST_ENDLESS = 10_000  # steps of a `while` whose test no step changes, since it may read a clock
 
 
 class LengthError(GradfuseError):
@@ -54,7 +54,7 @@ def _unrolled(site: Site, reason: str, starts: list[int], run: Callable[[], None
     try:
         run()
     except GradfuseError as error:
-        if current().room >= 0 or not reason or not staging.enabled or isinstance(error, LengthError):
+        if current().room >= 0 or reason in ("", ENDLESS) or not staging.enabled or isinstance(error, LengthError):
             raise
         raise LengthError(
             f"{error.cause}, since the loop at {site.origin.label} cannot be traced once for all its steps: {reason}",

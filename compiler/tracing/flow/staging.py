@@ -53,14 +53,16 @@ class Restart(BaseException):
 
 
 class Staging:
-    """`refused` are the sites that earlier attempts at this trace found wanting. If it is None, none is staged."""
+    """`refused` are the sites that earlier attempts at this trace found wanting; None if there are no others."""
 
-    def __init__(self, refused: dict[Site, str] | None = None, announce: Callable[[str], None] | None = None) -> None:
-        self.enabled, self.refused = refused is not None, refused or {}
+    def __init__(
+        self, refused: dict[Site, str] | None = None, announce: Callable[[str], None] | None = None, why_not: str = ""
+    ) -> None:
+        self.restarts, self.refused = refused is not None, refused or {}
+        self.enabled, self.why_not = self.restarts and not why_not, why_not
         self.announce = announce or (lambda text: None)
         self.used = False  # the trace holds a staged site
         self.tried = False
-        self.why_not = ""  # if it is not enabled
         self.open: list[Site] = []
         self.tested: list[tuple[Node, bool]] = []  # the tests of the open arms, and how each came out
         self.loops = 0  # how many of those are loops
