@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -70,10 +71,9 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Every node, each followed by those in its bodies."""
-        for node in self.nodes:
-            yield node
-            for name in node.op.bodies:
-                yield from node.params[name].walk()
+        if not any(op.bodies for op in self.ops):
+            return iter(self.nodes)
+        return (x for node in self.nodes for x in itertools.chain((node,), *(body.walk() for body in node.bodies)))
 
     def everywhere(self, step: Pass, into: Callable[[Op], bool] = lambda op: True) -> Graph:
         """Run a pass on the bodies, from the innermost out, and then on the graph itself."""

@@ -80,11 +80,13 @@ def _negative(b: Builder, node: Node) -> Node | None:
 @rule(MULTIPLY)
 def _multiply(b: Builder, node: Node) -> Node | None:
     for x, y in node.inputs, node.inputs[::-1]:
+        if y.op is not CONSTANT:
+            continue
         if _is(y, 1):
             return b.spread(x, node.shape)
         if node.dtype.kind == "f" and _is(y, -1):
             return b.spread(b.make(NEGATIVE, x), node.shape)
-        if node.dtype.kind == "f" and x.op is NEGATIVE and value_of(y) is not None:
+        if node.dtype.kind == "f" and x.op is NEGATIVE:
             return b.make(MULTIPLY, b.make(NEGATIVE, y), x.inputs[0])
     return b.make(SQUARE, node.inputs[0]) if node.inputs[0] is node.inputs[1] and node.dtype.kind == "f" else None
 

@@ -76,6 +76,8 @@ def _clusters(spaces: dict[Node, sizes.Shape]) -> list[list[Node]]:
 
 def _chosen(graph: Graph, short: int) -> dict[Node, sizes.Shape]:
     """The nodes to transpose: those of each cluster that has more slow steps than it would need copies."""
+    if all(node.ndim < 2 for node in graph.nodes):
+        return {}
     spaces = {node: shape for node in graph.nodes if (shape := _space(node)) and _order(shape, short)}
     users = graph.users() if spaces else {}
     chosen: dict[Node, sizes.Shape] = {}
