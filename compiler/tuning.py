@@ -53,6 +53,7 @@ BOXED_BYTES = 1024  # A larger array is kept only by the steps whose arm needs i
 C_SMALL_ELEMENTS = 1  # A reverse loop makes an array this small again, where that thins its tape [- | -]
 C_SMALL_MATRIX = 8  # Up to this size, a matrix is eliminated inline [- | -]
 UNDONE_READS = 16  # A loop tapes what it overwrites if it reads this many times more of the array [- | -]
+C_THIN_STEPS = 2048  # The tape of a shorter loop stays in cache, and is quicker to read than to make again [- | -]
 LONGEST_TAIL = 16  # Of a list's last items, that a loop which appends to it may read [- | -]
 CONSTANT_LOOP_SECONDS = 0.01  # A loop over constants that would take longer is traced, and runs in each call [- | -]
 MOST_EXACT_STEPS = 2000  # Up to here, a loop that multiplies a Python int is unrolled, so that it stays exact [- | -]

@@ -1,5 +1,7 @@
 """What random programs of branches and loops have found."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -195,6 +197,22 @@ def test_a_row_at_a_traced_index_is_a_view_when_all_is_left_to_python():
     f = gf.compile(fn, x)
     assert f.stats.guards
     np.testing.assert_allclose(f.grad(x), np.ones(10))
+
+
+@pytest.mark.filterwarnings("ignore:.*next call")
+def test_a_trace_that_starts_again_writes_to_outside_state_once():
+    held = types.SimpleNamespace(calls=0, log=[], table={"seen": 0}, buffer=np.ones(2))
+
+    def fn(x):
+        held.calls += 1
+        held.log.append(1.0)
+        held.table["seen"] += 1
+        held.buffer[0] *= 2
+        return picks_twice_and_writes(x) * (held.calls + len(held.log) + held.table["seen"] + held.buffer[0])
+
+    x = np.linspace(1, 2, 10)
+    assert gf.value_and_grad(fn)(x)[0] == pytest.approx(5 * picks_twice_and_writes(x))
+    assert (held.calls, held.log, held.table, held.buffer[0]) == (1, [1.0], {"seen": 1}, 2)
 
 
 def test_native_backward_takes_what_the_numpy_form_saved():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.autodiff import adjoint
 from gradfuse.compiler.autodiff.adjoint import Sweep
 from gradfuse.compiler.autodiff.batching import batch, for_all, run_loop
@@ -85,7 +86,9 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     outputs = [inner.undoing.arrays.get(carry, carry) for carry in undone]
     outputs += [found[inside] or blanks[inside] for inside in (*moving, *totals, *sliced)]
     seeds = (*undone.values(), *moving.values(), *totals.values(), *rows.values())
-    cut = sweep.cut(inner.undoing.in_time(adjoint.extended(body, seeds, outputs)), prices, len(body.outputs))
+    short = sweep.lasting is None and sizes.is_static((loop.length,)) and loop.length < tuning.C_THIN_STEPS
+    inner.final = inner.final._replace(thin=False) if inner.final and short else inner.final
+    cut = inner.cut(inner.undoing.in_time(adjoint.extended(body, seeds, outputs)), prices, len(body.outputs))
     first, second, saved = cut.first, cut.second, cut.kept
     taped = [value for value in saved if value not in loop.sequences and value not in loop.invariants]
     loop.body = Graph(first.inputs, first.nodes, (*first.outputs[: len(body.outputs)], *taped))

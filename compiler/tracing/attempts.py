@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import TypeVar
@@ -22,18 +23,17 @@ _FRAMES_PER_CALL = 8  # each `if` and loop that a call is in adds frames, which 
 
 def attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[str], None] | None = None) -> T:
     """What `make` gives, which traces a function and may go on to compile it."""
-    try:
-        return _attempted(make, watch, announce)
-    except GradfuseError as error:
-        if not error.cause.startswith("RecursionError"):
-            raise
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit * _FRAMES_PER_CALL)
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: watch.kept.written.clear())
+        try:
+            return _attempted(make, watch, announce)
+        except GradfuseError as error:
+            if not error.cause.startswith("RecursionError"):
+                raise
+        stack.callback(sys.setrecursionlimit, sys.getrecursionlimit())
+        sys.setrecursionlimit(sys.getrecursionlimit() * _FRAMES_PER_CALL)
         watch.restart()
         return _attempted(make, watch, announce)
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[str], None] | None) -> T:

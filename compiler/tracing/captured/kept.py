@@ -94,6 +94,7 @@ class Kept:
     def __init__(self) -> None:
         self._before: dict[int, tuple[object, dict[str, object], Any]] = {}
         self._plain: dict[int, object] = {}  # what is known to hold no stand-in
+        self.written: dict[int, tuple[object, dict[str, object], Any]] = {}  # as they were; kept past `restore`
 
     def note(self, holder: object) -> None:
         """Call this before anything can write to `holder`."""
@@ -103,6 +104,35 @@ class Kept:
                 self.note(holder.data)
             for part in holder.maps if isinstance(holder, collections.ChainMap) else ():
                 self.note(part)
+
+    def writing(self, holder: object) -> None:
+        """Note that the user's own code writes to `holder`, or to an array's numbers."""
+        if id(holder) in self.written:
+            return
+        if isinstance(holder, np.ndarray):
+            shadows = getattr(context.ACTIVE.get(), "shadows", None)  # which put back what they cover
+            if holder.flags.writeable and not (shadows and shadows.covers(holder)):
+                self.written[id(holder)] = holder, {}, holder.copy()
+        elif id(holder) in self._before:
+            self.written[id(holder)] = self._before[id(holder)]
+
+    def rewind(self) -> None:
+        """Undo those writes, plain ones too, so that a function that is run again finds what it found at first."""
+        for holder, named, items in reversed(self.written.values()):
+            now = attributes_of(holder)
+            for name in {*named, *now}:
+                if (old := named.get(name, MISSING)) is not now.get(name, MISSING):
+                    put_attribute(holder, name, old)
+            if isinstance(holder, np.ndarray):
+                holder[...] = items
+            elif isinstance(holder, dict):
+                for key in holder.keys() - items.keys():
+                    del holder[key]
+                for key, old in items.items():
+                    holder[key] = old
+            elif isinstance(holder, (*_SEQUENCES, set)):
+                holder.clear()
+                holder.update(items) if isinstance(holder, set) else holder.extend(items)
 
     def held(self, holder: object, key: Hashable, is_item: bool) -> object:
         """What an attribute or an item was when the holder was noted."""

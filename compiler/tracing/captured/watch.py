@@ -98,7 +98,8 @@ class Watch:
         self._written: dict[tuple[int, Any], bool] = {}  # (holder, key) -> whether the old value went into the new
 
     def restart(self) -> None:
-        """Forget what has been read, for another attempt at the same trace."""
+        """Forget what has been read, and undo what has been written, for another attempt at the same trace."""
+        self.kept.rewind()
         vars(self).update(vars(Watch(self.follow, self._snapshot, self.warned)))
 
     def knows(self, value: object) -> bool:
@@ -190,9 +191,11 @@ class Watch:
         """Note that a captured array is about to be written, so that it is compared as it was before."""
         if self._index[id(value)] in self.hidden:
             raise GradfuseError("an array that stands for an input is written to")  # it is then traced as a constant
+        self.kept.writing(value)
         self.whole(value)
 
     def wrote(self, holder: object, key: object, updated: bool) -> None:
+        self.kept.writing(holder)
         self.accesses.wrote(holder, key, updated)
         self._written.setdefault((id(holder), key), updated)
 
