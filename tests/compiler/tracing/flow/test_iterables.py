@@ -17,14 +17,6 @@ RECORDS = [{"a": float(v), "b": 2.0} for v in RNG.random(400)]
 ARRAYS = [RNG.random(3) for _ in range(400)]
 
 
-def stored_range(p, x):
-    s = 0.0
-    days = range(1, len(x))
-    for i in days:
-        s = s * p[0] + x[i]
-    return s
-
-
 def substeps(p, x):
     s = 0.0
     for v in x:
