@@ -62,7 +62,11 @@ class Site:
         return sorted(path for path in self.root.rglob("*") if path.is_file())
 
     def start(self, *values):
-        return subprocess.Popen([sys.executable, self.script, *map(returning, values)], stdout=subprocess.PIPE)
+        return subprocess.Popen(
+            [sys.executable, self.script, *map(returning, values)],
+            stdout=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+        )
 
     def answers(self, process):
         output, _ = process.communicate(timeout=120)
