@@ -61,6 +61,15 @@ def is_users(function: object) -> TypeGuard[FunctionType]:
     return not is_library(function.__globals__.get("__name__") or "", function.__code__.co_filename)
 
 
+def is_ours(place: Origin) -> bool:
+    return place.file.startswith(_OURS)
+
+
+def is_staged(module: str, file: str) -> bool:
+    """Whether the loops and branches of such code go into the graph: the user's, and those of our own solvers."""
+    return not is_library(module, file) or module.startswith("gradfuse.compiler.solvers.")
+
+
 def is_installed(module: str) -> bool:
     """Whether a module came with a package that was installed. Its functions are traced, but never searched."""
     return "-packages" + os.sep in (getattr(sys.modules.get(module), "__file__", None) or "")

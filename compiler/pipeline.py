@@ -41,11 +41,12 @@ from gradfuse.compiler.passes.relax import relax
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.passes.transposes import sink_transposes
+from gradfuse.compiler.solvers.expansion import Expansion, has_solvers
 from gradfuse.compiler.tracing.program import Program
 
 Observer = Callable[[str, Graph], None]
 
-_ALWAYS = frozenset({"merge", "unmark", "dce", "recompute"})  # `optimize=False` runs only these
+_ALWAYS = frozenset({"merge", "unmark", "dce", "solvers", "recompute"})  # `optimize=False` runs only these
 
 
 def _tidy(*steps: Pass) -> Pass:
@@ -127,10 +128,11 @@ class Target(NamedTuple):
     fuse: Callable[[Graph, int], Graph] | None
     peak_bytes: Callable[[Graph], int]
     thin: bool = False  # a loop's steps are quick, and arithmetic costs less than a tape
+    own_solvers: bool = False  # and so those of our solvers are quicker than SciPy's
 
 
 NUMPY = Target(for_numpy, lambda graph, shrink: graph.everywhere(partial(fuse, shrink=shrink)), numpy_module.peak_bytes)
-NATIVE = Target(for_c, None, c_module.peak_bytes, thin=True)
+NATIVE = Target(for_c, None, c_module.peak_bytes, thin=True, own_solvers=True)
 
 
 class BudgetError(GradfuseError):
@@ -161,6 +163,7 @@ class Pipeline:
         limits: dict[str, int] | None = None,
     ) -> None:
         self._program, self._optimize, self._budget, self._observe = program, optimize, budget, observe
+        self._limits = limits or {}
         observe("trace", program.graph)
         traced = merge_loops(roll(program.graph, program.loops) if optimize else program.graph)
         if optimize:
@@ -222,9 +225,18 @@ class Pipeline:
             graphs.rest()
         return graphs
 
+    def _with_solvers(self, graph: Graph, target: Target) -> Graph:
+        """After `forward` and `backward` have been split, since the back ends must agree on what passes between."""
+        expansion, passes = Expansion(target.own_solvers, self._limits), after_adjoint(self._budget is None)
+        while has_solvers(graph):  # tidied each time, so that only the results that are read are asked for
+            graph = tidy_loops(graph.everywhere(expansion).everywhere(cse).everywhere(dce), final=False, batch=False)
+        return self._run(graph, passes)
+
     def _specialised(self, shared: Graphs, target: Target, doubtful: set[int], observe: Observer) -> Graphs:
         def step(graph: Graph) -> Graph:
-            passes = target.passes(doubtful if graph is shared.value_and_grad else None)
+            passes: dict[str, Pass] = {}
+            passes |= {"solvers": partial(self._with_solvers, target=target)} if has_solvers(graph) else {}
+            passes |= target.passes(doubtful if graph is shared.value_and_grad else None)
             return self._run(graph, passes, observe if graph is shared.main else _unobserved)
 
         return replace(shared.mapped(step), doubtful=doubtful)

@@ -71,6 +71,12 @@ WASTED_BYTES = 1 << 24  # That may go to stacking rows which are never read [- |
 C_THINNED_TAPE_BYTES = 1 << 16  # A smaller tape stays in cache [hmm 1.0 | sinkhorn 1.0]
 C_REDONE_STEPS = 12  # Cheap ops that a reverse loop may repeat to save a row of tape [diffusion 1.1 | -]
 
+# Solvers
+SOLVER_PASSES = 1000  # Over its inputs and results, that a solver is taken to cost [- | -]
+DENSE_UNKNOWNS = 1000  # Up to this many, a solution's derivative factorises the Jacobian rather than iterates [- | -]
+DENSE_JACOBIAN_BYTES = 1 << 27  # Unless a value on the way to that Jacobian would be larger [- | -]
+MOST_DIAGONALS = 32  # Of a sparse matrix that an iterative solver multiplies by slices [- | -]
+
 # Memory budgets
 
 MOST_STAGES = 132  # That a forward pass is cut into. Planning takes their cube [- | -]

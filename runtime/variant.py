@@ -17,9 +17,11 @@ from gradfuse.compiler.backends.signatures import why_no_gradient
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, context, sizes
 from gradfuse.compiler.ops.basic import GUARD, PathError
+from gradfuse.compiler.ops.control.deferred import SOLVER_STEPS
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.budget import parse_bytes
 from gradfuse.compiler.passes.memory.limits import STEP_LIMITS
+from gradfuse.compiler.solvers.expansion import has_solvers
 from gradfuse.compiler.tracing import attempts
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.flow.staging import Staging
@@ -82,6 +84,7 @@ def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) 
             program.place,
         )
     unbounded = {name for node in program.graph.walk() for name in node.op.counted(node)} - bounds.keys()
+    unbounded |= {SOLVER_STEPS} if has_solvers(program.graph) else set()
     for node in program.graph.nodes:
         if node.found_sizes() - bounds.keys() - unbounded:
             cause = "a memory budget cannot be met where the size of a result has no upper bound"

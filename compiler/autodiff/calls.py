@@ -74,7 +74,7 @@ class Call:
             nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
             shortcuts.flag(trace, Graph((*self.sources, *older), nodes, tuple(self.outputs)), self.sources)
             closure = rolled(recording, self.sources, self.outputs).after(tidy)
-            ready = functools.partial(_for_adjoint, twice=bool(trace.derivatives))
+            ready = functools.partial(for_adjoint, twice=bool(trace.derivatives))
             self.closure = closure.after(lambda graph: graph.everywhere(ready))
             self._given = [node.inputs[0] for node in self.sources]
 
@@ -128,7 +128,7 @@ class Call:
         return parts if isinstance(self.argnums, tuple) else parts[0]
 
 
-def _for_adjoint(graph: Graph, twice: bool) -> Graph:
+def for_adjoint(graph: Graph, twice: bool) -> Graph:
     graph = two_sided(stabilise(graph), twice)
     return curved_at_zero(graph) if twice else graph
 

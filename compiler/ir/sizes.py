@@ -107,6 +107,13 @@ class Size(context.Symbolic):
             return values[self._key]
         return int(self._key.xreplace({s: _sympy().Integer(values[s.name]) for s in self._key.free_symbols}))
 
+    def renamed(self, names: Mapping[str, str]) -> Size:
+        if names.keys().isdisjoint(self.names):
+            return self
+        if isinstance(self._key, str):
+            return Size(names[self._key])
+        return Size(self._key.xreplace({s: _expression(Size(s.name).renamed(names)) for s in self._key.free_symbols}))
+
     def built(self, name: Callable[[str], T], number: Callable[[int], T], combine: Callable[[T, str, T], T]) -> T:
         """This size in some language, from its names, its numbers, and "+", "-", "*", "//", "max" and "min"."""
 

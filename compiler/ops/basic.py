@@ -10,6 +10,7 @@ import numpy.typing as npt
 from gradfuse.compiler.ir import UNTAGGED, Array, DType, Node, Op, Tag, Type, Writer
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops.rows import repeated
 
 _HASHED_BYTES = 4096
 
@@ -131,6 +132,9 @@ class DerivedAs(Identity):
 
     def differentiable(self, node: Node, i: int) -> bool:
         return i == 1
+
+    def batch(self, node: Node, size: Dim, *inputs: Array) -> Array:
+        return self(*(repeated(x, one, size) for x, one in zip(inputs, node.inputs)))
 
 
 class PathError(ValueError):

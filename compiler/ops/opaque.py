@@ -105,12 +105,7 @@ class Opaque(Op):
                 return writer.literal(item)
             return syntax.method(inputs[item.index], "copy") if call.users else inputs[item.index]
 
-        def join(kind: type, items: list[Any]) -> str:
-            if kind is dict:
-                return "{" + ", ".join(f"{key}: {item}" for key, item in items) + "}"
-            return f"[{', '.join(items)}]" if kind is list else syntax.tuple_of(items)
-
-        args, kwargs = call.filled(leaf, join)
+        args, kwargs = call.filled(leaf, syntax.container)
         text = syntax.call(writer.function(call.function), *args, **kwargs)
         text = syntax.call(writer.function(arrays_in), text) if call.users else text
         checks = writer.literal(node.params["expected"]), writer.literal(node.params["message"])

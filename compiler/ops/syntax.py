@@ -78,6 +78,13 @@ def tuple_of(items: list[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
+def container(kind: type, items: list[Any]) -> str:
+    """A list, a tuple, or from pairs a dict."""
+    if kind is dict:
+        return "{" + ", ".join(f"{key}: {item}" for key, item in items) + "}"
+    return f"[{', '.join(items)}]" if kind is list else tuple_of(items)
+
+
 def string(text: str) -> str:
     """A literal for any text, in double quotes where that needs no more escapes."""
     literal = repr(str(text))

@@ -65,7 +65,7 @@ class Ledger(context.Tracing):
         self.since = 0  # the serial number at which that began
         self.fields: dict[str, tuple[Node, bool, str]] = {}  # what the labels in such code's messages stand for
         self._varies: MutableMapping[Node, frozenset[str]] = weakref.WeakKeyDictionary()
-        self._computed_sizes = itertools.count()
+        self.size_stem, self._computed_sizes = "count", itertools.count()
 
     def checked(self) -> Self:
         active = context.ACTIVE.get()
@@ -173,7 +173,7 @@ class Ledger(context.Tracing):
 
     def new_size(self, bound: int | None = None) -> str:
         """A name for a size that depends on values."""
-        name = f"{sizes.COMPUTED}count{next(self._computed_sizes) or ''}"
+        name = f"{sizes.COMPUTED}{self.size_stem}{next(self._computed_sizes) or ''}"
         if bound is not None and (bounds := sizes.BOUNDS.get()) is not None:
             bounds[name] = bound
         return name
@@ -192,6 +192,11 @@ class Ledger(context.Tracing):
                 node = self.add(MAXIMUM, (node, CONSTANT.of(0, node.dtype, self.here())), {})
             self.memo[MEASURE, name] = self.add(MEASURE, (node,), {"name": name})
         return sizes.Size(name)
+
+    def name_size(self, name: str, node: Node) -> None:
+        """Make a whole number the size of this name, unless something has found that already."""
+        if not any(name in finder.found_sizes() for finder in self.pinned):
+            self.add(MEASURE, (node,), {"name": name})
 
     def guard(self, node: Node, expected: Array, cause: str, by: str = "") -> Node:
         place = self.here().origin

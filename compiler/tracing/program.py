@@ -15,7 +15,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import foreign_arrays, kinds, shortcuts, table, tables, trees
+from gradfuse.compiler.tracing import foreign_arrays, kinds, shortcuts, table, tables, text, trees
 from gradfuse.compiler.tracing.captured import buffers, randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -207,7 +207,13 @@ def result_leaves(trace: Trace, result: object, has_aux: bool) -> tuple[list[Nod
             raise BadTypeError(
                 f"{path} is a table, or an array of something other than numbers", "Return numeric arrays."
             )
-    return [trace.lift(hooks.use(leaf)).node for leaf in leaves], tree
+    return [trace.lift(hooks.use(leaf)).node for leaf in leaves], _with_messages(tree)
+
+
+def _with_messages(tree: Tree) -> Tree:
+    if tree.kind == "static" and isinstance(tree.cls.value, text.Message):
+        return tree._replace(cls=trees.Static(tree.cls.value.decided()))
+    return tree._replace(children=tuple(map(_with_messages, tree.children))) if tree.children else tree
 
 
 class _OrderSpy(dict[Any, Any]):

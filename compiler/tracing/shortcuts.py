@@ -22,6 +22,7 @@ from gradfuse.compiler.ir import Array, Graph, Node, Op, Type, interpret
 from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD
 from gradfuse.compiler.ops.control.cond import COND
+from gradfuse.compiler.ops.control.deferred import DEFERRED
 from gradfuse.compiler.ops.control.raising import RAISE
 from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.ops.indexing import SLICE
@@ -115,6 +116,10 @@ def _columns(x: Array) -> Array:
     return np.asarray(x).flat[:_COLUMNS]
 
 
+def _is_compared(node: Node) -> bool:
+    return node.type.inexact and node.op is not DEFERRED  # a solver's verdict is no comparison
+
+
 def _booleans(test: Node, ends: Container[Node]) -> list[Node]:
     """The test, and the truth values that it is made of."""
     found, seen = [test], {test}
@@ -195,7 +200,7 @@ def _probed(
         for x in _booleans(test, inputs):
             if x in inputs:
                 given[x] = site
-            elif x.dtype.kind == "b" and not active.isdisjoint(sides := [y for y in x.inputs if y.type.inexact]):
+            elif x.dtype.kind == "b" and not active.isdisjoint(sides := [y for y in x.inputs if _is_compared(y)]):
                 if len(sides) != 2 or (x.op.axes(x) is None and sides[0].shape != sides[1].shape):
                     sides[1:] = [_ZERO]
                 compared += [new.get(y, y) for y in (x, *sides)]
@@ -283,7 +288,9 @@ def _findings(trace: Ledger, graph: Graph, moving: set[Node], log: _Log) -> Iter
     def run(steps: float) -> list[_Decision]:
         rng, log.decisions, log.steps = np.random.default_rng(0), [], 0
         given = [_nudged(x, steps, rng) if steps and node in moving else x for node, x in zip(graph.inputs, values)]
-        with contextlib.suppress(_Enough, ValueError, IndexError):  # a nudged run may leave a function's domain
+        with contextlib.suppress(
+            _Enough, ValueError, IndexError, RuntimeError
+        ):  # a nudged run may leave a function's domain
             interpret.run(graph, given, trace.sizes)
         return log.decisions
 

@@ -11,11 +11,13 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import EscapeError
 from gradfuse.compiler.ir import Array, Node, context
 from gradfuse.compiler.ir.sizes import Size
+from gradfuse.compiler.ops.control.raising import decoded
 from gradfuse.compiler.tracing.ledger import Ledger
 
 _SHOWING = frozenset(
@@ -29,6 +31,36 @@ _PARTS = (
     ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Tuple, ast.List, ast.Starred, ast.keyword, ast.GeneratorExp,
     ast.ListComp, ast.Attribute,
 )  # fmt: skip
+
+
+AS_TEXT = "text"  # the form of a field that holds bytes
+
+
+class Message(str):
+    """Text that only a call knows. It passes for a label, which a `raise` fills in; to look into it takes a guard."""
+
+    _node: Node
+
+    @staticmethod
+    def of(trace: Ledger, node: Node) -> str:
+        if trace.eager:
+            return decoded(trace.values[node])
+        message = Message(f"<traced value #{len(trace.fields)}>")
+        message._node, trace.fields[str.__str__(message)] = node, (node, False, AS_TEXT)
+        return message
+
+    def decided(self) -> str:
+        trace = context.ACTIVE.get()
+        return decoded(trace.decide(self._node)) if isinstance(trace, Ledger) else str.__str__(self)
+
+    def _looking(name: str) -> Callable[..., Any]:  # type: ignore[misc]  # noqa: N805
+        return lambda self, *args: getattr(self.decided(), name)(*args)
+
+    __hash__ = str.__hash__
+    __eq__, __ne__, __contains__, __getitem__ = map(_looking, ("__eq__", "__ne__", "__contains__", "__getitem__"))
+    startswith, endswith, find, lower, upper, split = map(
+        _looking, "startswith endswith find lower upper split".split()
+    )
 
 
 class Fate(enum.IntEnum):

@@ -1,6 +1,6 @@
 /* A generated function as a Python callable. It returns a tuple of results, or None to leave the call to NumPy. */
 
-#define OFFERED(T) product_##T, cholesky_##T, cholesky_gradient_##T, solve_triangular_##T, solve_##T
+#define OFFERED(T) product_##T, cholesky_##T, cholesky_gradient_##T, solve_triangular_##T, solve_##T, decompose_##T
 static const Runtime runtime = {
     size, argument, constant, result, begin, leave_to_numpy, allocate, release, in_blocks,
     hand_over, hand_size, run_numpy, take_size, take, release_lock, keep, restore, drop, next_stop,

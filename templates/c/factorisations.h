@@ -103,6 +103,37 @@ static void solve_triangular_T(
     if (cotangent && !all_finite_T(x, total, 1)) leave_to_numpy(call);
 }
 
+/* LAPACK's LU factors of a matrix that is given by columns, and then a row of the swaps. Zeros are skipped, so that a
+   banded matrix costs little more than reading it. */
+static void decompose_T(Call *call, i64 count, i64 n, i64 columns, T *lu, const T *a) {
+    i64 filled = 0;
+    for (i64 i = 0; i < n * n; i++) filled += (lu[i] = a[i]) != 0;
+    if (sizeof(T) == 8 && n > 4 * SMALL_MATRIX && filled > n * n / 8) {
+        f64 *unused = memset(allocate(call, 12.0 * n), 0, 8 * n);
+        int info, *swaps = (int *)(unused + n);
+        around_lapack_T(call, n, 1, 1);
+        BLAS(dgesv, 8)(INT(n), INT(1), lu, INT(n), swaps, unused, INT(n), &info);
+        around_lapack_T(call, n, 1, -1);
+        for (i64 k = 0; k < n; k++) lu[n * n + k] = swaps[k] - 1;
+        release(call, unused);
+        return;
+    }
+    for (i64 k = 0; k < n; k++) {
+        T *column = lu + k * n;
+        i64 best = k, end = n;
+        while (end > k + 1 && column[end - 1] == 0) end--;
+        for (i64 i = k + 1; i < end; i++) best = fabs(column[i]) > fabs(column[best]) ? i : best;
+        for (T *row = lu; best != k && row < lu + n * n; row += n) {
+            T value = row[k];
+            row[k] = row[best], row[best] = value;
+        }
+        lu[n * n + k] = best;
+        for (i64 i = k + 1; i < end && column[k] != 0; i++) column[i] /= column[k];
+        for (T *later = column + n; later < lu + n * n; later += n)
+            if (later[k] != 0) take_multiple_T(end - k - 1, later + k + 1, later[k], column + k + 1);
+    }
+}
+
 static void solve_T(Call *call, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed) {
     f64 *lu = allocate(call, 8.0 * n * (n + columns + 1)), *y = lu + n * n;
     int info = 0;

@@ -121,4 +121,19 @@ ROUTINE(small_cofactors_T, T *x, const T *a, const T *determinant) {
     return bad;
 }
 
+/* Solves with the factors from `decompose`, whose last row holds the swaps. */
+ROUTINE(substitute_T, T *x, const T *factors, const T *b) {
+    memcpy(x, b, count * n * sizeof(T));
+    for (; count--; x += n) {
+        for (i64 k = 0; k < n; k++) {
+            i64 other = (i64)factors[n * n + k];
+            T value = x[other];
+            x[other] = x[k], x[k] = value;
+        }
+        for (i64 k = 0; k < n; k++) take_multiple_T(n - k - 1, x + k + 1, x[k], factors + k * n + k + 1);
+        for (i64 k = n; k--;) take_multiple_T(k, x, x[k] /= factors[k * n + k], factors + k * n);
+    }
+    return 0;
+}
+
 #undef ROUTINE

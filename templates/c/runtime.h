@@ -26,7 +26,8 @@ enum { ADDING = 1, A_ABSORBS = 2, B_ABSORBS = 4, THREADED = 8, MAY_USE_BLAS = 16
     void (*cholesky_gradient_##T)(Call *, i64 count, i64 n, i64 columns, T *d_a, const T *factor, const T *g);    \
     void (*solve_triangular_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b,             \
                                  int transposed, int lower, int unit, int cotangent);                             \
-    void (*solve_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed);
+    void (*solve_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed);    \
+    void (*decompose_##T)(Call *, i64 count, i64 n, i64 columns, T *lu, const T *a);
 
 typedef struct {
     i64 (*size)(Call *, int argument, int axis, i64 bound);

@@ -43,6 +43,12 @@ enum { WIDTH_f64 = VECTOR_BYTES / 8, WIDTH_f32 = VECTOR_BYTES / 4 };
     INLINE v##T splat_##T(T x) { return (v##T){LANES_##T(LANE_SAME)}; }                                   \
     INLINE m##T splat_mask_##T(int truth) { I x = -(I)(truth != 0); return (m##T){LANES_##T(LANE_SAME)}; } \
     INLINE m##T first_##T(int n) { return (m##T){LANES_##T(LANE_NUMBER)} < (I)n; }                        \
+    /* y -= factor * x */                                                                                 \
+    INLINE void take_multiple_##T(i64 n, T *y, T factor, const T *x) {                                    \
+        i64 i = 0, lanes = VECTOR_BYTES / sizeof(T);                                                      \
+        for (; i + lanes <= n; i += lanes) *(unaligned_##T *)(y + i) -= factor * *(unaligned_##T *)(x + i); \
+        for (; i < n; i++) y[i] -= factor * x[i];                                                         \
+    }                                                                                                     \
     /* x where the mask is set, else 0 */                                                                 \
     INLINE v##T keep_v##T(m##T mask, v##T x) { return (v##T)(mask & (m##T)x); }
 

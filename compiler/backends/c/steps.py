@@ -240,6 +240,7 @@ class Callback(Step):
     @property
     def ops(self) -> list[str]:
         nodes = (node for node in self.graph.nodes if node.inputs and node.op is not PART)
+        nodes = (node for node in nodes if not node.params.get("rare"))
         return list(dict.fromkeys(node.op.describe(**node.params) for node in nodes))
 
 

@@ -76,6 +76,7 @@ def _raise(outer: Body, node: Node) -> int:
     for source, field in zip(node.inputs, params["fields"]):
         value = outer.expressions.read(source)
         value = syntax.method(value, "item") if field.python else value
+        value = syntax.call(scope.function(raising.decoded), value) if field.is_text else value
         values.append(syntax.binary(syntax.string(field.percent), "%", f"({value},)") if field.percent else value)
 
     def filled(arg: object) -> str:

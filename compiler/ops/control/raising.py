@@ -18,6 +18,7 @@ class Field(NamedTuple):
 
     python: bool
     percent: str = ""
+    is_text: bool = False  # it is a solver's message, as bytes
 
 
 class Text(NamedTuple):
@@ -45,6 +46,10 @@ def error_of(kind: type[BaseException], /, *args: object, **attributes: object) 
     return error
 
 
+def decoded(codes: Array) -> str:
+    return bytes(codes).rstrip(b"\0").decode(errors="replace")
+
+
 def _filled(arg: object, values: list[object]) -> object:
     if isinstance(arg, Text | Input):
         return arg.template.format(*values) if isinstance(arg, Text) else values[arg.position]
@@ -67,6 +72,7 @@ class Raise(Op):
         attributes: tuple[tuple[str, object], ...] = (),
     ) -> Array:
         values = [x.item() if field.python else np.array(x)[()] for x, field in zip(inputs, fields)]
+        values = [decoded(x) if field.is_text else x for x, field in zip(values, fields)]
         values = [field.percent % (x,) if field.percent else x for x, field in zip(values, fields)]
         error = error_of(kind, *(_filled(x, values) for x in args), **{k: _filled(x, values) for k, x in attributes})
         if warns is None or not isinstance(error, Warning):

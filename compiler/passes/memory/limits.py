@@ -8,6 +8,7 @@ from gradfuse.compiler.ir import Graph, Node, Op, Tag
 from gradfuse.compiler.ops.basic import CONSTANT, PART, part
 from gradfuse.compiler.ops.control.cond import conditional
 from gradfuse.compiler.ops.control.counts import INDEX, MEASURE
+from gradfuse.compiler.ops.control.deferred import DEFERRED
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.raising import RAISE
 from gradfuse.compiler.ops.elementwise import ADD
@@ -43,7 +44,7 @@ def limited(graph: Graph, limits: Mapping[str, int]) -> Graph:
         most = next((limits[name] for name in old.op.counted(old) if name in limits), None)
         if old.op is PART and old.inputs[0] in longer and old.params["index"] >= old.inputs[0].params["carries"]:
             nodes.append(part(node.inputs[0], old.params["index"] + 1, old.name))
-        elif most is None:
+        elif most is None or old.op is DEFERRED:  # which is limited once it has been written out
             nodes.append(node)
         elif old.op is MEASURE:
             nodes += [*_check(node.inputs[0], most, old), node]

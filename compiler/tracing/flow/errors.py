@@ -43,8 +43,8 @@ def add(error: BaseException, warns: origin.Origin | None = None) -> Node:
 
     def field(node: Node, python: bool, form: str) -> str:
         inputs.append(node)
-        fields.append(Field(python, form if form[0] == "%" else ""))
-        return "{}" if form[0] == "%" else form
+        fields.append(Field(python, form if form[0] == "%" else "", form == text.AS_TEXT))
+        return form if form[0] == "{" else "{}"
 
     def argument(value: object) -> object:
         if isinstance(value, context.Symbolic):

@@ -66,7 +66,8 @@ def hole_of(value: object) -> Hole | None:
         return value
     if type(value) is Tracer:
         layout = value._view.order(), value._view.cell.assumed
-        return Hole(value.shape, value.dtype, value.weak, value.scalar, value.counts, *layout)
+        scalar = not value.shape if current().staging.ours else value.scalar  # we never write to what `where` gives
+        return Hole(value.shape, value.dtype, value.weak, scalar, value.counts, *layout)
     if isinstance(value, sizes.Size) or (type(value) is int and -(2**63) <= value < 2**63):
         return Hole((), np.dtype(np.int64), True, True)
     if type(value) in (bool, float, complex):

@@ -139,7 +139,7 @@ def each(iterable: Any, body: FunctionType, stopped: FunctionType | None = None)
         body(rest().item(index))
         return True if stopped is None else negated(stopped())
 
-    while source is not None and (not isinstance(length, int) or length - done >= tuning.FEWEST_STEPS):
+    while source is not None and (not isinstance(length, int) or length - done >= trace.staging.fewest_steps):
         if (failure := _staged(lambda: Carrying(site, step, [body, step], rest()), site)) is None:  # type: ignore[list-item]
             return _mark_peeled(site, starts)
         reason = failure.reason

@@ -57,6 +57,8 @@ def on_trial(compute: Callable[[], object], functions: Sequence[FunctionType]) -
                 raise journal.promotion(array)
         staging.check(checked)
     except Exception as failure:
+        if staging.ours:
+            raise
         if failure is not staging.raised and not (staging.loops and errors.is_misspelling(failure)):
             cause = failure.cause if isinstance(failure, GradfuseError) else f"{type(failure).__name__}: {failure}"
             raise Unstageable(f"{origin.of_exception(failure).label}: {cause}", at_first=True) from None
@@ -104,6 +106,8 @@ def staged(site: Site, attempt: Callable[[], T]) -> T:
     except (Unstageable, GradfuseError) as failure:
         while undo:
             undo.pop()()
+        if staging.ours:
+            raise failure if isinstance(failure, GradfuseError) else GradfuseError(failure.reason) from None
         raise failure if isinstance(failure, Unstageable) else Unstageable(failure.cause, at_first=True) from None
     finally:
         staging.open.pop()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array, Node
 from gradfuse.compiler.origin import Origin
 
@@ -56,8 +57,14 @@ class Staging:
     """`refused` are the sites that earlier attempts at this trace found wanting; None if there are no others."""
 
     def __init__(
-        self, refused: dict[Site, str] | None = None, announce: Callable[[str], None] | None = None, why_not: str = ""
+        self,
+        refused: dict[Site, str] | None = None,
+        announce: Callable[[str], None] | None = None,
+        why_not: str = "",
+        ours: bool = False,
     ) -> None:
+        self.ours = ours  # the code is that of our solvers, none of which may be left to Python
+        self.fewest_steps = 2 if ours else tuning.FEWEST_STEPS  # a shorter loop is unrolled
         self.restarts, self.refused = refused is not None, refused or {}
         self.enabled, self.why_not = self.restarts and not why_not, why_not
         self.announce = announce or (lambda text: None)

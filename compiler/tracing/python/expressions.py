@@ -16,6 +16,10 @@ HEADERS = frozenset(
     "range zip enumerate reversed list tuple tolist product combinations pairwise count repeat islice "
     "ndindex ndenumerate itertuples iterrows prange tqdm trange".split()
 )
+_SOLVERS = frozenset(
+    "bisect brenth brentq curve_fit dblquad fixed_point fixed_quad fminbound fsolve least_squares minimize "
+    "minimize_scalar newton nquad odeint quad quad_vec ridder root root_scalar solve_ivp toms748 tplquad".split()
+)
 _SEARCHES = frozenset({"any", "all", "next"})  # they stop at the item that decides
 _CONSUMERS = frozenset("sum min max list tuple fsum prod fromiter".split())  # of all of a generator, at once
 
@@ -59,6 +63,11 @@ def scoped(nodes: Iterable[ast.AST], lambdas: bool = False) -> Iterator[ast.AST]
             stack += [node.iter, *node.ifs]
         elif not isinstance(node, ast.FunctionDef | ast.ClassDef) and (lambdas or not isinstance(node, ast.Lambda)):
             stack += ast.iter_child_nodes(node)
+
+
+def _is_solver(node: ast.AST) -> bool:
+    """Whether this is a call that is done with the functions it is given once it returns."""
+    return isinstance(node, ast.Call) and _called(node) in _SOLVERS
 
 
 def _called(node: ast.Call) -> str:
@@ -193,6 +202,7 @@ class Expressions(ast.NodeTransformer):
     def _emitting(self, node: ast.ListComp | ast.GeneratorExp, stops: bool = False) -> ast.expr | None:
         """A `gathering.Run`. None if an item could keep the comprehension's variables."""
         consumed = set(map(_consumed, ast.walk(node)))
+        consumed |= {x for call in ast.walk(node) if _is_solver(call) for x in ast.walk(call) if type(x) is ast.Lambda}
         lazy = (x for x in ast.walk(node.elt) if isinstance(x, ast.Lambda | ast.GeneratorExp) and x not in consumed)
         plain = all(_is_plain_target(part.target) and not part.is_async for part in node.generators)
         if not plain or next(lazy, None) or not _can_defer(node):

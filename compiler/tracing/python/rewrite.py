@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from gradfuse.compiler.origin import is_library
+from gradfuse.compiler.origin import is_staged
 from gradfuse.compiler.tracing.python.control import lower_definitions
 from gradfuse.compiler.tracing.python.expressions import OWN
 
@@ -167,7 +167,7 @@ def _unseen(plain: CodeType, router: _Router) -> set[str]:
 
 def routed(code: CodeType, namespace: dict[str, Any]) -> Routed | None:
     """None if the code has no source, or if its file has changed since it was loaded."""
-    users = not is_library(namespace.get("__name__") or "", code.co_filename)
+    users = is_staged(namespace.get("__name__") or "", code.co_filename)
     found = _routed(code, "".join(linecache.getlines(code.co_filename, namespace)), users)
     if found is None:  # the cache may hold the file as it was before a reload
         linecache.checkcache(code.co_filename)

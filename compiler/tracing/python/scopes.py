@@ -16,7 +16,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import EscapeError, GradfuseError
 from gradfuse.compiler.ir import context
-from gradfuse.compiler.origin import is_library, is_users
+from gradfuse.compiler.origin import is_library, is_staged, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured.reach import note_outer
 from gradfuse.compiler.tracing.define import is_traced, operand
@@ -64,7 +64,7 @@ class Hooks:
 
     def __init__(self, function: types.FunctionType) -> None:
         self._function = function
-        self._library = is_library(function.__module__ or "", function.__code__.co_filename)
+        self._library = not is_staged(function.__module__ or "", function.__code__.co_filename)
 
     use, peek, resolved, keyed = staticmethod(use), staticmethod(peek), staticmethod(resolved), Items
     iterable = staticmethod(iterable)
@@ -276,7 +276,8 @@ class Hooks:
                     and method[0] != "i"
                     and is_traced(other)
                 )
-                if sparse or is_users(getattr(bound, "__func__", None)):
+                acts = hasattr(type(mine), "matvec") and method in ("mul", "matmul")  # SciPy's LinearOperator
+                if sparse or acts or is_users(getattr(bound, "__func__", None)):
                     if (result := route(bound)(other)) is not NotImplemented:
                         return result
                 elif bound is not None and isinstance(mine, np.ndarray | np.generic | list | tuple | str):

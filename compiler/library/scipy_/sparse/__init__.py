@@ -1,5 +1,5 @@
 """`scipy.sparse`."""
 
-from gradfuse.compiler.library.scipy_.sparse import constant, constructors, writing
+from gradfuse.compiler.library.scipy_.sparse import constant, constructors, iterative, writing
 
-__all__ = ["constant", "constructors", "writing"]
+__all__ = ["constant", "constructors", "iterative", "writing"]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ir.types import ShapeLike
@@ -17,6 +20,7 @@ from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, asarray, cast, concrete, full, is_traced, operand, promote
 from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.trace import current
 
 
 class DenseMatrix(StandIn):
@@ -48,6 +52,12 @@ def is_sparse(value: object) -> bool:
 
 def _totals(shape: ShapeLike, values: Array, *places: Array) -> Array:
     return SCATTER(full(shape, 0, values.dtype), values, *places, axis=0, add=True)
+
+
+def _banded_product(bands: Array, offsets: list[int], x: Array) -> Array:
+    before, after = max(-offsets[0], 0), max(offsets[-1], 0)
+    padded = np.concatenate([np.zeros(before, x.dtype), x, np.zeros(after, x.dtype)])
+    return functools.reduce(operator.add, (bands[i] * padded[before + k :][: len(x)] for i, k in enumerate(offsets)))
 
 
 class Triplets(StandIn):
@@ -192,6 +202,26 @@ class Triplets(StandIn):
         values, x = promote(self._values, other)
         terms = (values if x.ndim == 1 else values[:, None]) * x[self._columns]
         return _totals((self.shape[0], *x.shape[1:]), terms, self._rows)
+
+    def for_products(self) -> Callable[[Array], Array]:
+        """The product of a square matrix with a vector, in a form that is worth preparing if there are many."""
+        trace, n = current(), self.shape[0]
+        if not all(trace.is_constant(x.node) for x in (self._rows, self._columns)) or not self._values.size:
+            return self.__matmul__
+        rows, columns = (concrete(x, "a sparsity pattern") for x in (self._rows, self._columns))
+        places, entry = np.unique(rows * n + columns, return_inverse=True)
+        offsets, diagonal = np.unique(columns - rows, return_inverse=True)
+        if len(offsets) <= tuning.MOST_DIAGONALS and len(offsets) * n <= 3 * len(places):
+            bands = _totals(len(offsets) * n, self._values, diagonal * n + rows).reshape(-1, n)
+            return lambda x: _banded_product(bands, offsets.tolist(), x)
+        # Else each row's entries go side by side, and short rows are filled with zeros.
+        rank = np.arange(len(places)) - np.searchsorted(places // n, places // n)
+        if (width := int(rank.max()) + 1) * n > 3 * len(places):
+            return self.__matmul__
+        read = np.tile(np.arange(n), (width, 1))
+        read[rank, places // n] = places % n
+        entries = _totals(width * n, self._values, rank[entry] * n + rows).reshape(width, n)
+        return lambda x: np.sum(entries * x[read], 0)
 
     def __rmatmul__(self, other: object) -> Any:
         return Triplets.of(other) @ self if is_sparse(other) else (self.T @ asarray(other).T).T

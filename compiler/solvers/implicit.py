@@ -1,0 +1,89 @@
+"""The derivatives of the solution of residual(x) = 0, and whether they can be trusted."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import scipy.sparse.linalg
+
+from gradfuse.compiler import tuning
+from gradfuse.compiler.ir import Array, Node, sizes
+from gradfuse.compiler.ops.activity import active_nodes
+from gradfuse.compiler.ops.basic import Identity
+from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
+from gradfuse.compiler.ops.shape import RESHAPE
+from gradfuse.compiler.solvers.functions import Derivative, Function, Map, held, jacobian, probe, pushed, staged
+from gradfuse.compiler.solvers.krylov import LinearSystem, inverse
+from gradfuse.compiler.solvers.linear import FAILED, SINGULAR, corrected, doubted, linear
+
+_FEW = 32  # unknowns, which are never worth iterating for
+_ITERATED_TO = 1e-10
+_NEAR = 1e-4  # a solve that reports no success is taken as done if Newton's step from it is this small a part of it
+_STEADY = 0.1  # over that step, a Jacobian changes by less than this part unless it is singular nearby
+
+
+def _dense_solve(_: Derivative | None, b: Array, transposed: bool, residual: Function, x: Array) -> Array:
+    matrix = jacobian(residual, x)
+    return SUBSTITUTE(factored(matrix.T if transposed else matrix), b)
+
+
+def _slopes(residual: Function, x: Array, direction: Array) -> Array:
+    return pushed(residual, [x], [direction])[1]
+
+
+def _is_elementwise(nodes: set[Node], x: Node) -> bool:
+    plain = (isinstance(n.op, Elementwise | Identity) or n.op is RESHAPE or n is x for n in nodes)
+    return x.shape == (1,) or (all(plain) and all(n.type.elements == x.type.elements for n in nodes))
+
+
+class Equations:
+    """A residual and its root, both flat and real. `symmetric` says that the residual is a gradient."""
+
+    def __init__(self, residual: Map, x: Array, symmetric: bool = False) -> None:
+        self._residual, self._x = Function.of(residual, x), held(x)
+        fixed, own = held(self._residual), self._residual.arguments[0]
+        moving = active_nodes(fixed.graph.nodes, [own])
+        count, largest = sizes.typical(x.shape[0]), max(node.type.nbytes for node in moving)
+        fits = count <= tuning.DENSE_UNKNOWNS and count * largest <= tuning.DENSE_JACOBIAN_BYTES
+        self._fixed, self._iterates = fixed, False
+        if _is_elementwise(moving, own):
+            slope = _slopes(fixed, self._x, np.ones_like(self._x))
+            self._solve: Map = lambda b: b / slope
+        elif count <= _FEW or fits:
+            self._solve = linear(_dense_solve, fixed, self._x)
+        else:
+            method = scipy.sparse.linalg.cg if symmetric else scipy.sparse.linalg.lgmres
+            product = Function.of(functools.partial(_slopes, fixed, self._x), x)
+            self._solve = linear(inverse, LinearSystem(method, product, self._x, None, {"rtol": _ITERATED_TO}))
+            self._iterates = True
+
+    def _step(self) -> Array:
+        return self._solve(self._fixed(self._x))
+
+    def _is_singular(self) -> Array:
+        """Both a Jacobian without full rank and a multiple root fail to give a direction back."""
+        if self._iterates:  # which would not converge
+            return False
+        step = self._step()
+        tiny = np.finfo(float).tiny
+        direction = step / (np.max(abs(step)) + tiny) + probe(np.ones_like(step), 0) / 4
+        back = self._solve(_slopes(self._fixed, self._x - step, direction))
+        return ~(np.max(abs(back - direction)) <= _STEADY * np.max(abs(direction)))
+
+    def _is_far(self, slack: Array) -> Array:
+        return ~(np.max(abs(self._step())) <= slack + _NEAR * np.max(abs(self._x)))
+
+    @staged
+    def has_failed(self, trusted: Array, slack: Array) -> Array:
+        """A solver may give up only because rounding hides its progress, and some give no verdict at all."""
+        return False if trusted else self._is_far(slack)
+
+    def root(self, order: int, start: Array | None = None) -> Array:
+        """`start` is the root with those derivatives that need no solve."""
+        return corrected(self._residual, self._x if start is None else start, self._solve, order)
+
+    def checked_root(self, order: int, trusted: Array, slack: Array) -> Array:
+        failed, singular = self.has_failed(trusted, slack), self._is_singular()
+        return doubted(self.root(order), {SINGULAR: singular, FAILED: failed & np.logical_not(singular)})

@@ -1,0 +1,165 @@
+"""The three-stage Radau IIA method for stiff problems, after Hairer and Wanner, section IV.8."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
+from gradfuse.compiler.solvers.functions import EPSILON, Derivative, Function, jacobian, staged
+from gradfuse.compiler.solvers.linear import corrected, linear
+from gradfuse.compiler.solvers.odes.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Attempt, System, rms, within
+
+_MOST_ITERATIONS = 6
+_FOLLOWED = 0.3  # a last change to a derivative, in tolerances, that cannot mislead the error control
+_TIMES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
+_ERRORS = np.array([-13 - 7 * 6**0.5, -13 + 7 * 6**0.5, -1]) / 3
+_POWERS = _TIMES[:, None] ** np.arange(1, 4)
+_POLYNOMIAL = np.linalg.inv(_POWERS)
+_WEIGHTS = _POWERS / np.arange(1, 4) @ np.linalg.inv(_POWERS / _TIMES[:, None])
+
+
+def _decoupling() -> Array:
+    """The basis in which the stages' equations fall into a real system and a complex one."""
+    values, vectors = np.linalg.eig(_WEIGHTS)
+    real, paired = (vectors[:, i] / vectors[2, i] for i in (np.argmin(abs(values.imag)), np.argmax(values.imag)))
+    return np.stack([real.real, paired.real, paired.imag], 1)
+
+
+_BASIS = _decoupling()
+_TO_BASIS = np.linalg.inv(_BASIS)
+_BLOCKS = _TO_BASIS @ np.linalg.inv(_WEIGHTS) @ _BASIS
+
+
+class _Matrices(NamedTuple):
+    jacobian: Array
+    real: Array
+    paired: Array  # the complex system as a real one, with each unknown's two parts side by side to keep any band
+    h: Array  # that they were factorised for, or 0 if they are to be made anew
+
+    def solved(self, b: Array) -> Array:
+        return SUBSTITUTE(self.real, b.reshape(-1, self.jacobian.shape[0])).reshape(b.shape)
+
+    def all_solved(self, b: Array) -> Array:
+        pairs = SUBSTITUTE(self.paired, b[1:].T.reshape(-1, 2 * self.jacobian.shape[0])).reshape(-1, 2)
+        return np.concatenate([self.solved(b[:1]), pairs.T])
+
+
+class _Last(NamedTuple):
+    """The last step that was accepted. Before the first, h is 0."""
+
+    t: Array
+    h: Array
+    error: Array
+    y: Array
+    polynomial: Array
+
+
+class _Memory(NamedTuple):
+    matrices: _Matrices
+    last: _Last
+    stale: Array  # the Jacobian is to be made anew
+    current: Array  # it was made at this step's start
+    rejected: Array
+
+
+@staged
+def _at_stages(system: System, t: Array, h: Array, states: Array) -> Array:
+    slopes = np.zeros_like(states)
+    for i in range(3):
+        slopes[i] = system.rates(t + _TIMES[i] * h, states[i])
+    return slopes
+
+
+@staged
+def _collocate(system: System, t: Array, y: Array, h: Array, moves: Array, matrices: _Matrices) -> tuple[Array, ...]:
+    """Simplified Newton iteration for how far each stage is from y. Also its count, its rate and its success."""
+    rtol = np.min(system.rtol)
+    goal, scale = np.maximum(10 * EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol))), system.scale(y, y)
+    decoupled, before, rate = _TO_BASIS @ moves, np.float64(np.inf), np.float64(0)
+    count, hopeful, settled, done, n = 0, np.True_, np.False_, np.False_, system.unknowns
+    extra = 0  # iterations for the state's further copies, which can only follow the first
+    while hopeful & ~done & (extra < _MOST_ITERATIONS):
+        change = matrices.all_solved(_TO_BASIS @ _at_stages(system, t, h, y + moves) - _BLOCKS @ decoupled / h)
+        if settled:
+            extra += 1
+        else:
+            size = rms(change[:, :n] / scale[:n])
+            rate, before, count = size / before, size, count + 1
+            hopeful = (rate < 1) & (rate ** (1.0 + _MOST_ITERATIONS - count) / (1 - rate) * size <= goal)
+            settled = hopeful & ((size == 0) | ((count > 1) & (rate / (1 - rate) * size < goal)))
+        done = settled if y.shape[0] == n else settled & (rms(change / scale) < _FOLLOWED)
+        decoupled = decoupled + change
+        moves = _BASIS @ decoupled
+    return moves, count + extra // 2, rate, done
+
+
+def _factorised(slopes: Array, h: Array) -> _Matrices:
+    n = slopes.shape[0]
+    ones = np.eye(n, like=slopes)
+    paired = ones[:, None, :, None] * (_BLOCKS[1:, None, 1:] / h) - slopes[:, None, :, None] * np.eye(2)[:, None, :]
+    return _Matrices(slopes, factored(_BLOCKS[0, 0] / h * ones - slopes), factored(paired.reshape(2 * n, 2 * n)), h)
+
+
+@staged
+def _stage_solve(
+    _: Derivative, b: Array, transposed: bool, rates: Function, t: Array, h: Array, states: Array
+) -> Array:
+    n = states.shape[1]
+    slopes = np.zeros((3, n, n), like=states)
+    for i in range(3):
+        slopes[i] = jacobian(lambda y: rates(t + _TIMES[i] * h, y), states[i])  # noqa: B023
+    coupled = (h * _WEIGHTS[:, None, :] * np.moveaxis(slopes, 0, -1)[:, None]).reshape(3 * n, 3 * n)
+    matrix = np.eye(3 * n, like=states) - coupled
+    return SUBSTITUTE(factored(matrix.T if transposed else matrix), b.T.reshape(-1)).reshape(n, 3).T
+
+
+class Radau:
+    error_order, is_implicit = 3, True
+
+    def start(self, system: System, y: Array) -> _Memory:
+        n, zero = system.unknowns, np.float64(0)
+        blanks = (np.zeros(shape, like=y) for shape in ((n, n), (n + 1, n), (2 * n + 1, 2 * n)))
+        last = _Last(zero, zero, zero, y, np.zeros((3, y.shape[0]), like=y))
+        return _Memory(_Matrices(*blanks, zero), last, np.True_, np.False_, np.False_)
+
+    @staged
+    def attempt(self, system: System, t: Array, y: Array, rates: Array, h: Array, memory: _Memory) -> Attempt:
+        matrices, last, stale, current, rejected = memory
+        if stale | ~(abs(h - matrices.h) < 0.19 * matrices.h):
+            matrices = _factorised(system.jacobian(t, y) if stale else matrices.jacobian, h)
+        part = ((t + h * _TIMES - last.t) / last.h)[:, None]
+        ahead = last.y - y + part * (last.polynomial[0] + part * (last.polynomial[1] + part * last.polynomial[2]))
+        moves, count, rate, converged = _collocate(system, t, y, h, np.where(h < 20 * last.h, ahead, 0), matrices)
+        after, excess = y + moves[-1], _ERRORS @ moves / h
+        scale, errors = system.scale(y, after), matrices.solved(rates + excess)
+        if converged & rejected & (rms(errors / scale) > 1):  # the first estimate is too large for stiff parts
+            errors = matrices.solved(system.rates(t, y + errors) + excess)
+        error, polynomial = rms(errors / scale), _POLYNOMIAL @ moves
+        accepted = converged & (error <= 1)
+
+        trend = np.where((last.h > 0) & (error > 0), h / last.h * (last.error / error) ** 0.25, 1)
+        safety = SAFETY * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + count)
+        factor = within(safety * np.minimum(1, trend) * error**-0.25, MOST_SHRINKING, MOST_GROWTH)
+        current = current | stale
+        stale = np.where(converged, accepted & (count > 2) & (rate > 1e-3), ~current)
+        reuses = accepted & ~stale & (factor < 1.2)
+        factor = np.where(converged, np.where(reuses, 1, factor), np.where(current, 0.5, 1))
+        if accepted:
+            last, rates = _Last(t, h, error, y, polynomial), system.rates(t + h, after)
+        matrices = _Matrices(matrices.jacobian, matrices.real, matrices.paired, np.where(reuses, matrices.h, 0))
+        memory = _Memory(matrices, last, stale, current & ~accepted, ~accepted & (rejected | converged))
+        return Attempt(accepted, after, rates, polynomial, y + moves, h * factor, memory)
+
+    def replayed(self, rates: Function, t: Array, y: Array, h: Array, inner: Array, order: int) -> Array:
+        system = System(rates, rates, y.shape[0], 0, 0, 0)
+
+        def residual(states: Array) -> Array:
+            return states - y - h * (_WEIGHTS @ _at_stages(system, t, h, states))
+
+        return corrected(residual, inner, linear(_stage_solve, rates, t, h, inner), order)[-1]
+
+
+RADAU = Radau()
