@@ -227,9 +227,9 @@ class Pipeline:
 
     def _with_solvers(self, graph: Graph, target: Target) -> Graph:
         """After `forward` and `backward` have been split, since the back ends must agree on what passes between."""
-        expansion, passes = Expansion(target.own_solvers, self._limits), after_adjoint(self._budget is None)
+        expansion, passes = Expansion(self._limits), after_adjoint(self._budget is None)
         while has_solvers(graph):  # tidied each time, so that only the results that are read are asked for
-            graph = tidy_loops(graph.everywhere(expansion).everywhere(cse).everywhere(dce), final=False, batch=False)
+            graph = tidy_loops(expansion(graph, target.own_solvers).everywhere(cse).everywhere(dce), final=False, batch=False)
         return self._run(graph, passes)
 
     def _specialised(self, shared: Graphs, target: Target, doubtful: set[int], observe: Observer) -> Graphs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Node, Type, interpret, sizes
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.control.deferred import DEFERRED
-from gradfuse.compiler.solvers.functions import Function
+from gradfuse.compiler.solvers.functions import Function, without_values
 from gradfuse.compiler.solvers.plans import Unknown
 from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.captured.kept import MISSING
@@ -29,28 +29,30 @@ _MORE_ORDERS = 2  # a minimum's derivative takes its objective's Hessian
 
 @contextlib.contextmanager
 def _as_a_step() -> Iterator[None]:
-    """The arguments have no values, so every branch must go into the graph, even on the eager tape."""
+    """The arguments have no values, so every branch must go into the graph."""
     trace, staging = current(), current().staging
-    outer = trace.eager, trace.catching, trace.orders, staging.enabled, staging.loops
-    trace.eager, trace.catching, staging.enabled = False, 0, True
+    outer = trace.catching, trace.orders, staging.enabled, staging.loops
+    trace.catching, staging.enabled = 0, True
     trace.orders, staging.loops = trace.orders + _MORE_ORDERS, staging.loops + 1
     try:
-        with trace.in_step():
-            yield
+        yield
     finally:
-        trace.eager, trace.catching, trace.orders, staging.enabled, staging.loops = outer
+        trace.catching, trace.orders, staging.enabled, staging.loops = outer
 
 
-def _once(call: Callable[..., Array], types: Sequence[Type], names: Sequence[str]) -> tuple[Closure, Writes]:
+def _once(call: Callable[..., Array], given: object, arguments: Mapping[str, Type]) -> tuple[Closure, Writes]:
     trace = current()
 
     def results(own: list[Node]) -> list[Node]:
+        assert trace.journal is not None
+        trace.journal.runs = True
+        trace.journal.root(given)
         result = call(*(trace.wrap(node) for node in own))
         return [asarray(hooks.use(x)).node for x in (result if isinstance(result, tuple) else [result])]
 
     def attempt() -> tuple[Closure, Writes]:
         with regions.tentatively() as recording:
-            own = [trace.input(type, name=name) for type, name in zip(types, names)]
+            own = [trace.input(type, name=name) for name, type in arguments.items()]
             trial = regions.on_trial(lambda: results(own), [])
             if trial.error is not None:
                 raise trial.error
@@ -132,25 +134,21 @@ def _leave(writes: Writes, place: origin.Origin) -> None:
         hooks.latest(items).append(trees.map_leaves(blank, new[0]))
 
 
-def recorded(solver: str, call: Callable[..., Array], **arguments: Type) -> tuple[Function, Callable[[], None]]:
-    """`call` runs the user's function, and gives an array or a tuple of them.
+def recorded(solver: str, call: Callable[..., Array], given: object, **arguments: Type) -> tuple[Function, Callable[[], None]]:
+    """`call` runs the user's function, and gives an array or a tuple of them. `given` leads to all that it can reach.
 
     Also returns what is to be called once the solver has been traced, for the function's writes to outside state.
     """
     trace, place = current(), origin.caller()
-    types, names = list(arguments.values()), list(arguments)
     try:
-        with _as_a_step():
-            closure, writes = _once(call, types, names)
-            if _any(writes) and _depends_on_writes(closure, writes, lambda: _once(call, types, names)[0]):
+        with without_values(), _as_a_step():
+            closure, writes = _once(call, given, arguments)
+            if _any(writes) and _depends_on_writes(closure, writes, lambda: _once(call, given, arguments)[0]):
                 raise Unstageable("its result depends on what its earlier calls have written")
     except (Unstageable, Restart) as failure:
         if isinstance(failure, Restart) and failure.site not in trace.staging.refused and trace.staging.restarts:
             raise
         remedy = "It is traced once for all its calls, so it cannot hand its arguments to plain Python."
         raise GradfuseError(f"the function that {solver} calls cannot be traced: {failure.reason}", remedy) from None
-    captures = list(map(_known, closure.captures))
-    if trace.eager:
-        interpret.evaluate(captures, trace.values, trace.sizes)
-        writes = Writes()
-    return Function(closure.graph, tuple(map(trace.wrap, captures))), lambda: _leave(writes, place)
+    function = Function.closed(closure.graph, list(map(_known, closure.captures)))
+    return function, lambda: None if trace.eager else _leave(writes, place)

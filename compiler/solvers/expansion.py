@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 
 from gradfuse.compiler.ir import BACKWARD, FORWARD, Graph, Node, Tag, resizing, sizes
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.control.deferred import DEFERRED, SOLVER_STEPS, Demand
+from gradfuse.compiler.ops.control.solver_calls import SolverCall
 from gradfuse.compiler.origin import is_ours
 from gradfuse.compiler.passes.memory.limits import limited
 from gradfuse.compiler.solvers import plans  # noqa: F401  (it gives the op its derivatives)
@@ -40,8 +42,8 @@ def _tagged_body(body: Graph, like: Node, backward: bool) -> Graph:
 class Expansion:
     """Under a budget, `limits` may hold the most steps that a solver can take."""
 
-    def __init__(self, native: bool, limits: Mapping[str, int]) -> None:
-        self._native, self._limit, self._numbers = native, limits.get(SOLVER_STEPS), itertools.count(1)
+    def __init__(self, limits: Mapping[str, int]) -> None:
+        self._limit, self._numbers = limits.get(SOLVER_STEPS), itertools.count(1)
 
     def _new_name(self, old: str) -> str:
         name, bounds = f"{sizes.COMPUTED}steps_{next(self._numbers)}", sizes.BOUNDS.get() or {}
@@ -49,18 +51,18 @@ class Expansion:
             bounds[name] = bounds[SOLVER_STEPS]
         return name
 
-    def _written_out(self, node: Node, used: set[int]) -> tuple[Graph, tuple[int, ...]]:
+    def _written_out(self, node: Node, used: set[int], native: bool) -> tuple[Graph, tuple[int, ...]]:
         used |= {i for i, part in enumerate(node.type.parts) if sizes.names_in(part) & node.found_sizes()}
-        graph = DEFERRED.graph(node, demand := Demand(tuple(sorted(used)), native=self._native))
+        graph = DEFERRED.graph(node, demand := Demand(tuple(sorted(used)), native=native))
         names = resizing.fresh_names(graph, lambda old: old if old in node.found_sizes() else self._new_name(old))
         graph = resizing.renamed(graph, names)
         if self._limit is not None:
             graph = graph.everywhere(lambda part: limited(part, dict.fromkeys(names.values(), self._limit or 0)))
         return graph, demand.results
 
-    def __call__(self, graph: Graph) -> Graph:
+    def __call__(self, graph: Graph, native: bool) -> Graph:
         """One level: what is written out may hold solvers in turn."""
-        if DEFERRED not in graph.ops:
+        if not has_solvers(graph):
             return graph
         users, nodes, new, results = graph.users(), list[Node](), dict[Node, Node](), dict[Node, dict[int, Node]]()
         for old in graph.nodes:
@@ -68,11 +70,13 @@ class Expansion:
                 new[old] = results[old.inputs[0]][old.params["index"]]
                 new[old].name = old.name or new[old].name
             elif old.op is DEFERRED:
-                inner, used = self._written_out(old, {user.params["index"] for user in users[old]})
+                inner, used = self._written_out(old, {user.params["index"] for user in users[old]}, native)
                 made = _tagged(inner, [new[source] for source in old.inputs], old, False)
                 nodes += list(made.values())[len(inner.inputs) :]
                 results[old] = {i: made[output] for i, output in zip(used, inner.outputs)}
             else:
-                new[old] = old.on(tuple([new[source] for source in old.inputs]))
+                # What SciPy calls back runs in Python, where our own solvers would be slow.
+                inside = functools.partial(self, native=native and not isinstance(old.op, SolverCall))
+                new[old] = old.on(tuple([new[source] for source in old.inputs])).with_bodies(inside)
                 nodes.append(new[old])
         return Graph(graph.inputs, nodes, tuple(new[output] for output in graph.outputs))

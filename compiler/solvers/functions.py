@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 import numpy as np
 
 from gradfuse.compiler.autodiff import derivatives, jacobians, mapping
-from gradfuse.compiler.ir import Array, Graph, Node, Type, resizing, sizes
+from gradfuse.compiler.ir import Array, Graph, Node, Type, interpret, resizing, sizes
 from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import DERIVED_AS, STOP_GRADIENT
 from gradfuse.compiler.ops.opaque import Slot
@@ -37,6 +38,17 @@ def staged(function: Callable[P, T]) -> Callable[P, T]:
     return routed
 
 
+@contextlib.contextmanager
+def without_values() -> Iterator[None]:
+    """A function's arguments have none, even on the eager tape."""
+    trace = current()
+    eager, trace.eager = trace.eager, False
+    try:
+        yield
+    finally:
+        trace.eager = eager
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
     """A base for what holds arrays, functions and settings, and can be taken from one trace into another."""
@@ -54,9 +66,16 @@ class Function(Record):
         """One of our own functions, traced for arguments like these."""
         trace, recording = current(), Recording()
         own = [trace.input(define.asarray(x).node.type) for x in like]
-        result = function(*map(trace.wrap, own))
-        outputs = [define.asarray(x).node for x in (result if isinstance(result, tuple) else [result])]
-        graph, captures = recording.close(own, outputs, hoist=True)
+        with without_values():
+            result = function(*map(trace.wrap, own))
+            outputs = [define.asarray(x).node for x in (result if isinstance(result, tuple) else [result])]
+        return Function.closed(*recording.close(own, outputs, hoist=True))
+
+    @staticmethod
+    def closed(graph: Graph, captures: Sequence[Node]) -> Function:
+        trace = current()
+        if trace.eager:
+            interpret.evaluate(captures, trace.values, trace.sizes)
         return Function(graph, tuple(map(trace.wrap, captures)))
 
     @property

@@ -24,8 +24,7 @@ _NEAR = 1e-4  # a solve that reports no success is taken as done if Newton's ste
 _STEADY = 0.1  # over that step, a Jacobian changes by less than this part unless it is singular nearby
 
 
-def _dense_solve(_: Derivative | None, b: Array, transposed: bool, residual: Function, x: Array) -> Array:
-    matrix = jacobian(residual, x)
+def _dense_solve(_: Derivative, b: Array, transposed: bool, matrix: Array) -> Array:
     return SUBSTITUTE(factored(matrix.T if transposed else matrix), b)
 
 
@@ -52,7 +51,7 @@ class Equations:
             slope = _slopes(fixed, self._x, np.ones_like(self._x))
             self._solve: Map = lambda b: b / slope
         elif count <= _FEW or fits:
-            self._solve = linear(_dense_solve, fixed, self._x)
+            self._solve = linear(_dense_solve, jacobian(fixed, self._x))
         else:
             method = scipy.sparse.linalg.cg if symmetric else scipy.sparse.linalg.lgmres
             product = Function.of(functools.partial(_slopes, fixed, self._x), x)

@@ -31,8 +31,7 @@ from gradfuse.compiler.tracing.define import asarray
 
 _WHOLE = 1 << 44  # a piece's length, in the narrowest intervals
 _LEAST_SHARE = 1 / 64  # of the tolerance, that any interval may use
-_GRADED = _WHOLE // 16  # a narrower interval at a piece's end has its nodes drawn toward that, in case it is singular
-_UNPROBED = _WHOLE // 1024
+_GRADED, _UNPROBED, _FINEST = _WHOLE >> 4, _WHOLE >> 10, _WHOLE >> 18  # widths from which an end is treated apart
 _MOST_INTERVALS = 2000  # for a derivative, unless SciPy is allowed more
 
 
@@ -79,41 +78,51 @@ def _sums(rule: _Rule, values: Array) -> _Sums:
     return _Sums(total, np.maximum(spread * ratio * np.sqrt(ratio), 50 * EPSILON * size), size, ratio == 1)
 
 
-def _nodes(rule: _Rule, start: Array, width: Array, graded: bool) -> tuple[Array, Array]:
-    """An interval's nodes in its piece, and how much each stretches the rule."""
-    low, part, stretch = start % _WHOLE, rule.nodes, 1.0
-    if graded:
-        first, last = (width <= _GRADED) & (low == 0), (width <= _GRADED) & (low + width == _WHOLE)
-        stretch = np.where(first, 4 * part**3, np.where(last, 4 * (1 - part) ** 3, 1))
-        part = np.where(first, part**4, np.where(last, 1 - (1 - part) ** 4, part))
-    return (low + width * part) / _WHOLE, stretch * width / _WHOLE * np.ones_like(rule.nodes)
+class _Interval(NamedTuple):
+    """Pieces lie end to end, each of length `_WHOLE`."""
+
+    start: Array
+    width: Array
+
+    @property
+    def piece(self) -> Array:
+        return self.start // _WHOLE
+
+    def at(self, share: Array) -> Array:
+        """The part of the way through the piece."""
+        return (self.start % _WHOLE + self.width * share) / _WHOLE
+
+    def ends(self, widest: int) -> tuple[Array, Array]:
+        """Whether it is this narrow and at the start of its piece, and whether at the end."""
+        narrow = self.width <= widest
+        return narrow & (self.start % _WHOLE == 0), narrow & ((self.start + self.width) % _WHOLE == 0)
+
+
+class _Findings(NamedTuple):
+    sums: _Sums
+    has_jump: Array = False
+    is_finest: Array = False  # rounding would spoil a narrower one
 
 
 @staged
 def _partition(
-    sums: Callable[[Array, Array], _Sums],
-    jumps: Callable[[Array, Array], Array],
-    goal: Callable[[_Sums], Array],
-    shape: tuple[int, int, int],
-    most: int,
+    examine: Callable[[_Interval], _Findings], goal: Callable[[Array, Array], Array], shape: tuple[int, ...], most: int
 ) -> tuple[_Sums, Array]:
     """Halve each interval until it is accurate, from left to right, which needs no stack. Past `most`, none is halved.
 
-    Returns the sums, and each interval's start, width and whether it has a jump. `shape` has the number of pieces, and
-    that of the rows and their elements.
+    Returns the sums, and each interval's start, width and whether it has a jump. `goal` takes a total and a size, and
+    `shape` has the number of pieces, and that of the rows and their elements.
     """
     total, error, size = np.zeros(shape[1:]), np.zeros(shape[1]), np.zeros(shape[1])
     start, width, count, allowed, intervals = np.int64(0), np.int64(_WHOLE), 0, np.zeros(shape[1]), []
     while start < shape[0] * _WHOLE:
-        here, broken, whole = sums(start, width), jumps(start, width), width == _WHOLE
-        so_far = goal(_Sums(total + here.total, error, size + here.size, False))
-        allowed = np.where(whole, so_far, np.maximum(allowed, so_far))
+        (here, has_jump, is_finest), whole = examine(_Interval(start, width)), width == _WHOLE
+        allowed = np.maximum(np.where(whole, 0, allowed), goal(total + here.total, size + here.size))
         share = np.maximum(width / _WHOLE / shape[0], _LEAST_SHARE)
-        accurate = np.all(
-            (here.error <= np.maximum(share * allowed, 50 * EPSILON * here.size)) & ~(whole & here.saturated)
-        )
-        if (accurate & ~broken) | (width == 1) | (count >= most):
-            intervals.append(np.stack([start, width, np.where(broken & (width == 1), 1, 0)]))
+        small = here.error <= np.maximum(share * allowed, 50 * EPSILON * here.size)
+        accurate = is_finest | np.all(small & ~(whole & here.saturated))
+        if (accurate & np.logical_not(has_jump)) | (width == 1) | (count >= most):
+            intervals.append(np.stack([start, width, np.where(has_jump & (width == 1), 1, 0)]))
             total, error, size = total + here.total, error + here.error, size + here.size
             start, count = start + width, count + 1
             width = np.minimum(start & -start, _WHOLE)
@@ -141,74 +150,77 @@ class Integral(Problem):
         return _kronrod(7 if self.unbounded else 10)
 
     def _integrand(self) -> Function:
-        """Of the number of a piece, and the part of the way through it."""
+        """Of the number of a piece, and the part of the way through it. An infinite limit is at 0."""
 
         def integrand(piece: Array, part: Array) -> Array:
             a, b = self.edges[piece], self.edges[piece + 1]
             outward, finite = np.where(np.isinf(b), np.sign(b), np.sign(a)), np.isfinite(a) & np.isfinite(b)
             near, span = np.where(np.isinf(a), b, a), np.where(finite, b, 0) - np.where(finite, a, 0)
-            x = near + np.where(finite, span * part, outward * (1 - part) / part)
-            return as_reals(self.function(x)) * np.where(finite, span, np.where(a < b, 1, -1) / (part * part))
+            far = np.where(finite, 0, 1 / part)
+            x = near + np.where(finite, span * part, outward * (far - 1))
+            return as_reals(self.function(x)) * np.where(finite, span, np.where(a < b, 1, -1) * far * far)
 
         return Function.of(integrand, np.int64(0), 0.5)
-
-    def _values(self, integrand: Callable[[Array, Array], Array], start: Array, width: Array, graded: bool) -> Array:
-        parts, stretch = _nodes(self._rule, start, width, graded)
-        values = mapped(lambda part: integrand(start // _WHOLE, part), asarray(parts)) * stretch[:, None, None]
-        return np.where(np.isfinite(values), values, 0) if graded else values  # a node may round onto a singular end
 
     def solved(self, wanted: Collection[str]) -> tuple[Array, Fields] | None:
         if not self.is_plain:
             return None
         integrand, like = self._integrand(), self.function.graph.outputs[0].type
 
-        def sums(start: Array, width: Array) -> _Sums:
-            return _sums(self._rule, self._values(lambda *at: integrand(*at)[None], start, width, False))
+        def examine(interval: _Interval) -> _Findings:
+            values = mapped(lambda part: integrand(interval.piece, part)[None], interval.at(self._rule.nodes))
+            return _Findings(_sums(self._rule, values * (interval.width / _WHOLE)))
 
-        def goal(found: _Sums) -> Array:
-            return np.maximum(self.epsabs, self.epsrel * _norm(found.total))
+        def goal(total: Array, size: Array) -> Array:
+            return np.maximum(self.epsabs, self.epsrel * _norm(total))
 
         # Near its limit, it is for SciPy to say whether that is passed.
         shape = self.edges.shape[0] - 1, 1, integrand.graph.outputs[0].shape[0]
-        found = _partition(sums, lambda *_: np.False_, goal, shape, self.most // 2)[0]
-        converged = np.all(found.error <= goal(found)) & ~found.saturated
+        found = _partition(examine, goal, shape, self.most // 2)[0]
+        converged = np.all(found.error <= goal(found.total, found.size)) & ~found.saturated
         return converged, {"x": from_reals(found.total[0], like), "error": found.error[0]}
 
-    def _chosen(
-        self, integrand: Function, switches: Function | None, derivative: Derivative
-    ) -> tuple[_Sums, Array, Array]:
-        """Intervals that are accurate for the integral and for its derivative in one direction, and the tolerance."""
-        both = derivative.probed(integrand)
+    def _is_exact(self, interval: _Interval) -> Array:
+        """Whether nodes can come as near to the piece's start as they like, with no rounding."""
+        a, b = held(self.edges)[interval.piece], held(self.edges)[interval.piece + 1]
+        return (a == 0) | np.isinf(a) | np.isinf(b)
 
-        def jumps(start: Array, width: Array) -> Array:
-            if switches is None:
-                return np.False_
-            return np.any(
-                crossings(*(held(switches)(start // _WHOLE, (start % _WHOLE + x) / _WHOLE) for x in (0, width)))
-            )
+    def _graded(self, integrand: Callable[[Array, Array], Array], interval: _Interval) -> Array:
+        """The values for the rule. At an end of the piece, which may be singular, the nodes are drawn toward it."""
+        (first, last), nodes = interval.ends(_GRADED), self._rule.nodes
+        form = np.where(first, np.where(self._is_exact(interval), 1, 2), np.where(last, 3, 0))
+        shares = asarray(np.stack([nodes, nodes**6, nodes**2, 1 - (1 - nodes) ** 2]))[form]
+        stretch = asarray(np.stack([nodes**0, 6 * nodes**5, 2 * nodes, 2 * (1 - nodes)]))[form]
+        values = mapped(lambda part: integrand(interval.piece, part), interval.at(shares))
+        return np.where(np.isfinite(values), values, 0) * (stretch * (interval.width / _WHOLE))[:, None, None]
 
-        def sums(start: Array, width: Array) -> _Sums:
+    def _goal(self, total: Array, size: Array) -> Array:
+        return held(np.maximum(self.epsabs, np.maximum(self.epsrel, 1e-13) * size))
+
+    def _chosen(self, integrand: Function, switches: Function | None, derivative: Derivative) -> tuple[_Sums, Array]:
+        """Intervals that are accurate for the integral, and for its derivative in one direction."""
+        both, sides = derivative.probed(integrand), held(switches)
+
+        def examine(interval: _Interval) -> _Findings:
             # A limit and a singular point at it may move together, which the direction cannot know.
-            at_end = (width <= _UNPROBED) & ((start % _WHOLE == 0) | ((start + width) % _WHOLE == 0))
-            values = self._values(lambda *at: np.stack(both(*at)), start, width, True)
-            return _sums(self._rule, np.where(at_end & np.array([[False], [True]]), 0, values))
+            unprobed = np.logical_or(*interval.ends(_UNPROBED)) & np.array([[False], [True]])
+            values = np.where(unprobed, 0, self._graded(lambda *at: np.stack(both(*at)), interval))
+            jumps = sides is not None and np.any(crossings(*(sides(interval.piece, interval.at(x)) for x in (0, 1))))
+            first, last = interval.ends(_FINEST)
+            return _Findings(_sums(self._rule, values), jumps, last | (first & ~self._is_exact(interval)))
 
-        def goal(found: _Sums) -> Array:
-            return held(np.maximum(self.epsabs, np.maximum(self.epsrel, 1e-13) * found.size))
-
-        shape = self.edges.shape[0] - 1, 2, integrand.graph.outputs[0].shape[0]
-        found, intervals = _partition(sums, jumps, goal, shape, max(self.most, _MOST_INTERVALS))
-        return found, intervals, goal(found)
+        most = max(self.most, _MOST_INTERVALS) * (1 if sides is None else _WHOLE.bit_length())  # each takes that many
+        return _partition(examine, self._goal, (self.edges.shape[0] - 1, 2, *integrand.graph.outputs[0].shape), most)
 
     @staged
     def _summed(self, integrand: Function, switches: Function | None, intervals: Array, order: int) -> Array:
         total = np.zeros(integrand.graph.outputs[0].shape, like=intervals)
-        for interval in intervals:
-            start, width = interval[0], interval[1]
-            if switches is not None and interval[2] > 0:
-                total = total + _across(integrand, switches, start, np.zeros_like(total), order)
+        for row in intervals:
+            interval = _Interval(row[0], row[1])
+            if switches is not None and row[2] > 0:
+                total = total + _across(integrand, switches, interval, np.zeros_like(total), order)
             else:
-                values = self._values(lambda *at: integrand(*at)[None], start, width, True)
+                values = self._graded(lambda *at: integrand(*at)[None], interval)
                 total = total + np.sum(self._rule.weights[:, None] * values[:, 0], 0)
         return total
 
@@ -217,18 +229,19 @@ class Integral(Problem):
         if not any(map(derivative.moves, integrand.captures)):
             return {"x": found["x"]}
         switches = switches_of(integrand, derivative, (False, False))
-        sums, intervals, goal = self._chosen(integrand, switches, derivative)
-        slack = 100 * goal + 1e-6 * sums.size
+        sums, intervals = self._chosen(integrand, switches, derivative)
+        slack = 100 * self._goal(sums.total, sums.size) + 1e-6 * sums.size
         agrees = _norm(sums.total[0] - as_reals(found["x"])) <= slack[0]
         total = self._summed(integrand, switches, intervals, derivative.order)
         return {"x": from_reals(doubted(total, {FAILED: ~(agrees & np.all(sums.error <= slack))}), found["x"])}
 
 
-def _across(integrand: Function, switches: Function, start: Array, nothing: Array, order: int) -> Array:
-    piece, part, later = start // _WHOLE, start % _WHOLE / _WHOLE, (start % _WHOLE + 1) / _WHOLE
-
+def _across(integrand: Function, switches: Function, interval: _Interval, nothing: Array, order: int) -> Array:
     def rates(part: Array, _: Array) -> Array:
-        value = integrand(piece, part)
+        value = integrand(interval.piece, part)
         return np.where(np.isfinite(value), value, 0)
 
-    return across(rates, lambda part, _: switches(piece, part), part, nothing, later, nothing, order)
+    def sides(part: Array, _: Array) -> Array:
+        return switches(interval.piece, part)
+
+    return across(rates, sides, interval.at(0), nothing, interval.at(1), nothing, order)

@@ -9,6 +9,8 @@ import numpy as np
 from gradfuse.compiler.autodiff.batching import run_loop
 from gradfuse.compiler.ir import Array, Graph, Node, sizes
 from gradfuse.compiler.ops.activity import active_nodes, activity_of
+from gradfuse.compiler.ops.basic import STOP_GRADIENT
+from gradfuse.compiler.ops.order import SEARCH
 from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
@@ -56,13 +58,18 @@ def _if_taken(taken: Array, function: Function, inputs: Sequence[Array]) -> Arra
 
 class _Finder:
     def __init__(self, order: int) -> None:
-        self._rules = _JUMPS | (_KINKS if order > 1 else {})
+        self._order, self._rules = order, _JUMPS | (_KINKS if order > 1 else {})
 
     def _is_switch(self, node: Node, active: set[Node]) -> bool:
         if node.op.name == "cast":
             return node.dtype.kind in "iu" and node.inputs[0] in active
         real = all(x.dtype.kind == "f" for x in node.inputs)
-        return node.op.name in self._rules and real and not active.isdisjoint(node.inputs)
+        return node.op.name in self._rules and real and not active.isdisjoint(self._read(node))
+
+    def _read(self, node: Node) -> Sequence[Node]:
+        """An interpolant hides its position from the search for its piece, since it has only kinks."""
+        kinks = self._order > 1 and node.op is SEARCH
+        return [x.inputs[0] if kinks and x.op is STOP_GRADIENT else x for x in node.inputs]
 
     def has_any(self, graph: Graph, active: set[Node]) -> bool:
         return any(self._is_switch(node, active) or self._inside(node, active) for node in graph.nodes)
@@ -78,7 +85,7 @@ class _Finder:
         trace, new, rows = current(), dict(zip(graph.inputs, [x.node for x in inputs])), []
         for node in (node for node in graph.nodes if node not in new):
             new[node] = trace.again(node, [new[source] for source in node.inputs])
-            given = [trace.wrap(new[source]) for source in node.inputs]
+            given = [trace.wrap(new[source]) for source in self._read(node)]
             if self._is_switch(node, active) and not graph.own_sizes & sizes.names_in(node.type):
                 pair = self._rules.get(node.op.name, _JUMPS["trunc"])(trace.wrap(new[node]), *given)
                 rows.append(np.stack(np.broadcast_arrays(*(asarray(x, float) for x in pair)), -1).reshape(-1, 2))

@@ -10,6 +10,7 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.numpy_.creation import arange
+from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.line_convolution import CONVOLVE_LINES
 from gradfuse.compiler.ops.sinc_bessel import I0, SINC
@@ -64,6 +65,13 @@ def _known_finite(*arrays: Array) -> bool:
     return all(trace.is_constant(a.node) and np.isfinite(trace.example(a.node)).all() for a in arrays)
 
 
+def piece_of(knots: Array, x: Array, side: Any) -> Array:
+    """`searchsorted` for a function that jumps only at repeated knots. Without such, a solver need not look for jumps."""
+    trace, knots = current(), asarray(knots)
+    distinct = trace.is_constant(knots.node) and bool(np.all(np.diff(trace.example(knots.node)) > 0))
+    return np.searchsorted(knots, STOP_GRADIENT(x) if distinct else x, side=side)
+
+
 @implements(np.interp)
 def interp(
     x: Array, xp: Array, fp: Array, left: Array | None = None, right: Array | None = None, period: Array | None = None
@@ -81,7 +89,7 @@ def interp(
         order = np.argsort(xp)
         xp, fp = xp[order], fp[order]
         xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
-    piece = np.maximum(np.searchsorted(xp, x, side="right") - 1, 0)
+    piece = np.maximum(piece_of(xp, x, "right") - 1, 0)
     rise, run = fp[1:] - fp[:-1], nonzero_or_one(xp[1:] - xp[:-1])
     if _known_finite(xp, fp):
         offset, base = x - xp[piece], fp[piece]

@@ -15,12 +15,13 @@ import scipy.sparse
 
 from gradfuse.compiler.errors import GradfuseError, unhandled
 from gradfuse.compiler.ir import Array, Type, sizes
+from gradfuse.compiler.library.foreign import import_path
 from gradfuse.compiler.ops.control.solver_calls import Path, solver_attempt
 from gradfuse.compiler.solvers.call_backs import recorded
 from gradfuse.compiler.solvers.calls import TEXT, Call, Problem, Result, Solve
 from gradfuse.compiler.solvers.functions import Function, Record, held
 from gradfuse.compiler.tracing import program, table, text
-from gradfuse.compiler.tracing.define import asarray, concrete, is_traced, public_name
+from gradfuse.compiler.tracing.define import asarray, concrete, is_traced
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
@@ -61,7 +62,7 @@ class Arguments:
     """Those of one call, by name. One that was left out has SciPy's default."""
 
     def __init__(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        self.function, self.name = function, public_name(function)
+        self.function, self.name = function, ".".join(import_path(function) or ())
         signature = inspect.signature(function)
         self.given: dict[str, Any] = dict(signature.bind(*args, **kwargs).arguments)
         self._defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
@@ -100,7 +101,7 @@ class Arguments:
         return lambda *own: program.call_routed(function, (*own, *map(hooks.use, extra)), dict(keywords))
 
     def traced(self, call: Callable[..., Array], **arguments: Type) -> Function:
-        function, afterwards = recorded(self.name, call, **arguments)
+        function, afterwards = recorded(self.name, call, self.given, **arguments)
         self._afterwards.append(afterwards)
         return function
 

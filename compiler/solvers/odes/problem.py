@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.calls import Fields, Problem
-from gradfuse.compiler.solvers.functions import Derivative, Function, as_reals, from_reals, held, mapped, packed, valued
+from gradfuse.compiler.solvers.functions import Derivative, Function, Map, as_reals, from_reals, held, mapped, packed, valued
 from gradfuse.compiler.solvers.linear import FAILED, doubted
 from gradfuse.compiler.solvers.odes.events import Event, Events, times_of
 from gradfuse.compiler.solvers.odes.marching import Method, Steps, Watch, march
@@ -36,6 +37,14 @@ def _sample_times(knots: Array, degree: int) -> Array:
     return (knots[:-1, None] * (1 - part) + knots[1:, None] * part).ravel()
 
 
+def _merged(a: Array, b: Array) -> Array:
+    """Two sorted arrays as one."""
+    whole = np.concatenate([a, b])
+    whole[np.arange(a.shape[0], like=a) + np.searchsorted(b, a, "left")] = a
+    whole[np.arange(b.shape[0], like=b) + np.searchsorted(a, b, "right")] = b
+    return whole
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class InitialValue(Problem):
     """The states in "y" are rows. With no `times`, "t" holds the ends of the steps.
@@ -56,6 +65,7 @@ class InitialValue(Problem):
     longest: Array = np.inf
     first: Array | None = None
     degree: int = 0
+    cuts: Array | None = None  # further knots
     most: int | None = None
     is_plain: bool = True  # it has no option that only SciPy knows
 
@@ -97,8 +107,8 @@ class InitialValue(Problem):
         read = [i for i in range(len(self.events)) if {f"t_events {i}", f"y_events {i}"}.intersection(wanted)]
         asked |= {f"y_events {i}": way * found[f"t_events {i}"] for i in sorted({*ending, *read})}
         asked |= {"samples": _sample_times(way * found["knots"], self.degree)} if "samples" in wanted else {}
-        stops = np.concatenate([flow.t[None], *asked.values()])
-        stops = stops if len(asked) == 1 else np.sort(stops)
+        first, *others = asked.values()
+        stops = functools.reduce(_merged, others, np.concatenate([flow.t[None], first]))
         table = doubted(states_at(derivative, flow, stops), {FAILED: found["status"] < 0})
         states = {name: table[np.searchsorted(stops, at)] for name, at in asked.items()}
 
@@ -140,10 +150,10 @@ class InitialValue(Problem):
         return self.way * march(method, system, (flow.t, first, None), end, self._watch(), lambda y, _: [y[:1]]).ends
 
     def _own_method(self, wanted: Collection[str]) -> Method | None:
-        if not self.is_plain or self.y.dtype.kind == "c" or self.degree or 0 in self.y.shape:
+        if not self.is_plain or self.y.dtype.kind == "c" or 0 in self.y.shape:
             return None
         tight = isinstance(self.rtol, float) and self.rtol <= _TIGHT
-        if self.method == "LSODA" and tight and self.times is not None and not self.events:
+        if self.method == "LSODA" and tight and self.times is not None and not (self.events or self.degree):
             return WARY_RK45
         return _OWN.get(self.method)
 
@@ -176,8 +186,11 @@ class InitialValue(Problem):
             return total
 
         fields, last = self._found_events(padded, state, end)
+        knots = np.concatenate([flow.t[None], np.minimum(steps.ends, last)])
+        if self.degree:
+            fields |= self._sampled(knots, lambda at: state(np.searchsorted(steps.ends, at), at))
         if times is None:
-            times = np.concatenate([flow.t[None], np.minimum(steps.ends, last)])
+            times = knots
         elif any(event.most < np.inf for event in self.events):
             times = times[times <= last]
             valid = valid & (asarray(times.shape[0]) > 0)
@@ -188,6 +201,13 @@ class InitialValue(Problem):
         texts = [np.frombuffer(text.encode().ljust(len(_MESSAGES[0]), b"\0"), np.uint8) for text in _MESSAGES]
         verdict = {"success": True, "status": np.where(halted, 1, 0), "message": np.where(halted, texts[1], texts[0])}
         return valid, fields | verdict | {"t": way * times, "y": state(places, times)}
+
+    def _sampled(self, knots: Array, states: Map) -> Fields:
+        if self.cuts is not None:
+            cuts = self.way * self.cuts
+            after = knots[np.minimum(np.searchsorted(knots, cuts), knots.shape[0] - 1)]
+            knots = _merged(knots, cuts[cuts < after])
+        return {"knots": self.way * knots, "samples": states(_sample_times(knots, self.degree))}
 
     def _found_events(self, steps: Steps, state: Array, end: Array) -> tuple[Fields, Array]:
         """Their fields, and the time at which the solve ends."""

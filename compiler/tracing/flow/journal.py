@@ -144,6 +144,7 @@ class Journal:
     ) -> None:
         self.outer, self.start, self._known, self._shadows = outer, now(), known, shadows
         self.catching = 0  # how many of the user's `try` blocks were open when it started
+        self.runs = False  # its code is sure to run in each call, so it may call whatever the function itself may
         self.at_end: dict[Hashable, Callable[[], None]] = {}  # what else to put back
         self._before: dict[int, tuple[object, Contents]] = {}
         self._cells: dict[Cell, Memory] = {}

@@ -147,11 +147,13 @@ def _is_pure(function: Any) -> bool:
 
 def _require_no_effect(function: object) -> None:
     """An arm or a loop's body is run on trial, so it may call only what changes nothing that its journal misses."""
-    if current().journal is not None and not _is_pure(function):
+    if (journal := current().journal) is None or all(outer.runs for outer in journal.chain()):
+        return
+    if not _is_pure(function):
         raise Unstageable(
             f"it calls {getattr(function, '__qualname__', type(function).__name__)}, which may have an effect"
         )
-    if current().journal is not None and function in (open, input, exec, eval):
+    if function in (open, input, exec, eval):
         raise Unstageable("it reads a file, or runs text")
 
 

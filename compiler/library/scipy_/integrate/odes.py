@@ -39,7 +39,7 @@ def solver_ivp(rows: Array, knots: Array, nodes: Array, **arguments: Any) -> Any
     result.t = np.concatenate([result.t, np.full(missing, np.nan)])
     if result.sol is not None:
         steps = result.sol.ts if len(result.sol.ts) > 1 else np.repeat(result.sol.ts, 2)
-        inside = knots[(knots > steps.min()) & (knots < steps.max())]
+        inside = [] if knots is None else knots[(knots > steps.min()) & (knots < steps.max())]
         result.knots = np.sort(np.append(steps, np.setdiff1d(inside, steps)))[:: 1 if steps[-1] >= steps[0] else -1]
         times = (result.knots[:-1, None] * (1 - nodes) + result.knots[1:, None] * nodes).ravel()
         result.samples = result.sol(times).T if result.sol.n_segments else np.full((len(times), count), np.nan)
@@ -65,7 +65,7 @@ class Solution:
         if t.ndim > 1:
             raise ShapeError("`t` must be a float or a 1-D array.")
         way = np.where(knots[-1] < knots[0], -1.0, 1.0)
-        step = np.searchsorted(way * knots[1:-1], way * t)
+        step = np.searchsorted(way * knots[1:-1], held(way * t))
         part = 2 * (t - knots[step]) / (knots[step + 1] - knots[step]) - 1
         weights = 0
         for row in np.linalg.inv(np.vander(2 * nodes_within(self._degree) - 1)):
@@ -105,10 +105,10 @@ def _knots(_: Derivative, problem: InitialValue) -> Array:
         return np.zeros(0)
 
 
-def _dense_times(problem: InitialValue) -> Array:
+def _dense_times(problem: InitialValue) -> Array | None:
     """Further knots, which the derivatives of dense output need."""
     if not current().derivatives:
-        return np.zeros(0)
+        return None
     return later(_knots, [Type((_new_size(),), REAL.dtype)], held(problem))[0]
 
 
@@ -149,8 +149,9 @@ def solve_ivp(arguments: Arguments) -> Any:
         flags = ({"terminal": 0 if x.most == np.inf else int(x.most), "direction": x.direction} for x in events)
         new["events"] = [Attributed(event.function, flag) for event, flag in zip(events, flags)]
     whole = times is not None and all(event.most == np.inf for event in events)
+    problem = dataclasses.replace(problem, cuts=_dense_times(problem)) if degree else problem
     call = arguments.call(fun=rates, t_span=(start, end), y0=y, method=method, t_eval=times, vectorized=False, **new)
-    sampling = (_dense_times(problem), nodes_within(degree)) if degree else (None, None)
+    sampling = (problem.cuts, nodes_within(degree)) if degree else (None, None)
     call = Call(solver_ivp, (times if whole else None, *sampling), call.kwargs)
 
     def at(count: sizes.Dim) -> tuple[Type, Type]:

@@ -36,12 +36,12 @@ def _is_infinite(limit: Array) -> bool:
 def _integral(arguments: Arguments, function: Function, a: Array, b: Array, is_plain: bool) -> Integral:
     points = None if arguments["points"] is None else floats(arguments["points"]).ravel()
     if points is None or not points.size or arguments["weight"] is not None:
-        points = np.zeros(int(_is_infinite(a) and _is_infinite(b)))
+        points = [0.0] * (_is_infinite(a) and _is_infinite(b))
     else:
         way = np.where(b < a, -1.0, 1.0)
         points = way * np.clip(way * points, way * a, way * b)
         points = points[np.argsort(way * points)]
-    unbounded, edges = _is_infinite(a) or _is_infinite(b), np.concatenate([a[None], points, b[None]])
+    unbounded, edges = _is_infinite(a) or _is_infinite(b), asarray([a, *points, b])
     tolerances = arguments.number("epsabs"), arguments.number("epsrel")
     is_plain = is_plain and not (unbounded and arguments["points"] is not None)  # which SciPy refuses
     return Integral(function, edges, *tolerances, arguments.count("limit"), unbounded, is_plain)

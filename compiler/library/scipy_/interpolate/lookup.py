@@ -14,12 +14,13 @@ from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.interpolate.piecewise import column, from_bspline, placed
 from gradfuse.compiler.library.scipy_.interpolate.splines import cubic_spline
+from gradfuse.compiler.library.numpy_.sampled import piece_of
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, implements, inexact
 
 
 def _linear(x: Array, y: Array, at: Array, side: Any) -> Array:
-    low = np.searchsorted(x[1:-1], at, side=side)
+    low = piece_of(x[1:-1], at, side)
     width, rise = column(x[low + 1] - x[low], y), y[low + 1] - y[low]
     values = rise / width * column(at - x[low], y) + y[low]
     # np.interp, which SciPy uses where it takes the right side, also copes with a repeated last x.

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library.numpy_.sampled import piece_of
 from gradfuse.compiler.tracing.define import asarray, fresh
 
 
@@ -46,7 +47,8 @@ class Piecewise:
         if extrapolate == "periodic":
             at = ends[0] + (at - ends[0]) % (ends[-1] - ends[0])
         sign = np.sign(ends[-1] - ends[0])  # the breakpoints may descend
-        piece = np.searchsorted(sign * ends[1:-1], sign * at, side="right")
+        find = piece_of if self.c.shape[0] - nu > 2 else np.searchsorted  # a spline's derivatives may jump
+        piece = find(sign * ends[1:-1], sign * at, "right")
         values = _horner(self.derivative(nu, upward=False).c[:, piece], column(at - ends[piece], self.c[0]))
         undefined = np.isnan(at) if extrapolate else ~((sign * at >= sign * ends[0]) & (sign * at <= sign * ends[-1]))
         return fresh(

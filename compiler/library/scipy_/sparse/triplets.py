@@ -55,7 +55,7 @@ def _totals(shape: ShapeLike, values: Array, *places: Array) -> Array:
 
 
 def _banded_product(bands: Array, offsets: list[int], x: Array) -> Array:
-    before, after = max(-offsets[0], 0), max(offsets[-1], 0)
+    before, after = max(-offsets[0], 1), max(offsets[-1], 1)
     padded = np.concatenate([np.zeros(before, x.dtype), x, np.zeros(after, x.dtype)])
     return functools.reduce(operator.add, (bands[i] * padded[before + k :][: len(x)] for i, k in enumerate(offsets)))
 
