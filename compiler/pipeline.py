@@ -229,7 +229,9 @@ class Pipeline:
         """After `forward` and `backward` have been split, since the back ends must agree on what passes between."""
         expansion, passes = Expansion(self._limits), after_adjoint(self._budget is None)
         while has_solvers(graph):  # tidied each time, so that only the results that are read are asked for
-            graph = tidy_loops(expansion(graph, target.own_solvers).everywhere(cse).everywhere(dce), final=False, batch=False)
+            graph = tidy_loops(
+                expansion(graph, target.own_solvers).everywhere(cse).everywhere(dce), final=False, batch=False
+            )
         return self._run(graph, passes)
 
     def _specialised(self, shared: Graphs, target: Target, doubtful: set[int], observe: Observer) -> Graphs:

@@ -75,6 +75,7 @@ C_REDONE_STEPS = 12  # Cheap ops that a reverse loop may repeat to save a row of
 SOLVER_PASSES = 1000  # Over its inputs and results, that a solver is taken to cost [- | -]
 DENSE_UNKNOWNS = 1000  # Up to this many, a solution's derivative factorises the Jacobian rather than iterates [- | -]
 DENSE_JACOBIAN_BYTES = 1 << 27  # Unless a value on the way to that Jacobian would be larger [- | -]
+AMPLE_SOLVER_STEPS = 2048  # Once a budget has room for these, most of the rest goes to checkpoints [- | -]
 MOST_DIAGONALS = 32  # Of a sparse matrix that an iterative solver multiplies by slices [- | -]
 
 # Memory budgets

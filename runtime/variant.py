@@ -92,7 +92,7 @@ def _require_bounds(program: Program, options: Options, bounds: dict[str, int]) 
     return unbounded
 
 
-def _with_most_steps(lowered: Callable[[int], pipeline.Output]) -> pipeline.Output:
+def _with_most_steps(lowered: Callable[[int], pipeline.Output], solves: bool) -> pipeline.Output:
     """For loops of any length if checkpoints make that fit the budget, and else for the longest that do fit."""
 
     def overruns(most: int) -> bool:
@@ -104,7 +104,9 @@ def _with_most_steps(lowered: Callable[[int], pipeline.Output]) -> pipeline.Outp
     with contextlib.suppress(pipeline.BudgetError):
         return lowered(tuning.UNKNOWN_STEPS)
     lowered(STEP_LIMITS[0])
-    return lowered(STEP_LIMITS[bisect.bisect(STEP_LIMITS, False, 1, key=overruns) - 1])
+    most = STEP_LIMITS[bisect.bisect(STEP_LIMITS, False, 1, key=overruns) - 1]
+    # An ODE's list of steps would else take the room that its checkpoints need.
+    return lowered(min(most, max(most // 4, tuning.AMPLE_SOLVER_STEPS)) if solves else most)
 
 
 def _user_lines(program: Program) -> set[Origin]:
@@ -169,7 +171,9 @@ class Variant:
                 passes = pipeline.Pipeline(program, options.optimize, budget, count, limits)
                 return passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
 
-            graphs, self._text, whole = _with_most_steps(lowered) if unbounded else lowered(tuning.UNKNOWN_STEPS)
+            graphs, self._text, whole = (
+                _with_most_steps(lowered, SOLVER_STEPS in unbounded) if unbounded else lowered(tuning.UNKNOWN_STEPS)
+            )
             self.graph = graphs.main
             self.graphs: Graphs | None = graphs
             self.stats = summarise(

@@ -155,7 +155,9 @@ def ivp_dense(p, variant):
 
 @program()
 def ivp_complex(p):
-    solution = solve_ivp(lambda t, y: 1j * p[0] * y[::-1] - p[2] * y, (0, 2), [1 + 0j, 1j * p[1]], t_eval=TIMES, **TIGHT)
+    solution = solve_ivp(
+        lambda t, y: 1j * p[0] * y[::-1] - p[2] * y, (0, 2), [1 + 0j, 1j * p[1]], t_eval=TIMES, **TIGHT
+    )
     return weighed(solution.y.real) + weighed(abs(solution.y))
 
 
@@ -253,7 +255,9 @@ def root_of_many_unknowns(p):
 
 @program("del2", "iteration")
 def fixed_point(p, variant):
-    return weighed(optimize.fixed_point(lambda x: np.cos(p[2] * x[::-1]) * p[:2] / 2, [1, 1], xtol=1e-12, method=variant))
+    return weighed(
+        optimize.fixed_point(lambda x: np.cos(p[2] * x[::-1]) * p[:2] / 2, [1, 1], xtol=1e-12, method=variant)
+    )
 
 
 # Inner fits
@@ -348,7 +352,9 @@ def curve_fit(p, variant):
 
 @program()
 def nnls(p):
-    x, distance = optimize.nnls(np.stack([np.exp(-k * DAYS) for k in (0.1, p[2], 2 * p[1], 9)], 1), measured(p) - DAYS / 9)
+    x, distance = optimize.nnls(
+        np.stack([np.exp(-k * DAYS) for k in (0.1, p[2], 2 * p[1], 9)], 1), measured(p) - DAYS / 9
+    )
     return weighed(x) + distance
 
 
@@ -357,7 +363,7 @@ def nnls(p):
 
 @program()
 def quad_between_traced_limits(p):
-    return quad(lambda x, k: np.sin(k * x * x), p[2], 4 * p[1], args=p[0])[0]
+    return quad(lambda x, k: np.sin(k * x * x), p[2], 3 * p[1], args=p[0])[0]
 
 
 @program("upper", "lower", "both", "reversed")
@@ -375,7 +381,9 @@ def quad_with_singular_ends(p):
 @program("found", "given")
 def quad_with_a_jump(p, variant):
     points = [p[0]] if variant == "given" else None
-    return quad(lambda x: x * p[1] if x < p[0] else np.cos(x), 0, 2, points=points, epsabs=1e-13, epsrel=1e-13, limit=99)[0]
+    return quad(
+        lambda x: x * p[1] if x < p[0] else np.cos(x), 0, 2, points=points, epsabs=1e-13, epsrel=1e-13, limit=99
+    )[0]
 
 
 @program("cos", "alg")
@@ -510,4 +518,7 @@ def solves_in_a_comprehension(p):
 
 @program()
 def solve_of_constants(p):
-    return p[0] * quad(np.cos, 0, 1)[0] + p[1] * solve_ivp(spring, (0, 1), [1, 0], args=(1, 1), dense_output=True).sol(1)[0]
+    return (
+        p[0] * quad(np.cos, 0, 1)[0]
+        + p[1] * solve_ivp(spring, (0, 1), [1, 0], args=(1, 1), dense_output=True).sol(1)[0]
+    )

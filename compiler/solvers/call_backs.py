@@ -134,7 +134,9 @@ def _leave(writes: Writes, place: origin.Origin) -> None:
         hooks.latest(items).append(trees.map_leaves(blank, new[0]))
 
 
-def recorded(solver: str, call: Callable[..., Array], given: object, **arguments: Type) -> tuple[Function, Callable[[], None]]:
+def recorded(
+    solver: str, call: Callable[..., Array], given: object, **arguments: Type
+) -> tuple[Function, Callable[[], None]]:
     """`call` runs the user's function, and gives an array or a tuple of them. `given` leads to all that it can reach.
 
     Also returns what is to be called once the solver has been traced, for the function's writes to outside state.

@@ -91,7 +91,7 @@ def _search(f: Objective, x: Array, way: Array, start: _Point, step: Array) -> t
 def bfgs(f: Objective, x: Array, gtol: Array, most: int) -> tuple[Array, Array, Array, Array]:
     """The minimum, the value and the gradient there, and whether it was found."""
     value, gradient = f(x)
-    inverse, fall = np.eye(len(x)), length(gradient) / 2
+    inverse, fall = np.eye(x.shape[0], like=x), length(gradient) / 2
     valid, steps = np.isfinite(value), 0
     while valid & (np.max(abs(gradient)) > gtol) & (steps < most):
         way = -(inverse @ gradient)

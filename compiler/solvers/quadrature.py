@@ -27,7 +27,7 @@ from gradfuse.compiler.solvers.functions import (
 )
 from gradfuse.compiler.solvers.linear import FAILED, doubted
 from gradfuse.compiler.solvers.switches import across, crossings, switches_of
-from gradfuse.compiler.tracing.define import asarray
+from gradfuse.compiler.tracing.define import asarray, full
 
 _WHOLE = 1 << 44  # a piece's length, in the narrowest intervals
 _LEAST_SHARE = 1 / 64  # of the tolerance, that any interval may use
@@ -214,7 +214,7 @@ class Integral(Problem):
 
     @staged
     def _summed(self, integrand: Function, switches: Function | None, intervals: Array, order: int) -> Array:
-        total = np.zeros(integrand.graph.outputs[0].shape, like=intervals)
+        total = full(integrand.graph.outputs[0].shape, 0.0)
         for row in intervals:
             interval = _Interval(row[0], row[1])
             if switches is not None and row[2] > 0:

@@ -10,8 +10,21 @@ import numpy as np
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
 from gradfuse.compiler.solvers.calls import Fields, Problem
-from gradfuse.compiler.solvers.functions import Derivative, Function, as_reals, from_reals, jacobian, length, staged
+from gradfuse.compiler.solvers.functions import (
+    EPSILON,
+    Derivative,
+    Function,
+    Map,
+    as_reals,
+    from_reals,
+    held,
+    jacobian,
+    length,
+    pushed,
+    staged,
+)
 from gradfuse.compiler.solvers.implicit import Equations
+from gradfuse.compiler.solvers.switches import crossings, switches_of
 
 _SLACK = 100  # times the tolerance, within which a root counts as found
 _CONVERGED = {"success": True, "converged": True, "flag": "converged"}
@@ -26,12 +39,13 @@ class Root(Problem):
     function: Function
     tolerance: Array
 
-    def residual(self, x: Array) -> Array:
-        return self.function(x)
+    def residual(self, root: Array, derivative: Derivative) -> Map:
+        """What keeps its value at the root."""
+        return self.function
 
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
-        x = found["x"]
-        equations = Equations(lambda flat: as_reals(self.residual(from_reals(flat, x))), as_reals(x))
+        x, residual = found["x"], self.residual(found["x"], derivative)
+        equations = Equations(lambda flat: as_reals(residual(from_reals(flat, x))), as_reals(x))
         root = equations.checked_root(derivative.order, found.get("trusted", False), _SLACK * self.tolerance)
         return {"x": from_reals(root, x)}
 
@@ -48,8 +62,24 @@ class Bracketed(Root):
     rtol: Array
     most: int
 
+    def residual(self, root: Array, derivative: Derivative) -> Map:
+        """A change of sign may be a jump, as in a sample's quantile."""
+        if (switches := switches_of(self.function, derivative._replace(order=1), (True,))) is None:
+            return self.function
+        reach = 2 * (self.tolerance + (self.rtol + 1e-10) * abs(root))
+        (low, left), (high, right) = (pushed(held(self.function), [root + way], [reach]) for way in (-reach, reach))
+        crossed = crossings(*(held(switches)(root + way) for way in (-reach, reach)))
+        jumps = np.any(crossed) & (abs(high - low) > 10 * (abs(left) + abs(right)))
+        return lambda x: np.where(jumps, switches(x)[np.argmax(np.where(crossed, 1.0, 0.0)), 1], self.function(x))
+
     def solved(self, wanted: Collection[str]) -> tuple[Array, Fields] | None:
-        if self.method not in ("brentq", "brenth", "bisect"):
+        checked = isinstance(self.tolerance, float) and isinstance(self.rtol, float)  # SciPy refuses some
+        if (
+            self.method not in ("brentq", "brenth", "bisect")
+            or not checked
+            or self.tolerance <= 0
+            or self.rtol < 4 * EPSILON
+        ):
             return None
         x, converged = (_bisect if self.method == "bisect" else _brent)(self)
         return converged, {"x": x} | _CONVERGED
@@ -158,8 +188,8 @@ class FixedPoint(Root):
     accelerated: bool
     most: int
 
-    def residual(self, x: Array) -> Array:
-        return self.function(x) - x
+    def residual(self, root: Array, derivative: Derivative) -> Map:
+        return lambda x: self.function(x) - x
 
     def solved(self, wanted: Collection[str]) -> tuple[Array, Fields] | None:
         if not self.is_real:

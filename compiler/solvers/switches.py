@@ -10,10 +10,10 @@ from gradfuse.compiler.autodiff.batching import run_loop
 from gradfuse.compiler.ir import Array, Graph, Node, sizes
 from gradfuse.compiler.ops.activity import active_nodes, activity_of
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
-from gradfuse.compiler.ops.order import SEARCH
 from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.order import SEARCH
 from gradfuse.compiler.solvers.functions import Derivative, Function, held, pushed, staged, valued
 from gradfuse.compiler.solvers.linear import corrected
 from gradfuse.compiler.solvers.odes.marching import Rates

@@ -10,6 +10,7 @@ import numpy as np
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.functions import Function, Record, staged
 from gradfuse.compiler.solvers.odes.marching import Steps, Verdict, Watch
+from gradfuse.compiler.tracing.define import full
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Events(Watch):
 @staged
 def times_of(event: Event, steps: Steps, which: Array, state: Callable[[Array, Array], Array]) -> Array:
     """The event's time in each of these steps, by bisection to the last bit. `state` takes a step and a time."""
-    found = np.zeros(which.shape, like=which)
+    found = full(which.shape, 0.0)
     for i in range(which.shape[0]):
         step = which[i]
         low, high = steps.starts[step], steps.ends[step]

@@ -30,6 +30,7 @@ from gradfuse.compiler.solvers.odes.radau import RADAU
 from gradfuse.compiler.solvers.odes.runge_kutta import RK45, WARY_RK45
 from gradfuse.compiler.solvers.plans import later
 from gradfuse.compiler.solvers.switches import across, crossings, switches_of
+from gradfuse.compiler.tracing.define import full
 
 _MOST_CROSSINGS = 10_000  # past which a solution is taken to slide along a switch
 _LEAST_ATOL = 1e-14  # for a derivative, which may well be 0 throughout
@@ -101,7 +102,7 @@ class _Bisection(Watch):
 def _replayed(method: Method, flow: Flow, switches: Function | None, steps: Steps, stops: Array, order: int) -> Array:
     """Each step writes to the row of the stop that it heads for, so the last to do so has landed on it."""
     y, n = flow.y, flow.y.shape[0]
-    found = np.zeros((stops.shape[0], n), like=y) + y
+    found = full((stops.shape[0], n), 0.0) + y
     for t, end, notes, kept, row in zip(
         steps.starts, steps.ends, steps.notes, steps.kept, np.searchsorted(stops, steps.ends)
     ):

@@ -11,7 +11,17 @@ import numpy as np
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.calls import Fields, Problem
-from gradfuse.compiler.solvers.functions import Derivative, Function, Map, as_reals, from_reals, held, mapped, packed, valued
+from gradfuse.compiler.solvers.functions import (
+    Derivative,
+    Function,
+    Map,
+    as_reals,
+    from_reals,
+    held,
+    mapped,
+    packed,
+    valued,
+)
 from gradfuse.compiler.solvers.linear import FAILED, doubted
 from gradfuse.compiler.solvers.odes.events import Event, Events, times_of
 from gradfuse.compiler.solvers.odes.marching import Method, Steps, Watch, march
@@ -19,7 +29,7 @@ from gradfuse.compiler.solvers.odes.paths import Flow, states_at
 from gradfuse.compiler.solvers.odes.radau import RADAU
 from gradfuse.compiler.solvers.odes.runge_kutta import RK23, RK45, WARY_RK45, shifted
 from gradfuse.compiler.solvers.switches import delay_of
-from gradfuse.compiler.tracing.define import asarray
+from gradfuse.compiler.tracing.define import asarray, full
 
 _STIFF = {"RK23": False, "RK45": False, "DOP853": False, "Radau": True, "BDF": True, "LSODA": None}
 _OWN: dict[str, Method] = {"RK23": RK23, "RK45": RK45, "Radau": RADAU}
@@ -176,7 +186,7 @@ class InitialValue(Problem):
         steps = march(method, flow.system(), start, stops, self._watch(), lambda y, step: [y, step.polynomial])
         valid = valid & steps.reached
         # A last row of zeros lets a solve that has failed at once be read like any other.
-        padded = Steps(*(np.concatenate([x, np.zeros((1, *x.shape[1:]), like=x)]) for x in steps[:4]), *steps[4:])
+        padded = Steps(*(np.concatenate([x, full((1, *x.shape[1:]), 0.0)]) for x in steps[:4]), *steps[4:])
 
         def state(step: Array, t: Array) -> Array:
             rows = padded.kept[step].reshape((*step.shape, padded.kept.shape[1] // n, n))

@@ -11,6 +11,7 @@ from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
 from gradfuse.compiler.solvers.functions import EPSILON, Derivative, Function, jacobian, staged
 from gradfuse.compiler.solvers.linear import corrected, linear
 from gradfuse.compiler.solvers.odes.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Attempt, System, rms, within
+from gradfuse.compiler.tracing.define import full
 
 _MOST_ITERATIONS = 6
 _FOLLOWED = 0.3  # a last change to a derivative, in tolerances, that cannot mislead the error control
@@ -52,6 +53,7 @@ class _Last(NamedTuple):
 
     t: Array
     h: Array
+    tried: Array  # its first h
     error: Array
     y: Array
     polynomial: Array
@@ -63,6 +65,7 @@ class _Memory(NamedTuple):
     stale: Array  # the Jacobian is to be made anew
     current: Array  # it was made at this step's start
     rejected: Array
+    tried: Array  # this step's first h, or 0
 
 
 @staged
@@ -108,7 +111,7 @@ def _stage_solve(
     _: Derivative, b: Array, transposed: bool, rates: Function, t: Array, h: Array, states: Array
 ) -> Array:
     n = states.shape[1]
-    slopes = np.zeros((3, n, n), like=states)
+    slopes = full((3, n, n), 0.0)
     for i in range(3):
         slopes[i] = jacobian(lambda y: rates(t + _TIMES[i] * h, y), states[i])  # noqa: B023
     coupled = (h * _WEIGHTS[:, None, :] * np.moveaxis(slopes, 0, -1)[:, None]).reshape(3 * n, 3 * n)
@@ -121,13 +124,14 @@ class Radau:
 
     def start(self, system: System, y: Array) -> _Memory:
         n, zero = system.unknowns, np.float64(0)
-        blanks = (np.zeros(shape, like=y) for shape in ((n, n), (n + 1, n), (2 * n + 1, 2 * n)))
-        last = _Last(zero, zero, zero, y, np.zeros((3, y.shape[0]), like=y))
-        return _Memory(_Matrices(*blanks, zero), last, np.True_, np.False_, np.False_)
+        blanks = (full(shape, 0.0) for shape in ((n, n), (n + 1, n), (2 * n + 1, 2 * n)))
+        last = _Last(zero, zero, zero, zero, y, full((3, y.shape[0]), 0.0))
+        return _Memory(_Matrices(*blanks, zero), last, np.True_, np.False_, np.False_, zero)
 
     @staged
     def attempt(self, system: System, t: Array, y: Array, rates: Array, h: Array, memory: _Memory) -> Attempt:
-        matrices, last, stale, current, rejected = memory
+        matrices, last, stale, current, rejected, tried = memory
+        tried = np.where(tried > 0, tried, h)
         if stale | ~(abs(h - matrices.h) < 0.19 * matrices.h):
             matrices = _factorised(system.jacobian(t, y) if stale else matrices.jacobian, h)
         part = ((t + h * _TIMES - last.t) / last.h)[:, None]
@@ -140,7 +144,7 @@ class Radau:
         error, polynomial = rms(errors / scale), _POLYNOMIAL @ moves
         accepted = converged & (error <= 1)
 
-        trend = np.where((last.h > 0) & (error > 0), h / last.h * (last.error / error) ** 0.25, 1)
+        trend = np.where((last.h > 0) & (error > 0), h / last.tried * (last.error / error) ** 0.25, 1)
         safety = SAFETY * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + count)
         factor = within(safety * np.minimum(1, trend) * error**-0.25, MOST_SHRINKING, MOST_GROWTH)
         current = current | stale
@@ -148,9 +152,11 @@ class Radau:
         reuses = accepted & ~stale & (factor < 1.2)
         factor = np.where(converged, np.where(reuses, 1, factor), np.where(current, 0.5, 1))
         if accepted:
-            last, rates = _Last(t, h, error, y, polynomial), system.rates(t + h, after)
+            last, rates = _Last(t, h, tried, error, y, polynomial), system.rates(t + h, after)
         matrices = _Matrices(matrices.jacobian, matrices.real, matrices.paired, np.where(reuses, matrices.h, 0))
-        memory = _Memory(matrices, last, stale, current & ~accepted, ~accepted & (rejected | converged))
+        memory = _Memory(
+            matrices, last, stale, current & ~accepted, ~accepted & (rejected | converged), np.where(accepted, 0, tried)
+        )
         return Attempt(accepted, after, rates, polynomial, y + moves, h * factor, memory)
 
     def replayed(self, rates: Function, t: Array, y: Array, h: Array, inner: Array, order: int) -> Array:

@@ -20,6 +20,7 @@ from gradfuse.compiler.solvers.odes.marching import (
     rms,
     within,
 )
+from gradfuse.compiler.tracing.define import full
 
 _STABLE = 3.0  # about the largest step times eigenvalue at which Dormand and Prince's pair is stable
 _STIFF_STEPS = 100  # more steps at that limit than away from it
@@ -44,7 +45,7 @@ class RungeKutta:
 
     @staged
     def _slopes(self, rates: Rates, t: Array, y: Array, h: Array, first: Array | None, count: int) -> Array:
-        slopes = np.zeros((self._stages + 1, y.shape[0]), like=y)
+        slopes = full((self._stages + 1, y.shape[0]), 0.0)
         if first is not None:
             slopes[0] = first
         for i in range(0 if first is None else 1, count):

@@ -12,9 +12,9 @@ from scipy import interpolate
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
+from gradfuse.compiler.library.numpy_.sampled import piece_of
 from gradfuse.compiler.library.scipy_.interpolate.piecewise import column, from_bspline, placed
 from gradfuse.compiler.library.scipy_.interpolate.splines import cubic_spline
-from gradfuse.compiler.library.numpy_.sampled import piece_of
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, implements, inexact
 

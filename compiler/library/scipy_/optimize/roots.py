@@ -54,7 +54,9 @@ def _function(arguments: Arguments, name: str, x: Array) -> tuple[Function, Arra
 def bracketed(arguments: Arguments) -> Any:
     a, b, method = held(scalar(arguments["a"])), held(scalar(arguments["b"])), arguments.function.__name__
     function = _function(arguments, "f", a)[0]
-    problem = _bracketed(function, method, a, b, *map(arguments.number, ("xtol", "rtol")), arguments.count("maxiter"))
+    problem = Bracketed(
+        function, arguments.number("xtol"), method, a, b, arguments.number("rtol"), arguments.count("maxiter")
+    )
     call = arguments.call(f=function, a=a, b=b)
     if not arguments["full_output"]:
         return arguments.solved(call, problem, float, {(): "x"})
@@ -62,11 +64,6 @@ def bracketed(arguments: Arguments) -> Any:
     root, report = arguments.solved(call, problem, (float, _report(None, method)), names)
     report.root = root
     return root, report
-
-
-def _bracketed(function: Function, method: str, a: Array, b: Array, xtol: Array, rtol: Array, most: int) -> Root:
-    plain = isinstance(xtol, float) and isinstance(rtol, float) and xtol > 0 and rtol >= 4 * EPSILON
-    return Bracketed(function, xtol, method, a, b, rtol, most) if plain else Root(function, xtol)  # for SciPy to check
 
 
 @solver(optimize.newton)
@@ -121,8 +118,8 @@ def root_scalar(arguments: Arguments) -> Any:
     settings |= arguments["options"] or {}
     problem = Root(function, settings.get("xtol", 1.48e-8))
     if method in _BRACKETED and bracket:
-        tolerances = settings.get("xtol", 2e-12), settings.get("rtol", 4 * EPSILON)
-        problem = _bracketed(function, method, *bracket, *tolerances, settings.get("maxiter", 100))
+        xtol, rtol = settings.get("xtol", 2e-12), settings.get("rtol", 4 * EPSILON)
+        problem = Bracketed(function, xtol, method, bracket[0], bracket[1], rtol, settings.get("maxiter", 100))
     elif x0 is not None and (method == "secant" or (slope and (method == "newton" or (bend and method == "halley")))):
         used = (None, None) if method == "secant" else (slope, bend if method == "halley" else None)
         problem = Open(
