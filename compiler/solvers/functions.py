@@ -15,7 +15,7 @@ from gradfuse.compiler.ir import Array, Graph, Node, Type, interpret, resizing, 
 from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import DERIVED_AS, STOP_GRADIENT
 from gradfuse.compiler.ops.opaque import Slot
-from gradfuse.compiler.tracing import define
+from gradfuse.compiler.tracing import define, trees
 from gradfuse.compiler.tracing.python import routing
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
@@ -95,6 +95,19 @@ class Function(Record):
         """The function of one of the results."""
         graph = self.graph
         return Function(Graph(graph.inputs, graph.nodes, graph.outputs[index : index + 1]), self.captures)
+
+
+def traced_once(function: Callable[..., T], *like: object) -> Callable[..., T]:
+    """A function of nested arrays, for a loop's body, which is traced several times over."""
+    (leaves, given), forms = trees.flatten(like, numbers=True), []
+
+    def flat(*own: Array) -> tuple[Array, ...]:
+        results, form = trees.flatten(function(*given.build(iter(own))), numbers=True)
+        forms.append(form)
+        return tuple(results)
+
+    once = Function.of(flat, *leaves)
+    return lambda *args: cast(T, forms[0].build(iter(once(*trees.flatten(args, numbers=True)[0]))))
 
 
 def changed(value: T, change: Callable[[Any], object]) -> T:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.solvers.functions import EPSILON, Function, staged
+from gradfuse.compiler.tracing.define import full
+from gradfuse.compiler.solvers.functions import EPSILON, Function, staged, traced_once
 
 Rates = Callable[[Array, Array], Array]
 
@@ -43,6 +44,8 @@ class Attempt(NamedTuple):
 class Method(Protocol):
     error_order: int
     is_implicit: bool
+    degree: int  # of its polynomial
+    inner: int  # rows
 
     def start(self, system: System, y: Array) -> Any:
         """What it remembers from one attempt to the next."""
@@ -75,11 +78,31 @@ class Watch:
         return Verdict(memory, True, False, ())
 
 
+class Keep(NamedTuple):
+    """What is kept of a step, from its first state: `size` numbers in all.
+
+    With `times`, only the steps that hold one of those, or that have a note, are kept.
+    """
+
+    size: int = 0
+    of: Callable[[Array, Attempt], list[Array]] = lambda y, step: []
+    times: Array | None = None
+
+    def parts(self, y: Array, step: Attempt) -> list[Array]:
+        return [x.ravel() for x in self.of(y, step)]
+
+    def is_due(self, t: Array, later: Array, notes: tuple[Array, ...]) -> Array:
+        if self.times is None:
+            return np.True_
+        return (np.searchsorted(self.times, later, "right") > np.searchsorted(self.times, t)) | (sum(notes) > 0)
+
+
 class Steps(NamedTuple):
-    """A row for each step."""
+    """A row for each step that is kept."""
 
     starts: Array
     ends: Array
+    counts: Array  # of the steps since the last row
     notes: Array
     kept: Array
     reached: Array  # the last stop, or where the watch has halted
@@ -112,25 +135,33 @@ def march(
     start: tuple[Array, Array, Array | None],
     stops: Array,
     watch: Watch,
-    keep: Callable[[Array, Attempt], list[Array]],
+    keep: Keep,
 ) -> Steps:
     """From a time, a state and perhaps a first step, with a step that ends on each of the sorted `stops`."""
     t, y, h = start
     end, rates = stops[-1], system.rates(t, y)
     h = first_step(method, system, t, y, rates, end - t) if h is None else h
     memory, watched = method.start(system, y), watch.start(t, y[: system.unknowns])
-    halted, gave_up, rows = np.False_, np.False_, []
-    while (t < end) & (h > 10 * EPSILON * abs(t)) & ~halted & ~gave_up:
-        h = np.minimum(h, system.longest)
-        later = np.minimum(np.minimum(t + h, stops[np.searchsorted(stops, t, "right")]), watch.limit(watched, t))
-        step = method.attempt(system, t, y, rates, later - t, memory)
-        memory, gave_up = step.memory, gave_up | step.gives_up
-        h = np.where(step.accepted & (later < t + h), np.maximum(h, step.h), step.h)  # a stop is no reason to slow down
-        if step.accepted:
-            verdict = watch.judge(watched, t, later, step.y[: system.unknowns])
-            watched, halted = verdict.memory, halted | verdict.halts
-            if verdict.keeps:
-                rows.append(np.concatenate([np.stack([t, later, *verdict.notes]), *map(np.ravel, keep(y, step))]))
-                t, y, rates = later, step.y, step.rates
-    table, notes = np.array(rows), 2 + watch.notes
-    return Steps(table[:, 0], table[:, 1], table[:, 2:notes], table[:, notes:], (t >= end) | halted, gave_up)
+    attempt = traced_once(lambda *at: method.attempt(system, *at), t, y, rates, h, memory)
+    goes_on, halted, gave_up, rows, due = (t < end) & (h > 0), np.False_, np.False_, [], np.True_
+    while goes_on:
+        row, count, due = full((3 + watch.notes + keep.size,), 0.0), 0, np.False_
+        while goes_on & ~due:
+            h = np.minimum(h, system.longest)
+            later = np.minimum(np.minimum(t + h, stops[np.searchsorted(stops, t, "right")]), watch.limit(watched, t))
+            step = attempt(t, y, rates, later - t, memory)
+            memory, gave_up = step.memory, gave_up | step.gives_up
+            h = np.where(step.accepted & (later < t + h), np.maximum(h, step.h), step.h)  # a stop does not slow it
+            if step.accepted:
+                verdict = watch.judge(watched, t, later, step.y[: system.unknowns])
+                watched, halted = verdict.memory, halted | verdict.halts
+                if verdict.keeps:
+                    count, due = count + 1, keep.is_due(t, later, verdict.notes)
+                    if due:
+                        row = np.concatenate([np.stack([t, later, count, *verdict.notes]), *keep.parts(y, step)])
+                    t, y, rates = later, step.y, step.rates
+            goes_on = (t < end) & (h > 10 * EPSILON * abs(t)) & ~halted & ~gave_up
+        rows.append(row)
+    table, notes = np.array(rows), 3 + watch.notes
+    table = table[: table.shape[0] - np.where(due, 0, 1)]
+    return Steps(table[:, 0], table[:, 1], table[:, 2], table[:, 3:notes], table[:, notes:], (t >= end) | halted, gave_up)

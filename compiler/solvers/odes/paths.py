@@ -25,7 +25,7 @@ from gradfuse.compiler.solvers.functions import (
     valued,
 )
 from gradfuse.compiler.solvers.linear import doubted
-from gradfuse.compiler.solvers.odes.marching import Attempt, Method, Steps, System, Verdict, Watch, march
+from gradfuse.compiler.solvers.odes.marching import Keep, Method, Steps, System, Verdict, Watch, march
 from gradfuse.compiler.solvers.odes.radau import RADAU
 from gradfuse.compiler.solvers.odes.runge_kutta import RK45, WARY_RK45
 from gradfuse.compiler.solvers.plans import later
@@ -103,13 +103,11 @@ def _replayed(method: Method, flow: Flow, switches: Function | None, steps: Step
     """Each step writes to the row of the stop that it heads for, so the last to do so has landed on it."""
     y, n = flow.y, flow.y.shape[0]
     found = full((stops.shape[0], n), 0.0) + y
-    for t, end, notes, kept, row in zip(
-        steps.starts, steps.ends, steps.notes, steps.kept, np.searchsorted(stops, steps.ends)
-    ):
-        states = kept.reshape(-1, n) if method.is_implicit or switches is not None else None
+    for i, (t, end, row) in enumerate(zip(steps.starts, steps.ends, np.searchsorted(stops, steps.ends))):
+        states = steps.kept[i].reshape(-1, n) if method.is_implicit or switches is not None else None
         if states is not None:  # so that the solve need not be repeated, and each switch is on the same side
             y = valued(states[0], y)
-        if switches is not None and notes[0] > 0:
+        if switches is not None and steps.notes[i, 0] > 0:
             y = across(flow.rates, switches, t, y, end, states[-1], order)
         else:
             y = method.replayed(flow.rates, t, y, end - t, None if states is None else states[1:], order)
@@ -120,10 +118,8 @@ def _replayed(method: Method, flow: Flow, switches: Function | None, steps: Step
 def _by(method: Method, derivative: Derivative, flow: Flow, stops: Array) -> tuple[Array, Array]:
     switches, n = switches_of(flow.rates, derivative, (False, True)), flow.y.shape[0]
     watch = Watch() if switches is None else _Bisection(held(switches), held(flow.rtol))
-
-    def keep(y: Array, step: Attempt) -> list[Array]:
-        return [y[:n], step.inner[:, :n]] if method.is_implicit or switches is not None else [y[:1]]
-
+    states = Keep((1 + method.inner) * n, lambda y, step: [y[:n], step.inner[:, :n]])
+    keep = states if method.is_implicit or switches is not None else Keep()
     system, first = flow.probed(derivative)
     steps = march(method, system, (flow.t, first, None), stops, watch, keep)
     found = _replayed(method, flow, switches, steps, stops, derivative.order)

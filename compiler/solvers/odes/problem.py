@@ -9,7 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
+from gradfuse.compiler.ops.control.deferred import SOLVER_STEPS
 from gradfuse.compiler.solvers.calls import Fields, Problem
 from gradfuse.compiler.solvers.functions import (
     Derivative,
@@ -24,7 +25,7 @@ from gradfuse.compiler.solvers.functions import (
 )
 from gradfuse.compiler.solvers.linear import FAILED, doubted
 from gradfuse.compiler.solvers.odes.events import Event, Events, times_of
-from gradfuse.compiler.solvers.odes.marching import Method, Steps, Watch, march
+from gradfuse.compiler.solvers.odes.marching import Keep, Method, Steps, Watch, march
 from gradfuse.compiler.solvers.odes.paths import Flow, states_at
 from gradfuse.compiler.solvers.odes.radau import RADAU
 from gradfuse.compiler.solvers.odes.runge_kutta import RK23, RK45, WARY_RK45, shifted
@@ -157,9 +158,11 @@ class InitialValue(Problem):
         flow = self._flow()
         system, first = flow.probed(Derivative(1, frozenset(packed(self)[1])))
         method, end = RK45 if flow.stiff is False else RADAU, (self.way * self.end)[None]
-        return self.way * march(method, system, (flow.t, first, None), end, self._watch(), lambda y, _: [y[:1]]).ends
+        return self.way * march(method, system, (flow.t, first, None), end, self._watch(), Keep()).ends
 
     def _own_method(self, wanted: Collection[str]) -> Method | None:
+        if SOLVER_STEPS in (sizes.BOUNDS.get() or ()):  # a budget would have to allow for all of our steps' rows
+            return None
         if not self.is_plain or self.y.dtype.kind == "c" or 0 in self.y.shape:
             return None
         tight = isinstance(self.rtol, float) and self.rtol <= _TIGHT
@@ -183,19 +186,20 @@ class InitialValue(Problem):
         end, times = way * self.end, None if self.times is None else way * self.times
         valid = self._is_valid(flow, end, times)
         start, stops = (flow.t, flow.y, self.first), np.where(valid, end, flow.t)[None]
-        steps = march(method, flow.system(), start, stops, self._watch(), lambda y, step: [y, step.polynomial])
+        keep = Keep((1 + method.degree) * n, lambda y, step: [y, step.polynomial], None if self.degree else times)
+        steps = march(method, flow.system(), start, stops, self._watch(), keep)
         valid = valid & steps.reached
         # A last row of zeros lets a solve that has failed at once be read like any other.
-        padded = Steps(*(np.concatenate([x, full((1, *x.shape[1:]), 0.0)]) for x in steps[:4]), *steps[4:])
+        starts, ends, kept = (np.concatenate([x, full((1, *x.shape[1:]), 0.0)]) for x in (*steps[:2], steps.kept))
 
         def state(step: Array, t: Array) -> Array:
-            rows = padded.kept[step].reshape((*step.shape, padded.kept.shape[1] // n, n))
-            part, total = ((t - padded.starts[step]) / (padded.ends[step] - padded.starts[step]))[..., None], 0
+            rows = kept[step].reshape((*step.shape, 1 + method.degree, n))
+            part, total = ((t - starts[step]) / (ends[step] - starts[step]))[..., None], 0
             for k in reversed(range(rows.shape[-2])):
                 total = total * part + rows[..., k, :]
             return total
 
-        fields, last = self._found_events(padded, state, end)
+        fields, last = self._found_events(steps, state, end)
         knots = np.concatenate([flow.t[None], np.minimum(steps.ends, last)])
         if self.degree:
             fields |= self._sampled(knots, lambda at: state(np.searchsorted(steps.ends, at), at))
@@ -204,13 +208,12 @@ class InitialValue(Problem):
         elif any(event.most < np.inf for event in self.events):
             times = times[times <= last]
             valid = valid & (asarray(times.shape[0]) > 0)
-        places = np.searchsorted(steps.ends, times)
         if self.most is not None:  # near that limit, it is for SciPy to say whether it has been passed
-            valid = valid & np.all(places[1:] - places[:-1] <= self.most // 3)
+            valid = valid & np.all(steps.counts <= self.most // 3)
         halted = fields.pop("halted", False)
         texts = [np.frombuffer(text.encode().ljust(len(_MESSAGES[0]), b"\0"), np.uint8) for text in _MESSAGES]
         verdict = {"success": True, "status": np.where(halted, 1, 0), "message": np.where(halted, texts[1], texts[0])}
-        return valid, fields | verdict | {"t": way * times, "y": state(places, times)}
+        return valid, fields | verdict | {"t": way * times, "y": state(np.searchsorted(steps.ends, times), times)}
 
     def _sampled(self, knots: Array, states: Map) -> Fields:
         if self.cuts is not None:

@@ -120,7 +120,7 @@ def _stage_solve(
 
 
 class Radau:
-    error_order, is_implicit = 3, True
+    error_order, degree, inner, is_implicit = 3, 3, 3, True
 
     def start(self, system: System, y: Array) -> _Memory:
         n, zero = system.unknowns, np.float64(0)

@@ -29,11 +29,11 @@ _STIFF_STEPS = 100  # more steps at that limit than away from it
 class RungeKutta:
     """The coefficients are those of SciPy's class. A `wary` one gives up on a stiff problem."""
 
-    is_implicit = False
+    is_implicit, inner = False, 1
 
     def __init__(self, tableau: Any, wary: bool = False) -> None:
         count = self._stages = tableau.n_stages
-        self.error_order, self._wary = tableau.error_estimator_order, wary
+        self.error_order, self.degree, self._wary = tableau.error_estimator_order, tableau.P.shape[1], wary
         # One more stage is the rate at the step's end, which is also the first of the next step.
         self._weights = np.zeros((count + 1, count + 1))
         self._weights[:count, : tableau.A.shape[1]], self._weights[count, :count] = tableau.A, tableau.B
