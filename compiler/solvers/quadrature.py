@@ -28,10 +28,12 @@ from gradfuse.compiler.solvers.functions import (
 from gradfuse.compiler.solvers.linear import FAILED, doubted
 from gradfuse.compiler.solvers.switches import across, crossings, switches_of
 from gradfuse.compiler.tracing.define import asarray, full
+from gradfuse.compiler.tracing.trace import current
 
 _WHOLE = 1 << 44  # a piece's length, in the narrowest intervals
 _LEAST_SHARE = 1 / 64  # of the tolerance, that any interval may use
 _GRADED, _UNPROBED, _FINEST = _WHOLE >> 4, _WHOLE >> 10, _WHOLE >> 18  # widths from which an end is treated apart
+_HALVED, _PLAIN, _JUMP = range(3)  # what becomes of an interval
 _MOST_INTERVALS = 2000  # for a derivative, unless SciPy is allowed more
 
 
@@ -110,7 +112,7 @@ def _partition(
 ) -> tuple[_Sums, Array]:
     """Halve each interval until it is accurate, from left to right, which needs no stack. Past `most`, none is halved.
 
-    Returns the sums, and each interval's start, width and whether it has a jump. `goal` takes a total and a size, and
+    Returns the sums, and each interval's start, width and fate. `goal` takes a total and a size, and
     `shape` has the number of pieces, and that of the rows and their elements.
     """
     total, error, size = np.zeros(shape[1:]), np.zeros(shape[1]), np.zeros(shape[1])
@@ -121,8 +123,11 @@ def _partition(
         share = np.maximum(width / _WHOLE / shape[0], _LEAST_SHARE)
         small = here.error <= np.maximum(share * allowed, 50 * EPSILON * here.size)
         accurate = is_finest | np.all(small & ~(whole & here.saturated))
-        if (accurate & np.logical_not(has_jump)) | (width == 1) | (count >= most):
-            intervals.append(np.stack([start, width, np.where(has_jump & (width == 1), 1, 0)]))
+        taken = (accurate & np.logical_not(has_jump)) | (width == 1) | (count >= most)
+        intervals.append(
+            np.stack([start, width, np.where(taken, np.where(has_jump & (width == 1), _JUMP, _PLAIN), _HALVED)])
+        )
+        if taken:
             total, error, size = total + here.total, error + here.error, size + here.size
             start, count = start + width, count + 1
             width = np.minimum(start & -start, _WHOLE)
@@ -212,16 +217,20 @@ class Integral(Problem):
         most = max(self.most, _MOST_INTERVALS) * (1 if sides is None else _WHOLE.bit_length())  # each takes that many
         return _partition(examine, self._goal, (self.edges.shape[0] - 1, 2, *integrand.graph.outputs[0].shape), most)
 
+    def _over(self, integrand: Function, interval: _Interval) -> Array:
+        with current().checkpointed():  # most integrals have one interval, and a tape for it costs more than it saves
+            values = self._graded(lambda *at: integrand(*at)[None], interval)
+            return np.sum(self._rule.weights[:, None] * values[:, 0], 0)
+
     @staged
     def _summed(self, integrand: Function, switches: Function | None, intervals: Array, order: int) -> Array:
         total = full(integrand.graph.outputs[0].shape, 0.0)
         for row in intervals:
             interval = _Interval(row[0], row[1])
-            if switches is not None and row[2] > 0:
+            if switches is not None and row[2] == _JUMP:
                 total = total + _across(integrand, switches, interval, np.zeros_like(total), order)
-            else:
-                values = self._graded(lambda *at: integrand(*at)[None], interval)
-                total = total + np.sum(self._rule.weights[:, None] * values[:, 0], 0)
+            elif row[2] == _PLAIN:
+                total = total + self._over(integrand, interval)
         return total
 
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:

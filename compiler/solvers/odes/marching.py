@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.tracing.define import full
 from gradfuse.compiler.solvers.functions import EPSILON, Function, staged, traced_once
+from gradfuse.compiler.tracing.define import full
 
 Rates = Callable[[Array, Array], Array]
 
@@ -164,4 +164,6 @@ def march(
         rows.append(row)
     table, notes = np.array(rows), 3 + watch.notes
     table = table[: table.shape[0] - np.where(due, 0, 1)]
-    return Steps(table[:, 0], table[:, 1], table[:, 2], table[:, 3:notes], table[:, notes:], (t >= end) | halted, gave_up)
+    return Steps(
+        table[:, 0], table[:, 1], table[:, 2], table[:, 3:notes], table[:, notes:], (t >= end) | halted, gave_up
+    )
