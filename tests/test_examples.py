@@ -58,6 +58,14 @@ def test_catchment(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_epidemic(tmp_path):
+    example = runpy.run_path(EXAMPLES / "epidemic.py")
+    fitted, errors = example["main"](tmp_path / "plot.png")
+    assert np.all(abs(fitted - example["TRUTH"]) < 3 * errors)
+    assert np.all(errors < 0.3 * fitted)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_gpt2_imports_without_its_extras():
     python("import gpt2", EXAMPLES, blocked=["huggingface_hub", "safetensors", "tokenizers", "torch", "transformers"])
 

@@ -25,7 +25,7 @@ def _renamed(value: object, names: Mapping[str, str]) -> object:
         return names.get(value, value)
     if isinstance(value, tuple):
         items = [_renamed(item, names) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
     if isinstance(value, Graph):
         new: dict[Node, Node] = {}
         for node in value.nodes:

@@ -81,12 +81,12 @@ def _depends_on_writes(closure: Closure, writes: Writes, again: Callable[[], Clo
     trace, before = current(), {slot: slot.get() for slot in writes.slots}
     with regions.with_cells(writes):
         try:
-            for slot, value in writes.slots.items():
-                slot.put(value)
+            for slot, new in writes.slots.items():
+                slot.put(new)
             second = again()
         finally:
-            for slot, value in before.items():
-                slot.put(value)
+            for slot, old in before.items():
+                slot.put(old)
     rng, drawn = np.random.default_rng(0), dict[object, Array]()
 
     def value(key: object, node: Node) -> Array:

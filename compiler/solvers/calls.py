@@ -40,7 +40,7 @@ class Attributed(Record):
     """A traced function, with the attributes that SciPy looks for on it."""
 
     function: Function
-    attributes: dict[str, object]
+    attributes: dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ class Solve(Traced):
                 types = tuple(
                     (x.shape if sizes.is_static(x.shape) else (-1,), x.dtype.name) for x in function.arguments
                 )
-                value = Call(solver_function, (BodySlot(name), types, *function.captures), attributes)
+                value = Call(solver_function, (BodySlot(name), types, *function.captures), dict(attributes))
             if isinstance(value, Call):
                 args = tuple(argument(item, "function") for item in value.args)
                 kwargs = {key: argument(item, key) for key, item in value.kwargs.items()}

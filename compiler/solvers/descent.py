@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.solvers.functions import EPSILON, length, staged
+from gradfuse.compiler.solvers.functions import EPSILON, NO, YES, length, staged
 
 Objective = Callable[[Array], tuple[Array, Array]]  # a value and a gradient
 
@@ -58,7 +58,7 @@ def _search(f: Objective, x: Array, way: Array, start: _Point, step: Array) -> t
     best, other, required = start, start, _DECREASE * start.slope
     value, gradient = start.value, np.zeros_like(x)
     low, high, width, older = 0 * step, 5 * step, np.float64(np.inf), np.float64(np.inf)
-    bracketed, early, found, trials = np.False_, np.True_, np.False_, 0
+    bracketed, early, found, trials = NO, YES, NO, 0
     while ~found & (step > 0) & (trials < _MOST_TRIALS):
         value, gradient = f(x + step * way)
         trial = _Point(step, value, np.sum(gradient * way))
@@ -71,9 +71,9 @@ def _search(f: Objective, x: Array, way: Array, start: _Point, step: Array) -> t
             a, b = best.tilted(tilt), trial.tilted(tilt)
             step = _next_step(a, other.tilted(tilt), b, bracketed, low, high)
             if b.value > a.value:
-                other, bracketed = trial, np.True_
+                other, bracketed = trial, YES
             elif b.slope * a.slope < 0:
-                best, other, bracketed = trial, best, np.True_
+                best, other, bracketed = trial, best, YES
             else:
                 best = trial
             if bracketed:

@@ -21,10 +21,13 @@ from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 Map = Callable[[Array], Array]
 
 EPSILON = float(np.finfo(float).eps)
+YES: Array = np.True_  # NumPy's, for which `~` is `not`
+NO: Array = np.False_
 REAL = Type((), np.dtype(float))
 
 
@@ -195,7 +198,8 @@ def _without_care(graph: Graph) -> Graph:
 
     def plain(_: Node, node: Node) -> Node | None:
         params = {key: value for key, value in node.params.items() if key != "both"}
-        return node.op.plain and Node(node.op.plain, node.inputs, params, node.type, node, node.name)
+        op = node.op.plain
+        return None if op is None else Node(op, node.inputs, params, node.type, node, node.name)
 
     return graph.rewritten(plain)
 

@@ -108,7 +108,10 @@ class _Findings(NamedTuple):
 
 @staged
 def _partition(
-    examine: Callable[[_Interval], _Findings], goal: Callable[[Array, Array], Array], shape: tuple[int, ...], most: int
+    examine: Callable[[_Interval], _Findings],
+    goal: Callable[[Array, Array], Array],
+    shape: tuple[Array, ...],
+    most: int,
 ) -> tuple[_Sums, Array]:
     """Halve each interval until it is accurate, from left to right, which needs no stack. Past `most`, none is halved.
 

@@ -12,6 +12,7 @@ from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
 from gradfuse.compiler.solvers.calls import Fields, Problem
 from gradfuse.compiler.solvers.functions import (
     EPSILON,
+    NO,
     Derivative,
     Function,
     Map,
@@ -89,7 +90,7 @@ class Bracketed(Root):
 def _bisect(problem: Bracketed) -> tuple[Array, Array]:
     f, low, width = problem.function, problem.a, problem.b - problem.a
     first = f(low)
-    valid, x, done, steps = np.sign(first) * np.sign(f(problem.b)) < 0, low, np.False_, 0
+    valid, x, done, steps = np.sign(first) * np.sign(f(problem.b)) < 0, low, NO, 0
     while valid & ~done & (steps < problem.most):
         width = width / 2
         x = low + width
@@ -106,7 +107,7 @@ def _brent(problem: Bracketed) -> tuple[Array, Array]:
     f, last, x = problem.function, problem.a, problem.b
     f_last, f_x = f(last), f(x)
     other, f_other, stride, earlier = last, f_last, x - last, x - last
-    valid, done, steps = np.sign(f_last) * np.sign(f_x) < 0, np.False_, 0
+    valid, done, steps = np.sign(f_last) * np.sign(f_x) < 0, NO, 0
     while valid & ~done & (steps < problem.most):
         if (f_last < 0) != (f_x < 0):
             other, f_other, stride, earlier = last, f_last, x - last, x - last
@@ -154,7 +155,7 @@ class Open(Root):
 
 @staged
 def _newton(problem: Open, slope_at: Function) -> tuple[Array, Array]:
-    x, done, steps = problem.x0, np.False_, 0
+    x, done, steps = problem.x0, NO, 0
     while ~done & np.isfinite(x) & (steps < problem.most):
         value, slope = problem.function(x), slope_at(x)
         stride = np.where(value == 0, 0, value / slope)
@@ -170,7 +171,7 @@ def _newton(problem: Open, slope_at: Function) -> tuple[Array, Array]:
 def _secant(problem: Open) -> tuple[Array, Array]:
     f, last, beside = problem.function, problem.x0, problem.x0 * (1 + 1e-4)
     x = beside + np.where(beside >= 0, 1e-4, -1e-4) if problem.x1 is None else problem.x1
-    f_last, f_x, done, steps = f(last), f(x), np.False_, 0
+    f_last, f_x, done, steps = f(last), f(x), NO, 0
     if abs(f_x) < abs(f_last):
         last, x, f_last, f_x = x, last, f_x, f_last
     while ~done & (f_x != f_last) & np.isfinite(f_x) & (steps < problem.most):
@@ -201,7 +202,7 @@ class FixedPoint(Root):
 @staged
 def _iterate(problem: FixedPoint) -> tuple[Array, Array]:
     """Plain iteration, or with Aitken's extrapolation."""
-    x, done, steps = problem.x0, np.False_, 0
+    x, done, steps = problem.x0, NO, 0
     while ~done & (steps < problem.most):
         new = problem.function(x)
         if problem.accelerated:

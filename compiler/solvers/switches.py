@@ -36,7 +36,7 @@ def _quotient(a: Array, b: Array) -> tuple[Array, Array]:
 
 _JUMPS: dict[str, _Rule] = {
     **dict.fromkeys(("less", "less_equal", "greater", "greater_equal"), lambda out, a, b: (out, a - b)),
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "sign"), lambda out, x: (out, x)),
+    **{name: lambda out, x: (out, x) for name in ("floor", "ceil", "trunc", "rint", "sign")},
     **dict.fromkeys(("remainder", "floor_divide"), lambda out, a, b: _quotient(a, b)),
     "fmod": lambda out, a, b: _quotient(abs(a), abs(b)),
     "heaviside": lambda out, x, _: (out, x),
@@ -138,7 +138,7 @@ def delay_of(margin: Rates, rates: Rates, t: Array, y: Array, order: int) -> tup
 
 
 def across(rates: Rates, switches: Rates, t: Array, y: Array, later: Array, after: Array, order: int) -> Array:
-    """A step that is all but empty, and has a jump in it: on to the jump at the near side's rates, and back at the far's."""
+    """An all but empty step with a jump in it: on to the jump at the near side's rates, and back at the far's."""
     which = np.argmax(np.where(crossings(switches(t, y), switches(later, after)), 1.0, 0.0))
     delay = delay_of(lambda t, y: switches(t, y)[which, 1], rates, t, y, order)[0]
     return shifted(rates, later + delay, valued(after, shifted(rates, t, y, delay, order)), -delay, order)

@@ -66,7 +66,7 @@ def _known_finite(*arrays: Array) -> bool:
 
 
 def piece_of(knots: Array, x: Array, side: Any) -> Array:
-    """`searchsorted` for a function that jumps only at repeated knots. Without such, a solver need not look for jumps."""
+    """`searchsorted` for a function that jumps only at repeated knots. Else a solver would look for jumps."""
     trace, knots = current(), asarray(knots)
     distinct = trace.is_constant(knots.node) and bool(np.all(np.diff(trace.example(knots.node)) > 0))
     return np.searchsorted(knots, STOP_GRADIENT(x) if distinct else x, side=side)

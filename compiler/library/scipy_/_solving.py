@@ -93,7 +93,7 @@ class Arguments:
             if not (self[name] is None or (type(self[name]) in (tuple, list) and not self[name])):
                 raise unhandled(self.name, f"{name}=")
 
-    def calling(self, function: object) -> Callable[..., Any]:
+    def calling(self, function: Any) -> Callable[..., Any]:
         """One of the user's functions, with `args` after whatever it is given."""
         extra = () if self["args"] is None else self["args"]
         extra = extra if isinstance(extra, tuple) else (extra,)

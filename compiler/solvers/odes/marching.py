@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.solvers.functions import EPSILON, Function, staged, traced_once
+from gradfuse.compiler.solvers.functions import EPSILON, NO, YES, Function, staged, traced_once
 from gradfuse.compiler.tracing.define import full
 
 Rates = Callable[[Array, Array], Array]
@@ -17,7 +17,7 @@ SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.9, 0.2, 10.0
 
 
 class System(NamedTuple):
-    """A state is one or more copies of the unknowns, end to end. `jacobian` is that of the first, and serves for all."""
+    """A state is one or more copies of the unknowns, end to end. `jacobian` is the first's, and serves for all."""
 
     rates: Rates
     jacobian: Rates
@@ -93,7 +93,7 @@ class Keep(NamedTuple):
 
     def is_due(self, t: Array, later: Array, notes: tuple[Array, ...]) -> Array:
         if self.times is None:
-            return np.True_
+            return YES
         return (np.searchsorted(self.times, later, "right") > np.searchsorted(self.times, t)) | (sum(notes) > 0)
 
 
@@ -113,7 +113,7 @@ def rms(x: Array) -> Array:
     return np.sqrt(np.mean(x * x))
 
 
-def within(x: Array, low: float, high: float) -> Array:
+def within(x: Array, low: float, high: Array) -> Array:
     """NaN goes to `low`."""
     return np.where(x > low, np.minimum(x, high), low)
 
@@ -143,9 +143,9 @@ def march(
     h = first_step(method, system, t, y, rates, end - t) if h is None else h
     memory, watched = method.start(system, y), watch.start(t, y[: system.unknowns])
     attempt = traced_once(lambda *at: method.attempt(system, *at), t, y, rates, h, memory)
-    goes_on, halted, gave_up, rows, due = (t < end) & (h > 0), np.False_, np.False_, [], np.True_
+    goes_on, halted, gave_up, rows, due = (t < end) & (h > 0), NO, NO, [], YES
     while goes_on:
-        row, count, due = full((3 + watch.notes + keep.size,), 0.0), 0, np.False_
+        row, count, due = full((3 + watch.notes + keep.size,), 0.0), 0, NO
         while goes_on & ~due:
             h = np.minimum(h, system.longest)
             later = np.minimum(np.minimum(t + h, stops[np.searchsorted(stops, t, "right")]), watch.limit(watched, t))

@@ -61,7 +61,7 @@ class Flow(Record):
 
         first = probe(fixed.y, -1) if derivative.moves(self.y) else np.zeros_like(fixed.y)
         rtol, atol = (x + np.zeros_like(first) for x in (fixed.rtol, fixed.atol))
-        tolerances = {
+        tolerances: dict[str, Array] = {
             "rtol": np.concatenate([rtol, rtol]),
             "atol": np.concatenate([atol, np.maximum(atol, _LEAST_ATOL)]),
         }
@@ -103,8 +103,9 @@ def _replayed(method: Method, flow: Flow, switches: Function | None, steps: Step
     """Each step writes to the row of the stop that it heads for, so the last to do so has landed on it."""
     y, n = flow.y, flow.y.shape[0]
     found = full((stops.shape[0], n), 0.0) + y
-    for i, (t, end, row) in enumerate(zip(steps.starts, steps.ends, np.searchsorted(stops, steps.ends))):
-        states = steps.kept[i].reshape(-1, n) if method.is_implicit or switches is not None else None
+    rows: Array = np.searchsorted(stops, steps.ends)
+    for i, (t, end, row) in enumerate(zip(steps.starts, steps.ends, rows)):
+        states: Array = steps.kept[i].reshape(-1, n) if method.is_implicit or switches is not None else None
         if states is not None:  # so that the solve need not be repeated, and each switch is on the same side
             y = valued(states[0], y)
         if switches is not None and steps.notes[i, 0] > 0:
@@ -134,7 +135,8 @@ def _stiffly(derivative: Derivative, flow: Flow, stops: Array) -> Array:
 @staged
 def states_at(derivative: Derivative, flow: Flow, stops: Array) -> Array:
     """Rows that have the derivatives of the states at these sorted times. Of equal times, only the first has."""
-    found, gave_up = _by({True: RADAU, False: RK45, None: WARY_RK45}[flow.stiff], derivative, flow, stops)
+    methods: dict[bool | None, Method] = {True: RADAU, False: RK45, None: WARY_RK45}
+    found, gave_up = _by(methods[flow.stiff], derivative, flow, stops)
     if flow.stiff is None and gave_up:
         found = later(_stiffly, [found.node.type], flow, stops)[0]
     return found

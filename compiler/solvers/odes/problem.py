@@ -13,6 +13,7 @@ from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.control.deferred import SOLVER_STEPS
 from gradfuse.compiler.solvers.calls import Fields, Problem
 from gradfuse.compiler.solvers.functions import (
+    NO,
     Derivative,
     Function,
     Map,
@@ -132,7 +133,9 @@ class InitialValue(Problem):
             delays["y"] = self._delays(found, asked, delays, ending)
         for name, delay in delays.items():
             if derivative.moves(delay):
-                states[name] = mapped(lambda *at: shifted(flow.rates, *at, order), asked[name], states[name], delay)
+                states[name] = mapped(
+                    functools.partial(shifted, flow.rates, order=order), asked[name], states[name], delay
+                )
         fields = {name: from_reals(rows, self.y) for name, rows in states.items()}
         return fields | {"t" + name[1:]: way * delay for name, delay in delays.items()}
 
@@ -224,7 +227,7 @@ class InitialValue(Problem):
 
     def _found_events(self, steps: Steps, state: Array, end: Array) -> tuple[Fields, Array]:
         """Their fields, and the time at which the solve ends."""
-        events, found, fields, halted = self._events(), [], {}, False
+        events, found, fields, halted = self._events(), [], Fields(), NO
         for i, event in enumerate(events):
             which = np.flatnonzero(steps.notes[:, i] > 0)
             found.append((which, times := times_of(event, steps, which, state)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
-from gradfuse.compiler.solvers.functions import EPSILON, Derivative, Function, jacobian, staged
+from gradfuse.compiler.solvers.functions import EPSILON, NO, YES, Derivative, Function, jacobian, staged
 from gradfuse.compiler.solvers.linear import corrected, linear
 from gradfuse.compiler.solvers.odes.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Attempt, System, rms, within
 from gradfuse.compiler.tracing.define import full
@@ -82,7 +82,7 @@ def _collocate(system: System, t: Array, y: Array, h: Array, moves: Array, matri
     rtol = np.min(system.rtol)
     goal, scale = np.maximum(10 * EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol))), system.scale(y, y)
     decoupled, before, rate = _TO_BASIS @ moves, np.float64(np.inf), np.float64(0)
-    count, hopeful, settled, done, n = 0, np.True_, np.False_, np.False_, system.unknowns
+    count, hopeful, settled, done, n = 0, YES, NO, NO, system.unknowns
     extra = 0  # iterations for the state's further copies, which can only follow the first
     while hopeful & ~done & (extra < _MOST_ITERATIONS):
         change = matrices.all_solved(_TO_BASIS @ _at_stages(system, t, h, y + moves) - _BLOCKS @ decoupled / h)
@@ -124,9 +124,9 @@ class Radau:
 
     def start(self, system: System, y: Array) -> _Memory:
         n, zero = system.unknowns, np.float64(0)
-        blanks = (full(shape, 0.0) for shape in ((n, n), (n + 1, n), (2 * n + 1, 2 * n)))
+        blanks = full((n, n), 0.0), full((n + 1, n), 0.0), full((2 * n + 1, 2 * n), 0.0)
         last = _Last(zero, zero, zero, zero, y, full((3, y.shape[0]), 0.0))
-        return _Memory(_Matrices(*blanks, zero), last, np.True_, np.False_, np.False_, zero)
+        return _Memory(_Matrices(*blanks, zero), last, YES, NO, NO, zero)
 
     @staged
     def attempt(self, system: System, t: Array, y: Array, rates: Array, h: Array, memory: _Memory) -> Attempt:

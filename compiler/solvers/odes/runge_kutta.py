@@ -9,7 +9,7 @@ import scipy.integrate
 
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.solvers.functions import Function, length, staged
+from gradfuse.compiler.solvers.functions import NO, Function, length, staged
 from gradfuse.compiler.solvers.odes.marching import (
     MOST_GROWTH,
     MOST_SHRINKING,
@@ -41,7 +41,7 @@ class RungeKutta:
 
     def start(self, system: System, y: Array) -> tuple[Array, Array]:
         """Whether the last attempt was rejected, and the evidence of stiffness."""
-        return np.False_, np.int64(0)
+        return NO, np.int64(0)
 
     @staged
     def _slopes(self, rates: Rates, t: Array, y: Array, h: Array, first: Array | None, count: int) -> Array:

@@ -35,14 +35,22 @@ FAILING = {
     "no bracket": (lambda a: optimize.brentq(lambda x: x * x - a, 0, 2), 1.0, 9.0),
     "NaN in a bracket": (lambda a: optimize.bisect(lambda x: np.sqrt(x + a) - 1.5, 0, 4), 1.0, -1.0),
     "no root": (lambda a: optimize.newton(lambda x: x * x - a, 1.0, lambda x: 2 * x), 2.0, -1.0),
-    "no fixed point": (lambda a: optimize.fixed_point(lambda x: a * x + 1, 0.0, maxiter=30, method="iteration"), 0.1, -1.0),
+    "no fixed point": (
+        lambda a: optimize.fixed_point(lambda x: a * x + 1, 0.0, maxiter=30, method="iteration"),
+        0.1,
+        -1.0,
+    ),
     "no solution": (lambda a: optimize.fsolve(lambda x: x * x - a, 1.0)[0], 2.0, -1.0),
     "divergent": (lambda a: quad(lambda x: x**a, 0, 1)[0], 2.0, -1.0),
     "blow-up": (lambda a: explode(a).y[0, -1] * 0 + explode(a).status, 0.5, 2.0),
     "times outside": (lambda a: explode(0.5, t_eval=[0.1, a]).y.sum(), 0.5, 2.0),
     "too much work": (lambda a: odeint(lambda y, t: [y[1], -a * y[0]], [1, 0], [0, 9])[0, 0], 1.0, 1e5),
-    "too few iterations": (lambda a: 1.0 * linalg.cg(LINE + a * scipy.sparse.eye(40), np.ones(40), maxiter=9)[1], 9.0, 0.0),
-}  # fmt: skip
+    "too few iterations": (
+        lambda a: 1.0 * linalg.cg(LINE + a * scipy.sparse.eye(40), np.ones(40), maxiter=9)[1],
+        9.0,
+        0.0,
+    ),
+}
 
 
 @BOTH
@@ -59,16 +67,28 @@ def test_the_same_exception_warning_or_status(name, target):
 DOUBTFUL = {
     "blow-up": (lambda a: explode(a).y[0, -1], 2.0, "not converged"),
     "no solution": (lambda a: optimize.root(lambda x: np.exp(x) + a, 1.0).x[0], 1.0, "not converged|singular"),
-    "cut short": (lambda a: optimize.newton(lambda x: np.exp(x) - a, 9.0, maxiter=2, disp=False), 1.0, "converged|singular"),
-    "fit cut short": (lambda a: optimize.minimize(lambda x: np.cosh(x[0] - a), [9], options={"maxiter": 1}).fun, 1.0, "not converged"),
+    "cut short": (
+        lambda a: optimize.newton(lambda x: np.exp(x) - a, 9.0, maxiter=2, disp=False),
+        1.0,
+        "converged|singular",
+    ),
+    "fit cut short": (
+        lambda a: optimize.minimize(lambda x: np.cosh(x[0] - a), [9], options={"maxiter": 1}).fun,
+        1.0,
+        "not converged",
+    ),
     "double root": (lambda a: optimize.newton(lambda x: x * x - a, 1.0, lambda x: 2 * x), 0.0, "singular"),
     "triple root": (lambda a: optimize.brentq(lambda x: x**3 - a, -1, 2, maxiter=200), 0.0, "singular"),
     "pole for a root": (lambda a: optimize.brentq(lambda x: 1 / (x - a), -1, 2), 0.3, "singular"),
-    "dependent equations": (lambda a: optimize.fsolve(lambda x: [x.sum() - a, 2 * x.sum() - 2 * a], [0, 0])[0], 1.0, "singular"),
+    "dependent equations": (
+        lambda a: optimize.fsolve(lambda x: [x.sum() - a, 2 * x.sum() - 2 * a], [0, 0])[0],
+        1.0,
+        "singular",
+    ),
     "flat valley": (lambda a: optimize.minimize(lambda x: (x.sum() - a) ** 2, [0, 0]).x[0], 1.0, "singular"),
     "divergent": (lambda a: quad(lambda x: x**a, 0, 1, full_output=True)[0], -1.0, "not converged"),
     "too few iterations": (lambda a: linalg.cg(LINE * a, np.ones(40), maxiter=3)[0][0], 1.0, "not converged"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", DOUBTFUL)
@@ -148,10 +168,12 @@ REFUSED = {
     "nan_policy='omit'": lambda a: optimize.curve_fit(bowl, [1, 2], [a, a], nan_policy="omit")[0][0],
     "method=": lambda a: solve_ivp(lambda t, y: a, (0, 1), [0], type("Own", (integrate.RK23,), {})).y[0, -1],
     "BFGS as hess=": lambda a: optimize.minimize(bowl, [0], (a,), "trust-constr", hess=optimize.BFGS()).fun,
-    "'hess_inv' of scipy.optimize.minimize has no derivative": lambda a: optimize.minimize(bowl, [0], (a,)).hess_inv.sum(),
+    "'hess_inv' of scipy.optimize.minimize has no derivative": lambda a: optimize.minimize(
+        bowl, [0], (a,)
+    ).hess_inv.sum(),
     "'hess_inv' .* is not available": lambda a: optimize.minimize(bowl, [0], (a,), "L-BFGS-B").hess_inv.todense().sum(),
     "right-hand side gives shape": lambda a: solve_ivp(lambda t, y: [a, a, a], (0, 1), [0, 0]).y[0, -1],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("words", REFUSED)

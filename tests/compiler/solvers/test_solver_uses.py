@@ -14,8 +14,8 @@ import gradfuse as gf
 
 SLOW = {"tplquad", "fit_of_an_ode"}
 IN_C = (
-    "ivp-RK45 ivp-Radau ivp_with_many_events ivp_dense-RK45 odeint_plain bracketed-brentq newton-0 fsolve_of_a_scalar_from_its_root "
-    "minimize-BFGS quad_to_infinity-both krylov-cg"
+    "ivp-RK45 ivp-Radau ivp_with_many_events ivp_dense-RK45 odeint_plain bracketed-brentq newton-0 "
+    "fsolve_of_a_scalar_from_its_root minimize-BFGS quad_to_infinity-both krylov-cg"
 ).split()
 
 

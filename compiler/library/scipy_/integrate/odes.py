@@ -65,9 +65,9 @@ class Solution:
         if t.ndim > 1:
             raise ShapeError("`t` must be a float or a 1-D array.")
         way = np.where(knots[-1] < knots[0], -1.0, 1.0)
-        step = np.searchsorted(way * knots[1:-1], held(way * t))
+        step: Array = np.searchsorted(way * knots[1:-1], held(way * t))
         part = 2 * (t - knots[step]) / (knots[step + 1] - knots[step]) - 1
-        weights = 0
+        weights: Array = 0
         for row in np.linalg.inv(np.vander(2 * nodes_within(self._degree) - 1)):
             weights = weights * part[..., None] + row
         return np.sum(weights[..., None] * self._samples[step[..., None] * count + np.arange(count)], -2).T
@@ -174,7 +174,8 @@ def solve_ivp(arguments: Arguments) -> Any:
 
 @solver(integrate.odeint)
 def odeint(arguments: Arguments) -> Any:
-    y, times = np.atleast_1d(floats(arguments["y0"])), vector(arguments["t"])
+    y: Array = np.atleast_1d(floats(arguments["y0"]))
+    times = vector(arguments["t"])
     if y.dtype.kind == "c" or y.ndim > 1:
         raise ValueError("Initial condition y0 must be real and one-dimensional.")
 
@@ -186,8 +187,9 @@ def odeint(arguments: Arguments) -> Any:
     if (jac := arguments["Dfun"]) is not None:
         new["Dfun"] = arguments.traced(lambda t, y: dense(in_order(jac)(t, y)), t=REAL, y=y.node.type)
     longest = arguments.number("hmax", 0.0)
+    rtol, atol = (arguments.number(name, 1.49012e-8) for name in ("rtol", "atol"))
     problem = InitialValue(
-        *(rates, times[0], times[-1], y, "LSODA", *(arguments.number(x, 1.49012e-8) for x in ("rtol", "atol")), times),
+        *(rates, times[0], times[-1], y, "LSODA", rtol, atol, times),
         longest=np.where(longest > 0, longest, np.inf)[()],
         most=arguments.count("mxstep") or 500,
         is_plain=not arguments.given.keys() & {"hmin", "printmessg", "ixpr"},

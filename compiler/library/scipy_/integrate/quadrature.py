@@ -86,7 +86,7 @@ def _at(value: object, *args: object) -> Any:
 def _nested(
     function: object, ranges: Sequence[object], options: Sequence[object], *outer: object
 ) -> tuple[Array, Array]:
-    """The integral over the last of the ranges, given the variables further out. Its error is that of this level alone."""
+    """The integral over the last of the ranges, given the variables further out. The error is of this level alone."""
 
     def inner(x: Array) -> Array:
         return _nested(function, ranges[:-1], options[:-1], x, *outer)[0] if ranges[1:] else _at(function, x, *outer)

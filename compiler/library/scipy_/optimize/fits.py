@@ -53,8 +53,8 @@ def _problem(arguments: Arguments, residuals: Function, new: dict[str, object]) 
 
 @solver(optimize.least_squares)
 def least_squares(arguments: Arguments) -> Any:
-    x0, new = held(np.atleast_1d(floats(arguments["x0"]))), dict[str, object]()
-    call = arguments.calling(arguments["fun"])
+    x0: Array = held(np.atleast_1d(floats(arguments["x0"])))
+    call, new = arguments.calling(arguments["fun"]), dict[str, object]()
     residuals = arguments.traced(lambda x: np.atleast_1d(floats(hooks.use(call(x)))), x=x0.node.type)
     if callable(jac := arguments["jac"]):
         new["jac"] = arguments.traced(lambda x: np.atleast_2d(dense(arguments.calling(jac)(x))), x=x0.node.type)

@@ -51,7 +51,7 @@ def minimize(arguments: Arguments) -> Any:
     options, jac, new = arguments["options"] or {}, arguments["jac"], dict[str, object]()
     if name := next((name for name in _UNPASSED if options.get(name)), None):
         raise unhandled(arguments.name, f"the option {name}")
-    x0 = held(np.atleast_1d(floats(arguments["x0"])))
+    x0: Array = held(np.atleast_1d(floats(arguments["x0"])))
     if x0.ndim != 1:
         raise ValueError("'x0' must only have one dimension.")
     call, like = arguments.calling(arguments["fun"]), x0.node.type

@@ -14,7 +14,7 @@ from gradfuse.compiler.library.scipy_._solving import Arguments, Example, dense,
 from gradfuse.compiler.solvers.functions import EPSILON, Function, held
 from gradfuse.compiler.solvers.minima import LeastSquares
 from gradfuse.compiler.solvers.roots import Bracketed, FixedPoint, Open, Root, System
-from gradfuse.compiler.tracing.define import asarray
+from gradfuse.compiler.tracing.define import asarray, full
 from gradfuse.compiler.tracing.python import hooks
 
 _BRACKETED = "brentq", "brenth", "bisect", "ridder", "toms748"
@@ -135,9 +135,7 @@ def fixed_point(arguments: Arguments) -> Any:
     x0, call = held(floats(arguments["x0"])), arguments.calling(arguments["func"])
     function = arguments.traced(lambda x: floats(hooks.use(call(x))), x=x0.node.type)
     if (result := function.graph.outputs[0].type) != x0.node.type:  # the first step broadcasts the start
-        x0 = np.broadcast_to(
-            asarray(x0, np.result_type(result.dtype, x0.dtype)), sizes.broadcast(result.shape, x0.shape)
-        )
+        x0 = full(sizes.broadcast(result.shape, x0.shape), x0, np.result_type(result.dtype, x0.dtype))
         function = _function(arguments, "func", x0)[0]
     accelerated = {"del2": True, "iteration": False}[arguments["method"]]
     problem = FixedPoint(function, arguments.number("xtol"), x0, accelerated, arguments.count("maxiter"))
@@ -166,7 +164,7 @@ def root(arguments: Arguments) -> Any:
     arguments.refuse("callback")
     method, options, jac = arguments["method"].lower(), arguments["options"] or {}, arguments["jac"]
     x0, call = held(floats(arguments["x0"])), arguments.calling(arguments["fun"])
-    x0, both = np.ravel(x0) if method in ("hybr", "lm") else x0, not callable(jac) and bool(jac)
+    x0, both = x0.ravel() if method in ("hybr", "lm") else x0, not callable(jac) and bool(jac)
     if options.get("jac_options", {}).get("inner_M") is not None:
         raise unhandled(arguments.name, "inner_M")
 
