@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-native sanitize soak lint bench bench-loops docs clean
+.PHONY: demo test test-native sanitize soak lint bench bench-loops bench-solvers docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -10,7 +10,7 @@ test: .venv/ready
 
 # The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
 # SAMPLE=10 runs ten tests of each file, and CC=clang chooses the compiler for test-native.
-NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_flow_programs.py tests/test_found_in_flow.py tests/compiler/backends/c/test_native_programs.py
+NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_flow_programs.py tests/test_found_in_flow.py tests/compiler/backends/c/test_native_programs.py tests/compiler/solvers/test_solver_programs.py
 test-native: .venv/ready
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
 
@@ -34,6 +34,9 @@ bench: .venv-bench/ready
 
 bench-loops: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/simulate.py benchmarks/loops.py
+
+bench-solvers: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/simulate.py benchmarks/solvers.py
 
 # Rewrites the files that are generated from the code: docs/coverage.md and tests/golden.
 docs: .venv/ready

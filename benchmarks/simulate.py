@@ -5,7 +5,7 @@
 `native` and `numpy` are gradfuse's back ends on the model as it stands, and `jax` is its form in JAX; these
 give the value and the gradient, which are held against the plain function and its differences at two points.
 `plain` and `numba` give the value alone. "ready" is a cold compile and a first call at each of eight points.
-Peers: pip install jax numba.
+Peers: pip install jax diffrax optimistix numba.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def prepare(system, build):
         compiled = build(importlib.import_module("numba").njit)[0]
         return lambda p: compiled(p, *data), None
     if system == "jax":
-        rewritten, jax = importlib.import_module("loops_in_jax"), sys.modules["jax"]
+        rewritten, jax = importlib.import_module(f"{build.__module__}_in_jax"), sys.modules["jax"]
         both, data = jax.jit(jax.value_and_grad(getattr(rewritten, build.__name__))), jax.device_put(data)
         return lambda p: jax.block_until_ready(both(p, *data)), None
     f = importlib.import_module("gradfuse").compile(fn, start, *data, backend=system)

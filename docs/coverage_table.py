@@ -11,8 +11,8 @@ NAMESPACES = (
     "builtins math cmath statistics numpy numpy:ndarray numpy:ufunc numpy.linalg numpy.fft numpy.emath "
     "numpy.lib.stride_tricks numpy.polynomial.polynomial numpy.polynomial.chebyshev numpy.polynomial.legendre "
     "numpy.polynomial.hermite numpy.polynomial.hermite_e numpy.polynomial.laguerre scipy.special scipy.linalg "
-    "scipy.stats scipy.fft scipy.signal scipy.ndimage scipy.integrate scipy.interpolate scipy.spatial "
-    "scipy.spatial.distance scipy.spatial.transform:Rotation scipy.sparse scipy.sparse.linalg"
+    "scipy.stats scipy.fft scipy.signal scipy.ndimage scipy.integrate scipy.interpolate scipy.optimize "
+    "scipy.spatial scipy.spatial.distance scipy.spatial.transform:Rotation scipy.sparse scipy.sparse.linalg"
 ).split()
 
 INTRODUCTION = """# Coverage

@@ -1,12 +1,17 @@
 """Functions of three parameters that call SciPy's solvers, at tolerances that let differences check their gradients."""
 
 import functools
+import warnings
 
 import numpy as np
+import pytest
 import scipy.sparse
+from helpers import differences
 from scipy import integrate, optimize, special
 from scipy.integrate import odeint, quad, solve_ivp
 from scipy.sparse import linalg
+
+import gradfuse as gf
 
 P = np.array([0.7, 1.3, 0.4])
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
@@ -22,6 +27,20 @@ def program(*variants):
         return fn
 
     return register
+
+
+def check(name, **options):
+    """Hold a program's value against SciPy's, and its gradient against differences."""
+    fn = PROGRAMS[name]
+    with warnings.catch_warnings(action="ignore"):
+        value, slopes = fn(P), differences(fn, P, step=1e-3)
+    f = gf.compile(fn, P, **options)
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        found, gradient = f.value_and_grad(P)
+    assert found == pytest.approx(value, rel=1e-8)
+    np.testing.assert_allclose(gradient, slopes, atol=3e-4 * np.max(abs(slopes)))
+    assert not f.stats.guards
+    return f
 
 
 def weighed(x):

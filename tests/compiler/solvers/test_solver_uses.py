@@ -1,47 +1,20 @@
 """Solvers as SciPy's users call them, and under the rest of gradfuse."""
 
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
-from helpers import differences, python
+from helpers import python
 from scipy import optimize
 from scipy.integrate import odeint, quad, solve_ivp
-from solver_programs import PROGRAMS, P, spring
+from solver_programs import PROGRAMS, P, check, spring
 
 import gradfuse as gf
 
-SLOW = {"tplquad", "fit_of_an_ode"}
 IN_C = (
     "ivp-RK45 ivp-Radau ivp_with_many_events ivp_dense-RK45 odeint_plain bracketed-brentq newton-0 "
     "fsolve_of_a_scalar_from_its_root minimize-BFGS quad_to_infinity-both krylov-cg"
 ).split()
-
-
-def check(name, **options):
-    fn = PROGRAMS[name]
-    with warnings.catch_warnings(action="ignore"):
-        value, slopes = fn(P), differences(fn, P, step=1e-3)
-    f = gf.compile(fn, P, **options)
-    with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        found, gradient = f.value_and_grad(P)
-    assert found == pytest.approx(value, rel=1e-8)
-    np.testing.assert_allclose(gradient, slopes, atol=3e-4 * np.max(abs(slopes)))
-    assert not f.stats.guards
-    return f
-
-
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in SLOW])
-def test_value_and_gradient(name):
-    check(name)
-
-
-@pytest.mark.parametrize("name", sorted(SLOW))
-def test_deeply_nested_solvers(name, request):
-    if not request.config.getoption("--native"):
-        pytest.skip("`make test-native` runs this")
-    check(name)
 
 
 @pytest.mark.parametrize("name", IN_C)
