@@ -21,6 +21,7 @@ HIDDEN_INPUT_BYTES = 1 << 16
 DROPPED_EXAMPLE_BYTES = 1024  # An example this large is not kept in each state while it is being filled [- | -]
 SMALL_PART = 4  # A slice is small if its array is this many times larger [- | -]
 CONSTANT_BASIS_ROWS = 16  # Up to this, a Jacobian's basis is a constant [- | -]
+CONSTANT_SEEDS = 64  # Up to this many colours, the directions of a sparse Jacobian are a constant [- | -]
 # Reverse mode sees through ties and runs a user's rule as written, which is worth this many times the rows [- | -]
 REVERSE_MODE_WORTH = 4
 LONG_SUM = 1 << 13  # Past this many terms, a gradient's running total in float32 is kept in float64 [- | -]

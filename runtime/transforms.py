@@ -7,9 +7,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.tracing.attempts import attempted
+from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.runtime import tracebacks
 from gradfuse.compiler.autodiff import derivatives, jacobians, mapping
 from gradfuse.compiler.tracing.ledger import MAX_NODES
-from gradfuse.compiler.tracing.program import listed_argnums
+from gradfuse.compiler.tracing.program import listed_argnums, trace_program
 from gradfuse.runtime.lazy import Lazy, decorating
 from gradfuse.runtime.variant import Options
 
@@ -22,6 +28,30 @@ class Jacobian(Lazy):
 class Hessian(Lazy):
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return jacobians.hessian(self._fn, args, kwargs, *self._settings)
+
+
+class _Sparse(Lazy):
+    @tracebacks.shortened
+    def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The pattern for arguments like these, as a sparse array of bools. It is the same at every point."""
+        with context.untraced():
+            watch = Watch()
+            traced = attempted(lambda staging: trace_program(self, args, kwargs, None, self._settings[1], watch, self._options.max_nodes, staging), watch)
+        return traced.value.build(np.ones(node.type.elements, bool) for node in traced.graph.outputs)
+
+
+class SparseJacobian(_Sparse):
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from gradfuse.compiler.autodiff.sparsity import compression  # it imports SciPy
+
+        return compression.jacobian(self._fn, args, kwargs, *self._settings)
+
+
+class SparseHessian(_Sparse):
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from gradfuse.compiler.autodiff.sparsity import compression
+
+        return compression.hessian(self._fn, args, kwargs, *self._settings)
 
 
 class Hvp(Lazy):
@@ -48,6 +78,7 @@ def jacobian(
     argnums: int | tuple[int, ...] = 0,
     has_aux: bool = False,
     *,
+    sparse: bool = False,
     backend: str = "numpy",
     memory_budget: int | str | None = None,
     optimize: bool = True,
@@ -56,10 +87,11 @@ def jacobian(
     """The Jacobian of `fn`, with the result's axes before the argument's; or `(jacobian, aux)` with `has_aux`.
 
     It is one batched pass, forward or reverse by the sizes. Like `gf.grad`, it compiles on first call.
+    With `sparse` it is a `scipy.sparse.csr_array` over the flattened result and argument, and `.sparsity` its pattern.
     """
     listed_argnums(argnums)
     options = Options(None, False, backend, memory_budget, optimize, max_nodes=max_nodes)
-    return decorating(fn, Jacobian, options, argnums, has_aux)
+    return decorating(fn, SparseJacobian if sparse else Jacobian, options, argnums, has_aux)
 
 
 def hessian(
@@ -67,15 +99,19 @@ def hessian(
     argnums: int | tuple[int, ...] = 0,
     has_aux: bool = False,
     *,
+    sparse: bool = False,
     backend: str = "numpy",
     memory_budget: int | str | None = None,
     optimize: bool = True,
     max_nodes: int = MAX_NODES,
 ) -> Any:
-    """The Jacobian of `fn`'s Jacobian, or `(hessian, aux)` with `has_aux`. It compiles on first call."""
+    """The Jacobian of `fn`'s Jacobian, or `(hessian, aux)` with `has_aux`. It compiles on first call.
+
+    With `sparse`, `fn` must give a scalar, and the result is as that of `gf.jacobian` is.
+    """
     listed_argnums(argnums)
     options = Options(None, False, backend, memory_budget, optimize, max_nodes=max_nodes)
-    return decorating(fn, Hessian, options, argnums, has_aux)
+    return decorating(fn, SparseHessian if sparse else Hessian, options, argnums, has_aux)
 
 
 def hvp(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,10 @@ class Call:
 
     def as_gradient(self, nodes: Sequence[Node]) -> Any:
         """One node for each source, nested as the differentiated arguments are."""
-        arrays = map(current().wrap, nodes)
+        return self.nested(map(current().wrap, nodes))
+
+    def nested(self, leaves: Iterable[object]) -> Any:
+        arrays = iter(leaves)
         parts = tuple(tree.build(arrays, statics=False, example=example) for tree, example in self.arguments)
         return parts if isinstance(self.argnums, tuple) else parts[0]
 

@@ -109,10 +109,10 @@ def _blocks(call: Call) -> list[Node]:
     ]
 
 
-def jacobian(
+def differentiated(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
-) -> Any:
-    """Nested as the result is, and within that as the arguments are. A block's axes are in the same order."""
+) -> Call:
+    """The call of a function that has a Jacobian."""
     chosen = program.positions(program.checked_argnums(argnums, len(args)))
     args = [as_floats(arg) if i in chosen else arg for i, arg in enumerate(args)]
     call = Call(fn, args, kwargs, argnums, has_aux, orders=2, numbers=True)
@@ -126,6 +126,14 @@ def jacobian(
     if not call.values:
         raise BadTypeError(f"{call.name} returns no array", "Return the values to differentiate.", call.place)
     _require_holomorphic(call)
+    return call
+
+
+def jacobian(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
+) -> Any:
+    """Nested as the result is, and within that as the arguments are. A block's axes are in the same order."""
+    call = differentiated(fn, args, kwargs, argnums, has_aux)
     outputs = call.run()  # first, as it finds the sizes that depend on values
     with call.deriving():
         blocks, count = derived(lambda: _blocks(call)), len(call.sources)

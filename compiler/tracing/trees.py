@@ -14,6 +14,7 @@ from gradfuse.compiler.ir import Type, context
 from gradfuse.compiler.ir.sizes import Shape, Size
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.tracing import tables
+from gradfuse.compiler.tracing.patterns import Entries
 
 Nested: TypeAlias = Any  # an argument or a result: leaves and other objects, in containers
 
@@ -74,6 +75,8 @@ def entries(value: Any) -> tuple[str, tuple[Any, ...], list[Any]] | None:
         return "namedtuple", tuple(value._fields), list(value)
     if isinstance(value, tuple | list):
         return "tuple" if isinstance(value, tuple) else "list", tuple(range(len(value))), list(value)
+    if isinstance(value, Entries):
+        return "sparse", ("data",), [value.data]
     if isinstance(value, dict):
         return "dict", tuple(dict.keys(value)), list(dict.values(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Spec):
@@ -86,7 +89,7 @@ def entries(value: Any) -> tuple[str, tuple[Any, ...], list[Any]] | None:
 
 def step_to(kind: str, key: Any) -> str:
     """How an item is reached from its container, as the user would write it."""
-    if kind in ("namedtuple", "dataclass"):
+    if kind in ("namedtuple", "dataclass", "sparse"):
         return f".{key}"
     return f"[{syntax.string(key) if isinstance(key, str) else repr(key)}]"
 
@@ -127,6 +130,8 @@ class Tree(NamedTuple):
             return tuple(items) if self.kind == "tuple" else items
         if self.kind == "namedtuple":
             return self.cls._make(items)
+        if self.kind == "sparse":
+            return self.cls.holding(*items)
         return like(self.cls.__new__(self.cls) if example is None else example, dict(zip(self.keys, items)))
 
     def walk(self, path: str = "") -> Iterator[tuple[str, Tree]]:
@@ -159,7 +164,8 @@ def flatten(value: Any, numbers: bool = False) -> tuple[list[Any], Tree]:
                 "Hold the arrays in a flatter list or dict.",
             )
         kind, keys, items = found
-        return Tree(kind, type(item), keys, tuple([visit(child, depth + 1) for child in items]))
+        cls = item.pattern if kind == "sparse" else type(item)
+        return Tree(kind, cls, keys, tuple([visit(child, depth + 1) for child in items]))
 
     return leaves, visit(value, 0)
 
@@ -190,6 +196,8 @@ def describe(tree: Tree, types: Iterator[Type]) -> str:
     items = [describe(child, types) for child in tree.children]
     if tree.kind in ("tuple", "list"):
         return syntax.tuple_of(items) if tree.kind == "tuple" else f"[{', '.join(items)}]"
+    if tree.kind == "sparse":
+        return str(tree.cls)
     if tree.kind == "dict":
         keys = (repr(key) if is_literal(key) else type(key).__name__ for key in tree.keys)
         return "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items)) + "}"

@@ -22,6 +22,7 @@ _PURPOSES = {
     "cse": "Computes repeated expressions once",
     "dce": "Removes what nothing reads",
     "loops": "Hoists invariant work, and batches the steps' products",
+    "solvers": "Writes out each solver and its derivatives",
     "tapes": "Computes cheap values again in a reverse loop, in place of keeping them",
     "relax": "Makes absorbing products plain, behind a final test",
     "regroup": "Makes sums of products contractions",

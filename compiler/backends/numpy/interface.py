@@ -13,6 +13,7 @@ from gradfuse.compiler.backends.text import filled, fits, indented
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.tracing import tables, trees
+from gradfuse.compiler.tracing.patterns import sparse_result
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.tracing.trees import Tree, is_literal, like
 
@@ -122,6 +123,10 @@ def pack(scope: Scope, tree: Tree, leaves: Iterator[str], example: str = "") -> 
         if not example and not is_literal(value):
             scope.prelude.unsavable.append(f"the function returns a {type(value).__name__}, which has no literal")
         return "None" if example else static_source(scope, value)
+    if tree.kind == "sparse":
+        places = map(scope.prelude.constant, (tree.cls.indices, tree.cls.starts))
+        form = scope.literal(tree.cls.shape), scope.literal(tree.cls.kind)
+        return syntax.call(scope.function(sparse_result), next(leaves), *places, *form)
     keys = [str(key) if tree.kind in ("tuple", "list") else _key_source(scope, key) for key in tree.keys]
     steps = [
         f".{key}" if tree.kind in ("namedtuple", "dataclass") else f"[{text}]" for key, text in zip(tree.keys, keys)
