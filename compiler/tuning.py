@@ -76,6 +76,9 @@ C_REDONE_STEPS = 12  # Cheap ops that a reverse loop may repeat to save a row of
 SOLVER_PASSES = 1000  # Over its inputs and results, that a solver is taken to cost [- | -]
 DENSE_UNKNOWNS = 1000  # Up to this many, a solution's derivative factorises the Jacobian rather than iterates [- | -]
 DENSE_JACOBIAN_BYTES = 1 << 27  # Unless a value on the way to that Jacobian would be larger [- | -]
+SPARSE_UNKNOWNS = 48  # From here, a solver looks for the pattern of its Jacobian [- | -]
+SPARSE_ROW = 200  # Entries, on average, up to which it makes use of that [- | -]
+BAND_PRODUCTS = 5_000_000  # Unknowns times a band's width squared, past which SuperLU is quicker [- | -]
 AMPLE_SOLVER_STEPS = 2048  # Once a budget has room for these, most of the rest goes to checkpoints [- | -]
 MOST_DIAGONALS = 32  # Of a sparse matrix that an iterative solver multiplies by slices [- | -]
 

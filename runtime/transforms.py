@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.autodiff import derivatives, jacobians, mapping
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing.attempts import attempted
 from gradfuse.compiler.tracing.captured.watch import Watch
-from gradfuse.runtime import tracebacks
-from gradfuse.compiler.autodiff import derivatives, jacobians, mapping
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import listed_argnums, trace_program
+from gradfuse.runtime import tracebacks
 from gradfuse.runtime.lazy import Lazy, decorating
 from gradfuse.runtime.variant import Options
 
@@ -36,7 +36,12 @@ class _Sparse(Lazy):
         """The pattern for arguments like these, as a sparse array of bools. It is the same at every point."""
         with context.untraced():
             watch = Watch()
-            traced = attempted(lambda staging: trace_program(self, args, kwargs, None, self._settings[1], watch, self._options.max_nodes, staging), watch)
+            traced = attempted(
+                lambda staging: trace_program(
+                    self, args, kwargs, None, self._settings[1], watch, self._options.max_nodes, staging
+                ),
+                watch,
+            )
         return traced.value.build(np.ones(node.type.elements, bool) for node in traced.graph.outputs)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from gradfuse.compiler.ops.control.deferred import Demand
 from gradfuse.compiler.ops.control.solver_calls import BodySlot, Path, solver_call, solver_function
 from gradfuse.compiler.ops.opaque import Invocation, Slot
 from gradfuse.compiler.solvers.functions import Derivative, Function, Record, packed, staged, unpacked
+from gradfuse.compiler.solvers.matrices import DENSE, Matrices, matrices_of
 from gradfuse.compiler.solvers.plans import Traced, as_type, derivative_of, mentioned
 from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
+P = TypeVar("P", bound="Problem")
 Fields: TypeAlias = dict[str, Array]
 
 TEXT = Type((512,), np.dtype(np.uint8))  # a message, in UTF-8
@@ -50,13 +52,28 @@ class Problem(Record):
     # The fields that `derivable` is given, if there are such. "trusted" is "success", as only the derivative reads it.
     reads: ClassVar[tuple[str, ...]] = ("x", "trusted")
 
+    # The form of the Jacobian that it is solved with.
+    matrices: Matrices = dataclasses.field(default=DENSE, kw_only=True)
+
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         """Arrays that have the derivatives of the wanted fields."""
         raise NotImplementedError
 
+    def square(self) -> Function | None:
+        """A function whose Jacobian in its last argument has the pattern of that matrix."""
+        return None
+
     def solved(self, wanted: Collection[str]) -> tuple[Array, Fields] | None:
         """Whether a solver of our own has succeeded, and then the fields. SciPy is left all else."""
         return None
+
+
+def prepared(problem: P) -> P:
+    """With the form of matrix that suits it."""
+    with contextlib.suppress(GradfuseError):  # a derivative that is lacking is an error only if it is needed
+        if (square := problem.square()) is not None:
+            return dataclasses.replace(problem, matrices=matrices_of(square))
+    return problem
 
 
 class Result(NamedTuple):

@@ -12,11 +12,11 @@ from gradfuse.compiler.ir import Array, Node, sizes
 from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import Identity
 from gradfuse.compiler.ops.elementwise import Elementwise
-from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
 from gradfuse.compiler.ops.shape import RESHAPE
-from gradfuse.compiler.solvers.functions import Derivative, Function, Map, held, jacobian, probe, pushed, staged
+from gradfuse.compiler.solvers.functions import Derivative, Function, Map, held, probe, pushed, staged
 from gradfuse.compiler.solvers.krylov import LinearSystem, inverse
 from gradfuse.compiler.solvers.linear import FAILED, SINGULAR, corrected, doubted, linear
+from gradfuse.compiler.solvers.matrices import DENSE, Matrices
 
 _FEW = 32  # unknowns, which are never worth iterating for
 _ITERATED_TO = 1e-10
@@ -24,8 +24,8 @@ _NEAR = 1e-4  # a solve that reports no success is taken as done if Newton's ste
 _STEADY = 0.1  # over that step, a Jacobian changes by less than this part unless it is singular nearby
 
 
-def _dense_solve(_: Derivative, b: Array, transposed: bool, matrix: Array) -> Array:
-    return SUBSTITUTE(factored(matrix.T if transposed else matrix), b)
+def direct_solve(_: Derivative | None, b: Array, transposed: bool, matrices: Matrices, slopes: Array) -> Array:
+    return matrices.solved(matrices.factored(slopes[..., None, None], np.zeros((1, 1)), transposed), b)
 
 
 def _slopes(residual: Function, x: Array, direction: Array) -> Array:
@@ -40,7 +40,7 @@ def _is_elementwise(nodes: set[Node], x: Node) -> bool:
 class Equations:
     """A residual and its root, both flat and real. `symmetric` says that the residual is a gradient."""
 
-    def __init__(self, residual: Map, x: Array, symmetric: bool = False) -> None:
+    def __init__(self, residual: Map, x: Array, matrices: Matrices, symmetric: bool = False) -> None:
         self._residual, self._x = Function.of(residual, x), held(x)
         fixed, own = held(self._residual), self._residual.arguments[0]
         moving = active_nodes(fixed.graph.nodes, [own])
@@ -50,8 +50,8 @@ class Equations:
         if _is_elementwise(moving, own):
             slope = _slopes(fixed, self._x, np.ones_like(self._x))
             self._solve: Map = lambda b: b / slope
-        elif count <= _FEW or fits:
-            self._solve = linear(_dense_solve, jacobian(fixed, self._x))
+        elif count <= _FEW or fits or matrices is not DENSE:
+            self._solve = linear(direct_solve, matrices, matrices.jacobian(fixed, self._x))
         else:
             method = scipy.sparse.linalg.cg if symmetric else scipy.sparse.linalg.lgmres
             product = Function.of(functools.partial(_slopes, fixed, self._x), x)

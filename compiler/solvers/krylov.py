@@ -44,7 +44,9 @@ class LinearSystem(Problem):
 
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         allowed = np.maximum(self.options["rtol"], self.options.get("atol", 0) / np.linalg.norm(self.b))
-        rtol = np.fmax(np.fmin(allowed, _LOOSEST), 50 * np.finfo(self.b.dtype).eps)
+        # MINRES measures its residual against |A| |x|, which is more than |b| by up to the condition number.
+        margin = 1e-3 if self.method is scipy.sparse.linalg.minres else 1
+        rtol = np.fmax(margin * np.fmin(allowed, _LOOSEST), 50 * np.finfo(self.b.dtype).eps)
         kept = {key: value for key, value in self.options.items() if key in ("restart", "shift")}
         solve = linear(inverse, dataclasses.replace(self, options=kept | {"rtol": rtol}))
         shift = self.options.get("shift", 0)

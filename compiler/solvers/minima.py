@@ -7,12 +7,15 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.calls import Fields, Problem
 from gradfuse.compiler.solvers.descent import bfgs
 from gradfuse.compiler.solvers.functions import Derivative, Function, as_reals, held, jacobian, valued, with_gradient
 from gradfuse.compiler.solvers.implicit import Equations
 from gradfuse.compiler.solvers.linear import FAILED, doubted
+from gradfuse.compiler.tracing.define import full
+from gradfuse.compiler.tracing.trace import current
 
 _SLACK = 1e-7
 _BESIDE, _AGAINST = 1e-2, 1e-9  # how far short of a bound some methods stop, and how far most do
@@ -37,6 +40,11 @@ class Minimum(Problem):
     def gradient(self, x: Array) -> Array:
         return with_gradient(self.objective, x)[1]
 
+    def square(self) -> Function | None:
+        x = self.function.arguments[0]
+        worth = current().derivatives and x.type.elements >= tuning.SPARSE_UNKNOWNS
+        return Function.of(self.gradient, full(x.shape, 0.0)) if worth else None
+
     def reported(self, name: str, x: Array) -> Array | None:
         """A field other than the solution and the value at it."""
         return self.gradient(x) if name in ("jac", "grad") else None
@@ -51,7 +59,7 @@ class Minimum(Problem):
     def _equations(self, x: Array) -> tuple[Equations, Array]:
         """And the solution, with the derivatives of the bounds that hold it."""
         if self.bounds is None:
-            return Equations(self.gradient, x, symmetric=True), x
+            return Equations(self.gradient, x, self.matrices, symmetric=True), x
         lower, upper = (np.broadcast_to(bound, x.shape) for bound in self.bounds)
         below, above = (held(self)._pressed(x, held(bound), sign) for bound, sign in ((lower, 1), (upper, -1)))
         pressed, start = below | above, valued(x, np.where(below, lower, np.where(above, upper, 0)))
@@ -59,7 +67,7 @@ class Minimum(Problem):
         def residual(x: Array) -> Array:
             return np.where(pressed, x - start, self.gradient(np.where(pressed, start, x)))
 
-        return Equations(residual, x, symmetric=True), start
+        return Equations(residual, x, self.matrices, symmetric=True), start
 
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         equations, start = self._equations(as_reals(found["x"]))

@@ -8,7 +8,6 @@ from collections.abc import Collection
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
 from gradfuse.compiler.solvers.calls import Fields, Problem
 from gradfuse.compiler.solvers.functions import (
     EPSILON,
@@ -19,12 +18,12 @@ from gradfuse.compiler.solvers.functions import (
     as_reals,
     from_reals,
     held,
-    jacobian,
     length,
     pushed,
     staged,
 )
-from gradfuse.compiler.solvers.implicit import Equations
+from gradfuse.compiler.solvers.implicit import Equations, direct_solve
+from gradfuse.compiler.solvers.matrices import DENSE, Matrices
 from gradfuse.compiler.solvers.switches import crossings, switches_of
 
 _SLACK = 100  # times the tolerance, within which a root counts as found
@@ -40,13 +39,16 @@ class Root(Problem):
     function: Function
     tolerance: Array
 
+    def square(self) -> Function | None:
+        return self.function
+
     def residual(self, root: Array, derivative: Derivative) -> Map:
         """What keeps its value at the root."""
         return self.function
 
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         x, residual = found["x"], self.residual(found["x"], derivative)
-        equations = Equations(lambda flat: as_reals(residual(from_reals(flat, x))), as_reals(x))
+        equations = Equations(lambda flat: as_reals(residual(from_reals(flat, x))), as_reals(x), self.matrices)
         root = equations.checked_root(derivative.order, found.get("trusted", False), _SLACK * self.tolerance)
         return {"x": from_reals(root, x)}
 
@@ -221,19 +223,21 @@ class System(Root):
     x0: Array | None
 
     def solved(self, wanted: Collection[str]) -> tuple[Array, Fields] | None:
-        if self.x0 is None or not self.is_real or self.x0.node.type.elements > _MOST_NEWTON_UNKNOWNS:
+        if self.x0 is None or not self.is_real:
             return None
-        x, residual, converged = _contracting_newton(self.function, self.x0, self.tolerance)
+        if self.matrices is DENSE and self.x0.node.type.elements > _MOST_NEWTON_UNKNOWNS:
+            return None
+        x, residual, converged = _contracting_newton(self.function, self.matrices, self.x0, self.tolerance)
         return converged, {"x": x, "fun": residual, "success": True, "status": 1, "message": "The solution converged."}
 
 
 @staged
-def _contracting_newton(f: Function, x: Array, tolerance: Array) -> tuple[Array, Array, Array]:
+def _contracting_newton(f: Function, matrices: Matrices, x: Array, tolerance: Array) -> tuple[Array, Array, Array]:
     """Newton's method, for as long as each step halves the residual. Any local method then finds the same root."""
     residual, steps = f(x), 0
     valid, done = np.all(np.isfinite(residual)), np.all(residual == 0)
     while valid & ~done & (steps < _MOST_NEWTON_STEPS):
-        stride = SUBSTITUTE(factored(jacobian(f, x)), residual)
+        stride = direct_solve(None, residual, False, matrices, matrices.jacobian(f, x))
         x, before = x - stride, length(residual)
         residual = f(x)
         done = (length(stride) <= tolerance * length(x)) | np.all(residual == 0)

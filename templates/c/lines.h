@@ -136,4 +136,42 @@ ROUTINE(substitute_T, T *x, const T *factors, const T *b) {
     return 0;
 }
 
+/* LU factors of a band of `count` columns, each with its diagonal two thirds of the way down, and its swap last. */
+ROUTINE(band_decompose_T, T *lu, const T *a) {
+    i64 reach = n / 3, last = 0;
+    for (i64 k = 0; k < count; k++) memcpy(lu + k * (n + 1), a + k * n, n * sizeof(T));
+    for (i64 k = 0; k < count; k++) {
+        T *pivot = lu + k * (n + 1) + 2 * reach;
+        i64 below = least(reach, count - 1 - k), best = 0;
+        for (i64 i = 1; i <= below; i++) best = fabs(pivot[i]) > fabs(pivot[best]) ? i : best;
+        pivot[reach + 1] = k + best, last = most(last, least(k + reach + best, count - 1));
+        for (i64 j = 0; best && j <= last - k; j++) {
+            T value = pivot[j * n];
+            pivot[j * n] = pivot[j * n + best], pivot[j * n + best] = value;
+        }
+        for (i64 i = 1; i <= below && *pivot != 0; i++) pivot[i] /= *pivot;
+        for (i64 j = 1; j <= last - k; j++) take_multiple_T(below, pivot + j * n + 1, pivot[j * n], pivot + 1);
+    }
+    return 0;
+}
+
+ROUTINE(band_substitute_T, T *x, const T *factors, const T *b) {
+    i64 reach = n / 3;
+    memcpy(x, b, count * columns * sizeof(T));
+    for (; count--; x += columns) {
+        for (i64 k = 0; k < columns; k++) {
+            i64 other = (i64)factors[k * n + n - 1];
+            T value = x[other];
+            x[other] = x[k], x[k] = value;
+            take_multiple_T(least(reach, columns - 1 - k), x + k + 1, value, factors + k * n + 2 * reach + 1);
+        }
+        for (i64 k = columns; k--;) {
+            const T *pivot = factors + k * n + 2 * reach;
+            i64 above = least(2 * reach, k);
+            take_multiple_T(above, x + k - above, x[k] /= *pivot, pivot - above);
+        }
+    }
+    return 0;
+}
+
 #undef ROUTINE

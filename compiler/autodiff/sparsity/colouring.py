@@ -76,18 +76,23 @@ def _split(rows: Array, columns: Array, costs: tuple[int, int]) -> tuple[int, Ar
 
 def general(pattern: Matrix) -> Colouring:
     (rows, columns), (height, width) = entries(pattern), pattern.shape
-    (one, full_rows), (other, full_columns) = _split(rows, columns, (1, _REVERSE_COST)), _split(columns, rows, (_REVERSE_COST, 1))
+    (one, full_rows), (other, full_columns) = (
+        _split(rows, columns, (1, _REVERSE_COST)),
+        _split(columns, rows, (_REVERSE_COST, 1)),
+    )
     pulled = full_rows if one <= other else ~full_columns
     across = _apart(pattern_of(rows[~pulled], columns[~pulled], pattern.shape))
     down = _apart(pattern_of(columns[pulled], rows[pulled], (width, height)))
     first = (across.max(initial=-1) + 1) * height
-    return Colouring(across, down, np.where(pulled, first + down[rows] * width + columns, across[columns] * height + rows))
+    return Colouring(
+        across, down, np.where(pulled, first + down[rows] * width + columns, across[columns] * height + rows)
+    )
 
 
 def symmetric(pattern: Matrix) -> Colouring:
     """Powell and Toint's star colouring: two neighbours of a column share a colour only if its own is lower.
 
-    So each entry can be read in the row of the higher colour, and the few full columns, which come first, cost one each.
+    So each entry can be read in the row of the higher colour. The few full columns come first, and cost one each.
     """
     (rows, columns), size, counts = entries(pattern), pattern.shape[0], np.diff(pattern.indptr)
     colours = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1)

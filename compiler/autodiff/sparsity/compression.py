@@ -22,17 +22,23 @@ from gradfuse.compiler.autodiff.sparsity.following import jacobian_pattern
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, Graph, Node, context
 from gradfuse.compiler.ops.basic import Data
-from gradfuse.compiler.tracing.patterns import Entries, Pattern
 from gradfuse.compiler.tracing.define import asarray, cast, full
+from gradfuse.compiler.tracing.patterns import Entries, Pattern
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import current
 
 
-def pattern_in(graph: Graph, sources: Sequence[int], captures: Sequence[Node | None]) -> Matrix:
+def pattern_in(
+    graph: Graph, sources: Sequence[int], captures: Sequence[Node | None], most: int | None = None
+) -> Matrix:
     """Steps that do not wait for each other are followed all at once, which is far quicker."""
     with context.untraced():
-        graph = graph if current().eager else graph.everywhere(lambda part: tidy(fission.spread(part, fission.Policy(True))))
-    return jacobian_pattern(graph, sources, captures)
+        graph = (
+            graph
+            if current().eager
+            else graph.everywhere(lambda part: tidy(fission.spread(part, fission.Policy(True))))
+        )
+    return jacobian_pattern(graph, sources, captures, most)
 
 
 def _seeds(colours: Array, like: Sequence[Node]) -> list[Node]:
@@ -73,7 +79,9 @@ def _blocks(pattern: Matrix, values: Array, call: Call) -> list[list[Any]]:
     def matrix(rows: slice, columns: slice) -> Any:
         part = numbered[rows, columns]
         entries = values if part.nnz == pattern.nnz else values[part.data - 1]
-        return Entries(entries, Pattern(Data(part.indices.astype(np.int32)), Data(part.indptr.astype(np.int32)), part.shape))
+        return Entries(
+            entries, Pattern(Data(part.indices.astype(np.int32)), Data(part.indptr.astype(np.int32)), part.shape)
+        )
 
     numbered = scipy.sparse.csr_array((np.arange(1, pattern.nnz + 1), pattern.indices, pattern.indptr), pattern.shape)
     return [[matrix(rows, columns) for columns in spans(call.sources)] for rows in spans(call.values)]
@@ -93,12 +101,16 @@ def _matrices(call: Call, has_aux: bool, is_symmetric: bool) -> Any:
     return (found, call.as_result(outputs)[1]) if has_aux else found
 
 
-def jacobian(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool) -> Any:
+def jacobian(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
+) -> Any:
     """Nested as a dense one is, with a matrix for each block: a row for each element of the result."""
     return _matrices(differentiated(fn, args, kwargs, argnums, has_aux), has_aux, False)
 
 
-def hessian(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool) -> Any:
+def hessian(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
+) -> Any:
     def gradient(*args: object, **kwargs: object) -> Any:
         result, slopes = derivatives.value_and_grad(fn, args, kwargs, argnums, has_aux)
         return (slopes, result[1]) if has_aux else slopes

@@ -26,12 +26,8 @@ def pattern_of(rows: Array, columns: Array, shape: tuple[int, int]) -> Matrix:
     return scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
 
-def _require_room(entries: int) -> None:
-    if entries >= 2**31 or entries * _BYTES_PER_ENTRY > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        raise GradfuseError(
-            f"the sparsity pattern has at least {entries:,} entries, which is too many for this machine's memory",
-            "Something, such as a sum or a norm, ties most results to most arguments. Use gf.jvp or gf.hvp.",
-        )
+class DensityError(GradfuseError):
+    """A pattern with too many entries."""
 
 
 class Dependence:
@@ -54,14 +50,14 @@ class Dependence:
     def united(self, a: Array, b: Array) -> Array:
         """Element by element."""
         if not a.ndim and not b.ndim:
-            if a == NOTHING or b == NOTHING or a == b:
+            if NOTHING in (a, b) or a == b:
                 return a if b == NOTHING else b
             self._pairs += (self._count, int(a)), (self._count, int(b))
             self._count += 1
             return np.int64(self._count - 1)
         a, b = np.broadcast_arrays(a, b)
         result, both = np.maximum(a, b), (a != b) & (a != NOTHING) & (b != NOTHING)
-        result[both] = new = self.new((np.count_nonzero(both),))
+        result[both] = new = self.new((int(np.count_nonzero(both)),))
         self._edges += (new, a[both]), (new, b[both])
         return result
 
@@ -73,8 +69,8 @@ class Dependence:
         self.link(result, x)
         return np.where(np.any(x != NOTHING, axes, keepdims=True), result, NOTHING)
 
-    def pattern(self, results: Array) -> Matrix:
-        """For each of these elements, the sources that it depends on."""
+    def pattern(self, results: Array, most: int | None) -> Matrix:
+        """For each of these elements, the sources that it depends on. There may be no more than `most` in all."""
         rows, top = self.new(results.shape), self.new(())
         self.link(rows, results)
         self.link(top, rows)
@@ -86,10 +82,10 @@ class Dependence:
         part = csgraph.connected_components(graph, connection="strong")[1]  # a loop of unknown length makes cycles
         needed = reached[readers] & (part[readers] != part[read])
         readers, read = pattern_of(part[readers[needed]], part[read[needed]], graph.shape).nonzero()
-        return _closure(readers, read, part[1 : 1 + self._sources], part[rows], self._count)
+        return _closure(readers, read, part[1 : 1 + self._sources], part[rows], self._count, _Sets(self._sources, most))
 
 
-def _closure(readers: Array, read: Array, sources: Array, results: Array, count: int) -> Matrix:
+def _closure(readers: Array, read: Array, sources: Array, results: Array, count: int, sets: _Sets) -> Matrix:
     kept = np.bincount(read, minlength=count) != 1
     kept[sources] = kept[results] = True
     owner = np.arange(count)  # the element that takes over what each reads
@@ -98,7 +94,7 @@ def _closure(readers: Array, read: Array, sources: Array, results: Array, count:
         owner = owner[owner]
     reads = pattern_of(owner[readers[kept[read]]], read[kept[read]], (count, count))
     waiting, read_by = np.diff(reads.indptr), reads.T.tocsr()
-    sets, place, done = _Sets(len(sources)), np.zeros(count, np.int32), sources
+    place, done = np.zeros(count, np.int32), sources
     place[sources] = np.arange(1, len(sources) + 1)
     empty = np.flatnonzero((waiting == 0) & (np.diff(read_by.indptr) > 0) & (place == 0))
     done = np.concatenate([done, empty])
@@ -114,17 +110,29 @@ def _closure(readers: Array, read: Array, sources: Array, results: Array, count:
 class _Sets:
     """Sets of sources, as the rows of a matrix that grows. The first is empty, and then each source has its own."""
 
-    def __init__(self, sources: int) -> None:
-        self._width, self._count = sources, sources + 1
+    def __init__(self, sources: int, most: int | None) -> None:
+        room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_ENTRY
+        self._width, self._count, self._most = sources, sources + 1, min(most or room, room, 2**31 // 8 - 1)
         self._starts = np.concatenate([[0], np.arange(sources + 1)]).astype(np.int32)
         self._members, self._ones = np.arange(sources, dtype=np.int32), np.ones(sources, bool)
 
     def _matrix(self) -> Matrix:
         # Its constructor would copy, or read, the whole of each array.
         matrix, size = scipy.sparse.csr_array((1, self._width), dtype=bool), self._starts[self._count]
-        matrix.data, matrix.indices, matrix.indptr = self._ones[:size], self._members[:size], self._starts[: self._count + 1]
+        matrix.data, matrix.indices, matrix.indptr = (
+            self._ones[:size],
+            self._members[:size],
+            self._starts[: self._count + 1],
+        )
         matrix._shape = self._count, self._width
         return matrix
+
+    def _require_room(self, entries: int) -> None:
+        if entries > self._most:
+            raise DensityError(
+                f"the sparsity pattern has at least {entries:,} entries, which is too many for this machine's memory",
+                "Something, such as a sum or a norm, ties most results to most arguments. Use gf.jvp or gf.hvp.",
+            )
 
     def _lengths(self, rows: Array) -> Array:
         return (self._starts[rows + 1] - self._starts[rows]).astype(np.int64)
@@ -133,10 +141,12 @@ class _Sets:
         """Add the union of each run of these rows. Returns where those are."""
         if not len(rows):
             return rows
-        _require_room(int(np.maximum.reduceat(self._lengths(rows), starts[:-1]).sum()))
-        picked = scipy.sparse.csr_array((np.ones(len(rows), bool), rows, starts.astype(np.int32)), (len(starts) - 1, self._count))
+        self._require_room(int(np.maximum.reduceat(self._lengths(rows), starts[:-1]).sum()))
+        picked = scipy.sparse.csr_array(
+            (np.ones(len(rows), bool), rows, starts.astype(np.int32)), (len(starts) - 1, self._count)
+        )
         new, size, first = picked @ self._matrix(), int(self._starts[self._count]), self._count
-        _require_room((size + new.nnz) // 8)
+        self._require_room((size + new.nnz) // 8)
         self._members = _extended(self._members, size, new.indices)
         self._starts = _extended(self._starts, first + 1, new.indptr[1:] + size)
         self._ones = self._ones if len(self._ones) == len(self._members) else np.ones(len(self._members), bool)
@@ -144,7 +154,7 @@ class _Sets:
         return np.arange(first, self._count)
 
     def rows(self, rows: Array) -> Matrix:
-        _require_room(int(self._lengths(rows).sum()))
+        self._require_room(int(self._lengths(rows).sum()))
         return self._matrix()[rows].sorted_indices()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -60,12 +60,16 @@ class _Follower:
             return None
         zeros = np.asarray(value.known == 0)
         lasting = all(origin.name and origin in current().arguments for origin in value.origins)
-        return self._known(value._replace(known=zeros)) if not value.origins or (lasting and zeros.mean() > 0.5) else None
+        return (
+            self._known(value._replace(known=zeros)) if not value.origins or (lasting and zeros.mean() > 0.5) else None
+        )
 
     def run(self, graph: Graph, inputs: Sequence[_Value], owned: Collection[int] = ()) -> list[_Value]:
         """The numbers of the `owned` inputs may be changed in place, and so may those of the results."""
         if (last := self._last.get(graph)) is None:
-            last = self._last[graph] = {x: node for node in graph.nodes for x in node.inputs} | dict.fromkeys(graph.outputs)
+            last = self._last[graph] = {x: node for node in graph.nodes for x in node.inputs} | dict.fromkeys(
+                graph.outputs
+            )
         values, own = dict(zip(graph.inputs, inputs, strict=True)), {graph.inputs[i] for i in owned}
         for node in graph.nodes:
             if node in values:
@@ -89,13 +93,17 @@ class _Follower:
         found = node.found_sizes() if node.pinned else ()
         for name in found:
             self._sizes.pop(name, None)
-        if all(x.known is not None for x in given) and (sure or found) and node.op is not DEFERRED:
-            if found or not node.pinned:
-                with contextlib.suppress(IndexError, ValueError, KeyError):  # it is for the call to raise
-                    value = interpret.step(node, [x.known for x in given], self._sizes)
-                    origins = frozenset[Node]().union(*(x.origins for x in given))
-                    self.relied |= origins if found else set()
-                    return _Value(None, value, origins, [_Value(None, x, origins) for x in value] if node.type.parts else ())
+        if (
+            all(x.known is not None for x in given)
+            and (found or (sure and not node.pinned))
+            and node.op is not DEFERRED
+        ):
+            with contextlib.suppress(IndexError, ValueError, KeyError):  # it is for the call to raise
+                value = interpret.step(node, [x.known for x in given], self._sizes)
+                origins = frozenset[Node]().union(*(x.origins for x in given))
+                self.relied |= origins if found else set()
+                parts = [_Value(None, x, origins) for x in value] if node.type.parts else ()
+                return _Value(None, value, origins, parts)
         return _Value(parts=[_UNKNOWN] * len(node.type.parts))
 
     def _step(self, node: Node, given: list[_Value], spare: Collection[int]) -> _Value:
@@ -114,7 +122,11 @@ class _Follower:
         inputs = [self._numbers(x, source.type) for x, source in zip(moving, node.inputs)]
         if op.updates and not (0 in spare and moving[0].elements is not None):
             inputs[0] = np.array(inputs[0])
-        params = {key: sizes.substitute(x, self._sizes) for key, x in node.params.items()} if sure and self._sizes else node.params
+        params = (
+            {key: sizes.substitute(x, self._sizes) for key, x in node.params.items()}
+            if sure and self._sizes
+            else node.params
+        )
 
         def followed(type: Type) -> _Value:
             known, zeros = (lambda i: self._known(given[i])), (lambda i: self._zeros(given[i]))
@@ -151,8 +163,8 @@ class _Follower:
         state = [x if i in spare else _private(x) for i, x in enumerate(given[:count])]
         rows, rest, kept = given[count : count + sequences], given[count + sequences :], []
         name, length = node.params.get("count"), node.params.get("length")
-        steps = itertools.count() if name else range(sizes.substitute(length, self._sizes) if self._is_sure(length) else 0)
-        for i in reversed(steps) if node.params["reverse"] else steps:  # type: ignore[call-overload]
+        steps = range(sys.maxsize if name else sizes.substitute(length, self._sizes) if self._is_sure(length) else 0)
+        for i in reversed(steps) if node.params["reverse"] else steps:
             if name and not (state[0].known is not None and self._known(state[0])):
                 break
             results = self.run(body, [*state, *(_row(x, i) for x in rows), *rest], range(count))
@@ -177,7 +189,9 @@ class _Follower:
     ) -> list[_Value]:
         """Any number of further steps: each carry depends on its first value, and on its own next one."""
         body, count = node.bodies[0], len(state)
-        carries = [_Value(self.elements.new(self._shape(x.type))[()] if x.type.inexact else None) for x in body.inputs[:count]]
+        carries = [
+            _Value(self.elements.new(self._shape(x.type))[()] if x.type.inexact else None) for x in body.inputs[:count]
+        ]
         results = self.run(body, [*carries, *rows, *rest])
         for carry, first, after in zip(carries, state, results):
             for other in (x.elements for x in (first, after) if carry.elements is not None and x.elements is not None):
@@ -190,7 +204,9 @@ class _Follower:
 
 
 def _private(value: _Value) -> _Value:
-    return value if value.elements is None or not value.elements.ndim else value._replace(elements=value.elements.copy())
+    return (
+        value if value.elements is None or not value.elements.ndim else value._replace(elements=value.elements.copy())
+    )
 
 
 def _row(value: _Value, i: int) -> _Value:
@@ -209,7 +225,7 @@ def _as_known(capture: Node) -> _Value:
     return _UNKNOWN
 
 
-def jacobian_pattern(graph: Graph, sources: Sequence[int], captures: Sequence[Node | None]) -> Matrix:
+def jacobian_pattern(graph: Graph, sources: Sequence[int], captures: Sequence[Node | None], most: int | None) -> Matrix:
     """That of a graph's outputs in some of its inputs, all flattened and joined.
 
     `captures` are the trace's nodes for its inputs, where it has any. Those that the pattern relies on get a guard.
@@ -225,8 +241,11 @@ def jacobian_pattern(graph: Graph, sources: Sequence[int], captures: Sequence[No
         inputs[i] = _Value(np.arange(start, stop).reshape(follower._shape(graph.inputs[i].type))[()])
     with np.errstate(all="ignore"):
         results = follower.run(graph, inputs)
-    for node in sorted(follower.relied, key=lambda node: node.serial) if not trace.eager else ():
-        same = np.all(trace.wrap(node) == trace.example(node))
-        trace.guard(same.node, np.True_, "a sparsity pattern was found for other values of an array that this line reads")
     flat = [np.ravel(follower._numbers(x, node.type)) for x, node in zip(results, graph.outputs)]
-    return follower.elements.pattern(np.concatenate(flat))
+    pattern = follower.elements.pattern(np.concatenate(flat), most)
+    for node in sorted(follower.relied, key=lambda node: node.serial) if not trace.eager else ():
+        same: Array = np.all(trace.wrap(node) == trace.example(node))
+        trace.guard(
+            same.node, np.True_, "a sparsity pattern was found for other values of an array that this line reads"
+        )
+    return pattern

@@ -43,7 +43,11 @@ def spread(step: Step, x: Array, labels: Sequence[int | None], result: Sequence[
     """An input's share in the result: all of it, along the axes that the result lacks."""
     kept = [label for label in labels if label is not None and label in result]
     whole = tuple(axis for axis, label in enumerate(labels) if label not in kept)
-    x = step.elements.gathered(x, whole).squeeze(whole).transpose([kept.index(label) for label in result if label in kept])
+    x = (
+        step.elements.gathered(x, whole)
+        .squeeze(whole)
+        .transpose([kept.index(label) for label in result if label in kept])
+    )
     return x[tuple(slice(None) if label in kept else None for label in result)]
 
 
@@ -70,7 +74,9 @@ def _axes(node: Node, ndim: int) -> Axes | None:
         return SUM.axes(node)
     if isinstance(node.op, Kernel) and (node.type.parts or node.op.axes(node) is None):  # it maps over leading axes
         leading = min(ndim, *(x.ndim - core for x, core in zip(node.inputs, node.op.core)))
-        same = len(node.op.core) == len(node.inputs) and len({x.ndim - n for x, n in zip(node.inputs, node.op.core)}) == 1
+        same = (
+            len(node.op.core) == len(node.inputs) and len({x.ndim - n for x, n in zip(node.inputs, node.op.core)}) == 1
+        )
 
         def labels(count: int) -> tuple[int | None, ...]:
             return tuple(axis if same and axis < leading else None for axis in range(count))
@@ -142,7 +148,9 @@ def _contracted(step: Step) -> Array | None:
             other, places = step.inputs[1 - i], dict(zip(operands[i], np.nonzero(~zeros)))
             free = [label for label in operands[1 - i] if label not in places]
             ranges = np.ix_(np.arange(1), *(np.arange(other.shape[operands[1 - i].index(label)]) for label in free))
-            index = {label: at[(..., *[None] * len(free))] for label, at in places.items()} | dict(zip(free, ranges[1:]))
+            index = {label: at[(..., *[None] * len(free))] for label, at in places.items()} | dict(
+                zip(free, ranges[1:])
+            )
             new = step.elements.new(step.shape)
             step.elements.link(new[tuple(map(index.get, result))], other[tuple(map(index.get, operands[1 - i]))])
             return new

@@ -18,7 +18,7 @@ from gradfuse.compiler.ir import Array, Type, sizes
 from gradfuse.compiler.library.foreign import import_path
 from gradfuse.compiler.ops.control.solver_calls import Path, solver_attempt
 from gradfuse.compiler.solvers.call_backs import recorded
-from gradfuse.compiler.solvers.calls import TEXT, Call, Problem, Result, Solve
+from gradfuse.compiler.solvers.calls import TEXT, Call, Problem, Result, Solve, prepared
 from gradfuse.compiler.solvers.functions import Function, Record, held
 from gradfuse.compiler.tracing import program, table, text
 from gradfuse.compiler.tracing.define import asarray, concrete, is_traced
@@ -170,7 +170,7 @@ class Arguments:
 
         Those in `fixed` pass for constants, as estimates of an error do.
         """
-        trace, fields = current(), dict[str, Result]()
+        trace, fields, problem = current(), dict[str, Result](), prepared(problem)
 
         def name_of(path: Path) -> str:
             return names.get(path) or " ".join(map(str, path))

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.functions import EPSILON, NO, YES, Function, staged, traced_once
+from gradfuse.compiler.solvers.matrices import Matrices
 from gradfuse.compiler.tracing.define import full
 
 Rates = Callable[[Array, Array], Array]
@@ -21,6 +22,7 @@ class System(NamedTuple):
 
     rates: Rates
     jacobian: Rates
+    matrices: Matrices
     unknowns: int
     rtol: Array
     atol: Array
@@ -52,7 +54,9 @@ class Method(Protocol):
 
     def attempt(self, system: System, t: Array, y: Array, rates: Array, h: Array, memory: Any) -> Attempt: ...
 
-    def replayed(self, rates: Function, t: Array, y: Array, h: Array, inner: Array, order: int) -> Array:
+    def replayed(
+        self, rates: Function, matrices: Matrices, t: Array, y: Array, h: Array, inner: Array, order: int
+    ) -> Array:
         """An accepted step, with its derivatives up to this order."""
 
 

@@ -19,12 +19,12 @@ from gradfuse.compiler.solvers.functions import (
     Function,
     Record,
     held,
-    jacobian,
     probe,
     staged,
     valued,
 )
 from gradfuse.compiler.solvers.linear import doubted
+from gradfuse.compiler.solvers.matrices import Matrices
 from gradfuse.compiler.solvers.odes.marching import Keep, Method, Steps, System, Verdict, Watch, march
 from gradfuse.compiler.solvers.odes.radau import RADAU
 from gradfuse.compiler.solvers.odes.runge_kutta import RK45, WARY_RK45
@@ -47,10 +47,15 @@ class Flow(Record):
     atol: Array
     longest: Array
     stiff: bool | None
+    matrices: Matrices
 
     def system(self) -> System:
         n, rates = self.y.shape[0], self.rates
-        return System(rates, lambda t, y: jacobian(lambda x: rates(t, x), y[:n]), n, self.rtol, self.atol, self.longest)
+
+        def jacobian(t: Array, y: Array) -> Array:
+            return self.matrices.jacobian(lambda x: rates(t, x), y[:n])
+
+        return System(rates, jacobian, self.matrices, n, self.rtol, self.atol, self.longest)
 
     def probed(self, derivative: Derivative) -> tuple[System, Array]:
         """The system of the state and its derivative in one direction, and its first state."""
@@ -111,7 +116,7 @@ def _replayed(method: Method, flow: Flow, switches: Function | None, steps: Step
         if switches is not None and steps.notes[i, 0] > 0:
             y = across(flow.rates, switches, t, y, end, states[-1], order)
         else:
-            y = method.replayed(flow.rates, t, y, end - t, None if states is None else states[1:], order)
+            y = method.replayed(flow.rates, flow.matrices, t, y, end - t, None if states is None else states[1:], order)
         found[row] = y
     return found
 

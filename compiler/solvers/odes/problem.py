@@ -87,6 +87,9 @@ class InitialValue(Problem):
     def way(self) -> Array:
         return held(np.where(self.end < self.start, -1.0, 1.0))
 
+    def square(self) -> Function | None:
+        return None if _STIFF[self.method] is False else self.rates
+
     def _forward(self, function: Function, signed: bool = False) -> Function:
         """A function of time that runs forward and of real states."""
         way = self.way
@@ -102,7 +105,7 @@ class InitialValue(Problem):
         rtol, atol = (held(np.concatenate([x, x]) if twice and np.ndim(x) else x) for x in (self.rtol, self.atol))
         rtol, t = np.maximum(rtol, 100 * np.finfo(float).eps), held(self.way * self.start)
         rates = self._forward(self.rates, signed=True)
-        return Flow(rates, t, as_reals(self.y), rtol, atol, held(self.longest), _STIFF[self.method])
+        return Flow(rates, t, as_reals(self.y), rtol, atol, held(self.longest), _STIFF[self.method], self.matrices)
 
     def _events(self) -> list[Event]:
         return [dataclasses.replace(event, function=self._forward(event.function)) for event in self.events]

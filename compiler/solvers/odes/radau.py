@@ -7,10 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.ops.linalg.factors import SUBSTITUTE, factored
-from gradfuse.compiler.solvers.functions import EPSILON, NO, YES, Derivative, Function, jacobian, staged
+from gradfuse.compiler.solvers.functions import EPSILON, NO, YES, Derivative, Function, staged
 from gradfuse.compiler.solvers.linear import corrected, linear
-from gradfuse.compiler.solvers.odes.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Attempt, System, rms, within
+from gradfuse.compiler.solvers.matrices import Matrices
+from gradfuse.compiler.solvers.odes.marching import (
+    MOST_GROWTH,
+    MOST_SHRINKING,
+    SAFETY,
+    Attempt,
+    Rates,
+    System,
+    rms,
+    within,
+)
 from gradfuse.compiler.tracing.define import full
 
 _MOST_ITERATIONS = 6
@@ -34,18 +43,25 @@ _TO_BASIS = np.linalg.inv(_BASIS)
 _BLOCKS = _TO_BASIS @ np.linalg.inv(_WEIGHTS) @ _BASIS
 
 
-class _Matrices(NamedTuple):
+class _Factors(NamedTuple):
     jacobian: Array
     real: Array
-    paired: Array  # the complex system as a real one, with each unknown's two parts side by side to keep any band
+    paired: Array  # the complex system as a real one
     h: Array  # that they were factorised for, or 0 if they are to be made anew
 
-    def solved(self, b: Array) -> Array:
-        return SUBSTITUTE(self.real, b.reshape(-1, self.jacobian.shape[0])).reshape(b.shape)
+    @staticmethod
+    def of(system: System, slopes: Array, h: Array) -> _Factors:
+        blocks, factored = -slopes[..., None, None], system.matrices.factored
+        return _Factors(
+            slopes, factored(blocks, _BLOCKS[:1, :1] / h), factored(blocks * np.eye(2), _BLOCKS[1:, 1:] / h), h
+        )
 
-    def all_solved(self, b: Array) -> Array:
-        pairs = SUBSTITUTE(self.paired, b[1:].T.reshape(-1, 2 * self.jacobian.shape[0])).reshape(-1, 2)
-        return np.concatenate([self.solved(b[:1]), pairs.T])
+    def solved(self, system: System, b: Array) -> Array:
+        return system.matrices.solved(self.real, b.reshape(-1, system.unknowns)).reshape(b.shape)
+
+    def all_solved(self, system: System, b: Array) -> Array:
+        pairs = system.matrices.solved(self.paired, b[1:].T.reshape(-1, 2 * system.unknowns)).reshape(-1, 2)
+        return np.concatenate([self.solved(system, b[:1]), pairs.T])
 
 
 class _Last(NamedTuple):
@@ -60,7 +76,7 @@ class _Last(NamedTuple):
 
 
 class _Memory(NamedTuple):
-    matrices: _Matrices
+    factors: _Factors
     last: _Last
     stale: Array  # the Jacobian is to be made anew
     current: Array  # it was made at this step's start
@@ -69,15 +85,12 @@ class _Memory(NamedTuple):
 
 
 @staged
-def _at_stages(system: System, t: Array, h: Array, states: Array) -> Array:
-    slopes = np.zeros_like(states)
-    for i in range(3):
-        slopes[i] = system.rates(t + _TIMES[i] * h, states[i])
-    return slopes
+def _at_stages(function: Rates, t: Array, h: Array, states: Array) -> Array:
+    return np.array([function(t + part * h, state) for part, state in zip(_TIMES, states)])
 
 
 @staged
-def _collocate(system: System, t: Array, y: Array, h: Array, moves: Array, matrices: _Matrices) -> tuple[Array, ...]:
+def _collocate(system: System, t: Array, y: Array, h: Array, moves: Array, factors: _Factors) -> tuple[Array, ...]:
     """Simplified Newton iteration for how far each stage is from y. Also its count, its rate and its success."""
     rtol = np.min(system.rtol)
     goal, scale = np.maximum(10 * EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol))), system.scale(y, y)
@@ -85,7 +98,9 @@ def _collocate(system: System, t: Array, y: Array, h: Array, moves: Array, matri
     count, hopeful, settled, done, n = 0, YES, NO, NO, system.unknowns
     extra = 0  # iterations for the state's further copies, which can only follow the first
     while hopeful & ~done & (extra < _MOST_ITERATIONS):
-        change = matrices.all_solved(_TO_BASIS @ _at_stages(system, t, h, y + moves) - _BLOCKS @ decoupled / h)
+        change = factors.all_solved(
+            system, _TO_BASIS @ _at_stages(system.rates, t, h, y + moves) - _BLOCKS @ decoupled / h
+        )
         if settled:
             extra += 1
         else:
@@ -99,48 +114,36 @@ def _collocate(system: System, t: Array, y: Array, h: Array, moves: Array, matri
     return moves, count + extra // 2, rate, done
 
 
-def _factorised(slopes: Array, h: Array) -> _Matrices:
-    n = slopes.shape[0]
-    ones = np.eye(n, like=slopes)
-    paired = ones[:, None, :, None] * (_BLOCKS[1:, None, 1:] / h) - slopes[:, None, :, None] * np.eye(2)[:, None, :]
-    return _Matrices(slopes, factored(_BLOCKS[0, 0] / h * ones - slopes), factored(paired.reshape(2 * n, 2 * n)), h)
-
-
-@staged
 def _stage_solve(
-    _: Derivative, b: Array, transposed: bool, rates: Function, t: Array, h: Array, states: Array
+    _: Derivative, b: Array, transposed: bool, rates: Function, matrices: Matrices, t: Array, h: Array, states: Array
 ) -> Array:
-    n = states.shape[1]
-    slopes = full((3, n, n), 0.0)
-    for i in range(3):
-        slopes[i] = jacobian(lambda y: rates(t + _TIMES[i] * h, y), states[i])  # noqa: B023
-    coupled = (h * _WEIGHTS[:, None, :] * np.moveaxis(slopes, 0, -1)[:, None]).reshape(3 * n, 3 * n)
-    matrix = np.eye(3 * n, like=states) - coupled
-    return SUBSTITUTE(factored(matrix.T if transposed else matrix), b.T.reshape(-1)).reshape(n, 3).T
+    slopes = _at_stages(lambda t, y: matrices.jacobian(lambda x: rates(t, x), y), t, h, states)
+    factors = matrices.factored(-h * _WEIGHTS * np.moveaxis(slopes, 0, -1)[..., None, :], np.eye(3), transposed)
+    return matrices.solved(factors, b.T.reshape(-1)).reshape(-1, 3).T
 
 
 class Radau:
     error_order, degree, inner, is_implicit = 3, 3, 3, True
 
     def start(self, system: System, y: Array) -> _Memory:
-        n, zero = system.unknowns, np.float64(0)
-        blanks = full((n, n), 0.0), full((n + 1, n), 0.0), full((2 * n + 1, 2 * n), 0.0)
+        zero = np.float64(0)
+        blanks = _Factors(*(full(x.shape, 0.0) for x in _Factors.of(system, system.jacobian(y[0], y), y[0])))
         last = _Last(zero, zero, zero, zero, y, full((3, y.shape[0]), 0.0))
-        return _Memory(_Matrices(*blanks, zero), last, YES, NO, NO, zero)
+        return _Memory(blanks, last, YES, NO, NO, zero)
 
     @staged
     def attempt(self, system: System, t: Array, y: Array, rates: Array, h: Array, memory: _Memory) -> Attempt:
-        matrices, last, stale, current, rejected, tried = memory
+        factors, last, stale, current, rejected, tried = memory
         tried = np.where(tried > 0, tried, h)
-        if stale | ~(abs(h - matrices.h) < 0.19 * matrices.h):
-            matrices = _factorised(system.jacobian(t, y) if stale else matrices.jacobian, h)
+        if stale | ~(abs(h - factors.h) < 0.19 * factors.h):
+            factors = _Factors.of(system, system.jacobian(t, y) if stale else factors.jacobian, h)
         part = ((t + h * _TIMES - last.t) / last.h)[:, None]
         ahead = last.y - y + part * (last.polynomial[0] + part * (last.polynomial[1] + part * last.polynomial[2]))
-        moves, count, rate, converged = _collocate(system, t, y, h, np.where(h < 20 * last.h, ahead, 0), matrices)
+        moves, count, rate, converged = _collocate(system, t, y, h, np.where(h < 20 * last.h, ahead, 0), factors)
         after, excess = y + moves[-1], _ERRORS @ moves / h
-        scale, errors = system.scale(y, after), matrices.solved(rates + excess)
+        scale, errors = system.scale(y, after), factors.solved(system, rates + excess)
         if converged & rejected & (rms(errors / scale) > 1):  # the first estimate is too large for stiff parts
-            errors = matrices.solved(system.rates(t, y + errors) + excess)
+            errors = factors.solved(system, system.rates(t, y + errors) + excess)
         error, polynomial = rms(errors / scale), _POLYNOMIAL @ moves
         accepted = converged & (error <= 1)
 
@@ -153,19 +156,19 @@ class Radau:
         factor = np.where(converged, np.where(reuses, 1, factor), np.where(current, 0.5, 1))
         if accepted:
             last, rates = _Last(t, h, tried, error, y, polynomial), system.rates(t + h, after)
-        matrices = _Matrices(matrices.jacobian, matrices.real, matrices.paired, np.where(reuses, matrices.h, 0))
+        factors = _Factors(factors.jacobian, factors.real, factors.paired, np.where(reuses, factors.h, 0))
         memory = _Memory(
-            matrices, last, stale, current & ~accepted, ~accepted & (rejected | converged), np.where(accepted, 0, tried)
+            factors, last, stale, current & ~accepted, ~accepted & (rejected | converged), np.where(accepted, 0, tried)
         )
         return Attempt(accepted, after, rates, polynomial, y + moves, h * factor, memory)
 
-    def replayed(self, rates: Function, t: Array, y: Array, h: Array, inner: Array, order: int) -> Array:
-        system = System(rates, rates, y.shape[0], 0, 0, 0)
-
+    def replayed(
+        self, rates: Function, matrices: Matrices, t: Array, y: Array, h: Array, inner: Array, order: int
+    ) -> Array:
         def residual(states: Array) -> Array:
-            return states - y - h * (_WEIGHTS @ _at_stages(system, t, h, states))
+            return states - y - h * (_WEIGHTS @ _at_stages(rates, t, h, states))
 
-        return corrected(residual, inner, linear(_stage_solve, rates, t, h, inner), order)[-1]
+        return corrected(residual, inner, linear(_stage_solve, rates, matrices, t, h, inner), order)[-1]
 
 
 RADAU = Radau()

@@ -10,6 +10,7 @@ import scipy.integrate
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.functions import NO, Function, length, staged
+from gradfuse.compiler.solvers.matrices import Matrices
 from gradfuse.compiler.solvers.odes.marching import (
     MOST_GROWTH,
     MOST_SHRINKING,
@@ -55,7 +56,9 @@ class RungeKutta:
     def advanced(self, rates: Rates, t: Array, y: Array, h: Array) -> Array:
         return y + h * (self._weights[-1] @ self._slopes(rates, t, y, h, None, self._stages))
 
-    def replayed(self, rates: Function, t: Array, y: Array, h: Array, inner: Array, order: int) -> Array:
+    def replayed(
+        self, rates: Function, matrices: Matrices, t: Array, y: Array, h: Array, inner: Array, order: int
+    ) -> Array:
         return self.advanced(rates, t, y, h)
 
     def attempt(self, system: System, t: Array, y: Array, rates: Array, h: Array, memory: Any) -> Attempt:

@@ -12,7 +12,7 @@ from scipy import integrate
 from gradfuse.compiler.errors import GradfuseError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, Type, sizes
 from gradfuse.compiler.library.scipy_._solving import Arguments, dense, floats, scalar, solver, vector
-from gradfuse.compiler.solvers.calls import Attributed, Call
+from gradfuse.compiler.solvers.calls import Attributed, Call, prepared
 from gradfuse.compiler.solvers.functions import REAL, Derivative, Function, held
 from gradfuse.compiler.solvers.odes.events import Event
 from gradfuse.compiler.solvers.odes.problem import InitialValue, nodes_within
@@ -109,7 +109,7 @@ def _dense_times(problem: InitialValue) -> Array | None:
     """Further knots, which the derivatives of dense output need."""
     if not current().derivatives:
         return None
-    return later(_knots, [Type((_new_size(),), REAL.dtype)], held(problem))[0]
+    return later(_knots, [Type((_new_size(),), REAL.dtype)], held(prepared(problem)))[0]
 
 
 @solver(integrate.solve_ivp)
