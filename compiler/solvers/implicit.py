@@ -13,9 +13,9 @@ from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import Identity
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.shape import RESHAPE
-from gradfuse.compiler.solvers.functions import Derivative, Function, Map, held, probe, pushed, staged
+from gradfuse.compiler.solvers.functions import NO, Derivative, Function, Map, held, probe, pushed, staged
 from gradfuse.compiler.solvers.krylov import LinearSystem, inverse
-from gradfuse.compiler.solvers.linear import FAILED, SINGULAR, corrected, doubted, linear
+from gradfuse.compiler.solvers.linear import FAILED, SINGULAR, corrected, doubted, linear, tied
 from gradfuse.compiler.solvers.matrices import DENSE, Matrices
 
 _FEW = 32  # unknowns, which are never worth iterating for
@@ -61,6 +61,7 @@ class Equations:
     def _step(self) -> Array:
         return self._solve(self._fixed(self._x))
 
+    @staged
     def _is_singular(self) -> Array:
         """Both a Jacobian without full rank and a multiple root fail to give a direction back."""
         if self._iterates:  # which would not converge
@@ -68,11 +69,25 @@ class Equations:
         step = self._step()
         tiny = np.finfo(float).tiny
         direction = step / (np.max(abs(step)) + tiny) + probe(np.ones_like(step), 0) / 4
-        back = self._solve(_slopes(self._fixed, self._x - step, direction))
-        return ~(np.max(abs(back - direction)) <= _STEADY * np.max(abs(direction)))
+        lost = self._lost(step, direction)
+        if np.max(abs(lost)) <= _STEADY * np.max(abs(direction)):
+            return NO
+        # Unknowns in very different units make much of a small change, but only once.
+        return ~(np.max(abs(self._lost(step, lost))) <= _STEADY**2 * np.max(abs(lost)))
+
+    def _lost(self, step: Array, direction: Array) -> Array:
+        return self._solve(_slopes(self._fixed, self._x - step, direction)) - direction
 
     def _is_far(self, slack: Array) -> Array:
         return ~(np.max(abs(self._step())) <= slack + _NEAR * np.max(abs(self._x)))
+
+    @staged
+    def is_kinked(self, slack: Array) -> Array:
+        """Where the residual jumps past 0, Newton's steps do not shrink."""
+        if not (np.any(self._fixed(self._x) != 0) & self._is_far(slack)):
+            return NO
+        step = self._step()
+        return ~(np.max(abs(self._solve(self._fixed(self._x - step)))) < np.max(abs(step)) / 2)
 
     @staged
     def has_failed(self, trusted: Array, slack: Array) -> Array:
@@ -83,6 +98,7 @@ class Equations:
         """`start` is the root with those derivatives that need no solve."""
         return corrected(self._residual, self._x if start is None else start, self._solve, order)
 
-    def checked_root(self, order: int, trusted: Array, slack: Array) -> Array:
-        failed, singular = self.has_failed(trusted, slack), self._is_singular()
-        return doubted(self.root(order), {SINGULAR: singular, FAILED: failed & np.logical_not(singular)})
+    def checked_root(self, derivative: Derivative, trusted: Array, slack: Array) -> Array:
+        failed, singular, root = self.has_failed(trusted, slack), self._is_singular(), self.root(derivative.order)
+        root = root if derivative.moves(root) else tied(root, singular, derivative)
+        return doubted(root, {SINGULAR: singular, FAILED: failed & np.logical_not(singular)})

@@ -42,6 +42,11 @@ class LinearSystem(Problem):
         operators = [f and Call(solver_operator, (f, self.b)) for f in (self.product, self.preconditioner)]
         return Call(self.method, (operators[0], self.b), self.options | ({"M": operators[1]} if operators[1] else {}))
 
+    def misses(self, x: Array) -> Array:
+        """A method's own account of its residual may be far from the truth, as it is for a singular matrix."""
+        residual = self.product(x) - self.options.get("shift", 0) * x - self.b
+        return np.linalg.norm(residual) > np.maximum(1e3 * self.options["rtol"], _LOOSEST) * np.linalg.norm(self.b)
+
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         allowed = np.maximum(self.options["rtol"], self.options.get("atol", 0) / np.linalg.norm(self.b))
         # MINRES measures its residual against |A| |x|, which is more than |b| by up to the condition number.
@@ -97,8 +102,15 @@ def _transposed(function: Function, like: Array) -> Function:
     return Function.of(lambda x: pulled(function, np.zeros_like(like), x), like)
 
 
+def _is_symmetric(system: LinearSystem) -> bool:
+    """As its method assumes. It may still converge if that is nearly so."""
+    return system.method in _SYMMETRIC and system.b.dtype.kind == "f"
+
+
 def _flipped(system: LinearSystem) -> LinearSystem:
-    if system.method in _SYMMETRIC and system.b.dtype.kind == "f":
+    if _is_symmetric(system):
+        with contextlib.suppress(GradfuseError):
+            return dataclasses.replace(system, product=_transposed(system.product, system.b))
         return system
     preconditioner = system.preconditioner
     with contextlib.suppress(GradfuseError):  # one that cannot be transposed will do as it is
@@ -111,10 +123,13 @@ def inverse(_: Derivative, b: Array, transposed: bool, system: LinearSystem) -> 
     """The system's solution for another b, which is scaled since some methods have absolute thresholds."""
     largest = np.max(abs(b))
     scale = np.where(largest > 0, largest, 1)
-    system = held(dataclasses.replace(_flipped(system) if transposed else system, b=b / scale))
-    x, info = _solution(system)
-    if (info != 0) & np.isfinite(largest) and "shift" not in system.options:  # a sparse b can break a method down
+    given = held(dataclasses.replace(system, b=b / scale))
+    system = held(_flipped(given)) if transposed else given
+    x, info = _solution(given if _is_symmetric(given) else system)
+    failed = (info != 0) | system.misses(x)
+    if failed & np.isfinite(largest) and "shift" not in system.options:  # a sparse b can break a method down
         robust = {"rtol": system.options["rtol"], "m": 50, "maxiter": 200}
         x, info = _solution(dataclasses.replace(system, method=scipy.sparse.linalg.gcrotmk, options=robust), rare=True)
-    warn_if(info != 0, "the linear solve for this derivative has not converged")
+        failed = (info != 0) | system.misses(x)
+    warn_if(failed, "the linear solve for this derivative has not converged")
     return x * scale

@@ -15,6 +15,7 @@ from gradfuse.compiler.tracing.flow import errors
 from gradfuse.compiler.tracing.trace import current
 
 FAILED = "this solve has not converged"
+_SLIGHT = np.float64(1e-200)
 SINGULAR = "the Jacobian at this solution is singular, or nearly so"
 
 
@@ -60,3 +61,9 @@ def _checked(_: Derivative, change: Array, transposed: bool, doubts: dict[str, A
 def doubted(x: Array, doubts: dict[str, Array]) -> Array:
     """x, with a warning for each cause that holds, on a call in which a derivative does pass through it."""
     return valued(x, linear(_checked, doubts)(x))
+
+
+def tied(x: Array, doubtful: Array, derivative: Derivative) -> Array:
+    """If doubtful, x moves very slightly with the inputs, so that a derivative that seems to be 0 gets its warning."""
+    inputs = (current().wrap(node) for node in sorted(derivative.sources, key=lambda node: node.serial))
+    return x + np.where(doubtful, _SLIGHT * sum(np.sum(np.real(each)) for each in inputs), 0)

@@ -11,14 +11,26 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.solvers.calls import Fields, Problem
 from gradfuse.compiler.solvers.descent import bfgs
-from gradfuse.compiler.solvers.functions import Derivative, Function, as_reals, held, jacobian, valued, with_gradient
+from gradfuse.compiler.solvers.functions import (
+    Derivative,
+    Function,
+    as_reals,
+    held,
+    jacobian,
+    staged,
+    valued,
+    with_gradient,
+)
 from gradfuse.compiler.solvers.implicit import Equations
-from gradfuse.compiler.solvers.linear import FAILED, doubted
+from gradfuse.compiler.solvers.linear import FAILED, doubted, tied
+from gradfuse.compiler.solvers.switches import switches_of
 from gradfuse.compiler.tracing.define import full
 from gradfuse.compiler.tracing.trace import current
 
 _SLACK = 1e-7
 _BESIDE, _AGAINST = 1e-2, 1e-9  # how far short of a bound some methods stop, and how far most do
+_MOST_TURNS = 64
+_KINKED = "this minimum is at a kink or a jump of its function"
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
     "linear": lambda z: z,
@@ -49,12 +61,19 @@ class Minimum(Problem):
         """A field other than the solution and the value at it."""
         return self.gradient(x) if name in ("jac", "grad") else None
 
+    @staged
     def _pressed(self, x: Array, bound: Array, sign: int) -> Array:
-        """Which unknowns a lower bound holds, or with a sign of -1 an upper one: downhill is beyond it."""
+        """Which unknowns a lower bound holds, or with a sign of -1 an upper one: downhill is beyond it.
+
+        Those that are near it are tried on it, few at a time, since each changes the slopes of the others.
+        """
         gap, push = sign * (x - bound) / np.maximum(1, abs(bound)), sign * self.gradient(x)
-        near = (gap <= _BESIDE) & (push >= 0)
-        there = sign * self.gradient(np.where(near, bound, x))
-        return near & ((gap <= 0) | np.where(gap <= _AGAINST, ~(there < 0), there > 0))
+        near, there = (gap <= _BESIDE) & (push >= 0), push
+        turns = np.cumsum(near & (gap > 0)) * (near & (gap > 0)) - 1
+        for turn in range(np.minimum(np.max(turns) + 1, _MOST_TURNS)):
+            tried = (turns >= 0) & (turns % _MOST_TURNS == turn)
+            there = np.where(tried, sign * self.gradient(np.where(tried, bound, x)), there)
+        return near & np.where(gap <= _AGAINST, ~(there < 0), (there > 0) & (there < 2 * push))
 
     def _equations(self, x: Array) -> tuple[Equations, Array]:
         """And the solution, with the derivatives of the bounds that hold it."""
@@ -72,14 +91,19 @@ class Minimum(Problem):
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         equations, start = self._equations(as_reals(found["x"]))
         trusted, fields = found.get("trusted", True), {}
+        objective = Function.of(self.objective, start)
+        smooth = switches_of(objective, Derivative(2, frozenset()), (True,)) is None
         if "value" in wanted:  # it is stationary in x, so it needs one order less of that
             value = self.objective(equations.root(derivative.order - 1, start))
             fields["value"] = doubted(value, {FAILED: equations.has_failed(trusted, _SLACK)})
         if others := [name for name in wanted if name != "value"]:
-            x = equations.checked_root(derivative.order, trusted, _SLACK)
+            x = equations.checked_root(derivative, trusted, _SLACK)
             reports = {name: x if name == "x" else self.reported(name, x) for name in others}
             fields |= {name: array for name, array in reports.items() if array is not None}
-        return fields
+        if smooth:
+            return fields
+        kinked = equations.is_kinked(_SLACK)
+        return {name: doubted(tied(x, kinked, derivative), {_KINKED: kinked}) for name, x in fields.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -49,8 +49,8 @@ class Root(Problem):
     def derivable(self, found: Fields, wanted: Collection[str], derivative: Derivative) -> Fields:
         x, residual = found["x"], self.residual(found["x"], derivative)
         equations = Equations(lambda flat: as_reals(residual(from_reals(flat, x))), as_reals(x), self.matrices)
-        root = equations.checked_root(derivative.order, found.get("trusted", False), _SLACK * self.tolerance)
-        return {"x": from_reals(root, x)}
+        root = equations.checked_root(derivative, found.get("trusted", False), _SLACK * self.tolerance)
+        return {"x": from_reals(root, x)} | ({"fun": self.function(from_reals(root, x))} if "fun" in wanted else {})
 
     @property
     def is_real(self) -> bool:

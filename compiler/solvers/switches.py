@@ -14,7 +14,7 @@ from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.order import SEARCH
-from gradfuse.compiler.solvers.functions import Derivative, Function, held, pushed, staged, valued
+from gradfuse.compiler.solvers.functions import Derivative, Function, held, probe, pushed, staged, valued
 from gradfuse.compiler.solvers.linear import corrected
 from gradfuse.compiler.solvers.odes.marching import Rates
 from gradfuse.compiler.solvers.odes.runge_kutta import shifted
@@ -34,6 +34,14 @@ def _quotient(a: Array, b: Array) -> tuple[Array, Array]:
     return np.floor_divide(a, b), a / b
 
 
+def _lead(x: Array, axes: Sequence[int] = (-1,)) -> tuple[Array, Array]:
+    """Which is the greatest, and by how much."""
+    moved = np.moveaxis(x, axes, range(-len(axes), 0))
+    rows = moved.reshape((*moved.shape[: -len(axes)], sizes.count(moved.shape[-len(axes) :])))
+    first, index = np.argmax(rows, -1, keepdims=True), np.arange(rows.shape[-1], like=x)
+    return first, np.take_along_axis(rows, first, -1) - np.max(np.where(index == first, -np.inf, rows), -1)[..., None]
+
+
 _JUMPS: dict[str, _Rule] = {
     **dict.fromkeys(("less", "less_equal", "greater", "greater_equal"), lambda out, a, b: (out, a - b)),
     **{name: lambda out, x: (out, x) for name in ("floor", "ceil", "trunc", "rint", "sign")},
@@ -42,6 +50,9 @@ _JUMPS: dict[str, _Rule] = {
     "heaviside": lambda out, x, _: (out, x),
     "copysign": lambda out, _, x: (x < 0, x),
     "searchsorted": _nearest,
+    "arctan2": lambda out, y, x: (np.where(x < 0, y < 0, np.nan), y),
+    "argmax": lambda out, x: _lead(x),
+    "argmin": lambda out, x: _lead(-x),
 }
 _KINKS: dict[str, _Rule] = {  # which are jumps in the first derivative
     **dict.fromkeys(("absolute", "fabs"), lambda out, x: (x < 0, x)),
@@ -49,6 +60,7 @@ _KINKS: dict[str, _Rule] = {  # which are jumps in the first derivative
         ("maximum", "minimum", "fmax", "fmin", "first_least", "first_greatest"), lambda out, a, b: (a < b, a - b)
     ),
 }
+_KINKS["max"], _KINKS["min"] = lambda out, x, axes: _lead(x, axes), lambda out, x, axes: _lead(-x, axes)
 
 
 @staged
@@ -87,7 +99,8 @@ class _Finder:
             new[node] = trace.again(node, [new[source] for source in node.inputs])
             given = [trace.wrap(new[source]) for source in self._read(node)]
             if self._is_switch(node, active) and not graph.own_sizes & sizes.names_in(node.type):
-                pair = self._rules.get(node.op.name, _JUMPS["trunc"])(trace.wrap(new[node]), *given)
+                axes = [node.params["axes"]] if "axes" in node.params else []
+                pair = self._rules.get(node.op.name, _JUMPS["trunc"])(trace.wrap(new[node]), *given, *axes)
                 rows.append(np.stack(np.broadcast_arrays(*(asarray(x, float) for x in pair)), -1).reshape(-1, 2))
             elif inside := self._inside(node, active):
                 rows += (self._in_arms if node.op is COND else self._in_steps)(new[node], given, inside)
@@ -135,6 +148,20 @@ def delay_of(margin: Rates, rates: Rates, t: Array, y: Array, order: int) -> tup
         return margin(t + delay, shifted(rates, t, y, delay, order))
 
     return corrected(residual, np.zeros_like(t), lambda change: change * slowness, order), speed
+
+
+def troubles(derivative: Derivative, rates: Function, t: Array, y: Array, later: Array, after: Array) -> Array:
+    """What `across` gets wrong in a step of an ODE: whether its jumps move apart, and whether one turns it back."""
+    every = switches_of(rates, derivative, (True, True))
+    assert every is not None
+    fixed, near, far = held(every), held(rates)(t, y), held(rates)(later, after)
+    one, other = fixed(t, y), fixed(later, after)
+    speed, beyond = (pushed(fixed, [t, y], [np.ones_like(t), slope])[1][:, 1] for slope in (near, far))
+    # A margin that itself jumps only follows another switch.
+    crossed = crossings(one, other) & (abs(other - one)[:, 1] <= 1e3 * (abs(speed) + abs(beyond)) * (later - t))
+    delays = derivative.probed(every, 1)(t, y, probe(y, 0))[1][:, 1] / speed
+    first, last = np.min(np.where(crossed, delays, np.inf)), np.max(np.where(crossed, delays, -np.inf))
+    return np.stack([last - first > 1e-3 * (abs(first) + abs(last)), np.any(crossed & (speed * beyond < 0))])
 
 
 def across(rates: Rates, switches: Rates, t: Array, y: Array, later: Array, after: Array, order: int) -> Array:

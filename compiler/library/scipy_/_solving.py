@@ -30,6 +30,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 Example = Any  # a result, in which a type or one of Python's classes may stand for a value
 
 _PYTHONS = {float: np.float64, complex: np.complex128, int: np.int64, bool: np.bool_}
+_UNPACKING = "least_squares", "newton", "fixed_point", "fminbound", "solve_ivp"  # others take a list for one argument
 _PRIMES = 101, 103, 107, 109, 113, 127, 131, 137  # stand for named sizes in a trial
 
 
@@ -96,7 +97,8 @@ class Arguments:
     def calling(self, function: Any) -> Callable[..., Any]:
         """One of the user's functions, with `args` after whatever it is given."""
         extra = () if self["args"] is None else self["args"]
-        extra = extra if isinstance(extra, tuple) else (extra,)
+        unpacks = isinstance(extra, tuple) or self.function.__name__ in _UNPACKING
+        extra = tuple(hooks.iterable(extra)) if unpacks else (extra,)
         keywords = self.given.get("kwargs") or {}
         return lambda *own: program.call_routed(function, (*own, *map(hooks.use, extra)), dict(keywords))
 

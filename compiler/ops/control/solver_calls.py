@@ -54,7 +54,8 @@ def solver_fields(result: Any, *fields: Field) -> tuple[Array, ...]:
         if isinstance(value, str):
             value = list(value.encode()[: shape[0]].ljust(shape[0], b"\0"))
         value = np.zeros(np.maximum(shape, 0).astype(int)) if value is None else value
-        arrays.append(np.asarray(value).astype(dtype, order="C").reshape(shape)[()])
+        array = np.asarray(value).astype(dtype, order="C")
+        arrays.append(array.reshape(array.shape if 0 in shape and array.ndim == len(shape) else shape)[()])
     return tuple(arrays)
 
 

@@ -59,7 +59,7 @@ class Chain:
         size, count = self.storage.bytes, len(self.forward)
         last = {buffer: i for i, node in enumerate(self.forward) for buffer in self._buffers(node)}
         needed = {buffer for node in self.backward for buffer in self._buffers(node)}
-        spans = [(self.made[b] + 1, i, size[b] * (1 if b in needed else 1.01)) for b, i in last.items()]
+        spans = [(self.made.get(b, -1) + 1, i, size[b] * (1 if b in needed else 1.01)) for b, i in last.items()]
         crossing = _live_bytes(count, spans)
         produced = np.cumsum([0, *(size.get(node, 0) for node in self.forward)])
         # A cut goes after each run of work in place, and never between a node and its results.

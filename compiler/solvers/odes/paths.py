@@ -29,10 +29,10 @@ from gradfuse.compiler.solvers.odes.marching import Keep, Method, Steps, System,
 from gradfuse.compiler.solvers.odes.radau import RADAU
 from gradfuse.compiler.solvers.odes.runge_kutta import RK45, WARY_RK45
 from gradfuse.compiler.solvers.plans import later
-from gradfuse.compiler.solvers.switches import across, crossings, switches_of
+from gradfuse.compiler.solvers.switches import across, crossings, switches_of, troubles
 from gradfuse.compiler.tracing.define import full
 
-_MOST_CROSSINGS = 10_000  # past which a solution is taken to slide along a switch
+_MOST_CROSSINGS = 20  # with no step to speak of between them, past which a solution is taken to slide along a switch
 _LEAST_ATOL = 1e-14  # for a derivative, which may well be 0 throughout
 
 
@@ -75,6 +75,7 @@ class Flow(Record):
 
 class _Bracket(NamedTuple):
     sides: Array
+    y: Array
     beyond: Array  # a time by which a switch has been crossed, or inf
     width: Array  # of the step that may cross it
     count: Array
@@ -85,11 +86,12 @@ class _Bisection(Watch):
 
     notes = 1
 
-    def __init__(self, switches: Function, rtol: Array) -> None:
-        self._switches, self._share = switches, np.maximum(1e-3 * np.min(rtol), 1e-12)
+    def __init__(self, switches: Function, flow: Flow, method: Method) -> None:
+        self._rates = None if method.is_implicit else flow.rates
+        self._switches, self._share = switches, np.maximum(1e-3 * np.min(flow.rtol), 1e-12)
 
     def start(self, t: Array, y: Array) -> _Bracket:
-        return _Bracket(self._switches(t, y), np.float64(np.inf), np.float64(0), np.int64(0))
+        return _Bracket(self._switches(t, y), y, np.float64(np.inf), np.float64(0), np.int64(0))
 
     def limit(self, memory: _Bracket, t: Array) -> Array:
         return np.where(memory.beyond - t > memory.width, (t + memory.beyond) / 2, memory.beyond)
@@ -97,9 +99,13 @@ class _Bisection(Watch):
     def judge(self, memory: _Bracket, t: Array, later: Array, y: Array) -> Verdict:
         sides, fresh = self._switches(later, y), np.maximum(self._share * (later - t), 8 * EPSILON * abs(later))
         crosses, width = np.any(crossings(memory.sides, sides)), np.where(memory.beyond < np.inf, memory.width, fresh)
-        keeps = ~crosses | (later - t <= width)
+        # An explicit step's stages may cross and turn back.
+        ahead = self._switches(later, memory.y + (later - t) * self._rates(t, memory.y)) if self._rates else sides
+        keeps = ~(crosses | np.any(crossings(memory.sides, ahead))) | (later - t <= width)
         beyond = np.where(keeps, np.where(crosses | (later >= memory.beyond), np.inf, memory.beyond), later)
-        memory = _Bracket(np.where(keeps, sides, memory.sides), beyond, width, memory.count + (keeps & crosses))
+        sides, y = np.where(keeps, sides, memory.sides), np.where(keeps, y, memory.y)
+        count = np.where(keeps & (later - t > 100 * width), 0, memory.count + (keeps & crosses))
+        memory = _Bracket(sides, y, beyond, width, count)
         return Verdict(memory, keeps, memory.count > _MOST_CROSSINGS, (np.where(crosses, 1.0, 0.0),))
 
 
@@ -121,16 +127,29 @@ def _replayed(method: Method, flow: Flow, switches: Function | None, steps: Step
     return found
 
 
+@staged
+def _doubts(derivative: Derivative, flow: Flow, steps: Steps) -> dict[str, Array]:
+    found, n = full(2, False), flow.y.shape[0]
+    for i in np.flatnonzero(steps.notes[:, 0] > 0):
+        states = steps.kept[i].reshape(-1, n)
+        found = found | troubles(derivative, flow.rates, steps.starts[i], states[0], steps.ends[i], states[-1])
+    return {
+        "two jumps that move apart happen at the same time": found[0],
+        "the solution slides along a switch": found[1],
+    }
+
+
 def _by(method: Method, derivative: Derivative, flow: Flow, stops: Array) -> tuple[Array, Array]:
     switches, n = switches_of(flow.rates, derivative, (False, True)), flow.y.shape[0]
-    watch = Watch() if switches is None else _Bisection(held(switches), held(flow.rtol))
+    watch = Watch() if switches is None else _Bisection(held(switches), held(flow), method)
     states = Keep((1 + method.inner) * n, lambda y, step: [y[:n], step.inner[:, :n]])
     keep = states if method.is_implicit or switches is not None else Keep()
     system, first = flow.probed(derivative)
     steps = march(method, system, (flow.t, first, None), stops, watch, keep)
     found = _replayed(method, flow, switches, steps, stops, derivative.order)
     short = np.max(steps.ends, initial=-np.inf) < np.where(stops[-1] > flow.t, stops[-1], -np.inf)
-    return doubted(found, {"the derivative's own integration has failed": short & ~steps.gave_up}), steps.gave_up
+    doubts = {"the derivative's own integration has failed": short & ~steps.gave_up}
+    return doubted(found, doubts | ({} if switches is None else _doubts(derivative, flow, steps))), steps.gave_up
 
 
 def _stiffly(derivative: Derivative, flow: Flow, stops: Array) -> Array:

@@ -24,7 +24,7 @@ from gradfuse.compiler.solvers.functions import (
     packed,
     valued,
 )
-from gradfuse.compiler.solvers.linear import FAILED, doubted
+from gradfuse.compiler.solvers.linear import FAILED, doubted, tied
 from gradfuse.compiler.solvers.odes.events import Event, Events, times_of
 from gradfuse.compiler.solvers.odes.marching import Keep, Method, Steps, Watch, march
 from gradfuse.compiler.solvers.odes.paths import Flow, states_at
@@ -131,7 +131,9 @@ class InitialValue(Problem):
         for i in sorted({*ending, *read}):
             margin, name = events[i].function, f"y_events {i}"
             delay, speed = mapped(lambda t, y: delay_of(margin, flow.rates, t, y, order), asked[name], states[name])  # noqa: B023
-            delays[name] = doubted(delay, {"an event only touches zero here": np.any(speed == 0)})
+            flat = np.any(speed == 0)
+            delay = delay if derivative.moves(delay) else tied(delay, flat, derivative)
+            delays[name] = doubted(delay, {"an event's function has no slope where it passes zero": flat})
         if "y" in asked:
             delays["y"] = self._delays(found, asked, delays, ending)
         for name, delay in delays.items():

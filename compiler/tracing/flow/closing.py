@@ -190,7 +190,7 @@ class Closing:
     def _require_worth(self, node: Node) -> None:
         trace, steps = self._trace, SCAN.repeats(node)
         constant = all(map(trace.is_constant, node.inputs)) and not node.parameter_sizes()
-        if constant and (self._is_open or SCAN.cost(node) <= tuning.CONSTANT_LOOP_SECONDS):
+        if constant and not trace.staging.ours and (self._is_open or SCAN.cost(node) <= tuning.CONSTANT_LOOP_SECONDS):
             raise Unstageable(CONSTANTS)
         if isinstance(self._plan.length, int) and steps <= tuning.MOST_EXACT_STEPS:
             for leaf in (leaf for leaf in self._plan.leaves if leaf.node.type == INDEX and peek(leaf.hole.weak)):

@@ -61,7 +61,8 @@ def on_trial(compute: Callable[[], object], functions: Sequence[FunctionType]) -
             raise
         if failure is not staging.raised and not (staging.loops and errors.is_misspelling(failure)):
             cause = failure.cause if isinstance(failure, GradfuseError) else f"{type(failure).__name__}: {failure}"
-            raise Unstageable(f"{origin.of_exception(failure).label}: {cause}", at_first=True) from None
+            place = origin.of_exception(failure)
+            raise Unstageable(f"{place.label}: {cause}" if place.line else cause, at_first=True) from None
         error = failure
     finally:
         trace.journal, trace.since = journal.outer, since

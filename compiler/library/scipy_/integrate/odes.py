@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
+from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError, ShapeError, unhandled
 from gradfuse.compiler.ir import Array, Type, sizes
 from gradfuse.compiler.library.scipy_._solving import Arguments, dense, floats, scalar, solver, vector
@@ -17,7 +19,7 @@ from gradfuse.compiler.solvers.functions import REAL, Derivative, Function, held
 from gradfuse.compiler.solvers.odes.events import Event
 from gradfuse.compiler.solvers.odes.problem import InitialValue, nodes_within
 from gradfuse.compiler.solvers.plans import later
-from gradfuse.compiler.tracing.define import asarray, cast, concrete
+from gradfuse.compiler.tracing.define import asarray, cast, concrete, is_traced
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.trace import current
 
@@ -53,34 +55,47 @@ def solver_odeint(**arguments: Any) -> dict[str, Any]:
     return {"y": rows, "report": report, "status": -(report["message"][:11] not in ("Integration", "Nothing was"))}
 
 
+@dataclasses.dataclass(eq=False)
 class Solution:
-    """Stands for `OdeSolution`: a polynomial between each two knots."""
+    """Stands for `OdeSolution`: a polynomial between each two knots. As a function's result, it holds plain arrays."""
 
-    def __init__(self, knots: Array, samples: Array, degree: int) -> None:
-        self.ts, self._samples, self._degree = knots, samples, degree
-        self.t_min, self.t_max = np.minimum(knots[0], knots[-1]), np.maximum(knots[0], knots[-1])
+    ts: Array
+    _samples: Array
+    _degree: int
+
+    t_min = property(lambda self: np.minimum(self.ts[0], self.ts[-1]))
+    t_max = property(lambda self: np.maximum(self.ts[0], self.ts[-1]))
+    n_segments = property(lambda self: self.ts.shape[0] - 1)
 
     def __call__(self, t: object) -> Array:
-        t, knots, count = asarray(hooks.use(t), float), self.ts, self._degree + 1
+        lift: Any = asarray if is_traced((self.ts, t := hooks.use(t))) else np.asarray
+        t, knots, samples, count = lift(t, float), lift(self.ts), lift(self._samples), int(self._degree) + 1
         if t.ndim > 1:
             raise ShapeError("`t` must be a float or a 1-D array.")
         way = np.where(knots[-1] < knots[0], -1.0, 1.0)
         step: Array = np.searchsorted(way * knots[1:-1], held(way * t))
         part = 2 * (t - knots[step]) / (knots[step + 1] - knots[step]) - 1
         weights: Array = 0
-        for row in np.linalg.inv(np.vander(2 * nodes_within(self._degree) - 1)):
+        for row in np.linalg.inv(np.vander(2 * nodes_within(count - 1) - 1)):
             weights = weights * part[..., None] + row
-        return np.sum(weights[..., None] * self._samples[step[..., None] * count + np.arange(count)], -2).T
+        return np.sum(weights[..., None] * samples[step[..., None] * count + np.arange(count)], -2).T
 
 
 def _rates(arguments: Arguments, call: Any, y: Array) -> Function:
+    written: list[bool] = []
+
     def rates(t: Array, y: Array) -> Array:
-        found = asarray(hooks.use(call(t, y)))
+        before, found = y.node, asarray(hooks.use(call(t, y)))
+        written.append(y.node is not before)
         if found.size != 1 and not sizes.agree(found.size, y.shape[0]):
             raise ShapeError(f"the right-hand side gives shape {found.shape} for {y.shape[0]} states")
         return np.broadcast_to(cast(found, y.dtype).ravel(), y.shape)
 
-    return arguments.traced(rates, t=REAL, y=y.node.type)
+    function = arguments.traced(rates, t=REAL, y=y.node.type)
+    if any(written):
+        place, cause = origin.caller(), "the right-hand side writes to its state, and here the solver does not see that"
+        warnings.warn_explicit(f"{place.label}: {cause}. Write to a copy.", RuntimeWarning, place.file, place.line)
+    return function
 
 
 def _event(arguments: Arguments, event: object, y: Array) -> Event:
@@ -120,8 +135,6 @@ def solve_ivp(arguments: Arguments) -> Any:
         raise unhandled(arguments.name, "a solver class of your own as method=")
     if method not in _DEGREES or y.ndim != 1:
         raise ValueError("`y0` must be 1-dimensional." if y.ndim != 1 else f"`method` must be one of {list(_DEGREES)}.")
-    if arguments["args"] is not None:
-        arguments.given["args"] = tuple(hooks.iterable(arguments["args"]))
     fun, new = arguments.calling(arguments["fun"]), dict[str, object]()
     rates = _rates(arguments, (lambda t, y: fun(t, y[:, None])) if arguments["vectorized"] else fun, y)
     if callable(jac := arguments["jac"]):

@@ -12,6 +12,8 @@ from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_._solving import Arguments, floats, scalar, solver
+from gradfuse.compiler.ops.control.solver_calls import Path
+from gradfuse.compiler.solvers.calls import Call
 from gradfuse.compiler.solvers.functions import REAL, Function, held
 from gradfuse.compiler.solvers.quadrature import Integral
 from gradfuse.compiler.tracing import program, table
@@ -29,6 +31,14 @@ _WEIGHTS: dict[str, Callable[[Array, Array, Array, Array], Array]] = {  # of x, 
 }
 
 
+def solver_quad(**arguments: Any) -> tuple[Any, ...]:
+    """`quad` with its full output, then its message, and whether it has one."""
+    import scipy.integrate
+
+    result = scipy.integrate.quad(**arguments)
+    return *(*result, "")[:4], len(result) > 3
+
+
 def _is_infinite(limit: Array) -> bool:
     return current().is_constant(limit.node) and bool(np.isinf(current().example(limit.node)))
 
@@ -36,7 +46,10 @@ def _is_infinite(limit: Array) -> bool:
 def _integral(arguments: Arguments, function: Function, a: Array, b: Array, is_plain: bool) -> Integral:
     points = None if arguments["points"] is None else floats(arguments["points"]).ravel()
     if points is None or not points.size or arguments["weight"] is not None:
-        points = [0.0] * (_is_infinite(a) and _is_infinite(b))
+        either = all(_is_infinite(x) or not current().is_constant(x.node) for x in (a, b))
+        points = [
+            held(np.where(np.isinf(a), np.where(np.isinf(b), 0, b), a))
+        ] * either  # no piece has two infinite ends
     else:
         way = np.where(b < a, -1.0, 1.0)
         points = way * np.clip(way * points, way * a, way * b)
@@ -59,12 +72,13 @@ def quad(arguments: Arguments) -> Any:
         whole = Function.of(lambda x: function(x) * _WEIGHTS[weight](x, x - a, b - x, shape), 0.0)
     problem = _integral(arguments, whole, a, b, is_plain=weight is None and kind is float)
     passed = arguments.call(func=function, a=a, b=b)
-    report = ()
-    if arguments["full_output"]:
-        report = arguments.trial(
-            passed, a=0.0 if not _is_infinite(a) else -np.inf, b=1.0 if not _is_infinite(b) else np.inf
-        )[2:3]
-    return arguments.solved(passed, problem, (kind, kind, *report), {(0,): "x", (1,): "error"}, fixed=("error",))
+    names: dict[Path, str] = {(0,): "x", (1,): "error"}
+    if not arguments["full_output"]:
+        return arguments.solved(passed, problem, (kind, kind), names, fixed=("error",))
+    report = arguments.trial(passed, a=-np.inf if _is_infinite(a) else 0.0, b=np.inf if _is_infinite(b) else 1.0)[2]
+    passed, trace = Call(solver_quad, (), passed.kwargs), current()
+    *result, failed = arguments.solved(passed, problem, (kind, kind, report, str, bool), names, fixed=("error",))
+    return tuple(result if trace.has_example(failed.node) and trace.decide(failed.node) else result[:3])
 
 
 @solver(integrate.quad_vec)

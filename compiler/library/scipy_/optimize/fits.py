@@ -17,9 +17,10 @@ from gradfuse.compiler.library.scipy_.optimize.minima import limits_of
 from gradfuse.compiler.solvers.calls import Call
 from gradfuse.compiler.solvers.functions import Function, held
 from gradfuse.compiler.solvers.minima import LeastSquares
-from gradfuse.compiler.tracing import program, table
+from gradfuse.compiler.tracing import program, table, tables
 from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.tracer import Tracer
 
 _UNBOUNDED = -np.inf, np.inf
 
@@ -61,7 +62,21 @@ def least_squares(arguments: Arguments) -> Any:
     problem = _problem(arguments, residuals, new)
     passed = arguments.call(fun=residuals, x0=x0, **new)
     example = arguments.trial(passed, bounds=_UNBOUNDED, loss="linear")
-    return arguments.solved(passed, problem, example, {("cost",): "value"}, fixed=("optimality",))
+    return arguments.solved(passed, problem, example, {("cost",): "value"}, fixed=("optimality", "active_mask"))
+
+
+@solver(optimize.leastsq)
+def leastsq(arguments: Arguments) -> Any:
+    x0, call, new = held(vector(arguments["x0"])), arguments.calling(arguments["func"]), dict[str, object]()
+    residuals = arguments.traced(lambda x: vector(hooks.use(call(x))), x=x0.node.type)
+    if (jac := arguments["Dfun"]) is not None:
+        new["Dfun"] = arguments.traced(lambda x: np.atleast_2d(dense(arguments.calling(jac)(x))), x=x0.node.type)
+    passed, problem = arguments.call(func=residuals, x0=x0, **new), LeastSquares(residuals, None, absolute=True)
+    example: tuple[object, ...] = x0.node.type, int
+    if arguments["full_output"]:
+        example = x0.node.type, Type(x0.shape * 2, x0.dtype), *arguments.trial(passed)[2:]
+    names = {(0,): "x", (1,): "covariance" if arguments["full_output"] else "status", (2, "fvec"): "fvec"}
+    return arguments.solved(passed, problem, example, names)
 
 
 def _start(arguments: Arguments) -> Array:
@@ -94,7 +109,7 @@ def curve_fit(arguments: Arguments) -> Any:
     if "args" in arguments.given:
         raise ValueError("'args' is not a supported keyword argument.")
     x, y, p0, new = arguments["xdata"], floats(arguments["ydata"]), held(_start(arguments)), dict[str, object]()
-    is_array = isinstance(x, list | tuple) or (hasattr(type(x), "__array__") and not hasattr(type(x), "columns"))
+    is_array = isinstance(x, list | tuple | np.ndarray | Tracer) and not tables.is_labelled(x)
     x = asarray(x, float) if is_array else x
 
     def of_parameters(function: object) -> Function:

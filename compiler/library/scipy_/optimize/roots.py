@@ -27,10 +27,10 @@ def _report(root: Example, method: str) -> Example:
     return report
 
 
-def _like(value: object, x: Array) -> Array:
+def _like(value: object, x: Array, broadcasts: bool = False) -> Array:
     """A function's value, which must have one element for each unknown."""
     array = asarray(hooks.use(value))
-    if array.size != 1 and not sizes.agree(array.size, x.size):
+    if (array.size != 1 or not broadcasts) and not sizes.agree(array.size, x.size):
         raise ShapeError(f"the function gives shape {array.shape} for unknowns of shape {x.shape}")
     return floats(array).reshape(x.shape) if array.size != 1 else np.broadcast_to(floats(array).reshape(()), x.shape)
 
@@ -38,7 +38,8 @@ def _like(value: object, x: Array) -> Array:
 def _of_unknowns(arguments: Arguments, function: object, x: Array) -> Function | None:
     if not callable(function):
         return None
-    return arguments.traced(lambda x: _like(arguments.calling(function)(x), x), x=x.node.type)
+    broadcasts = arguments.function is not optimize.fsolve
+    return arguments.traced(lambda x: _like(arguments.calling(function)(x), x, broadcasts), x=x.node.type)
 
 
 def _function(arguments: Arguments, name: str, x: Array) -> tuple[Function, Array]:
@@ -156,7 +157,7 @@ def fsolve(arguments: Arguments) -> Any:
     if not arguments["full_output"]:
         return arguments.solved(call, problem, x0.node.type, {(): "x"})
     names = {(0,): "x", (1, "fvec"): "fun", (2,): "status", (3,): "message"}
-    return arguments.solved(call, problem, arguments.trial(call), names, fixed=("fun",))
+    return arguments.solved(call, problem, arguments.trial(call), names)
 
 
 @solver(optimize.root)
@@ -176,8 +177,8 @@ def root(arguments: Arguments) -> Any:
     if jac:
         slopes = _jacobian(arguments, (lambda x: call(x)[1]) if both else arguments.calling(jac), x0)
     passed = arguments.call(fun=function, x0=x0, jac=slopes)
-    if function.graph.outputs[0].shape != x0.shape:  # more equations than unknowns
+    if method == "lm":  # which ends at the least squares, whether or not that is a root
         return arguments.solved(passed, LeastSquares(function, None), arguments.trial(passed), {})
     plain = method == "hybr" and options.keys() <= {"xtol", "col_deriv", "band", "eps"}
     problem = System(function, options.get("xtol", arguments.number("tol", _HYBR_TOLERANCE)), x0 if plain else None)
-    return arguments.solved(passed, problem, arguments.trial(passed), {}, fixed=("fun",))
+    return arguments.solved(passed, problem, arguments.trial(passed), {})
