@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -35,24 +36,19 @@ class _Sparse(Lazy):
     def sparsity(self, /, *args: Any, **kwargs: Any) -> Any:
         """The pattern for arguments like these, as a sparse array of bools. It is the same at every point."""
         with context.untraced():
-            watch = Watch()
-            traced = attempted(
-                lambda staging: trace_program(
-                    self, args, kwargs, None, self._settings[1], watch, self._options.max_nodes, staging
-                ),
-                watch,
-            )
+            watch, has_aux, most = Watch(), self._settings[1], self._options.max_nodes
+            traced = attempted(functools.partial(trace_program, self, args, kwargs, None, has_aux, watch, most), watch)
         return traced.value.build(np.ones(node.type.elements, bool) for node in traced.graph.outputs)
 
 
-class SparseJacobian(_Sparse):
+class SparseJacobian(_Sparse, Jacobian):
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from gradfuse.compiler.autodiff.sparsity import compression  # it imports SciPy
 
         return compression.jacobian(self._fn, args, kwargs, *self._settings)
 
 
-class SparseHessian(_Sparse):
+class SparseHessian(_Sparse, Hessian):
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from gradfuse.compiler.autodiff.sparsity import compression
 

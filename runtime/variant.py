@@ -186,6 +186,7 @@ class Variant:
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
         self.no_gradient = "" if graphs.value_and_grad else why_no_gradient(program)
+        self.patterns = [(path, tree.cls) for path, tree in program.value.walk("result") if tree.kind == "sparse"]
         self.user_lines = _user_lines(program)  # in full, whereas the module's comments leave out the folders
 
     @property

@@ -11,7 +11,7 @@ from gradfuse.compiler.backends.c.schedules import schedule
 from gradfuse.compiler.ir import Graph, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.passes.memory.budget import parse_bytes
-from gradfuse.runtime.display import boxes, drawing, listings, memory, notebook, passes
+from gradfuse.runtime.display import boxes, drawing, listings, memory, notebook, passes, patterns
 from gradfuse.runtime.display.sources import Sources
 from gradfuse.runtime.display.text import render, size
 from gradfuse.runtime.stats import Value
@@ -81,6 +81,7 @@ def html(variant: Variant, options: Options, census: passes.Census | None) -> st
         files=sources.files(),
         charts={x.name: memory.chart(x.boxes, sources, x.results, budget) for x in schedules},
         drawings={x.name: drawing.draw(x.boxes, sources) for x in schedules},
+        patterns=[patterns.picture(syntax.printable(path), found) for path, found in variant.patterns[:_MOST_ROWS]],
         most_boxes=drawing.MOST_BOXES,
         passes=passes.table(variant.stats.nodes, census),
         values={title: _largest(found) for title, found in values.items() if found},

@@ -122,7 +122,9 @@ def _labelled_like(x: Array, example: Array) -> Array:
 
 
 def _numbers(result: Nested) -> list[Array]:
-    return trees.flatten(result, numbers=True)[0]
+    leaves, tree = trees.flatten(result, numbers=True)
+    others = (part.cls.value for _, part in tree.walk() if part.kind == "static")
+    return leaves + [x @ np.cos(np.arange(x.shape[-1])) for x in others if hasattr(type(x), "tocsr")]
 
 
 def _value_error(found: Nested, expected: Nested) -> float:

@@ -75,6 +75,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--in-axes", type=_axes, default=0, metavar="none,0", help="the axes that vmap maps (default: 0)"
     )
+    parser.add_argument("--sparse", action="store_true", help="a jacobian or a hessian is a scipy.sparse array")
     parser.add_argument("--has-aux", action="store_true", help="the function returns (value, aux)")
     parser.add_argument("--backend", choices=("numpy", "native"), default="numpy", help="default: %(default)s")
     parser.add_argument("--no-optimize", dest="optimize", action="store_false", help="skip the passes")
@@ -87,11 +88,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-nodes", type=int, default=MAX_NODES, help="refuse a longer trace (default: %(default)s)")
 
 
-def _transformed(fn: Callable[..., Any], name: str, given: argparse.Namespace) -> Any:
+def _transformed(fn: Callable[..., Any], name: str, given: argparse.Namespace, sparse: bool) -> Any:
     if name == "vmap":
         return transforms.vmap(fn, given.in_axes)
+    if name == "grad":
+        return lazy.grad(fn, given.argnums, given.has_aux)
     if name != "hvp":
-        return getattr(lazy if name == "grad" else transforms, name)(fn, given.argnums, given.has_aux)
+        return getattr(transforms, name)(fn, given.argnums, given.has_aux, sparse=sparse)
     if given.argnums != 0 or given.has_aux:
         remedy = "Leave out --argnums and --has-aux."
         raise GradfuseError("hvp is for the first argument of a function of one result", remedy, origin.NOWHERE)
@@ -108,8 +111,10 @@ def load(given: argparse.Namespace) -> Target:
     options["max_sizes"] = dict(given.max_size)
     if given.in_axes != 0 and "vmap" not in given.transform:
         raise GradfuseError("--in-axes is for vmap", "Add --transform vmap.", origin.NOWHERE)
-    for name in given.transform:
-        fn = _transformed(fn, name, given)
+    if given.sparse and given.transform[-1:] not in (["jacobian"], ["hessian"]):
+        raise GradfuseError("--sparse is for a matrix", "End with --transform jacobian or hessian.", origin.NOWHERE)
+    for i, name in enumerate(given.transform, 1):
+        fn = _transformed(fn, name, given, given.sparse and i == len(given.transform))
     if given.transform:  # the result is the module's value, and the transforms have used these flags
         options |= {"argnums": None, "has_aux": False}
     return Target(fn, args, options)
