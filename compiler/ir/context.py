@@ -52,6 +52,16 @@ class Symbolic:
         raise NotImplementedError
 
 
+class Composite(Symbolic):
+    """One whose attributes can change. Loops and conditionals follow them, as they do those of the user's objects."""
+
+    __slots__ = ()
+
+    def constant(self) -> object:
+        """The object that it stands for, if that is the same in every call; else None."""
+        raise NotImplementedError
+
+
 ACTIVE: ContextVar[Tracing | None] = ContextVar("gradfuse_trace", default=None)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import Array, Node, Type, sizes
+from gradfuse.compiler.ir import Array, Node, Type, context, sizes
 from gradfuse.compiler.ops.basic import SIZE
 from gradfuse.compiler.ops.opaque import OPAQUE, Invocation, Slot, arrays_in
 from gradfuse.compiler.tracing import table, trees
@@ -73,8 +73,23 @@ def _run_source(inner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return routing.routed_copy(inner)(*args, **kwargs)
 
 
+def _constant(function: Callable[..., Array], value: Any) -> object:
+    """A loop can leave a stand-in for a matrix that no argument changes. The library's own object then serves."""
+    if not isinstance(value, context.Composite):
+        return value
+    if (found := value.constant()) is None:
+        raise GradfuseError(
+            f"{public_name(function)} cannot be called on a sparse matrix of traced values",
+            "Use a function from docs/sparse.md, or wrap the call in gf.custom_vjp and give its derivative.",
+        )
+    return found
+
+
 def _fallback(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The library's own source if that traces, as it then has a derivative; else the call as it stands."""
+    if any(isinstance(value, context.Composite) for value in (*args, *kwargs.values())):
+        given, named = [_constant(function, x) for x in args], {key: _constant(function, x) for key, x in kwargs.items()}
+        return routing.route(function)(*given, **named)
     inner = _python_source(function)
     importable = import_path(function) is not None
     if inner is not None and getattr(function, "__name__", "") not in _VARYING:

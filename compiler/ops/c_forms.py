@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gradfuse.compiler.ir import DType
+from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import c_syntax as c
 
 _LONG = 20  # the cost from which a function of the support code is long
@@ -47,6 +49,7 @@ class Routine(NamedTuple):
     copies: int = 0  # of its inputs, in double precision, that it makes
     lapack: bool = False
     small: bool = False  # only for matrices of a fixed size that fit on the stack
+    extents: Callable[[Node], tuple[Dim, ...] | None] | None = None  # if it has its own three; None if a node does not fit
 
 
 @functools.cache

@@ -50,6 +50,26 @@ ROUTINE(searchsorted_T, i64 *found, const T *sorted, const T *x, int right) {
     return 0;
 }
 
+/* A matrix of `count` rows and n columns in the CSR format, or its transpose, times a dense one. */
+ROUTINE(sparse_product_T, T *y, const T *data, const i32 *indices, const i32 *starts, const T *x, int transposed) {
+    if (transposed) memset(y, 0, n * columns * sizeof(T));
+    for (i64 i = 0; i < count; i++) {
+        if (!transposed && columns == 1) {
+            T sum = 0;
+            for (i64 p = starts[i]; p < starts[i + 1]; p++) sum += data[p] * x[indices[p]];
+            y[i] = sum;
+            continue;
+        }
+        if (!transposed) memset(y + i * columns, 0, columns * sizeof(T));
+        for (i64 p = starts[i]; p < starts[i + 1]; p++) {
+            T *to = y + (transposed ? indices[p] : i) * columns;
+            const T *from = x + (transposed ? i : indices[p]) * columns;
+            for (i64 j = 0; j < columns; j++) to[j] += data[p] * from[j];
+        }
+    }
+    return 0;
+}
+
 /* Gaussian elimination with row pivoting, in double precision as in NumPy. With no b, it gives the inverse.
    The pivots' product is the determinant. Returns whether all is finite. */
 INLINE int eliminate_T(i64 n, i64 columns, T *x, f64 *pivots, const T *a, const T *b, int transposed) {

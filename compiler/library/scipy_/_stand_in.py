@@ -36,6 +36,11 @@ class StandIn(context.Symbolic):
     def _no_operator(self, *args: Any, **kwargs: object) -> NoReturn:
         raise self._refused("this operation")
 
+    @property
+    def values(self) -> Array:
+        """What a function of dense arrays asks for."""
+        raise self._refused("being used as a dense array")
+
     def __getattr__(self, name: str) -> Any:
         raise _Missing(f"{self._noun} of traced values does not support .{name}", self._advice)
 

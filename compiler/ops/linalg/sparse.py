@@ -1,16 +1,20 @@
-"""Products and solves with a sparse matrix: a constant one in the CSR format, or traced values with their places."""
+"""Products with a constant sparse matrix in the CSR format, and solves with one that is given by its entries."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+import warnings
+from typing import Any, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 
-from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir import Array, Node, Type
+from gradfuse.compiler.ir.sizes import Dim
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import like_last
+
+Options: TypeAlias = tuple[tuple[str, object], ...]  # keywords for SciPy
 
 
 def sparse_matrix(data: Array, indices: Array, starts: Array, shape: tuple[int, int], transposed: bool) -> Any:
@@ -37,33 +41,61 @@ def sparse_product(
     return by_columns(lambda y: sparse_matrix(data, indices, starts, shape, transposed) @ y, x, shape[transposed])
 
 
-@functools.lru_cache(4)
-def sparse_factors(data: bytes, indices: bytes, starts: bytes, dtype: npt.DTypeLike, index_dtype: Any) -> Any:
-    """Factorising costs far more than solving, and the backward pass and later calls have the same matrix."""
+@functools.cache
+def kept_factors() -> dict[object, tuple[Any, bool]]:
+    """By a digest of its matrix, each factorisation and whether its transpose has been used. The latest is last."""
+    return {}
+
+
+def sparse_factors(values: Array, rows: Array, columns: Array, size: int, transposed: bool, options: Options) -> Any:
+    """SuperLU's factors, or None if the matrix is singular.
+
+    Factorising costs far more than solving, so those of a forward pass are kept for its backward pass, up to 2**25
+    entries. Once that has run, all but a few are dropped.
+    """
+    import hashlib
+
     import scipy.sparse.linalg
 
-    arrays = np.frombuffer(data, dtype), np.frombuffer(indices, index_dtype), np.frombuffer(starts, index_dtype)
-    try:
-        return scipy.sparse.linalg.splu(sparse_matrix(*arrays, (len(arrays[2]) - 1,) * 2, False).tocsc())
-    except RuntimeError as error:
-        raise np.linalg.LinAlgError("Singular matrix") from error
+    digest, kept = hashlib.sha256(), kept_factors()
+    for array in values, rows, columns:
+        digest.update(np.ascontiguousarray(array))
+    if (found := kept.pop(key := (digest.digest(), values.dtype, size, options), None)) is None:
+        older = list(kept.items())[::-1]
+        room = 0 if any(used for _, (_, used) in older[:1]) else 2**25
+        for age, (other, (factors, _)) in enumerate(older):
+            room -= 2**13 + (factors.nnz if factors else 0)
+            if age >= 3 and room < 0:
+                kept.pop(other, None)
+        settings: dict[str, Any] = dict(options)
+        matrix = scipy.sparse.csc_array((values, (rows, columns)), (size, size))
+        try:
+            found = scipy.sparse.linalg.splu(matrix, **settings | {"options": dict(settings.get("options", ()))}), False
+        except RuntimeError:
+            found = None, False
+    kept[key] = found[0], transposed
+    return found[0]
 
 
-def sparse_solve(data: Array, indices: Array, starts: Array, b: Array, transposed: bool) -> Array:
-    def solve(columns: Array) -> Array:
-        raw = [x[(0,) * (x.ndim - 1)].tobytes() for x in (data, indices, starts)]
-        return sparse_factors(*raw, data.dtype, indices.dtype).solve(columns, "T" if transposed else "N")
+def sparse_singular(values: Array, rows: Array, columns: Array, size: int, options: Options) -> Array:
+    found = np.empty(values.shape[:-1], bool)
+    for i in np.ndindex(found.shape):
+        found[i] = sparse_factors(values[i], rows[i], columns[i], size, False, options) is None
+    return found[()]
 
-    return by_columns(solve, b, b.shape[-2])
 
+def sparse_solve(
+    values: Array, rows: Array, columns: Array, b: Array, transposed: bool, options: Options, warns: bool
+) -> Array:
+    """Values in the same place add up. The solution for a singular matrix is NaN."""
+    import scipy.sparse.linalg
 
-def triplet_solve(values: Array, rows: Array, columns: Array, b: Array, transposed: bool) -> Array:
-    import scipy.sparse
-
-    x = np.empty(b.shape, b.dtype)
-    for i in np.ndindex(b.shape[:-2]):
-        a = scipy.sparse.csr_array((values[i], (rows[i], columns[i])), (b.shape[-2],) * 2)
-        x[i] = sparse_solve(a.data, a.indices, a.indptr, b[i], transposed)
+    x = np.full(b.shape, np.nan, b.dtype)
+    for i in np.ndindex(b.shape[:-2]) if b.size else ():
+        if factors := sparse_factors(values[i], rows[i], columns[i], b.shape[-2], transposed, options):
+            x[i] = factors.solve(b[i], "T" if transposed else "N")
+        elif warns:
+            warnings.warn("Matrix is exactly singular", scipy.sparse.linalg.MatrixRankWarning, stacklevel=2)
     return x
 
 
@@ -77,12 +109,8 @@ def _product_vjp(i: int, g: Array, out: Array, *inputs: Array, shape: tuple[int,
     return SPARSE_PRODUCT(*inputs[:3], g, shape=shape, transposed=not transposed)
 
 
-def _solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed: bool) -> Array:
-    return SPARSE_SOLVE(*inputs[:3], g, transposed=not transposed)
-
-
-def _triplet_solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed: bool) -> Array:
-    pulled = TRIPLET_SOLVE(*inputs[:3], g, transposed=not transposed)
+def _solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed: bool, options: Options, warns: bool) -> Array:
+    pulled = SPARSE_SOLVE(*inputs[:3], g, transposed=not transposed, options=options, warns=False)
     if i == 3:
         return pulled
     rows, columns = (inputs[2], inputs[1]) if transposed else inputs[1:3]
@@ -91,6 +119,23 @@ def _triplet_solve_vjp(i: int, g: Array, out: Array, *inputs: Array, transposed:
     )
 
 
-SPARSE_PRODUCT = Kernel(sparse_product, _product_type, _product_vjp, core=(1, 1, 1, 2), discards=True, columns=True)
+def _product_extents(node: Node) -> tuple[Dim, ...] | None:
+    _, indices, _, x = node.inputs
+    return (*node.params["shape"], x.shape[-1]) if x.ndim == 2 and indices.dtype == np.int32 else None
+
+
+def _singular_type(values: Type, *places: Type, **params: object) -> Type:
+    return Type(values.shape[:-1], np.dtype(bool))
+
+
+SPARSE_PRODUCT = Kernel(
+    sparse_product,
+    _product_type,
+    _product_vjp,
+    core=(1, 1, 1, 2),
+    discards=True,
+    columns=True,
+    routines=(Routine("sparse_product", ("transposed",), extents=_product_extents),),
+)
 SPARSE_SOLVE = Kernel(sparse_solve, like_last, _solve_vjp, core=(1, 1, 1, 2), columns=True)
-TRIPLET_SOLVE = Kernel(triplet_solve, like_last, _triplet_solve_vjp, core=(1, 1, 1, 2), columns=True)
+SPARSE_SINGULAR = Kernel(sparse_singular, _singular_type, None, core=(1, 1, 1))

@@ -140,7 +140,8 @@ def nest_of(value: Any) -> Nest | None:
     if kind is tuple or (kind is list and id(value) not in current().lists) or hasattr(kind, "_fields"):
         return Nest(kind, tuple(range(len(value))), tuple(value)) if kind is not Hole else None
     own = kind.__new__ is object.__new__ and not is_library(kind.__module__, "") and kind is not object
-    if own or kind is types.SimpleNamespace or (isinstance(value, Deferred) and kind is not Conflict):
+    own = own or kind is types.SimpleNamespace or isinstance(value, context.Composite)
+    if own or (isinstance(value, Deferred) and kind is not Conflict):
         named = kept.attributes(value)
         return Nest(kind, tuple(named), tuple(named.values()))
     return None

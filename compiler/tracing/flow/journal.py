@@ -164,7 +164,7 @@ class Journal:
 
     def touch(self, holder: object) -> None:
         if (
-            isinstance(holder, _UNCHANGING)
+            (isinstance(holder, _UNCHANGING) and not isinstance(holder, context.Composite))
             or id(holder := owner(holder) if type(holder) is np.ndarray else holder) in self._before
         ):
             return
@@ -184,6 +184,8 @@ class Journal:
     def _parts(self, value: object) -> Iterable[object]:
         if isinstance(value, np.ndarray):
             return [value.base, *(value.flat if value.dtype == object else ())]
+        if id(value) in self._shadows.objects:
+            return [self._shadows.objects[id(value)][1]]
         if id(value) in self._before and not isinstance(value, types.FunctionType | tuple):
             return self._before[id(value)][1].parts()
         if isinstance(value, types.FunctionType):

@@ -21,6 +21,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 _CODE = (type, types.ModuleType, types.FunctionType, context.Symbolic)
 _SIMPLE = frozenset({Tracer, int, float, np.float64})
 STAND_INS: list[Callable[[Any], Any]] = []  # each makes the stand-in for one kind of object, and None for others
+WRITTEN: list[Callable[..., Any]] = []  # each gives the stand-in that a write to one kind of object goes to, or None
 WRITERS: set[str] = set()  # methods of such objects whose traced forms write to the object itself
 
 
@@ -65,6 +66,14 @@ def stand_in(holder: Any) -> Any:
         f"traced values were written into an array that this {type(holder).__name__} holds, and it cannot read them",
         "Fill the array first, and then make the object from it.",
     )
+
+
+def written(holder: object, *operands: object) -> Any:
+    """The stand-in that takes a write to a library's object, if the object itself cannot."""
+    if not is_opaque(holder) and not isinstance(holder, context.Composite):
+        return None
+    table.load_pending()
+    return next((found for find in WRITTEN if (found := find(holder, *operands)) is not None), None)
 
 
 def call(function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:

@@ -344,6 +344,8 @@ class Items:
             )
         elif is_users(method := getattr(type(holder), "__setitem__", None)):
             route(method)(holder, key, value)
+        elif (target := exposing.written(holder, key, value)) is not None:
+            target[key] = value
         else:
             if current().journal is not None and not isinstance(
                 holder, (np.ndarray, Tracer, dict, list, collections.deque)
@@ -368,8 +370,25 @@ def _update_column(name: str) -> Any:
     return lambda self, other: getattr(operator, f"__{'' if is_traced(other) else 'i'}{name}__")(self.column, other)
 
 
+class _UpdatedEntries:
+    """`matrix[key]` in `matrix[key] += x`. A sparse matrix of traced values takes the change, and is not read."""
+
+    def __init__(self, matrix: Any, key: object) -> None:
+        self.matrix, self.key = matrix, key
+
+
+def _update_entries(name: str) -> Any:
+    def update(self: _UpdatedEntries, other: object) -> object:
+        if (target := exposing.written(self.matrix, self.key, other)) is None:
+            return getattr(operator, f"__i{name}__")(use(self.matrix)[self.key], other)
+        return target.updated(self.key, getattr(operator, f"__{name}__"), other)
+
+    return update
+
+
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor":
     setattr(_UpdatedColumn, f"__i{_name}__", _update_column(_name))
+    setattr(_UpdatedEntries, f"__i{_name}__", _update_entries(_name))
 
 
 def _may_update(holder: object, value: object, step: str) -> None:
@@ -416,6 +435,8 @@ class Updating:
             watch.accesses.read(holder)
         if is_frame(holder):
             return _UpdatedColumn(use(holder)[key])
+        if hasattr(type(holder), "tocsr"):
+            return _UpdatedEntries(holder, key)
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice) or _is_stepping(holder, key):
             return Items(holder)[key] if is_traced((holder, key)) else holder[key]
         if watch := writing(holder):

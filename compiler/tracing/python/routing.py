@@ -51,6 +51,8 @@ def _package(function: Any) -> str:
     holder = getattr(function, "__self__", None)
     if type(function).__module__.startswith("gradfuse."):  # it may carry the name of the function that it wraps
         return "gradfuse"
+    if type(holder).__name__ == "SuperLU":  # which names no module
+        return "scipy"
     if holder is not None and not isinstance(holder, types.ModuleType):
         return (holder if isinstance(holder, type) else type(holder)).__module__.partition(".")[0]
     return str(getattr(function, "__module__", None) or type(function).__module__).partition(".")[0]

@@ -270,12 +270,7 @@ class Hooks:
             attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
             for mine, method, other in attempts:
                 bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
-                sparse = (
-                    hasattr(type(mine), "tocsr")
-                    and method.endswith(("mul", "truediv"))
-                    and method[0] != "i"
-                    and is_traced(other)
-                )
+                sparse = hasattr(type(mine), "tocsr") and is_traced(other) and table.lookup(table.key_of(bound))
                 acts = hasattr(type(mine), "matvec") and method in ("mul", "matmul")  # SciPy's LinearOperator
                 if sparse or acts or is_users(getattr(bound, "__func__", None)):
                     if (result := route(bound)(other)) is not NotImplemented:

@@ -70,7 +70,7 @@ def test_functions():
     ("ours", "theirs"),
     [
         ("scipy_.spatial.rotation.TracedRotation", "scipy.spatial.transform.Rotation"),
-        ("scipy_.sparse.triplets.Triplets", "scipy.sparse.csr_array"),
+        ("scipy_.sparse.matrix.SparseMatrix", "scipy.sparse.csr_array"),
         ("scipy_.interpolate.piecewise.Piecewise", "scipy.interpolate.PPoly"),
         ("numpy_.series.TracedSeries", "numpy.polynomial.Polynomial"),
         ("numpy_.polynomials.TracedPoly1d", "numpy.poly1d"),

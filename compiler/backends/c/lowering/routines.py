@@ -26,6 +26,8 @@ def has_scipy() -> bool:
 
 def _fits(routine: Routine, node: Node, core: tuple[int, ...]) -> bool:
     first, last = node.inputs[0], node.inputs[-1]
+    if routine.extents:
+        return first.dtype.kind == "f" and routine.extents(node) is not None
     settings = {key for key, value in node.params.items() if (key, value) != ("axis", -1)}
     if first.dtype.kind != "f" or any(x.dtype != first.dtype for x in node.inputs) or settings - set(routine.flags):
         return False
@@ -56,8 +58,10 @@ def call(node: Node, routine: Routine, results: list[Buffer], inputs: list[Buffe
     """Each takes the number of lines or matrices, their size, the last input's columns, the arrays, and its flags."""
     assert isinstance(node.op, Kernel)
     first, last = node.inputs[0], node.inputs[-1]
-    flags = node.params | {"transposed": operands(node, routine)[0] is not first}
-    extents = product(last.shape[: last.ndim - node.op.core[-1]]), first.shape[-1], product(last.shape[-1:])
+    flags = {"transposed": operands(node, routine)[0] is not first} | node.params
+    extents = [product(last.shape[: last.ndim - node.op.core[-1]]), first.shape[-1], product(last.shape[-1:])]
+    if routine.extents:
+        extents = [product((size,)) for size in routine.extents(node) or ()]
     given: list[c.Expr] = [*map(Extent, extents), *map(Address, (*results, *inputs))]
     given += [c.integer(int(flags.get(flag, 0))) for flag in routine.flags]
     name = f"{routine.name}_{c.type_name(first.dtype)}"

@@ -1,5 +1,13 @@
 """`scipy.sparse`."""
 
-from gradfuse.compiler.library.scipy_.sparse import constant, constructors, iterative, writing
+from gradfuse.compiler.library.scipy_.sparse import (
+    combining,
+    constructors,
+    direct,
+    exponential,
+    iterative,
+    plain,
+    spectral,
+)
 
-__all__ = ["constant", "constructors", "iterative", "writing"]
+__all__ = ["combining", "constructors", "direct", "exponential", "iterative", "plain", "spectral"]

@@ -14,7 +14,8 @@ from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, DType, sizes
 from gradfuse.compiler.library import foreign
 from gradfuse.compiler.library.scipy_._solving import Arguments, solver
-from gradfuse.compiler.library.scipy_.sparse.triplets import Triplets, is_sparse
+from gradfuse.compiler.library.scipy_.sparse.matrix import SparseMatrix
+from gradfuse.compiler.library.scipy_.sparse.stored import is_sparse
 from gradfuse.compiler.solvers.functions import Function, held
 from gradfuse.compiler.solvers.krylov import LinearSystem
 from gradfuse.compiler.tracing import table
@@ -37,7 +38,7 @@ def _operator(
 
 
 def _as_operator(a: Any) -> Any:
-    a = a if isinstance(a, Triplets) else np.atleast_2d(asarray(a))
+    a = a if isinstance(a, SparseMatrix) else np.atleast_2d(asarray(a))
     return linalg.LinearOperator(a.shape, lambda x: a @ x, lambda x: np.conj(a.T @ np.conj(x)), dtype=a.dtype)
 
 
@@ -60,7 +61,7 @@ for _method in (getattr(linalg.LinearOperator, name) for name in ("matvec", "rma
 def _product(matrix: Any) -> tuple[Callable[[Array], Array], sizes.Shape, DType]:
     if is_sparse(matrix):
         square = matrix.shape[0] == matrix.shape[-1]
-        return Triplets.of(matrix).for_products() if square else matrix.dot, matrix.shape, matrix.dtype
+        return SparseMatrix.of(matrix).for_products() if square else matrix.dot, matrix.shape, matrix.dtype
     if hasattr(matrix, "matvec"):
         return (
             lambda x: hooks.use(routing.route(matrix.matvec)(x)),
