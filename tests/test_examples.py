@@ -58,6 +58,15 @@ def test_catchment(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_topology(tmp_path):
+    example = runpy.run_path(EXAMPLES / "topology.py")
+    design, history = example["main"](tmp_path / "plot.png", width=30, height=10, steps=20)
+    assert history[0] == pytest.approx(example["half_beam"](30, 10)[1](np.full((30, 10), 0.5)))
+    assert history[-1] < history[0] / 3
+    assert design.mean() == pytest.approx(0.5)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_gpt2_imports_without_its_extras():
     python("import gpt2", EXAMPLES, blocked=["huggingface_hub", "safetensors", "tokenizers", "torch", "transformers"])
 

@@ -57,6 +57,10 @@ class Composite(Symbolic):
 
     __slots__ = ()
 
+    def varies(self) -> bool:
+        """Whether it is computed from the arguments."""
+        raise NotImplementedError
+
     def constant(self) -> object:
         """The object that it stands for, if that is the same in every call; else None."""
         raise NotImplementedError

@@ -78,8 +78,9 @@ def _constant(function: Callable[..., Array], value: Any) -> object:
     if not isinstance(value, context.Composite):
         return value
     if (found := value.constant()) is None:
+        name = ".".join(import_path(function) or [public_name(function)])
         raise GradfuseError(
-            f"{public_name(function)} cannot be called on a sparse matrix of traced values",
+            f"{name} cannot be called on a sparse matrix of traced values",
             "Use a function from docs/sparse.md, or wrap the call in gf.custom_vjp and give its derivative.",
         )
     return found

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, Node, Type
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import like_last
+from gradfuse.compiler.ops.linalg.common import like_first, like_last
 
 Options: TypeAlias = tuple[tuple[str, object], ...]  # keywords for SciPy
 
@@ -99,6 +100,30 @@ def sparse_solve(
     return x
 
 
+def sparse_pivots(values: Array, rows: Array, columns: Array, size: int, options: Options) -> Array:
+    found = np.full((*values.shape[:-1], size), np.nan, values.dtype)
+    for i in np.ndindex(values.shape[:-1]):
+        if factors := sparse_factors(values[i], rows[i], columns[i], size, False, options):
+            found[i] = factors.U.diagonal()
+    return found
+
+
+def sparse_pivot_slopes(values: Array, rows: Array, columns: Array, weights: Array, options: Options) -> Array:
+    """The entries of inv(U) @ diag(weights) @ inv(L) that face the matrix's own, a block of columns at a time."""
+    from scipy.sparse.linalg import spsolve_triangular
+
+    found, size = np.full(values.shape, np.nan, values.dtype), weights.shape[-1]
+    for i in np.ndindex(values.shape[:-1]):
+        if factors := sparse_factors(values[i], rows[i], columns[i], size, True, options):
+            lower, upper, row, column = factors.L, factors.U, factors.perm_r[rows[i]], factors.perm_c[columns[i]]
+            for start in range(0, size, 128):
+                block = np.eye(size, min(128, size - start), -start, values.dtype)
+                block = spsolve_triangular(lower, block, unit_diagonal=True) * weights[i][:, None]
+                here = np.flatnonzero(row // 128 == start // 128)
+                found[i][here] = spsolve_triangular(upper, block, lower=False)[column[here], row[here] - start]
+    return found
+
+
 def _product_type(
     data: Type, indices: Type, starts: Type, x: Type, *, shape: tuple[int, int], transposed: bool
 ) -> Type:
@@ -128,6 +153,20 @@ def _singular_type(values: Type, *places: Type, **params: object) -> Type:
     return Type(values.shape[:-1], np.dtype(bool))
 
 
+def _pivots_type(values: Type, *places: Type, size: int, options: Options) -> Type:
+    return Type((*values.shape[:-1], size), values.dtype)
+
+
+def _pivots_vjp(i: int, g: Array, out: Array, *inputs: Array, size: int, options: Options) -> Array:
+    return _PIVOT_SLOPES(*inputs, g * out, options=options)
+
+
+def _pivot_slopes_vjp(*args: object, **params: object) -> NoReturn:
+    raise GradfuseError(
+        "the diagonal of splu's U has only a first derivative, in reverse mode", "Use np.linalg.slogdet if it is small."
+    )
+
+
 SPARSE_PRODUCT = Kernel(
     sparse_product,
     _product_type,
@@ -138,4 +177,6 @@ SPARSE_PRODUCT = Kernel(
     routines=(Routine("sparse_product", ("transposed",), extents=_product_extents),),
 )
 SPARSE_SOLVE = Kernel(sparse_solve, like_last, _solve_vjp, core=(1, 1, 1, 2), columns=True)
+SPARSE_PIVOTS = Kernel(sparse_pivots, _pivots_type, _pivots_vjp, core=(1, 1, 1))
+_PIVOT_SLOPES = Kernel(sparse_pivot_slopes, like_first, _pivot_slopes_vjp, core=(1, 1, 1, 1))
 SPARSE_SINGULAR = Kernel(sparse_singular, _singular_type, None, core=(1, 1, 1))

@@ -190,6 +190,8 @@ class Closing:
     def _require_worth(self, node: Node) -> None:
         trace, steps = self._trace, SCAN.repeats(node)
         constant = all(map(trace.is_constant, node.inputs)) and not node.parameter_sizes()
+        # Python's steps would leave no plain values in a matrix that is traced already.
+        constant = constant and not any(holder.varies() for holder in self._trial.journal.composites())
         if constant and (self._is_open or SCAN.cost(node) <= tuning.CONSTANT_LOOP_SECONDS):
             raise Unstageable(CONSTANTS)
         if isinstance(self._plan.length, int) and steps <= tuning.MOST_EXACT_STEPS:

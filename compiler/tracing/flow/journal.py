@@ -176,6 +176,10 @@ class Journal:
         for journal in self.chain():
             journal._before.setdefault(id(holder), (holder, contents))
 
+    def composites(self) -> list[context.Composite]:
+        """The older stand-ins that its code has read or written."""
+        return [x for x, _ in self._before.values() if isinstance(x, context.Composite) and self.is_old(x)]
+
     def writing(self, cell: Cell) -> None:
         for journal in self.chain():
             if cell.since < journal.start and cell not in journal._cells:

@@ -61,11 +61,10 @@ def test_captured_operands_are_followed():
     [
         lambda x: Rotation.from_rotvec(x).as_mrp(),
         lambda x: Rotation.from_rotvec(x) ** 2,
-        lambda x: sp.diags(x).data,
+        lambda x: sp.diags(x) > 0,
         lambda x: sp.diags(x).todense() * x,
         lambda x: np.exp(sp.diags(x).todense()),
         lambda x: np.dot(sp.diags(x), x),
-        lambda x: sp.diags_array(x) * x,
     ],
 )
 def test_refusals(fn):

@@ -28,8 +28,7 @@ def test_products(format, kind):
 def test_star_is_a_product_only_for_the_matrix_classes():
     matrix, array, x = sp.csr_matrix(DENSE), sp.csr_array(DENSE), np.ones(3)
     assert_allclose(gf.compile(lambda x: np.sum(matrix * x) + np.sum(x * matrix.T), x).grad(x), 2 * DENSE.sum(0))
-    with pytest.raises(gf.GradfuseError, match="sparse array of traced values"):
-        gf.compile(lambda x: (array * x).sum(), x)
+    assert_allclose(gf.compile(lambda x: (array * x)[0, 2], x).grad(x), [0, 0, 1])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.float64, np.complex64])

@@ -1,6 +1,7 @@
 """Sparse matrices of traced values, against SciPy and differences."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -69,7 +70,7 @@ def test_every_format(format, kind):
         sums = a @ a, a + a.T, FIXED - a, a * a, a.multiply(V), a.multiply(FIXED), a.power(2), a / p[0], a**2
         joined = sp.hstack([a, a]), sp.tril(a), sp.kron(a, FIXED), sp.bmat([[a, None], [DENSE, a]])
         dense = a @ V, V @ a, a.sum(0), a.mean(1), a.diagonal(-1), a.trace(), a + DENSE
-        return described(a), sums, joined, dense, [FORMATS.index(x.format) for x in (*sums[:3], *joined)]
+        return described(matrix(p, format, kind)), sums, joined, dense, [FORMATS.index(x.format) for x in (*sums[:3], *joined)]
 
     agrees(fn)
 
@@ -114,13 +115,15 @@ CALLS = {
     "from_dense": from_dense,
     "compressed": lambda p: [described(sp.csr_array((p[:4], [2, 0, 1, 1], [0, 2, 2, 4]))), described(sp.bsr_array((p.reshape(2, 2, 2), [1, 0], [0, 1, 2])))],
     "banded": lambda p: [described(sp.dia_array((p.reshape(2, 4), [1, -1]), shape=(4, 4))), described(sp.diags([p, p[0]], [0, 2], shape=(8, 8)))],
-    "stacks": lambda p: [described(x) for a in [matrix(p)] for x in (sp.vstack([a, FIXED]), sp.block_diag([a, p[:2]], "csc"), sp.block_array([[a], [a.T]]), sp.triu(a, 1), a.reshape(2, 8))],
+    "stacks": lambda p: [described(x) for a in [matrix(p)] for x in (sp.vstack([a, FIXED]), sp.block_diag([a, p[None, :2]], "csc"), sp.block_array([[a], [a.T]]), sp.triu(a, 1), a.reshape(2, 8))],
     "products": lambda p: [described(matrix(p) @ FIXED), sp.kronsum(matrix(p), chain(p)), FIXED * p[:4], p[:4, None] * FIXED, FIXED + p[:4], linalg.matrix_power(matrix(p), 3)],
     "entrywise": lambda p: [(abs(a), np.sqrt(-a), a.tanh(), a.maximum(-FIXED / 3), a.max(), a.min(axis=0), np.sum(a)) for a in [-matrix(p, "coo")]],
     "norms": lambda p: [linalg.norm(matrix(p), *how) for how in [(), (1,), (np.inf,), (2, 0), (np.inf, 1)]],
     "graphs": lambda p: [csgraph.laplacian(matrix(p)), csgraph.laplacian(chain(p).power(2), True, True), sp.find(matrix(p))[2].sum()],
     "solves": lambda p: [linalg.spsolve(matrix(p), b) for b in (V, DENSE, FIXED, matrix(p**2)[:, [1]])] + [linalg.inv(chain(p))],
     "factors": lambda p: [linalg.splu(matrix(p + 1j * p[::-1], "csc"), "NATURAL").solve(p[:4], how) for how in "NTH"],
+    "pivots": lambda p: [(lu.U.diagonal(), lu.L.diagonal()) for lu in [linalg.splu(sp.kron(matrix(p), chain(np.resize(p, 40)), "csc"))]],
+    "row_sums": lambda p: [a.multiply(2 / (1 - a.sum(1) * 3)) for a in [matrix(p, "csr", "matrix")]],
     "constant_factors": lambda p: [linalg.splu(sp.csc_array(DENSE)).solve(p[:4], "T"), linalg.factorized(sp.csc_array(DENSE))(p[:4])],
     "triangles": lambda p: [linalg.spsolve_triangular(sp.tril(matrix(p), format="csr"), V), linalg.spsolve_triangular(sp.triu(matrix(p), format="csc"), DENSE, False, unit_diagonal=True)],
     "exponential": lambda p: linalg.expm_multiply(-1j * chain(p), p),
@@ -236,7 +239,7 @@ def stepping(x):
 def test_loops_are_traced_once(fn):
     stats = agrees(fn, X).stats
     assert stats.guards == []
-    assert [note for note in stats.unrolled if "only" not in note.reason] == []
+    assert [note for note in stats.unrolled if not re.match("it has only|only Python", note.reason)] == []
 
 
 def test_a_loop_that_reads_what_it_assembles():
@@ -338,7 +341,7 @@ def test_products_and_assembly_in_c():
     def fn(x):
         return by_keys(x)[0] @ np.append(x, 1), FIXED @ x[:4], x.reshape(-1, 4) @ FIXED, chain(x) @ chain(x) @ x
 
-    assert "scipy" not in agrees(fn, X, backend="native").stats.summary
+    assert agrees(fn, X, backend="native").stats.numpy_calls == []
 
 
 @pytest.mark.parametrize(
@@ -347,8 +350,9 @@ def test_products_and_assembly_in_c():
         (lambda p: linalg.svds(matrix(p), 1), "svds"),
         (lambda p: linalg.expm(matrix(p)), "expm"),
         (lambda p: csgraph.dijkstra(matrix(p)), "dijkstra"),
-        (lambda p: np.linalg.solve(matrix(p), V), "dense array"),
+        (lambda p: np.linalg.solve(matrix(p), V), "solve"),
         (lambda p: matrix(p).argmax(), "argmax"),
+        (lambda p: matrix(p) != 0, "!="),
         (lambda p: linalg.splu(chain(p)).perm_r, "perm_r"),
     ],
 )

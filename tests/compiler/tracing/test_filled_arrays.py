@@ -94,8 +94,7 @@ def test_a_library_is_given_a_container_of_filled_arrays():
         return (sparse.block_diag(both).toarray() > 1).sum() * x.sum()
 
     close(gf.grad(flags)(X), 2)
-    with pytest.raises(gf.GradfuseError, match="test_filled_arrays.py"):
-        gf.grad(blocks)(X)
+    close(gf.grad(blocks)(X), 2 * np.sum(X > 1))
 
 
 def test_a_pickle_of_a_traced_value_cannot_leave():

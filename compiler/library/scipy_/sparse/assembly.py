@@ -19,7 +19,7 @@ from gradfuse.compiler.library.scipy_.sparse.entries import picked, summed
 from gradfuse.compiler.library.scipy_.sparse.known import decided
 from gradfuse.compiler.library.scipy_.sparse.pattern import ITEMWISE, Pattern, class_of
 from gradfuse.compiler.tracing.define import asarray, is_traced
-from gradfuse.compiler.tracing.flow.holes import Hole
+from gradfuse.compiler.tracing.flow.holes import Hole, Nest
 from gradfuse.compiler.tracing.flow.lists import Rows
 from gradfuse.compiler.tracing.flow.staging import Site
 from gradfuse.compiler.tracing.trace import current
@@ -104,7 +104,7 @@ def record(write: Write, rows: Array, columns: Array, values: Array) -> Rows:
     arrays = [x.flatten() for x in (writes, rows, columns, values)]
     if current().journal is not None:
         arrays = list(map(asarray, arrays))
-    template = tuple(Hole((), x.dtype, scalar=True) for x in arrays)
+    template = Nest(tuple, tuple(range(len(arrays))), tuple(Hole((), x.dtype, scalar=True) for x in arrays))
     return Rows(template, arrays, None, Site(record.__code__, origin.caller()))
 
 
@@ -158,6 +158,7 @@ def replayed(pattern: Pattern, values: Array, log: Sequence[Rows]) -> tuple[Patt
     kept = np.unique(entry[live if pattern.format in ITEMWISE else single])
     kept = kept[np.argsort(first[kept])] if pattern.format in ("dok", "coo") else kept
     matrix = class_of("coo", pattern.legacy)((np.ones(len(kept)), divmod(keys[kept], max(width, 1))), pattern.shape)
+    matrix.has_canonical_format = True  # so a DOK keeps the order of insertion
     result, _ = Pattern.split(matrix, pattern.format)
     terms = picked(np.concatenate([values, new]) if pattern.size else new, sources[live])
     return result, summed(result.size, terms, result.find((rows[live], columns[live])))

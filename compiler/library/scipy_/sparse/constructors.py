@@ -14,6 +14,7 @@ from gradfuse.compiler.errors import ShapeError
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.sparse.entries import picked
+from gradfuse.compiler.library.scipy_.sparse.indexing import is_whole_number
 from gradfuse.compiler.library.scipy_.sparse.known import decided, known
 from gradfuse.compiler.library.scipy_.sparse.matrix import SparseMatrix
 from gradfuse.compiler.library.scipy_.sparse.pattern import FORMATS, ITEMWISE, Pattern, Plain, class_of
@@ -69,7 +70,7 @@ def _build(
     maxprint: int | None = None,
 ) -> Any:
     cls, shape = class_of(format, legacy), _shape(shape)
-    if isinstance(arg1, tuple) and all(np.ndim(length) == 0 for length in arg1[::-1]):
+    if isinstance(arg1, tuple) and all(map(is_whole_number, arg1)):
         return cls(_shape(arg1), dtype=dtype)
     if not isinstance(arg1, tuple):
         source = SparseMatrix.of(arg1 if is_sparse(arg1) or not legacy else np.atleast_2d(as_dense(arg1)))

@@ -5,8 +5,20 @@ from __future__ import annotations
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.scipy_._stand_in import StandIn, intercept
 from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.define import operand
+from collections.abc import Callable
 
 import numpy as np
+
+
+def _as_for_arrays(name: str) -> Callable[[DenseMatrix, object], DenseMatrix]:
+    def method(self: DenseMatrix, other: object) -> DenseMatrix:
+        if hasattr(other, "tocsr"):
+            return NotImplemented  # type: ignore[no-any-return]
+        plain = other.A if isinstance(other, DenseMatrix | np.matrix) else other
+        return DenseMatrix(getattr(self.A, f"__{name}__")(plain))
+
+    return method
 
 
 class DenseMatrix(StandIn):
@@ -38,8 +50,22 @@ class DenseMatrix(StandIn):
     A1 = property(lambda self: self.A.ravel())
     T = property(lambda self: DenseMatrix(self.A.T))
     shape = property(lambda self: self.A.shape)
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = StandIn._no_operator
-    __truediv__ = __rtruediv__ = __neg__ = StandIn._no_operator
+    __add__, __radd__, __sub__, __rsub__, __truediv__, __rtruediv__ = map(
+        _as_for_arrays, "add radd sub rsub truediv rtruediv".split()
+    )
+    __matmul__ = __rmatmul__ = StandIn._no_operator
+
+    def __mul__(self, other: object) -> DenseMatrix:
+        if isinstance(other, StandIn) or hasattr(other, "tocsr"):
+            return NotImplemented
+        if operand(other).ndim:
+            raise self._refused("* with an array")
+        return DenseMatrix(self.A * other)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> DenseMatrix:
+        return DenseMatrix(-self.A)
 
 
 for _function in np.asarray, np.array, np.ravel:

@@ -17,7 +17,7 @@ from gradfuse.compiler.library.scipy_.sparse.matrix import SparseMatrix
 from gradfuse.compiler.library.scipy_.sparse.pattern import Plain
 from gradfuse.compiler.library.scipy_.sparse.stored import as_dense, is_sparse
 from gradfuse.compiler.ops.linalg.common import conjugate
-from gradfuse.compiler.ops.linalg.sparse import SPARSE_SINGULAR, SPARSE_SOLVE, Options
+from gradfuse.compiler.ops.linalg.sparse import SPARSE_PIVOTS, SPARSE_SINGULAR, SPARSE_SOLVE, Options
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, cast, implements
 from gradfuse.compiler.tracing.flow import branches, errors
@@ -39,6 +39,16 @@ def _raise_if(condition: Array, kind: type[Exception], message: str) -> None:
     branches.branch(condition, fail, None)
 
 
+class _Triangle(StandIn):
+    """A factor. Its pattern depends on the values, but its diagonal gives the determinant."""
+
+    __slots__ = ("diagonal",)
+    _noun, _advice = "an LU factor", "Only its diagonal() can be traced."
+
+    def __init__(self, diagonal: Callable[[], Array]) -> None:
+        self.diagonal = diagonal
+
+
 class Factors(StandIn):
     """What `splu` gives. It holds the matrix, which the op knows its factors by."""
 
@@ -53,6 +63,14 @@ class Factors(StandIn):
 
     def _is(self, cls: type) -> bool:
         return issubclass(linalg.SuperLU, cls)
+
+    @property
+    def L(self) -> _Triangle:
+        return _Triangle(lambda: np.ones(self.shape[0], self._values.dtype))
+
+    @property
+    def U(self) -> _Triangle:
+        return _Triangle(lambda: SPARSE_PIVOTS(self._values, *self._at, size=self.shape[0], options=self._options))
 
     def is_singular(self) -> Array:
         return SPARSE_SINGULAR(self._values, *self._at, size=self.shape[0], options=self._options)

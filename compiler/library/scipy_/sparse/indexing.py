@@ -69,7 +69,7 @@ def _is_zero(value: Any) -> bool:
     return not np.any(value)
 
 
-def _is_number(item: object) -> bool:
+def is_whole_number(item: object) -> bool:
     return isinstance(item, int | np.integer) or (getattr(item, "shape", None) == () and item.dtype.kind in "iu")  # type: ignore[attr-defined]
 
 
@@ -79,12 +79,12 @@ class Indexed(Stored):
     def __getitem__(self, key: Any) -> Any:
         if self.is_being_assembled() and not self._shared:
             return Unread(self, key)
-        if self.ndim == 2 and isinstance(key, tuple) and len(key) == 2 and all(map(_is_number, key)):
+        if self.ndim == 2 and isinstance(key, tuple) and len(key) == 2 and all(map(is_whole_number, key)):
             self._require("__getitem__")
             return self._element(*positions(key, self.shape))
         items = key if isinstance(key := _plain(key), tuple) else (key, slice(None))
         # LIL and DOK would look at every position of a block, where CSR looks at every entry.
-        block = self.ndim == 2 and not any(map(_is_number, items)) and any(np.ndim(x) != 1 for x in items)
+        block = self.ndim == 2 and not any(map(is_whole_number, items)) and any(np.ndim(x) != 1 for x in items)
         return self.rearranged(lambda x: x[key], self, format="csr" if block and self.format in ITEMWISE else None)
 
     def _require(self, method: str) -> None:
@@ -105,6 +105,8 @@ class Indexed(Stored):
         return np.where(keys[at] == wanted, values[at], self.dtype.type(0))[()]
 
     def __iter__(self) -> Any:
+        if self.format == "dok":
+            return iter(self.keys())
         return map((self if self.format in ("csr", "lil") else self.tocsr()).__getitem__, range(self.shape[0]))
 
     def getrow(self, i: int) -> Self:
@@ -117,6 +119,14 @@ class Indexed(Stored):
         if self.format != "dok" or not _is_zero(default):
             raise self._refused(".get, unless it is a DOK and the default is 0")
         return self[key]
+
+    def keys(self) -> list[tuple[int, ...]]:
+        if self.format != "dok":
+            raise AttributeError("keys")
+        return list(zip(*(axis.tolist() for axis in self.pattern.coords)))
+
+    def items(self) -> list[tuple[tuple[int, ...], Array]]:
+        return list(zip(self.keys(), self._values))
 
     def updated(self, key: object, update: Callable[[Any, Any], object], other: object) -> object:
         """What an augmented assignment writes back."""

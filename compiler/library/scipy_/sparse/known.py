@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gradfuse.compiler.autodiff import fission
-from gradfuse.compiler.ir import Array, Graph, context, interpret, sizes
+from gradfuse.compiler.ir import Array, Graph, Node, context, interpret, sizes
 from gradfuse.compiler.ops.basic import IDENTITY, INPUT
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.loops.tidy import tidy_loops
@@ -16,6 +18,14 @@ from gradfuse.compiler.tracing.trace import current
 def _without_checks(graph: Graph) -> Graph:
     """An `assert` on an element's area has no say in where its entries go."""
     return Graph.reaching(graph.inputs, graph.outputs, [node for node in graph.nodes if node.found_sizes()])
+
+
+def _reached(*nodes: Node) -> Sequence[Node]:
+    """All that some nodes need, with what finds their sizes."""
+    graph = Graph.reaching((), nodes)
+    while found := [node for node in current().pinned if node.found_sizes() & graph.free_sizes]:
+        graph = Graph.reaching((), nodes, [*graph.nodes, *found])
+    return graph.nodes
 
 
 def _tidied(graph: Graph) -> Graph:
@@ -34,7 +44,7 @@ def known(*arrays: Array) -> list[Array] | None:
         return [np.asarray(trace.example(node)) for node in nodes]
     if trace.eager or not trace.staging.used:
         return None
-    reached = Graph.reaching((), nodes, trace.finders(nodes)).nodes
+    reached = _reached(*nodes)
     if not any(node.op.bodies for node in reached):
         return None
     with context.untraced():
@@ -61,7 +71,7 @@ def may_be_nonzero(array: Array) -> Array:
         return found[0] != 0
     if trace.eager or not trace.has_example(array.node) or (mask := trace.example(array.node) != 0).all():
         return everywhere
-    reached, rng = Graph.reaching((), [array.node], trace.finders([array.node])).nodes, np.random.default_rng(0)
+    reached, rng = _reached(array.node), np.random.default_rng(0)
     inputs = tuple(node for node in reached if node.op is INPUT)
     if not sizes.is_static(tuple(node.shape for node in inputs)):
         return everywhere

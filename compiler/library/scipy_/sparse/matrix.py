@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -32,11 +32,18 @@ def is_number(value: object) -> bool:
     return not is_sparse(value) and not isinstance(value, DenseMatrix | np.matrix) and not operand(value).ndim
 
 
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(self: SparseMatrix, *args: object) -> NoReturn:
+        raise self._refused(what)
+
+    return refuse
+
+
 class SparseMatrix(Indexed):
     __slots__ = ()
 
     def _entrywise(self, function: Callable[[Array], Array]) -> SparseMatrix:
-        return self.distinct().mapped(function)
+        return self.canonical().mapped(function)
 
     def _at(self, pattern: Pattern) -> Array:
         """Its value at each position of a pattern, to whose shape it is broadcast."""
@@ -256,7 +263,9 @@ class SparseMatrix(Indexed):
     def min(self, axis: int | None = None) -> Any:
         return self._extreme(np.minimum, axis)
 
-    __lt__ = __le__ = __gt__ = __ge__ = __rtruediv__ = __len__ = Indexed._no_operator
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_refusal, "< <= > >= == !=".split())  # type: ignore[assignment]
+    __rtruediv__, __len__ = _refusal("division by it"), _refusal("len()")
+    __hash__ = object.__hash__
 
 
 def _laid_out(pattern: Pattern, values: Array) -> Array:

@@ -47,6 +47,9 @@ class Pattern:
         """A matrix's pattern, and its values in a vector. With `format`, the pattern is that of a conversion."""
         format = format or matrix.format
         held = matrix.asformat(_HELD_AS.get(format, format))
+        if format == "dok" and not held.has_canonical_format:
+            held = held.copy()
+            held.sum_duplicates()
         if format == "lil" and not held.has_sorted_indices:
             held = held.sorted_indices()
         digests = tuple((x.dtype, hashlib.sha256(x.tobytes()).digest()) for x in _structure(held))
@@ -59,6 +62,8 @@ class Pattern:
         """A new matrix of SciPy's with this pattern."""
         matrix = self.held.copy()
         matrix.data = values.reshape(matrix.data.shape)
+        if self.format == "dok":  # as SciPy says, whatever their order
+            matrix.has_canonical_format = True
         return matrix.asformat(format or self.format)
 
     def numbered(self, first: int = 1, format: str | None = None) -> Plain:

@@ -23,7 +23,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 
 _READING = (
     "__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __matmul__ __rmatmul__ __truediv__ __pow__ __getitem__ dot "
-    "multiply power maximum minimum getrow getcol"
+    "multiply power maximum minimum get getrow getcol"
 ).split()
 
 

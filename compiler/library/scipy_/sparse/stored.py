@@ -206,7 +206,7 @@ class Stored(StandIn, context.Composite):
     def data(self) -> Array:
         if self.format in ITEMWISE:
             raise AttributeError("data")
-        if self.format == "coo" and not self._log:
+        if self.format == "coo" and not self._log:  # which holds just what it was given
             return self._values
         shape = self.pattern.held.data.shape
         return self._values if len(shape) == 1 else self._values.reshape(shape)
@@ -238,11 +238,15 @@ class Stored(StandIn, context.Composite):
 
     def distinct(self) -> Self:
         """With one value for each position."""
-        if not self.pattern.repeats:
+        return self.canonical() if self.pattern.repeats else self
+
+    def canonical(self) -> Self:
+        """With one value for each position, in order."""
+        if self.format in ("dia", *ITEMWISE):
             return self
-        layout = self._pattern.ones()
+        layout = self.pattern.ones()
         layout.sum_duplicates()
-        return self._into(layout)
+        return self if Pattern.split(layout)[0] is self._pattern else self._into(layout)
 
     @classmethod
     def rearranged(cls, function: Callable[..., Plain], *matrices: Self, format: str | None = None) -> Any:
@@ -261,6 +265,10 @@ class Stored(StandIn, context.Composite):
         if shares and np.array_equal(numbers, np.arange(1, starts[-1])):
             return cls(pattern, values)
         return cls(pattern, picked(values, numbers.astype(np.intp) - 1))
+
+    def varies(self) -> bool:
+        written = (piece.arrays[3] for piece in self._log if isinstance(piece, Rows))
+        return not all(current().is_constant(values.node) for values in (self._values, *written))
 
     def constant(self) -> Plain | None:
         """As one of SciPy's own, if its values are the same in every call."""
@@ -289,14 +297,12 @@ class Stored(StandIn, context.Composite):
     def asformat(self, format: str | None, copy: bool = False) -> Self:
         if format in (None, self.format):
             return self.copy() if copy else self
-        if self._coords is not None and not self._log and self.format == "coo" and self.ndim == 2:
+        if self._coords is not None and not self._log:
             return self.from_entries(self._values, self._coords, self.shape, format or "", self.legacy)
-        if self._coords is not None and not self._log and format in ("csr", "csc"):
-            return self.from_entries(self._values, self._coords, self.shape, format, self.legacy)
         if self.pattern.repeats and format != "coo":
             return self._into(self._pattern.ones(), format)
         if format in ITEMWISE or self.format in ITEMWISE:  # with no Python object for each entry
-            pattern, numbers = Pattern.split(self._pattern.held, format)
+            pattern, numbers = Pattern.split(self._pattern.numbered(format=self._pattern.held.format), format)
             return type(self)(pattern, picked(self._values, numbers - 1))
         return self.rearranged(lambda matrix: matrix.asformat(format, copy), self)  # type: ignore[no-any-return]
 
@@ -306,8 +312,8 @@ class Stored(StandIn, context.Composite):
     def tocsc(self, copy: bool = False) -> Self:
         return self.asformat("csc", copy)
 
-    def tocoo(self, copy: bool = True) -> Self:
-        return self.asformat("coo", copy and self.format != "coo")
+    def tocoo(self, copy: bool = False) -> Self:
+        return self.asformat("coo", copy)
 
     def todia(self, copy: bool = False) -> Self:
         return self.asformat("dia", copy)
@@ -349,10 +355,8 @@ class Stored(StandIn, context.Composite):
         return self.rearranged(lambda matrix: matrix.sorted_indices(), self)  # type: ignore[no-any-return]
 
     def sum_duplicates(self) -> None:
-        layout = self.pattern.ones()
-        layout.sum_duplicates()
-        if Pattern.split(layout, self.format)[0] is not self._pattern:
-            self._become(self._into(layout, self.format))
+        if (canonical := self.canonical()) is not self:
+            self._become(canonical)
 
     def sort_indices(self) -> None:
         if not self.has_sorted_indices:
