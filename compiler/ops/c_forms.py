@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradfuse.compiler.ir import DType
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import DType, Node
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import c_syntax as c
 
@@ -49,7 +48,9 @@ class Routine(NamedTuple):
     copies: int = 0  # of its inputs, in double precision, that it makes
     lapack: bool = False
     small: bool = False  # only for matrices of a fixed size that fit on the stack
-    extents: Callable[[Node], tuple[Dim, ...] | None] | None = None  # if it has its own three; None if a node does not fit
+    extents: Callable[[Node], tuple[Dim, ...] | None] | None = (
+        None  # if it has its own three; None if a node does not fit
+    )
 
 
 @functools.cache

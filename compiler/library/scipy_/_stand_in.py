@@ -39,7 +39,7 @@ class StandIn(context.Symbolic):
     @property
     def values(self) -> Array:
         """What a function of dense arrays asks for."""
-        raise self._refused("being used as a dense array")
+        raise self._refused("being returned, or used as a dense array")
 
     def __getattr__(self, name: str) -> Any:
         raise _Missing(f"{self._noun} of traced values does not support .{name}", self._advice)

@@ -60,7 +60,7 @@ def sparse_factors(values: Array, rows: Array, columns: Array, size: int, transp
 
     digest, kept = hashlib.sha256(), kept_factors()
     for array in values, rows, columns:
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     if (found := kept.pop(key := (digest.digest(), values.dtype, size, options), None)) is None:
         older = list(kept.items())[::-1]
         room = 0 if any(used for _, (_, used) in older[:1]) else 2**25

@@ -163,10 +163,9 @@ class Journal:
             journal = journal.outer
 
     def touch(self, holder: object) -> None:
-        if (
-            (isinstance(holder, _UNCHANGING) and not isinstance(holder, context.Composite))
-            or id(holder := owner(holder) if type(holder) is np.ndarray else holder) in self._before
-        ):
+        if (isinstance(holder, _UNCHANGING) and not isinstance(holder, context.Composite)) or id(
+            holder := owner(holder) if type(holder) is np.ndarray else holder
+        ) in self._before:
             return
         if isinstance(holder, Iterator) and self.is_old(holder):
             raise Unstageable("it takes items from an iterator, or writes to a file")

@@ -32,7 +32,11 @@ def numbers(result):
 def scored(fn):
     def score(p):
         found = numbers(fn(p))
-        return np.real(found @ np.exp(1j * np.arange(len(found)))) if np.iscomplexobj(found) else found @ np.cos(np.arange(len(found)))
+        return (
+            np.real(found @ np.exp(1j * np.arange(len(found))))
+            if np.iscomplexobj(found)
+            else found @ np.cos(np.arange(len(found)))
+        )
 
     return score
 
@@ -70,7 +74,13 @@ def test_every_format(format, kind):
         sums = a @ a, a + a.T, FIXED - a, a * a, a.multiply(V), a.multiply(FIXED), a.power(2), a / p[0], a**2
         joined = sp.hstack([a, a]), sp.tril(a), sp.kron(a, FIXED), sp.bmat([[a, None], [DENSE, a]])
         dense = a @ V, V @ a, a.sum(0), a.mean(1), a.diagonal(-1), a.trace(), a + DENSE
-        return described(matrix(p, format, kind)), sums, joined, dense, [FORMATS.index(x.format) for x in (*sums[:3], *joined)]
+        return (
+            described(matrix(p, format, kind)),
+            sums,
+            joined,
+            dense,
+            [FORMATS.index(x.format) for x in (*sums[:3], *joined)],
+        )
 
     agrees(fn)
 
@@ -128,7 +138,7 @@ CALLS = {
     "triangles": lambda p: [linalg.spsolve_triangular(sp.tril(matrix(p), format="csr"), V), linalg.spsolve_triangular(sp.triu(matrix(p), format="csc"), DENSE, False, unit_diagonal=True)],
     "exponential": lambda p: linalg.expm_multiply(-1j * chain(p), p),
     "exponentials": lambda p: linalg.expm_multiply(-matrix(p), DENSE, start=p[0], stop=9, num=3),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -290,6 +300,16 @@ def test_a_constant_that_a_loop_assembles_can_go_anywhere():
         return linalg.spilu(k.tocsc()).solve(x), linalg.expm(k.tocsc() / N) @ x
 
     agrees(fn, X)
+
+
+def test_the_exponential_takes_the_steps_that_each_call_needs():
+    def fn(p):
+        return linalg.expm_multiply(-chain(p), P, 0, 1, 20)[-1] @ P
+
+    f = gf.compile(fn, gf.spec(P.shape))
+    for p in 0 * P, 30 * P:
+        assert_allclose(f(p), fn(p), rtol=1e-10)
+    assert f.stats.guards == f.stats.unrolled == []
 
 
 def test_second_derivatives_and_batches():

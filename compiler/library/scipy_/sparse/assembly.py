@@ -76,7 +76,9 @@ def positions(key: object, shape: tuple[int, ...]) -> tuple[Array, Array]:
     if any(isinstance(item, slice) for item in items) and rows.ndim == columns.ndim == 1:
         rows = rows[:, None]
     if rows.shape != columns.shape:
-        rows, columns = np.broadcast_arrays(*(map(asarray, (rows, columns)) if is_traced((rows, columns)) else (rows, columns)))
+        rows, columns = np.broadcast_arrays(
+            *(map(asarray, (rows, columns)) if is_traced((rows, columns)) else (rows, columns))
+        )
     return rows, columns
 
 

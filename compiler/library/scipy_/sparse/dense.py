@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
+
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.scipy_._stand_in import StandIn, intercept
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import operand
-from collections.abc import Callable
-
-import numpy as np
 
 
 def _as_for_arrays(name: str) -> Callable[[DenseMatrix, object], DenseMatrix]:

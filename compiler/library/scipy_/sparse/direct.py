@@ -140,7 +140,12 @@ def _triangle(matrix: object, lower: bool, unit_diagonal: bool = False) -> Spars
 
 @implements(linalg.spsolve_triangular)
 def spsolve_triangular(
-    A: Any, b: Array, lower: bool = True, overwrite_A: bool = False, overwrite_b: bool = False, unit_diagonal: bool = False
+    A: Any,
+    b: Array,
+    lower: bool = True,
+    overwrite_A: bool = False,
+    overwrite_b: bool = False,
+    unit_diagonal: bool = False,
 ) -> Array:
     triangle = _triangle(A, lower, unit_diagonal)
     if not unit_diagonal:
@@ -149,7 +154,7 @@ def spsolve_triangular(
 
 
 def _solve_with(factors: Plain, rhs: Array, trans: str = "N") -> Array:
-    """Factors that SciPy has made of a constant, complete or not. A module cannot hold them, but can their triangles."""
+    """Factors that SciPy has made of a constant, complete or not. A module can hold only their triangles."""
     lower, upper = (Factors(SparseMatrix.of(x), _NO_PIVOTING) for x in (factors.L, factors.U))
     if trans == "N":
         return upper.solve(lower.solve(asarray(rhs)[np.argsort(factors.perm_r)]))[factors.perm_c]

@@ -12,38 +12,52 @@ from scipy.sparse import linalg
 from gradfuse.compiler.errors import ShapeError, unhandled
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.scipy_.sparse.direct import square
+from gradfuse.compiler.library.scipy_.sparse.entries import totals
 from gradfuse.compiler.library.scipy_.sparse.matrix import SparseMatrix
 from gradfuse.compiler.library.scipy_.sparse.stored import as_dense, is_sparse
-from gradfuse.compiler.solvers.functions import held, staged
-from gradfuse.compiler.tracing.define import cast, implements
+from gradfuse.compiler.solvers.functions import held
+from gradfuse.compiler.tracing.define import asarray, cast, implements
+from gradfuse.compiler.tracing.flow import loops
+from gradfuse.compiler.tracing.flow.sources import Header
+from gradfuse.compiler.tracing.python import hooks
 
 # 3.5 ** 31 / 31! is 9e-18. The series is never cut short, since its derivative may need terms that its value does not.
 _TERMS, _LONGEST_STEP = 30, 3.5
 
 
-@staged
 def _advanced(product: Callable[[Array], Array], shift: Array, norm: Array, time: Array, x: Array) -> Array:
     """exp(time * (shift + B)) @ x, where `product` applies B, which has that `norm`."""
     reach = np.abs(held(time)) * norm / _LONGEST_STEP
     steps = np.where(np.isfinite(reach), reach, 0).astype(np.int64) + 1
     length = cast(time / steps, norm.dtype)
     growth = np.exp(length * shift)
-    for _ in range(steps):
-        term = x
-        for order in range(1, _TERMS + 1):
+
+    def step(_: Array) -> None:
+        nonlocal x
+        term = total = x
+
+        def add_term(order: Array) -> None:
+            nonlocal term, total
             term = product(term) * (length / order)
-            x = x + term
-        x = growth * x
+            total = total + term
+
+        loops.each(range(1, _TERMS + 1), add_term)  # type: ignore[arg-type]
+        x = growth * total
+
+    loops.each(Header(range, (steps,), {}), step)  # type: ignore[arg-type]
     return x
 
 
-@staged
 def _sampled(advance: Callable[[Array, Array], Array], x: Array, interval: Array, count: int) -> Array:
     found = [x]
-    for _ in range(count - 1):
+
+    def sample(_: Array) -> None:
+        nonlocal x
         x = advance(interval, x)
-        found.append(x)
-    return np.array(found)
+        hooks.latest(found).append(x)
+
+    loops.each(range(count - 1), sample)  # type: ignore[arg-type]
+    return asarray(found)
 
 
 @implements(linalg.expm_multiply)
@@ -66,7 +80,7 @@ def expm_multiply(
     shift = held(matrix.trace() / n)  # any shift gives the same result, and this one a small norm
     rest = matrix - SparseMatrix.of(scipy.sparse.eye_array(n)) * shift
     values, _, columns = rest.entries()
-    norm = np.bincount(columns, np.abs(held(values)), n).max()
+    norm = totals(n, np.abs(held(values)), columns).max()
     product = rest.for_products() if x.ndim == 1 else rest.dot
 
     def advance(time: Array, x: Array) -> Array:
@@ -74,7 +88,11 @@ def expm_multiply(
 
     if start is stop is num is endpoint is None:
         x = advance(1.0, x)
-        return SparseMatrix.filled(x, "csr" if B.format == "csr" else "csc", SparseMatrix.of(B).legacy) if is_sparse(B) else x
+        return (
+            SparseMatrix.filled(x, "csr" if B.format == "csr" else "csc", SparseMatrix.of(B).legacy)
+            if is_sparse(B)
+            else x
+        )
     count = 50 if num is None else int(num)
     if start is None or stop is None or count < 2:
         raise ValueError("a start, a stop and at least two time points are required")

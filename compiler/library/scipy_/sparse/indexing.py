@@ -46,7 +46,7 @@ class Unread(StandIn):
         return Unread(self.matrix, self.key, change if self.change is None else self.change + change)
 
     def __sub__(self, other: Any) -> Unread:
-        return self + -(other if is_sparse(other) else as_dense(other))
+        return self.__add__(-(other if is_sparse(other) else as_dense(other)))
 
     __radd__ = __add__
 
@@ -101,7 +101,8 @@ class Indexed(Stored):
             require((axis >= -length) & (axis < length), "an index is outside the matrix")
         wanted = pattern.flat(tuple(asarray(axis) % length for axis, length in zip(coords, self.shape)))
         keys, values = asarray(pattern.index[0]), picked(matrix._values, pattern.index[1])
-        at = np.searchsorted(keys, wanted)
+        exact = np.float64 if pattern.index[0][-1] < 2**53 else np.int64  # only a search of floats has a C form
+        at = np.searchsorted(cast(keys, exact), cast(wanted, exact))
         return np.where(keys[at] == wanted, values[at], self.dtype.type(0))[()]
 
     def __iter__(self) -> Any:
@@ -133,7 +134,7 @@ class Indexed(Stored):
         blind = update in (operator.add, operator.sub) and (not is_sparse(other) or current().journal is not None)
         return update(Unread(self, key) if blind else self[key], other)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: Any) -> None:  # type: ignore[override]
         self._require("__setitem__")
         if self.ndim != 2:
             raise self._refused("assignment, unless it has two axes")
@@ -205,7 +206,9 @@ class Indexed(Stored):
         rows, columns = assembly.diagonal_positions(self.shape, k)
         write, values = Write.ZERO if _is_zero(values) else Write.SET, as_dense(values)
         if not rows.size or values.ndim > 1:
-            raise ShapeError(f"values of shape {values.shape} do not fit diagonal {k} of a matrix of shape {self.shape}")
+            raise ShapeError(
+                f"values of shape {values.shape} do not fit diagonal {k} of a matrix of shape {self.shape}"
+            )
         count = min(len(rows), len(values)) if values.ndim else len(rows)
         self._write(write, rows[:count], columns[:count], values[:count] if values.ndim else values)
 
@@ -219,5 +222,3 @@ class Indexed(Stored):
 
     def trace(self, offset: int = 0) -> Array:
         return self.diagonal(offset).sum()
-
-

@@ -48,7 +48,9 @@ def known(*arrays: Array) -> list[Array] | None:
     if not any(node.op.bodies for node in reached):
         return None
     with context.untraced():
-        graph = _tidied(Graph(tuple(x for x in reached if x.op is INPUT), reached, tuple(nodes)).everywhere(_without_checks))
+        graph = _tidied(
+            Graph(tuple(x for x in reached if x.op is INPUT), reached, tuple(nodes)).everywhere(_without_checks)
+        )
         graph = Graph.reaching((), graph.outputs, [node for node in graph.nodes if node.pinned])
         if graph.free_sizes or any(node.op in (INPUT, IDENTITY) for node in graph.nodes):
             return None
@@ -73,7 +75,7 @@ def may_be_nonzero(array: Array) -> Array:
         return everywhere
     reached, rng = _reached(array.node), np.random.default_rng(0)
     inputs = tuple(node for node in reached if node.op is INPUT)
-    if not sizes.is_static(tuple(node.shape for node in inputs)):
+    if not all(sizes.is_static(node.shape) for node in inputs):
         return everywhere
     probe = [rng.normal(size=x.shape).astype(x.dtype)[()] if x.type.inexact else trace.example(x) for x in inputs]
     try:
@@ -82,5 +84,5 @@ def may_be_nonzero(array: Array) -> Array:
         return everywhere
     if not np.array_equal(other != 0, mask):
         return everywhere
-    trace.decide(np.any(array[~mask] != 0).node)
+    trace.decide((array[~mask] != 0).any().node)
     return mask

@@ -25,7 +25,9 @@ from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axes, as_axis, asarray, cast, is_traced, operand
 
 # Functions that are 0 at 0, which SciPy's matrices have as methods.
-ENTRYWISE = "arcsin arcsinh arctan arctanh ceil deg2rad expm1 floor log1p rad2deg rint sign sin sinh sqrt tan tanh trunc"
+ENTRYWISE = (
+    "arcsin arcsinh arctan arctanh ceil deg2rad expm1 floor log1p rad2deg rint sign sin sinh sqrt tan tanh trunc"
+)
 
 
 def is_number(value: object) -> bool:
@@ -125,10 +127,10 @@ class SparseMatrix(Indexed):
     def __imul__(self, other: object) -> Any:
         return self._in_place(operator.imul, other)
 
-    def __itruediv__(self, other: object) -> Any:
+    def __itruediv__(self, other: Any) -> Any:
         return self._in_place(operator.itruediv, other)
 
-    def __iadd__(self, other: object) -> Any:
+    def __iadd__(self, other: Any) -> Any:
         if self.format != "lil" or not is_sparse(other):
             return NotImplemented
         if (other := SparseMatrix.of(other)).shape != self.shape:
@@ -136,7 +138,7 @@ class SparseMatrix(Indexed):
         self.add_entries(*other.entries())
         return self
 
-    def __isub__(self, other: object) -> Any:
+    def __isub__(self, other: Any) -> Any:
         return self.__iadd__(-SparseMatrix.of(other)) if is_sparse(other) else NotImplemented
 
     def _as_matrix(self, shape: tuple[int, int]) -> SparseMatrix:
@@ -250,7 +252,10 @@ class SparseMatrix(Indexed):
         used, first, line, counts = np.unique(lines, return_index=True, return_inverse=True, return_counts=True)
         start = picked(values, np.where(counts == self.shape[axis], first, -1))
         others = np.setdiff1d(np.arange(len(lines)), first[counts == self.shape[axis]])
-        found, length = extreme_at(ufunc, start, picked(values, others), [asarray(line[others])], 0), self.shape[1 - axis]
+        found, length = (
+            extreme_at(ufunc, start, picked(values, others), [asarray(line[others])], 0),
+            self.shape[1 - axis],
+        )
         at, shape = [used], [length]
         if self.legacy:
             at.insert(axis, 0 * used)

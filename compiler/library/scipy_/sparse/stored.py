@@ -28,7 +28,6 @@ from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Site, Unsta
 from gradfuse.compiler.tracing.python import exposing, hooks
 from gradfuse.compiler.tracing.trace import current
 
-
 _CHANGING = "clear", "pop", "popitem", "set_shape", "setdefault", "update"
 
 
@@ -174,7 +173,12 @@ class Stored(StandIn, context.Composite):
     def _grown(self, other: Stored) -> Self | None:
         """`self + other`, if a loop could carry that only as a log: each step has other positions."""
         trace, site = current(), Site(Stored._grown.__code__, origin.caller())
-        if other._coords is None or trace.journal is None or not trace.staging.restarts or site in trace.staging.refused:
+        if (
+            other._coords is None
+            or trace.journal is None
+            or not trace.staging.restarts
+            or site in trace.staging.refused
+        ):
             return None
         fits = self.format in ("csr", "csc") and np.can_cast(other.dtype, self.dtype)
         if not fits or all(trace.has_example(axis.node) for axis in other._coords):
@@ -261,7 +265,9 @@ class Stored(StandIn, context.Composite):
             dense = picked(values, np.asarray(result, np.intp) - 1)
             return DenseMatrix(dense) if isinstance(result, np.matrix) else dense
         pattern, numbers = Pattern.split(result, parts[0].format if format else None)
-        shares = isinstance(data := getattr(numbered[0], "data", None), np.ndarray) and np.may_share_memory(numbers, data)
+        shares = isinstance(data := getattr(numbered[0], "data", None), np.ndarray) and np.may_share_memory(
+            numbers, data
+        )
         if shares and np.array_equal(numbers, np.arange(1, starts[-1])):
             return cls(pattern, values)
         return cls(pattern, picked(values, numbers.astype(np.intp) - 1))
