@@ -118,24 +118,67 @@ def from_dense(p):
 
 CALLS = {
     "slices": lambda p: [described(x) for a in [matrix(p)] for x in (a[FREE, :][:, FREE], a[1:, ::-1], a[V > 0])],
-    "elements": lambda p: [(a[0, 2], a[-1, 0], a[FREE, FREE], a[1], a[:, 2], a[np.ix_(FREE, FREE)]) for a in (matrix(p), matrix(p, "csc", "matrix"), matrix(p, "lil", "matrix"), matrix(p, "dok"))],
+    "elements": lambda p: [
+        (a[0, 2], a[-1, 0], a[FREE, FREE], a[1], a[:, 2], a[np.ix_(FREE, FREE)])
+        for a in (matrix(p), matrix(p, "csc", "matrix"), matrix(p, "lil", "matrix"), matrix(p, "dok"))
+    ],
     "vectors": lambda p: [(a[0] @ V, a[0] @ a, a @ a[0], a[0].sum(), a[0] * a[1]) for a in [matrix(p)]],
     **{f"written-{format}": lambda p, format=format: written(p, format) for format in ("lil", "dok", "csr", "csc")},
     "in_place": in_place,
     "from_dense": from_dense,
-    "compressed": lambda p: [described(sp.csr_array((p[:4], [2, 0, 1, 1], [0, 2, 2, 4]))), described(sp.bsr_array((p.reshape(2, 2, 2), [1, 0], [0, 1, 2])))],
-    "banded": lambda p: [described(sp.dia_array((p.reshape(2, 4), [1, -1]), shape=(4, 4))), described(sp.diags([p, p[0]], [0, 2], shape=(8, 8)))],
-    "stacks": lambda p: [described(x) for a in [matrix(p)] for x in (sp.vstack([a, FIXED]), sp.block_diag([a, p[None, :2]], "csc"), sp.block_array([[a], [a.T]]), sp.triu(a, 1), a.reshape(2, 8))],
-    "products": lambda p: [described(matrix(p) @ FIXED), sp.kronsum(matrix(p), chain(p)), FIXED * p[:4], p[:4, None] * FIXED, FIXED + p[:4], linalg.matrix_power(matrix(p), 3)],
-    "entrywise": lambda p: [(abs(a), np.sqrt(-a), a.tanh(), a.maximum(-FIXED / 3), a.max(), a.min(axis=0), np.sum(a)) for a in [-matrix(p, "coo")]],
+    "compressed": lambda p: [
+        described(sp.csr_array((p[:4], [2, 0, 1, 1], [0, 2, 2, 4]))),
+        described(sp.bsr_array((p.reshape(2, 2, 2), [1, 0], [0, 1, 2]))),
+    ],
+    "banded": lambda p: [
+        described(sp.dia_array((p.reshape(2, 4), [1, -1]), shape=(4, 4))),
+        described(sp.diags([p, p[0]], [0, 2], shape=(8, 8))),
+    ],
+    "stacks": lambda p: [
+        described(x)
+        for a in [matrix(p)]
+        for x in (
+            sp.vstack([a, FIXED]),
+            sp.block_diag([a, p[None, :2]], "csc"),
+            sp.block_array([[a], [a.T]]),
+            sp.triu(a, 1),
+            a.reshape(2, 8),
+        )
+    ],
+    "products": lambda p: [
+        described(matrix(p) @ FIXED),
+        sp.kronsum(matrix(p), chain(p)),
+        FIXED * p[:4],
+        p[:4, None] * FIXED,
+        FIXED + p[:4],
+        linalg.matrix_power(matrix(p), 3),
+    ],
+    "entrywise": lambda p: [
+        (abs(a), np.sqrt(-a), a.tanh(), a.maximum(-FIXED / 3), a.max(), a.min(axis=0), np.sum(a))
+        for a in [-matrix(p, "coo")]
+    ],
     "norms": lambda p: [linalg.norm(matrix(p), *how) for how in [(), (1,), (np.inf,), (2, 0), (np.inf, 1)]],
-    "graphs": lambda p: [csgraph.laplacian(matrix(p)), csgraph.laplacian(chain(p).power(2), True, True), sp.find(matrix(p))[2].sum()],
-    "solves": lambda p: [linalg.spsolve(matrix(p), b) for b in (V, DENSE, FIXED, matrix(p**2)[:, [1]])] + [linalg.inv(chain(p))],
+    "graphs": lambda p: [
+        csgraph.laplacian(matrix(p)),
+        csgraph.laplacian(chain(p).power(2), True, True),
+        sp.find(matrix(p))[2].sum(),
+    ],
+    "solves": lambda p: (
+        [linalg.spsolve(matrix(p), b) for b in (V, DENSE, FIXED, matrix(p**2)[:, [1]])] + [linalg.inv(chain(p))]
+    ),
     "factors": lambda p: [linalg.splu(matrix(p + 1j * p[::-1], "csc"), "NATURAL").solve(p[:4], how) for how in "NTH"],
-    "pivots": lambda p: [(lu.U.diagonal(), lu.L.diagonal()) for lu in [linalg.splu(sp.kron(matrix(p), chain(np.resize(p, 40)), "csc"))]],
+    "pivots": lambda p: [
+        (lu.U.diagonal(), lu.L.diagonal()) for lu in [linalg.splu(sp.kron(matrix(p), chain(np.resize(p, 40)), "csc"))]
+    ],
     "row_sums": lambda p: [a.multiply(2 / (1 - a.sum(1) * 3)) for a in [matrix(p, "csr", "matrix")]],
-    "constant_factors": lambda p: [linalg.splu(sp.csc_array(DENSE)).solve(p[:4], "T"), linalg.factorized(sp.csc_array(DENSE))(p[:4])],
-    "triangles": lambda p: [linalg.spsolve_triangular(sp.tril(matrix(p), format="csr"), V), linalg.spsolve_triangular(sp.triu(matrix(p), format="csc"), DENSE, False, unit_diagonal=True)],
+    "constant_factors": lambda p: [
+        linalg.splu(sp.csc_array(DENSE)).solve(p[:4], "T"),
+        linalg.factorized(sp.csc_array(DENSE))(p[:4]),
+    ],
+    "triangles": lambda p: [
+        linalg.spsolve_triangular(sp.tril(matrix(p), format="csr"), V),
+        linalg.spsolve_triangular(sp.triu(matrix(p), format="csc"), DENSE, False, unit_diagonal=True),
+    ],
     "exponential": lambda p: linalg.expm_multiply(-1j * chain(p), p),
     "exponentials": lambda p: linalg.expm_multiply(-matrix(p), DENSE, start=p[0], stop=9, num=3),
 }
@@ -250,6 +293,21 @@ def test_loops_are_traced_once(fn):
     stats = agrees(fn, X).stats
     assert stats.guards == []
     assert [note for note in stats.unrolled if not re.match("it has only|only Python", note.reason)] == []
+
+
+def test_positions_from_nested_loops_need_no_example():
+    elements = (np.arange(N)[:, None] + np.arange(N)) % N
+
+    def fn(x):
+        k = sp.lil_array((N, N))
+        for e in range(N):
+            for i in range(N):
+                for j in range(N):
+                    k[elements[e, i], j] += x[e] * i
+        return k.tocsr()[1:].sum()
+
+    others = (elements != 0) @ np.arange(N)
+    assert_allclose(gf.compile(fn, gf.spec((N,))).grad(X), N * others)
 
 
 def test_a_loop_that_reads_what_it_assembles():

@@ -11,6 +11,7 @@ from gradfuse.compiler.ir import Array, Graph, Node, context, interpret, sizes
 from gradfuse.compiler.ops.basic import IDENTITY, INPUT
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.loops.tidy import tidy_loops
+from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.tracing.define import asarray, concrete, is_traced
 from gradfuse.compiler.tracing.trace import current
 
@@ -29,38 +30,53 @@ def _reached(*nodes: Node) -> Sequence[Node]:
 
 
 def _tidied(graph: Graph) -> Graph:
-    return dce(tidy_loops(dce(graph), final=False, batch=False))
+    """Until nothing more goes, since what one loop drops may leave a result of the next one unused."""
+    while True:
+        before = sum(1 for _ in graph.walk())
+        graph = dce(simplify(dce(tidy_loops(dce(graph), final=False, batch=True)), final=False))
+        if sum(1 for _ in graph.walk()) >= before:
+            return graph
 
 
-def known(*arrays: Array) -> list[Array] | None:
-    """The arrays' values, if they are the same in every call.
+def _cut_out(nodes: Sequence[Node]) -> Graph | None:
+    """What computes some results of loops or conditionals, less all else that those do; None if there are none.
 
-    An assembly loop gives positions and values together, so the part of it that gives the positions is cut out and run.
+    An assembly loop gives positions and values together, and the positions seldom need what the values do.
     """
-    if not is_traced(arrays):
-        return list(map(np.asarray, arrays))
-    trace, nodes = current(), [asarray(array).node for array in arrays]
-    if all(map(trace.is_constant, nodes)):
-        return [np.asarray(trace.example(node)) for node in nodes]
-    if trace.eager or not trace.staging.used:
+    if current().eager or not current().staging.used:
         return None
     reached = _reached(*nodes)
     if not any(node.op.bodies for node in reached):
         return None
+    graph = Graph(tuple(node for node in reached if node.op is INPUT), reached, tuple(nodes))
     with context.untraced():
-        graph = _tidied(
-            Graph(tuple(x for x in reached if x.op is INPUT), reached, tuple(nodes)).everywhere(_without_checks)
-        )
-        graph = Graph.reaching((), graph.outputs, [node for node in graph.nodes if node.pinned])
-        if graph.free_sizes or any(node.op in (INPUT, IDENTITY) for node in graph.nodes):
-            return None
+        graph = _tidied(graph.everywhere(_without_checks))
         graph = graph.everywhere(lambda part: _tidied(fission.spread(_tidied(part), fission.Policy(True))))
+    pinned = [node for node in graph.nodes if node.pinned]
+    needed = Graph.reaching((), graph.outputs, pinned).nodes
+    return None if graph.free_sizes else Graph(tuple(x for x in needed if x.op is INPUT), needed, graph.outputs)
+
+
+def known(*arrays: Array) -> list[Array] | None:
+    """The arrays' values, if they are the same in every call."""
+    if not is_traced(arrays):
+        return list(map(np.asarray, arrays))
+    trace, nodes = current(), [asarray(array).node for array in arrays]
+    if (graph := _cut_out(nodes)) is not None and not any(x.op in (INPUT, IDENTITY) for x in graph.nodes):
         return list(map(np.asarray, interpret.run(graph, [])))
+    return [np.asarray(trace.example(node)) for node in nodes] if all(map(trace.is_constant, nodes)) else None
 
 
 def decided(*arrays: Array) -> list[Array]:
     """Positions as plain arrays. If they depend on the arguments, each call checks them."""
-    return known(*arrays) or [np.asarray(concrete(array, "a sparsity pattern")) for array in arrays]
+    if (found := known(*arrays)) is not None:
+        return found
+    trace, nodes = current(), [asarray(array).node for array in arrays]
+    if all(trace.has_example(x) and sizes.is_static(x.shape) for x in nodes) and (graph := _cut_out(nodes)) is not None:
+        # Else the example would come from running the whole loop, one step at a time.
+        for node, value in zip(nodes, interpret.run(graph, list(map(trace.example, graph.inputs)))):
+            trace.values[node] = value
+    return [np.asarray(concrete(array, "a sparsity pattern")) for array in arrays]
 
 
 def may_be_nonzero(array: Array) -> Array:
