@@ -163,10 +163,9 @@ class Journal:
             journal = journal.outer
 
     def touch(self, holder: object) -> None:
-        if (
-            isinstance(holder, _UNCHANGING)
-            or id(holder := owner(holder) if type(holder) is np.ndarray else holder) in self._before
-        ):
+        if (isinstance(holder, _UNCHANGING) and not isinstance(holder, context.Composite)) or id(
+            holder := owner(holder) if type(holder) is np.ndarray else holder
+        ) in self._before:
             return
         if isinstance(holder, Iterator) and self.is_old(holder):
             raise Unstageable("it takes items from an iterator, or writes to a file")
@@ -176,6 +175,10 @@ class Journal:
         for journal in self.chain():
             journal._before.setdefault(id(holder), (holder, contents))
 
+    def composites(self) -> list[context.Composite]:
+        """The older stand-ins that its code has read or written."""
+        return [x for x, _ in self._before.values() if isinstance(x, context.Composite) and self.is_old(x)]
+
     def writing(self, cell: Cell) -> None:
         for journal in self.chain():
             if cell.since < journal.start and cell not in journal._cells:
@@ -184,6 +187,8 @@ class Journal:
     def _parts(self, value: object) -> Iterable[object]:
         if isinstance(value, np.ndarray):
             return [value.base, *(value.flat if value.dtype == object else ())]
+        if id(value) in self._shadows.objects:
+            return [self._shadows.objects[id(value)][1]]
         if id(value) in self._before and not isinstance(value, types.FunctionType | tuple):
             return self._before[id(value)][1].parts()
         if isinstance(value, types.FunctionType):
