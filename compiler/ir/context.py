@@ -65,6 +65,10 @@ class Composite(Symbolic):
         """The object that it stands for, if that is the same in every call; else None."""
         raise NotImplementedError
 
+    def returned(self) -> object:
+        """A nesting of arrays, from which a call's result is made."""
+        raise NotImplementedError
+
 
 ACTIVE: ContextVar[Tracing | None] = ContextVar("gradfuse_trace", default=None)
 

@@ -19,6 +19,7 @@ from gradfuse.compiler.autodiff.sparsity.dependence import DensityError, Matrix
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.ops.linalg import factors
+from gradfuse.compiler.ops.linalg.sparse import SPARSE_SOLVE
 from gradfuse.compiler.solvers.functions import Function, Map, jacobian
 from gradfuse.compiler.tracing.define import asarray, full
 
@@ -53,17 +54,19 @@ class _Sparse(Matrices):
         rows, columns = np.broadcast_arrays(rows + np.arange(k)[:, None], columns + np.arange(k))
         return (columns.ravel(), rows.ravel()) if transposed else (rows.ravel(), columns.ravel())
 
-    def _summed(self, size: int, places: Array, blocks: Array, diagonal: Array) -> Array:
-        values = np.concatenate([blocks, full((self._n, *diagonal.shape), diagonal, float)]).ravel()
-        return SCATTER(full(size, 0.0), values, places, axis=0, add=True)
+    def _values(self, blocks: Array, diagonal: Array) -> Array:
+        return np.concatenate([blocks, full((self._n, *diagonal.shape), diagonal, float)]).ravel()
 
     def factored(self, blocks: Array, diagonal: Array, transposed: bool = False) -> Array:
         rows, columns = self._places(blocks.shape[-1], transposed, np.arange(self._n))
-        distinct, places = np.unique(columns * self._n * blocks.shape[-1] + rows, return_inverse=True)
-        return np.stack([self._summed(len(distinct), places, blocks, diagonal), asarray(distinct, float)])
+        return np.stack([self._values(blocks, diagonal), asarray(columns, float), asarray(rows, float)])
 
     def solved(self, factored: Array, rows: Array) -> Array:
-        return factors.SPARSE_SUBSTITUTE(factored, rows)
+        """As the transpose of the transpose, since no factors are kept for a backward pass once that has begun."""
+        at, b = factored[1:].astype(np.int32), rows.reshape(-1, rows.shape[-1]).T
+        return SPARSE_SOLVE(factored[0], at[0], at[1], b, transposed=True, options=(), warns=False).T.reshape(
+            rows.shape
+        )
 
 
 class _Banded(_Sparse):
@@ -75,7 +78,8 @@ class _Banded(_Sparse):
         k = blocks.shape[-1]
         (rows, columns), reach = self._places(k, transposed, self._rank), (self._reach + 1) * k - 1
         width = 3 * reach + 1  # with room for what pivoting moves in
-        bands = self._summed(self._n * k * width, columns * width + 2 * reach + rows - columns, blocks, diagonal)
+        places = columns * width + 2 * reach + rows - columns
+        bands = SCATTER(full(self._n * k * width, 0.0), self._values(blocks, diagonal), places, axis=0, add=True)
         return factors.BAND_DECOMPOSE(bands.reshape(-1, width))
 
     def solved(self, factored: Array, rows: Array) -> Array:

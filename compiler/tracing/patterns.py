@@ -7,6 +7,7 @@ from typing import Any
 
 from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.ops.basic import Data
+from gradfuse.compiler.tracing import table
 
 
 def sparse_result(data: Array, indices: Array, starts: Array, shape: tuple[int, int], kind: str) -> Any:
@@ -28,14 +29,19 @@ class Pattern:
     __name__ = "sparse"
 
     def holding(self, data: Array) -> Any:
-        if isinstance(data, context.Symbolic):
-            return Entries(data, self)
-        return sparse_result(data, self.indices.array, self.starts.array, self.shape, self.kind)
+        if not isinstance(data, context.Symbolic):
+            return sparse_result(data, self.indices.array, self.starts.array, self.shape, self.kind)
+        import scipy.sparse
+
+        rows = table.call(scipy.sparse.csr_array, (data, self.indices.array, self.starts.array), self.shape)
+        return rows if self.kind == "csr_array" else table.call(getattr(scipy.sparse, self.kind), rows)
 
     def __str__(self) -> str:
         return f"{self.kind}[{self.shape[0]},{self.shape[1]}] of {len(self.indices.array):,} entries"
 
 
 class Entries:
+    """What such a matrix is, on its way out of a trace."""
+
     def __init__(self, data: Array, pattern: Pattern) -> None:
         self.data, self.pattern = data, pattern

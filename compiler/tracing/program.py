@@ -201,7 +201,7 @@ def with_float_value(result: Any, has_aux: bool) -> Any:
 
 
 def result_leaves(trace: Trace, result: object, has_aux: bool) -> tuple[list[Node], Tree]:
-    leaves, tree = trees.flatten(with_float_value(lists.spelled_out(result), has_aux))
+    leaves, tree = trees.flatten(with_float_value(trees.returned(lists.spelled_out(result)), has_aux))
     for path, part in tree.walk("the result"):
         if isinstance(part.cls, tables.Frozen):
             raise BadTypeError(

@@ -180,6 +180,14 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return tree.build(map(mapped, leaves), example=value)
 
 
+def returned(value: Any) -> Any:
+    """A traced function's result, with each sparse matrix in the form in which it leaves."""
+    leaves, tree = flatten(value)
+    if not any(isinstance(leaf, context.Composite) for leaf in leaves):
+        return value
+    return tree.build((x.returned() if isinstance(x, context.Composite) else x for x in leaves), example=value)
+
+
 def is_literal(value: object) -> bool:
     if type(value) is tuple:
         return all(map(is_literal, value))

@@ -38,7 +38,7 @@ def run_eagerly(fn: Callable[..., Any], /, *args: object, **kwargs: object) -> A
 def _run(trace: Trace, fn: Callable[..., Any], args: Nested, kwargs: Nested) -> tuple[Nested, list[Node]]:
     with trace.active():
         args, kwargs = trees.map_leaves(private_copy, (args, kwargs))
-        result = fn(*args, **kwargs)
+        result = trees.returned(fn(*args, **kwargs))
         nodes = [trace.lift(leaf).node for leaf in trees.flatten(result)[0]]
         return trees.map_leaves(lambda leaf: np.array(trace.values[trace.lift(leaf).node])[()], result), nodes
 

@@ -23,7 +23,7 @@ from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, Graph, Node, context
 from gradfuse.compiler.ops.basic import Data
 from gradfuse.compiler.tracing.define import asarray, cast, full
-from gradfuse.compiler.tracing.patterns import Entries, Pattern
+from gradfuse.compiler.tracing.patterns import Pattern
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import current
 
@@ -79,9 +79,8 @@ def _blocks(pattern: Matrix, values: Array, call: Call) -> list[list[Any]]:
     def matrix(rows: slice, columns: slice) -> Any:
         part = numbered[rows, columns]
         entries = values if part.nnz == pattern.nnz else values[part.data - 1]
-        return Entries(
-            entries, Pattern(Data(part.indices.astype(np.int32)), Data(part.indptr.astype(np.int32)), part.shape)
-        )
+        indices, starts = (Data(x.astype(np.int32)) for x in (part.indices, part.indptr))
+        return Pattern(indices, starts, part.shape).holding(entries)
 
     numbered = scipy.sparse.csr_array((np.arange(1, pattern.nnz + 1), pattern.indices, pattern.indptr), pattern.shape)
     return [[matrix(rows, columns) for columns in spans(call.sources)] for rows in spans(call.values)]

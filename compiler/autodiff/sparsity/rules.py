@@ -15,6 +15,7 @@ from gradfuse.compiler.ops.cumulative import CUMPROD, CUMSUM
 from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, as_key
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.linalg.sparse import SPARSE_PRODUCT
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, keeps_axis, placed
 from gradfuse.compiler.ops.reduce import SUM, Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
@@ -157,6 +158,16 @@ def _contracted(step: Step) -> Array | None:
     return None
 
 
+def _sparse_product(step: Step) -> Array | None:
+    indices, starts, x = step.known(1), step.known(2), step.inputs[3]
+    if indices is None or starts is None or x.ndim != 2:
+        return None
+    rows, new = np.repeat(np.arange(len(starts) - 1), np.diff(starts)), step.elements.new(step.shape)
+    written, read = (indices, rows) if step.params["transposed"] else (rows, indices)
+    step.elements.link(new[written], x[read])
+    return new
+
+
 def _running(step: Step) -> Array:
     new = step.elements.new(step.shape)
     step.elements.link(new, step.inputs[0])
@@ -176,6 +187,7 @@ RULES: dict[Op, Rule] = {
     **dict.fromkeys((PUT_SLICE, PUT_AT, SCATTER), _written),
     **dict.fromkeys((CUMSUM, CUMPROD), _running),
     WHERE: _selected,
+    SPARSE_PRODUCT: _sparse_product,
     OVERLAP_ADD: _overlapped,
 }
 

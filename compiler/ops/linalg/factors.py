@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Node, Type
@@ -46,22 +43,6 @@ def band_substitute(factors: Array, rows: Array) -> Array:
     return scipy.linalg.lapack.dgbtrs(factors[:, :-1].T, reach, reach, given, swaps)[0].T.reshape(rows.shape)
 
 
-@functools.lru_cache(3)
-def superlu_solver(matrix: bytes, size: int) -> Callable[[Array], Array]:
-    import scipy.sparse.linalg
-
-    values, places = np.frombuffer(matrix).reshape(2, -1)
-    try:
-        return scipy.sparse.linalg.splu(scipy.sparse.csc_array((values, divmod(places.astype(int), size)[::-1]))).solve  # type: ignore[no-any-return]
-    except RuntimeError:
-        return lambda b: b * np.nan
-
-
-def sparse_substitute(matrix: Array, rows: Array) -> Array:
-    """`matrix` has a row of values, and a row of their places, counted down the columns."""
-    return superlu_solver(matrix.tobytes(), rows.shape[-1])(rows.reshape(-1, rows.shape[-1]).T).T.reshape(rows.shape)
-
-
 class _OfOneMatrix(Kernel):
     def batch(self, node: Node, size: Dim, *inputs: Array) -> Array | None:
         return None if varies(inputs[0], node.inputs[0]) else self(*inputs)
@@ -83,7 +64,6 @@ BAND_DECOMPOSE = _OfOneMatrix(
     routines=(Routine("band_decompose"),),
 )
 BAND_SUBSTITUTE = _OfOneMatrix(band_substitute, like_last, None, core=(1, 1), routines=(Routine("band_substitute"),))
-SPARSE_SUBSTITUTE = _OfOneMatrix(sparse_substitute, like_last, None, core=(2, 1))
 
 
 def factored(matrix: Array) -> Array:

@@ -155,6 +155,18 @@ def test_it_can_be_used_inside_a_traced_function():
     np.testing.assert_allclose(gf.grad(newton_step)(X), by_differences(newton_step, X), atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [scipy.sparse.csc_matrix, scipy.sparse.coo_array, scipy.sparse.lil_array])
+@pytest.mark.parametrize("transform", [gf.value_and_grad, gf.eager.value_and_grad])
+def test_a_matrix_can_be_returned(kind, transform):
+    def fn(x):
+        matrix = kind(scipy.sparse.coo_array((x[EDGES[0]], tuple(EDGES)), (N, N)))
+        return matrix.sum(), {"matrix": matrix}
+
+    found = transform(fn, has_aux=True)(X)[0][1]["matrix"]
+    assert type(found) is kind
+    np.testing.assert_allclose(found.toarray(), fn(X)[1]["matrix"].toarray())
+
+
 @pytest.mark.parametrize("kind", ["numpy", "native"])
 def test_saving(kind, tmp_path):
     jacobian = gf.jacobian(stencil, sparse=True, backend=kind)

@@ -175,7 +175,7 @@ def test_a_large_sparse_system_is_factorised_as_such(residual, n, backend):
         )
 
     f = gf.compile(fn, 1.3, backend=backend)
-    assert ("band_decompose" if residual is chain else "sparse_substitute") in f.source
+    assert ("band_decompose" if residual is chain else "sparse_solve") in f.source
     assert f.grad(1.3) == pytest.approx((fn(1.3001) - fn(1.2999)) / 2e-4, rel=1e-5)
 
 

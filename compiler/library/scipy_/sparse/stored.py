@@ -22,6 +22,8 @@ from gradfuse.compiler.library.scipy_.sparse.dense import DenseMatrix
 from gradfuse.compiler.library.scipy_.sparse.entries import picked, summed, totals
 from gradfuse.compiler.library.scipy_.sparse.known import decided, known, may_be_nonzero
 from gradfuse.compiler.library.scipy_.sparse.pattern import ITEMWISE, Pattern, Plain, class_of
+from gradfuse.compiler.ops.basic import Data
+from gradfuse.compiler.tracing import patterns
 from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.flow.lists import Earlier, Rows
 from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Site, Unstageable
@@ -280,6 +282,15 @@ class Stored(StandIn, context.Composite):
         """As one of SciPy's own, if its values are the same in every call."""
         pattern = self.pattern
         return None if (found := known(self._values)) is None else pattern.holding(found[0].copy())
+
+    def returned(self) -> patterns.Entries:
+        if self.ndim != 2:
+            raise self._refused("returning one that does not have two axes")
+        rows = self.tocsr().canonical()
+        layout = patterns.Pattern(
+            Data(rows.indices), Data(rows.indptr), self.shape, class_of(self.format, self.legacy).__name__
+        )
+        return patterns.Entries(rows.data, layout)
 
     def __getattr__(self, name: str) -> Any:
         reads = name[0] != "_" and name not in _CHANGING and hasattr(class_of(self.format, self.legacy), name)
