@@ -79,7 +79,8 @@ def _delegate(function: Any, /, *args: object, **kwargs: object) -> Any:
 def _route(function: Any) -> Any:
     if type(function) is np.ufunc:
         return functools.partial(_ufunc_call, function)
-    if id(function) in table.ENTRIES:
+    # A method stays the library's when a class of the user's inherits it.
+    if id(function) in table.ENTRIES or (type(function) is types.MethodType and id(function.__func__) in table.ENTRIES):
         return _library_call(function, table.key_of(function))
     if current().journal is not None and isinstance(function, types.MethodType) and _package(function) == "tqdm":
         return lambda *args, **kwargs: None  # like `print`, on a path that may not be taken

@@ -271,7 +271,7 @@ class Hooks:
             for mine, method, other in attempts:
                 bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None
                 sparse = hasattr(type(mine), "tocsr") and is_traced(other) and table.lookup(table.key_of(bound))
-                acts = hasattr(type(mine), "matvec") and method in ("mul", "matmul")  # SciPy's LinearOperator
+                acts = hasattr(type(mine), "matvec") and method in ("mul", "rmul", "matmul")  # a LinearOperator
                 if sparse or acts or is_users(getattr(bound, "__func__", None)):
                     if (result := route(bound)(other)) is not NotImplemented:
                         return result

@@ -55,7 +55,19 @@ def clipped(p):
     return solve_ivp(rates, [0, 3], [0.7], **TIGHT).y[0, -1]
 
 
+class Shifted(linalg.LinearOperator):
+    def __init__(self, shift):
+        super().__init__(float, A.shape)
+        self.shift = shift
+
+    def _matvec(self, x):
+        return A @ x + self.shift * x
+
+
 RIGHT = {
+    "an operator's subclass": lambda p: linalg.cg(Shifted(p), B, rtol=1e-10)[0].sum(),
+    "a scaled operator": lambda p: linalg.cg(p * linalg.aslinearoperator(A) * p, B, rtol=1e-10)[0].sum(),
+    "a sum of operators": lambda p: linalg.cg(Shifted(p) + linalg.aslinearoperator(A), B, rtol=1e-10)[0].sum(),
     "argmax in an ODE": lambda p: solve_ivp(lambda t, y: [by_argmax(p, y[0])], [0, 3], [0], **TIGHT).y[0, -1],
     "argmax in an integral": lambda p: quad(lambda x: by_argmax(p, x), 0, 3)[0],
     "arctan2's cut": lambda p: quad(lambda x: np.arctan2(x - p, -1), 0, 3)[0],

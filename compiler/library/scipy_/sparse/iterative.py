@@ -47,13 +47,17 @@ def _acting(method: Callable[..., Any], operator: Any, x: object) -> Any:
     if not is_traced(x):
         with contextlib.suppress(GradfuseError):
             return method(operator, x)
+    if not asarray(x).ndim:
+        product, dtype = routing.route(operator.matvec), np.result_type(operator.dtype, asarray(x).dtype)
+        return linalg.LinearOperator(operator.shape, lambda vector: x * product(vector), dtype=dtype)
     return routing.routed_copy(method)(operator, asarray(x))
 
 
 table.register(linalg.LinearOperator, _operator)
 table.EAGER.add(id(linalg.LinearOperator))
 table.register(linalg.aslinearoperator, _as_operator)
-for _method in (getattr(linalg.LinearOperator, name) for name in ("matvec", "rmatvec", "dot", "__mul__", "__matmul__")):
+for _name in "matvec", "rmatvec", "dot", "__mul__", "__rmul__", "__matmul__":
+    _method = getattr(linalg.LinearOperator, _name)
     table.register(_method, functools.partial(_acting, _method))
     table.EAGER.add(id(_method))
 
