@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-native sanitize soak lint bench bench-loops bench-solvers docs clean
+.PHONY: demo test test-native sanitize soak lint bench bench-loops bench-solvers bench-sparse docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -37,6 +37,10 @@ bench-loops: .venv-bench/ready
 
 bench-solvers: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/simulate.py benchmarks/solvers.py
+
+bench-sparse: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/sparsity.py benchmarks/patterns.py
+	.venv-bench/bin/python benchmarks/sparse_scaling.py
 
 # Rewrites the files that are generated from the code: docs/coverage.md and tests/golden.
 docs: .venv/ready
