@@ -230,3 +230,15 @@ def test_a_runaway_loop_is_refused_with_its_line():
 
     with pytest.raises(gf.GradfuseError, match=r"passed 5,000 operations\n +x = np.sin\(x\)\n.*max_nodes"):
         gf.compile(fn, 1.0, max_nodes=5000)
+
+
+def test_a_budget_with_a_range_as_long_as_a_selection():
+    def fn(x):
+        kept = x[x > 0]
+        ramp = np.arange(len(kept))
+        for _ in range(6):
+            kept = np.sin(kept * 2) * np.cos(ramp)
+        return np.sum(kept[ramp] ** 2)
+
+    x = np.sin(np.arange(20000.0))
+    np.testing.assert_allclose(gf.compile(fn, x, memory_budget="1.6MiB").grad(x), gf.grad(fn)(x), atol=1e-12)
