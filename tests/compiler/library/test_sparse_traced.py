@@ -437,4 +437,4 @@ def test_products_and_assembly_in_c():
 def test_refusals_name_what_was_written(fn, name):
     with pytest.raises(gf.GradfuseError) as refusal:
         gf.compile(fn, P, argnums=None)
-    assert name in refusal.value.cause
+    assert name in str(refusal.value).splitlines()[0].rpartition(".py:")[2]
