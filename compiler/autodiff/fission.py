@@ -38,6 +38,7 @@ class Policy(NamedTuple):
     """`all_it_can` where any step of a loop is slow, as in Python. Else only what vectors do much faster moves."""
 
     all_it_can: bool
+    fewest_steps: int = tuning.FEWEST_SPREAD
 
 
 def _ancestors(nodes: Iterable[Node]) -> set[Node]:
@@ -291,7 +292,7 @@ def spread(graph: Graph, policy: Policy) -> Graph:
     def split(old: Node, node: Node) -> Node | None:
         if old.op is PART and old.inputs[0] in results:
             return results[old.inputs[0]][old.params["index"]]
-        if old.op is not SCAN or node.params["reverse"] or SCAN.repeats(node) < tuning.FEWEST_SPREAD:
+        if old.op is not SCAN or node.params["reverse"] or SCAN.repeats(node) < policy.fewest_steps:
             return None
         if (found := _Fission(Loop.of(node), policy).run()) is None:
             return None

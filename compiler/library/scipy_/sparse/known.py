@@ -51,7 +51,7 @@ def _cut_out(nodes: Sequence[Node]) -> Graph | None:
     graph = Graph(tuple(node for node in reached if node.op is INPUT), reached, tuple(nodes))
     with context.untraced():
         graph = _tidied(graph.everywhere(_without_checks))
-        graph = graph.everywhere(lambda part: _tidied(fission.spread(_tidied(part), fission.Policy(True))))
+        graph = graph.everywhere(lambda part: _tidied(fission.spread(_tidied(part), fission.Policy(True, 2))))
     pinned = [node for node in graph.nodes if node.pinned]
     needed = Graph.reaching((), graph.outputs, pinned).nodes
     return None if graph.free_sizes else Graph(tuple(x for x in needed if x.op is INPUT), needed, graph.outputs)
