@@ -350,14 +350,33 @@ def test_a_dense_zero_keeps_its_derivative():
     assert_allclose(gf.grad(lambda p: sp.csr_array(np.diag(p)).sum())(np.array([1.0, 0, 2])), 1)
 
 
-def test_a_constant_that_a_loop_assembles_can_go_anywhere():
+@pytest.mark.parametrize("n", [N, 20_000])
+def test_a_constant_that_a_loop_assembles_can_go_anywhere(n):
     def fn(x):
-        k = sp.lil_array((N, N))
-        for i in range(N):
+        k = sp.lil_array((n, n))
+        for i in range(n):
             k[i, i] = 2.0 + i
-        return linalg.spilu(k.tocsc()).solve(x), linalg.expm(k.tocsc() / N) @ x
+        return linalg.spilu(k.tocsc()).solve(np.resize(x, n))[-1] * k.tocsr().argmax()
 
-    agrees(fn, X)
+    assert_allclose(gf.grad(fn)(X)[(n - 1) % N], n - 1)
+
+
+@pytest.mark.filterwarnings("ignore:the function reads")
+@pytest.mark.parametrize("format", ["lil", "dok", "csr"])
+def test_writes_on_one_path_to_a_captured_matrix(format):
+    k = FIXED.asformat(format, copy=True)
+
+    def fn(p):
+        if p[0] > 0:
+            k[1, 0] += p[1] ** 2
+        else:
+            k[0, :] = 0
+        return (k @ V).sum()
+
+    f = gf.compile(fn, P)
+    assert_allclose([f(P), f(-P)], [(DENSE @ V).sum() + P[1] ** 2, (DENSE @ V)[1:].sum()])
+    assert f.stats.guards == []
+    assert_allclose(k.toarray(), DENSE)
 
 
 def test_the_exponential_takes_the_steps_that_each_call_needs():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from gradfuse.compiler.autodiff import fission
 from gradfuse.compiler.ir import Array, Graph, Node, context, interpret, sizes
 from gradfuse.compiler.ops.basic import IDENTITY, INPUT
+from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.passes.cleanup import dce
 from gradfuse.compiler.passes.loops.tidy import tidy_loops
 from gradfuse.compiler.passes.simplify import simplify
@@ -91,11 +93,14 @@ def may_be_nonzero(array: Array) -> Array:
         return everywhere
     reached, rng = _reached(array.node), np.random.default_rng(0)
     inputs = tuple(node for node in reached if node.op is INPUT)
-    if not all(sizes.is_static(node.shape) for node in inputs):
+    graph = Graph(inputs, reached, (array.node,))
+    may_not_end = any(node.op is SCAN and "count" in node.params for node in graph.walk())
+    if may_not_end or not all(sizes.is_static(node.shape) for node in inputs):
         return everywhere
     probe = [rng.normal(size=x.shape).astype(x.dtype)[()] if x.type.inexact else trace.example(x) for x in inputs]
     try:
-        (other,) = interpret.run(Graph(inputs, reached, (array.node,)), probe, trace.sizes)
+        with warnings.catch_warnings(action="ignore"):
+            (other,) = interpret.run(graph, probe, trace.sizes)
     except Exception:  # whatever the user's own checks raise for such arguments
         return everywhere
     if not np.array_equal(other != 0, mask):
