@@ -65,6 +65,8 @@ def _replaced(matrix: Plain) -> SparseMatrix:
     trace = current()
     if isinstance(found := exposing.replacement(matrix), SparseMatrix):
         return found
+    if not trace.shadows.covers(getattr(matrix, "data", None)):
+        hooks.note_arguments(matrix)  # while its arrays still hold their values
     if matrix.format not in ITEMWISE and matrix.data.size:
         trace.shadows.promote(matrix.data)  # which its transpose and the user may hold too
 

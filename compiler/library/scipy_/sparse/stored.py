@@ -86,7 +86,8 @@ class Stored(StandIn, context.Composite):
             array = as_dense(matrix)
             coords = np.nonzero(may_be_nonzero(array))
             return cls(Pattern.split(scipy.sparse.coo_array((coords[0], coords), array.shape))[0], array[coords])
-        hooks.note_arguments(matrix)
+        if not current().shadows.covers(getattr(matrix, "data", None)):  # else that holds a poison
+            hooks.note_arguments(matrix)
         pattern, values = Pattern.split(matrix)
         return cls(pattern, asarray(values if matrix.format in ITEMWISE else matrix.data).reshape(-1))
 
