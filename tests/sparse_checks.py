@@ -58,6 +58,8 @@ def outcome(family, seed, backend="numpy"):
                 expected = [dense(*args) for args in points]
             except (gf.GradfuseError, ValueError, IndexError, ArithmeticError):
                 return "unsuitable"
+            if not np.array_equal(dense(*points[0]), expected[0], equal_nan=True):  # it carries state to its next call
+                return "unsuitable"
             for args, whole in zip(points, expected):
                 if np.isfinite(whole).all():
                     found = sparse(*args).toarray()

@@ -8,8 +8,9 @@ from gradfuse.compiler.ir import Array, Node, Type
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import conjugate, conjugating, real_dtype
+from gradfuse.compiler.ops.linalg.common import conjugate, conjugating, like_first, real_dtype
 from gradfuse.compiler.ops.linalg.sparse import SPARSE_SOLVE, Options
+from gradfuse.compiler.ops.linalg.ties import warn_of_tie
 
 
 def sparse_eigsh(
@@ -33,6 +34,14 @@ def sparse_eigsh(
     if signed:
         vectors = vectors * np.sign(start @ vectors).conj()
     return values.astype(a.real.dtype), vectors.astype(a.dtype)
+
+
+def sparse_untied(x: Array, b: Array, scale: Array) -> Array:
+    """A copy of x, with a warning if it has grown from b as it does only where an eigenvalue is repeated."""
+    limit = np.finfo(x.dtype).eps ** -0.8 * np.max(abs(b), -2)
+    if not np.all(np.max(abs(x), -2) * scale[..., None] <= limit):
+        warn_of_tie()
+    return x.copy()
 
 
 def _type(*inputs: Type, k: int, **settings: object) -> Type:
@@ -60,7 +69,8 @@ def _shifted_solve(a: tuple[Array, ...], m: tuple[Array, ...], values: Array, ve
     entries = np.concatenate([np.broadcast_to(a[0], (k, *a[0].shape)), -values[:, None] * m[0], stiff], 1)
     at = (np.concatenate([np.broadcast_to(x, (k, *x.shape)) for x in (a[i], m[i])] + [peak], 1) for i in (1, 2))
     x = SPARSE_SOLVE(entries, *at, b.T[..., None], transposed=False, options=(), warns=False)[..., 0].T
-    return np.where(np.any(b != 0, 0) | np.isfinite(x), x, 0)  # a repeated eigenvalue whose vector is not used
+    x = np.where(np.any(b != 0, 0) | np.isfinite(x), x, 0)  # a repeated eigenvalue whose vector is not used
+    return _UNTIED(x, b, stiff[0, 0])
 
 
 @conjugating
@@ -88,4 +98,5 @@ class _Eigsh(Kernel):
         return None
 
 
+_UNTIED = Kernel(sparse_untied, like_first, lambda i, g, *_: None if i else g, core=(2, 2, 0))
 SPARSE_EIGSH = _Eigsh(sparse_eigsh, _type, _rule, core=(1, 1, 1, 1, 1, 1, 0, 1), holomorphic=False)

@@ -456,3 +456,12 @@ def test_refusals_name_what_was_written(fn, name):
     with pytest.raises(gf.GradfuseError) as refusal:
         gf.compile(fn, P, argnums=None)
     assert name in str(refusal.value).splitlines()[0].rpartition(".py:")[2]
+
+
+def test_the_vectors_of_a_repeated_eigenvalue_get_a_warning():
+    def fn(springs):
+        line = sparse.diags_array([springs, -np.ones(9), -np.ones(9)], offsets=[0, 1, -1])
+        return linalg.eigsh(sparse.kronsum(line, line), 3, sigma=0)[1][3, 1] ** 2
+
+    with pytest.warns(RuntimeWarning, match="repeated eigenvalue"):
+        gf.grad(fn)(np.full(10, 2.0))

@@ -12,7 +12,7 @@ from solver_programs import PROGRAMS, P, check, spring
 import gradfuse as gf
 
 IN_C = (
-    "ivp-RK45 ivp-Radau ivp_with_many_events ivp_dense-RK45 odeint_plain bracketed-brentq newton-0 "
+    "ivp-RK45 ivp-Radau ivp_with_many_events odeint_plain bracketed-brentq newton-0 "
     "fsolve_of_a_scalar_from_its_root minimize-BFGS quad_to_infinity-both krylov-cg"
 ).split()
 

@@ -21,7 +21,7 @@ for _ in range(100):
     nested = [nested]
 
 REFUSED = {
-    "no derivative for scipy.optimize": lambda x: scipy.optimize.nnls(np.eye(3), x)[0].sum(),
+    "no derivative for scipy.optimize": lambda x: scipy.optimize.isotonic_regression(x).x.sum(),
     r"\(3,\) and \(2,\)": lambda x: np.sum(x + np.ones(2)),
     "do not line up": lambda x: np.sum(np.ones((2, 2)) @ x),
     "cannot be reshaped": lambda x: x.reshape(2, 2).sum(),

@@ -37,12 +37,12 @@ def _operator(
     return linalg.LinearOperator(shape, matvec, rmatvec, matmat, dtype, rmatmat)
 
 
-def _as_operator(a: Any) -> Any:
-    a = a if isinstance(a, SparseMatrix) else np.atleast_2d(asarray(a))
+def _as_operator(A: Any) -> Any:
+    a = A if isinstance(A, SparseMatrix) else np.atleast_2d(asarray(A))
     return linalg.LinearOperator(a.shape, lambda x: a @ x, lambda x: np.conj(a.T @ np.conj(x)), dtype=a.dtype)
 
 
-def _acting(method: Callable[..., Any], operator: Any, x: object) -> Any:
+def _acting(method: Callable[..., Any], operator: Any, x: object, /) -> Any:
     """An operator may hold traced values where none can be seen, and then needs a traced vector."""
     if not is_traced(x):
         with contextlib.suppress(GradfuseError):
