@@ -460,8 +460,8 @@ def test_refusals_name_what_was_written(fn, name):
 
 def test_the_vectors_of_a_repeated_eigenvalue_get_a_warning():
     def fn(springs):
-        line = sparse.diags_array([springs, -np.ones(9), -np.ones(9)], offsets=[0, 1, -1])
-        return linalg.eigsh(sparse.kronsum(line, line), 3, sigma=0)[1][3, 1] ** 2
+        line = sp.diags_array([springs, -np.ones(9), -np.ones(9)], offsets=[0, 1, -1])
+        return linalg.eigsh(sp.kronsum(line, line), 3, sigma=0)[1][3, 1] ** 2
 
     with pytest.warns(RuntimeWarning, match="repeated eigenvalue"):
         gf.grad(fn)(np.full(10, 2.0))

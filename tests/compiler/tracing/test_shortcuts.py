@@ -86,8 +86,12 @@ def test_one_warning_at_the_users_line(name, transform):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+def newton(start):
+    return lambda a: optimize.newton(lambda x: x * x - a, start, fprime=lambda x: 2 * x)
+
+
 def test_a_solver_that_starts_at_its_root_takes_none():
-    assert gf.grad(lambda a: optimize.newton(lambda x: x * x - a, 2.0, fprime=lambda x: 2 * x))(4.0) == 0.25
+    assert gf.grad(newton(2.0))(4.0) == 0.25
 
 
 @pytest.mark.parametrize(
