@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,15 +14,18 @@ from gradfuse.compiler.ir import Array, Axes, Node, Op, Params
 from gradfuse.compiler.ops.contract import Contract, terms
 from gradfuse.compiler.ops.cumulative import CUMPROD, CUMSUM
 from gradfuse.compiler.ops.elementwise import WHERE
+from gradfuse.compiler.ops.filters import correlation
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE, Span, as_key
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.sparse import SPARSE_PRODUCT
+from gradfuse.compiler.ops.line_convolution import CONVOLVE_LINES
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, keeps_axis, placed
 from gradfuse.compiler.ops.reduce import SUM, Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
 from gradfuse.compiler.ops.windows import OVERLAP_ADD, WINDOWS
 
 _MOVERS = frozenset({BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, SLICE, STACK, TRANSPOSE, WINDOWS})
+_MOST_LINKS = 10**8  # past which a filter is taken to be dense
 _READS = frozenset({GATHER, SLICE_AT})
 
 
@@ -168,6 +172,23 @@ def _sparse_product(step: Step) -> Array | None:
     return new
 
 
+def _correlated(step: Step) -> Array | None:
+    """Each element reads its window of the first input, and the taps."""
+    (x, taps), rank, zeros = step.inputs, step.params.get("rank", 1), step.zeros(1)
+    shape, axes = taps.shape[-rank:], tuple(range(-rank, 0))
+    if math.prod(step.shape) * math.prod(shape) > _MOST_LINKS or 0 in (*step.shape, *shape):
+        return None
+    if step.params.get("mode") == "full":
+        x = np.pad(x, [*[(0, 0)] * (x.ndim - 1), (shape[0] - 1,) * 2], constant_values=NOTHING)
+    windows, new = WINDOWS.evaluate(x, window_shape=shape, axis=axes), step.elements.new(step.shape)
+    if zeros is not None and not taps.any():
+        zeros = zeros[..., ::-1] if step.node.op is CONVOLVE_LINES else zeros
+        windows = np.where(np.expand_dims(zeros, tuple(range(-2 * rank, -rank))), NOTHING, windows)
+    step.elements.link(np.expand_dims(new, axes), windows)
+    step.elements.link(new, step.elements.gathered(taps, tuple(range(taps.ndim - rank, taps.ndim))))
+    return new
+
+
 def _running(step: Step) -> Array:
     new = step.elements.new(step.shape)
     step.elements.link(new, step.inputs[0])
@@ -186,6 +207,7 @@ RULES: dict[Op, Rule] = {
     **dict.fromkeys(_READS, _read),
     **dict.fromkeys((PUT_SLICE, PUT_AT, SCATTER), _written),
     **dict.fromkeys((CUMSUM, CUMPROD), _running),
+    **dict.fromkeys((CONVOLVE_LINES, *map(correlation, range(1, 5))), _correlated),
     WHERE: _selected,
     SPARSE_PRODUCT: _sparse_product,
     OVERLAP_ADD: _overlapped,

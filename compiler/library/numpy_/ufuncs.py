@@ -13,6 +13,7 @@ from gradfuse.compiler.library.foreign import as_it_stands, import_path
 from gradfuse.compiler.library.numpy_ import indexing, mapping, reductions
 from gradfuse.compiler.ops.basic import value_of
 from gradfuse.compiler.ops.elementwise import IMAG, REAL, WHERE, for_ufunc
+from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.tracing import layouts, table
 from gradfuse.compiler.tracing.define import (
     Operand,
@@ -100,6 +101,13 @@ def _accumulate(ufunc: np.ufunc, array: Array, axis: int = 0, dtype: npt.DTypeLi
 def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype: npt.DTypeLike | None = None) -> Array:
     rows, starts = np.moveaxis(array, axis, 0), [int(start) for start in indices]
     stops = [max(stop, start + 1) for start, stop in zip(starts, starts[1:])] + [None]
+    adds = ufunc is np.add and array.dtype in (float, complex) and dtype is None and len(starts) > 1
+    if adds and isinstance(length := rows.shape[0], int) and 0 <= min(starts) <= max(starts) < length:  # one scatter
+        counts = np.subtract([*stops[:-1], length], starts)
+        segments = np.repeat(np.arange(len(starts)), counts)
+        places = np.arange(len(segments)) + (starts - np.cumsum(counts) + counts)[segments]
+        sums = SCATTER(full((len(starts), *rows.shape[1:]), 0, rows.dtype), rows[places], segments, axis=0, add=True)
+        return np.moveaxis(sums, 0, axis).copy()
     return np.stack([ufunc.reduce(rows[start:stop], 0, dtype) for start, stop in zip(starts, stops)], axis)
 
 

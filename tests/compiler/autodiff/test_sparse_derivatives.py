@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 import sparse_checks
 from helpers import python
-from scipy import integrate, optimize
+from scipy import integrate, optimize, signal
 
 import gradfuse as gf
 from gradfuse.cli import main
@@ -62,6 +62,10 @@ FUNCTIONS = {
     "a dense band": (lambda x: np.eye(N, k=1) @ np.exp(x), N - 1),
     "a sparse product": (lambda x: LINKS @ np.exp(x), LINKS.nnz),
     "traced entries": (lambda x: scipy.sparse.diags_array(x[1:], offsets=1) @ x**2, N - 1),
+    "a convolution": (lambda x: np.convolve(x**2, [1.0, 0, 0, 2, 3]), 3 * N),
+    "traced taps": (lambda x: np.convolve(x[2:], x[:2], "valid"), 4 * (N - 3)),
+    "an image filter": (lambda x: signal.convolve2d(x.reshape(4, 6) ** 2, [[1, 0], [2, 3]], "valid").ravel(), 45),
+    "segments": (lambda x: np.add.reduceat(x**2, [2, 5, 9, 8]), 24),
     "dense": (lambda x: x / np.linalg.norm(x), N * N),
     "constant": (lambda x: np.ones(3), 0),
 }
