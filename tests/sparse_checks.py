@@ -56,7 +56,7 @@ def outcome(family, seed, backend="numpy"):
             dense, sparse = transform(function, at), transform(function, at, sparse=True, backend=backend)
             try:
                 expected = [dense(*args) for args in points]
-            except (gf.GradfuseError, ValueError, IndexError, ArithmeticError):
+            except (gf.GradfuseError, ValueError, IndexError, ArithmeticError, AssertionError):  # the program's own
                 return "unsuitable"
             if not np.array_equal(dense(*points[0]), expected[0], equal_nan=True):  # it carries state to its next call
                 return "unsuitable"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,23 +23,27 @@ from gradfuse.compiler.autodiff.sparsity.following import jacobian_pattern
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, Graph, Node, context
 from gradfuse.compiler.ops.basic import Data
+from gradfuse.compiler.passes.loops.tidy import has_loops, tidy_loops
 from gradfuse.compiler.tracing.define import asarray, cast, full
 from gradfuse.compiler.tracing.patterns import Pattern
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.trace import current
 
 
+def _on_arrays(graph: Graph) -> Graph:
+    """Steps that do not wait for each other are followed all at once, which is far quicker."""
+
+    def spread(part: Graph) -> Graph:
+        return tidy(fission.spread(tidy_loops(part, final=False, batch=True), fission.Policy(True)))
+
+    with context.untraced():
+        return graph.everywhere(spread) if has_loops(graph) else graph
+
+
 def pattern_in(
     graph: Graph, sources: Sequence[int], captures: Sequence[Node | None], most: int | None = None
 ) -> Matrix:
-    """Steps that do not wait for each other are followed all at once, which is far quicker."""
-    with context.untraced():
-        graph = (
-            graph
-            if current().eager
-            else graph.everywhere(lambda part: tidy(fission.spread(part, fission.Policy(True))))
-        )
-    return jacobian_pattern(graph, sources, captures, most)
+    return jacobian_pattern(_on_arrays(graph), sources, captures, most)
 
 
 def _seeds(colours: Array, like: Sequence[Node]) -> list[Node]:
@@ -110,9 +115,15 @@ def jacobian(
 def hessian(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool
 ) -> Any:
+    @functools.wraps(fn, (), ())
+    def spread(*args: object, **kwargs: object) -> Any:  # which a reverse loop would no longer allow
+        call = differentiated(fn, args, kwargs, argnums, has_aux)
+        call.closure = call.closure.after(_on_arrays)
+        return call.as_result(call.run())
+
+    @functools.wraps(fn, (), ())
     def gradient(*args: object, **kwargs: object) -> Any:
-        result, slopes = derivatives.value_and_grad(fn, args, kwargs, argnums, has_aux)
+        result, slopes = derivatives.value_and_grad(spread, args, kwargs, argnums, has_aux)
         return (slopes, result[1]) if has_aux else slopes
 
-    gradient.__wrapped__ = fn  # type: ignore[attr-defined]
     return _matrices(differentiated(gradient, args, kwargs, argnums, has_aux), has_aux, True)

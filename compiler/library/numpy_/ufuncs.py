@@ -103,7 +103,7 @@ def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype:
     stops = [max(stop, start + 1) for start, stop in zip(starts, starts[1:])] + [None]
     adds = ufunc is np.add and array.dtype in (float, complex) and dtype is None and len(starts) > 1
     if adds and isinstance(length := rows.shape[0], int) and 0 <= min(starts) <= max(starts) < length:  # one scatter
-        counts = np.subtract([*stops[:-1], length], starts)
+        counts = np.array([*stops[:-1], length]) - starts
         segments = np.repeat(np.arange(len(starts)), counts)
         places = np.arange(len(segments)) + (starts - np.cumsum(counts) + counts)[segments]
         sums = SCATTER(full((len(starts), *rows.shape[1:]), 0, rows.dtype), rows[places], segments, axis=0, add=True)

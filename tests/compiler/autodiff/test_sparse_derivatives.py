@@ -200,3 +200,16 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
 def test_the_report_draws_the_pattern(tmp_path):
     gf.report(gf.jacobian(stencil, sparse=True), np.ones(3), argnums=None, path=tmp_path / "report.html")
     assert '<path d="M0 0H2v1H0zM0 1H3v1H0zM1 2H3v1H1z"/>' in (tmp_path / "report.html").read_text()
+
+
+def test_a_sum_over_a_long_loop_is_not_followed_step_by_step():
+    def valley(x):
+        total = 0.0
+        for i in range(len(x) - 1):
+            total += 100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2
+        return total
+
+    x = np.cos(np.arange(300.0))
+    f = gf.hessian(valley, sparse=True).compile(x)
+    assert not any(node.bodies for node in f.graph.nodes)
+    np.testing.assert_allclose(f(x).toarray(), optimize.rosen_hess(x), atol=1e-10)
