@@ -89,10 +89,8 @@ def _constant(function: Callable[..., Array], value: Any) -> object:
 def _fallback(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The library's own source if that traces, as it then has a derivative; else the call as it stands."""
     if any(isinstance(value, context.Composite) for value in (*args, *kwargs.values())):
-        given, named = (
-            [_constant(function, x) for x in args],
-            {key: _constant(function, x) for key, x in kwargs.items()},
-        )
+        given = [_constant(function, x) for x in args]
+        named = {key: _constant(function, x) for key, x in kwargs.items()}
         return routing.route(function)(*given, **named)
     inner = _python_source(function)
     importable = import_path(function) is not None

@@ -48,9 +48,8 @@ class Routine(NamedTuple):
     copies: int = 0  # of its inputs, in double precision, that it makes
     lapack: bool = False
     small: bool = False  # only for matrices of a fixed size that fit on the stack
-    extents: Callable[[Node], tuple[Dim, ...] | None] | None = (
-        None  # if it has its own three; None if a node does not fit
-    )
+    # If it has its own three. They are None for a node that does not fit.
+    extents: Callable[[Node], tuple[Dim, ...] | None] | None = None
 
 
 @functools.cache

@@ -69,9 +69,10 @@ class Minimum(Problem):
         """
         gap, push = sign * (x - bound) / np.maximum(1, abs(bound)), sign * self.gradient(x)
         near, there = (gap <= _BESIDE) & (push >= 0), push
-        turns = np.cumsum(near & (gap > 0)) * (near & (gap > 0)) - 1
+        short = near & (gap > 0)
+        turns = np.cumsum(short) * short - 1
         for turn in range(np.minimum(np.max(turns) + 1, _MOST_TURNS)):
-            tried = (turns >= 0) & (turns % _MOST_TURNS == turn)
+            tried = short & (turns % _MOST_TURNS == turn)
             there = np.where(tried, sign * self.gradient(np.where(tried, bound, x)), there)
         return near & np.where(gap <= _AGAINST, ~(there < 0), (there > 0) & (there < 2 * push))
 

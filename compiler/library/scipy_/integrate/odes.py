@@ -67,8 +67,9 @@ class Solution:
     t_max = property(lambda self: np.maximum(self.ts[0], self.ts[-1]))
     n_segments = property(lambda self: self.ts.shape[0] - 1)
 
-    def __call__(self, t: object) -> Array:
-        lift: Any = asarray if is_traced((self.ts, t := hooks.use(t))) else np.asarray
+    def __call__(self, t: Array) -> Array:
+        t = hooks.use(t)
+        lift: Any = asarray if is_traced((self.ts, t)) else np.asarray
         t, knots, samples, count = lift(t, float), lift(self.ts), lift(self._samples), int(self._degree) + 1
         if t.ndim > 1:
             raise ShapeError("`t` must be a float or a 1-D array.")

@@ -18,7 +18,7 @@ from gradfuse.compiler.library.scipy_.sparse.assembly import Write, along, as_pa
 from gradfuse.compiler.library.scipy_.sparse.entries import picked, totals
 from gradfuse.compiler.library.scipy_.sparse.known import decided
 from gradfuse.compiler.library.scipy_.sparse.pattern import ITEMWISE
-from gradfuse.compiler.library.scipy_.sparse.stored import Stored, as_dense, is_sparse
+from gradfuse.compiler.library.scipy_.sparse.stored import READ_WHILE_ASSEMBLED, Stored, as_dense, is_sparse
 from gradfuse.compiler.tracing.define import asarray, cast, concrete, full, is_traced
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.trace import current
@@ -37,7 +37,7 @@ class Unread(StandIn):
         self.writes = len(self.matrix._log)
 
     def _refused(self, what: str) -> NoReturn:
-        raise Unstageable("it reads a sparse matrix to which it adds entries", at_first=True)
+        raise Unstageable(READ_WHILE_ASSEMBLED, at_first=True)
 
     def __add__(self, other: object) -> Unread:
         if isinstance(other, Unread) or self.writes != len(self.matrix._log):

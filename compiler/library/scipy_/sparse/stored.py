@@ -30,6 +30,7 @@ from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Site, Unsta
 from gradfuse.compiler.tracing.python import exposing, hooks
 from gradfuse.compiler.tracing.trace import current
 
+READ_WHILE_ASSEMBLED = "it reads a sparse matrix to which it adds entries"
 _CHANGING = "clear", "pop", "popitem", "set_shape", "setdefault", "update"
 
 
@@ -168,7 +169,7 @@ class Stored(StandIn, context.Composite):
             return lambda: None  # it means the same in either form
 
         if self.is_being_assembled():
-            raise self._shared or Unstageable("it reads a sparse matrix to which it adds entries", at_first=True)
+            raise self._shared or Unstageable(READ_WHILE_ASSEMBLED, at_first=True)
         if (journal := current().journal) is not None and journal.is_old(self):
             raise Prepare(self, change)
         change()
