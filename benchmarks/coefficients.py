@@ -1,4 +1,4 @@
-"""Derive the tables of templates/c/{elementary,trigonometric,error_function}.h, and print them as C.
+"""Derive the tables of templates/c/{elementary,trigonometric,error_function,special}.h, and print them as C.
 
     python benchmarks/coefficients.py [exp] [log] ...
 
@@ -139,7 +139,50 @@ def erfc():
         show("ERFC_BELOW", kind, below)
 
 
-TABLES = {table.__name__: table for table in (exp, log, power, reduction, trigonometric, erf, erfc)}
+def ratio(name, above, below, function, low, high):
+    """Of least relative error."""
+    top, bottom, error = fit(function, lambda x: 1 / function(x), low, high, above, below)
+    report(name, "f64", error)
+    show(f"{name}_ABOVE", "f64", top)
+    show(f"{name}_BELOW", "f64", bottom)
+
+
+def arctangent():
+    """atan(t) = t + t z P(z), with z = t^2"""
+    polynomial("ATAN", "f64", 11, lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, lambda z: z, 0, 0.172)
+
+
+def gamma():
+    """In u = x - 1, with the roots divided out, up to x = 10. Trigamma is t R(t), with t = 1 / x."""
+    root = mp.findroot(mp.digamma, 1.46)
+    show("PSI_ROOT", "f64", pieces(root, [53, 53]))
+    ratio("GAMMALN", 10, 10, lambda u: mp.loggamma(u + 1) / u / (u - 1), 0, 9)
+    ratio("PSI", 9, 9, lambda u: mp.digamma(u + 1) / (u + 1 - root), 0, 9)
+    ratio("TRIGAMMA", 9, 8, lambda t: mp.polygamma(1, 1 / t) / t, 0, 1)
+
+
+def erfcx():
+    ratio("ERFCX", 10, 10, lambda a: mp.exp(a * a) * mp.erfc(a), 0, 30)
+
+
+def bessel():
+    """I(x) = (x / 2)^order P(x^2 / 4) up to 16, and exp(x) Q(1 / x) / sqrt(x) from there"""
+    for order in 0, 1:
+
+        def series(z, n=order):
+            return mp.besseli(n, 2 * mp.sqrt(z)) / mp.sqrt(z) ** n
+
+        def tail(t, n=order):
+            return mp.besseli(n, 1 / t) * mp.exp(-1 / t) / mp.sqrt(t)
+
+        polynomial(f"I{order}", "f64", 22, series, lambda z: 1 / series(z), 0, 64)
+        polynomial(f"I{order}_TAIL", "f64", 13, tail, lambda t: 1 / tail(t), 0, 1 / 16)
+
+
+TABLES = {
+    table.__name__: table
+    for table in (exp, log, power, reduction, trigonometric, erf, erfc, arctangent, gamma, erfcx, bessel)
+}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or TABLES:

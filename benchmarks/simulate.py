@@ -32,8 +32,12 @@ def prepare(system, build):
         compiled = build(importlib.import_module("numba").njit)[0]
         return lambda p: compiled(p, *data), None
     if system == "jax":
-        rewritten, jax = importlib.import_module(f"{build.__module__}_in_jax"), sys.modules["jax"]
-        both, data = jax.jit(jax.value_and_grad(getattr(rewritten, build.__name__))), jax.device_put(data)
+        jax = sys.modules["jax"]
+        if "np" in inspect.signature(build).parameters:
+            fn = build(jax.numpy, importlib.import_module("jax.scipy"))[0]
+        else:
+            fn = getattr(importlib.import_module(f"{build.__module__}_in_jax"), build.__name__)
+        both, data = jax.jit(jax.value_and_grad(fn)), jax.device_put(data)
         return lambda p: jax.block_until_ready(both(p, *data)), None
     f = importlib.import_module("gradfuse").compile(fn, start, *data, backend=system)
     return lambda p: f.value_and_grad(p, *data), f.source.count("\n")

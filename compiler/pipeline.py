@@ -14,6 +14,7 @@ from gradfuse.compiler import (
 from gradfuse.compiler.autodiff import adjoint, fission
 from gradfuse.compiler.autodiff.taping import Taping
 from gradfuse.compiler.backends.c import module as c_module
+from gradfuse.compiler.backends.c.lowering.rewriting import rewritten_for_c
 from gradfuse.compiler.backends.graphs import Graphs, Halves
 from gradfuse.compiler.backends.numpy import module as numpy_module
 from gradfuse.compiler.backends.numpy.module import Module
@@ -46,7 +47,7 @@ from gradfuse.compiler.tracing.program import Program
 
 Observer = Callable[[str, Graph], None]
 
-_ALWAYS = frozenset({"merge", "unmark", "dce", "solvers", "recompute"})  # `optimize=False` runs only these
+_ALWAYS = frozenset({"merge", "unmark", "dce", "solvers", "rewrite", "recompute"})  # `optimize=False` runs only these
 
 
 def _tidy(*steps: Pass) -> Pass:
@@ -115,6 +116,7 @@ def for_numpy(doubtful: set[int] | None) -> dict[str, Pass]:
 def for_c(doubtful: set[int] | None) -> dict[str, Pass]:
     """In C an absorbing product costs little and a pass over memory is fused away, so nothing is risked."""
     return {
+        "rewrite": rewritten_for_c,
         "tapes": _tidy(thin_tapes, _loops(True, False)),
         "layout": _everywhere(_tidy(sink_transposes, partial(layout, short=tuning.C_SHORT_AXIS))),
         "recompute": recompute_checkpointed,

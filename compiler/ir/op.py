@@ -31,6 +31,13 @@ class Activity(NamedTuple):
     inside: set[Node]
 
 
+class Usually(NamedTuple):
+    """What an op gives unless a test holds: `value(*inputs)`."""
+
+    value: Callable[..., Array]
+    unless: Array
+
+
 class Facts(TypedDict, total=False):
     """The attributes of `Op` that its constructor takes."""
 
@@ -44,7 +51,9 @@ class Facts(TypedDict, total=False):
     squared_distance: bool
     holomorphic: bool
     reverse_only: bool
+    rare: bool
     plain: Op
+    written_out: Callable[..., Array | None]
 
 
 class Op:
@@ -75,6 +84,10 @@ class Op:
     holomorphic = True
     reverse_only = False  # its rule examines the cotangent, so that forward mode has to transpose it with care
     plain: Op | None = None  # for an absorbing op, the one that lets 0 * inf be NaN
+    # `written_out(*inputs, **params)`: its value in NumPy on traced arrays, for where it has no C form of its own.
+    # No derivative is taken of that. It may give a `Usually`, or None if it does not apply.
+    written_out: Callable[..., Array | None] | None = None
+    rare = False  # it stands in an arm that few calls take
 
     def __init__(self, name: str, **facts: Unpack[Facts]) -> None:
         self.name = name

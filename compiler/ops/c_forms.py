@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import DType, Node
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops import c_syntax as c
@@ -41,15 +42,50 @@ class Form(NamedTuple):
 
 
 class Routine(NamedTuple):
-    """A function of `lines.h`, or with `lapack` of `factorisations.h`, and the parameters that it takes as flags."""
+    """A function of the support code, and the parameters that it takes as flags: "name", or "name=value".
+
+    With a `cost(n, columns)`, in additions for each line or matrix, those are independent, and threads share them.
+    """
 
     name: str
     flags: tuple[str, ...] = ()
     copies: int = 0  # of its inputs, in double precision, that it makes
-    lapack: bool = False
-    small: bool = False  # only for matrices of a fixed size that fit on the stack
+    cost: Callable[[int, int], float] | None = None
+    lapack: bool = False  # it is in `factorisations.h`
+    in_runtime: bool = False
+    small: int = 0  # if not 0, it is only for matrices of a fixed size, up to this
+    types: str = "fd"
+    only: Callable[[Node], bool] | None = None  # in place of the usual test: square matrices, and no other parameters
+    sizes: Callable[[Node], tuple[Dim, ...]] | None = None  # that it takes after its flags
     # If it has its own three. They are None for a node that does not fit.
     extents: Callable[[Node], tuple[Dim, ...] | None] | None = None
+
+
+def along_lines(name: str, cost: float, *flags: str) -> tuple[Routine]:
+    """A routine whose time goes as the length of a line."""
+    return (Routine(name, flags, cost=lambda n, _: cost * n),)
+
+
+def on_small(name: str, *flags: str, largest: int = tuning.C_SMALL_MATRIX, cost: float = 1) -> tuple[Routine]:
+    """A routine of `stacks.h`."""
+    return (Routine(f"small_{name}", flags, cost=lambda n, k: cost * n * (n + k) * (1 + n / 8), small=largest),)
+
+
+class Ufunc(NamedTuple):
+    """One loop of a ufunc of NumPy or SciPy. `types` is as in `ufunc.types`."""
+
+    module: str
+    name: str
+    types: str
+
+    @staticmethod
+    def types_of(inputs: Sequence[DType], results: Sequence[DType]) -> str:
+        return "->".join("".join(dtype.char for dtype in side) for side in (inputs, results))
+
+    @property
+    def variable(self) -> str:
+        """Its name in C, whose capitals keep it apart from the user's."""
+        return "_".join((self.module[:5].upper(), self.name, self.types.replace("->", "_").replace("?", "_")))
 
 
 @functools.cache

@@ -29,6 +29,11 @@ def is_native(dtype: DType) -> bool:
     return dtype.isnative and (dtype.kind in "biuO" or dtype.char in "fd")
 
 
+def can_hold(dtype: DType) -> bool:
+    """C moves complex numbers, and computes with their parts."""
+    return is_native(dtype) or (dtype.isnative and dtype.char in "FD")
+
+
 class Tree:
     __slots__ = ()
     __match_args__: tuple[str, ...] = ()

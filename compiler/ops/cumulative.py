@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.ops.c_forms import Routine
+from gradfuse.compiler.ops.c_forms import along_lines
 from gradfuse.compiler.ops.elementwise import absorb, absorbing_multiply
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.precision import drifts, in_double
@@ -103,21 +103,39 @@ def _along_last(op: Kernel) -> Callable[[Array], Array]:
     return lambda x: op(x, axis=-1) if x.dtype.kind in "fc" or x.dtype == np.int_ else op(x, axis=-1, dtype=x.dtype)
 
 
-RECURRENCE = Kernel(linear_recurrence, same_type, _recurrence_rule, core=(1, 1), discards=True)
-CUMPROD_COTANGENT = Kernel(cumprod_cotangent, same_type, _cumprod_cotangent_rule, core=(1, 1, 1), discards=True)
-CUMSUM: Kernel = Kernel(np.cumsum, same_type, _cumsum_rule, core=(1,), routines=(Routine("cumsum"),), linear=True)
+def _running(function: Callable[[Array], Array], rule: Callable[..., Array], cost: int) -> Kernel:
+    return Kernel(function, same_type, rule, core=(1,), discards=True, routines=along_lines(function.__name__, cost))
+
+
+def _without_division(g: Array, x: Array, out: Array) -> Array:
+    before = np.concatenate([np.ones_like(out[..., :1]), out[..., :-1]], -1)
+    return absorb(RECURRENCE(x, g, reverse=True), before, True)
+
+
+RECURRENCE = Kernel(
+    linear_recurrence,
+    same_type,
+    _recurrence_rule,
+    core=(1, 1),
+    discards=True,
+    routines=along_lines("linear_recurrence", 6, "reverse"),
+)
+CUMPROD_COTANGENT = Kernel(
+    cumprod_cotangent, same_type, _cumprod_cotangent_rule, core=(1, 1, 1), discards=True, written_out=_without_division
+)
+CUMSUM: Kernel = Kernel(np.cumsum, same_type, _cumsum_rule, core=(1,), routines=along_lines("cumsum", 3), linear=True)
 CUMPROD = Kernel(
     np.cumprod,
     same_type,
     lambda i, g, out, x, axis: CUMPROD_COTANGENT(g, x, out),
     core=(1,),
-    routines=(Routine("cumprod"),),
+    routines=along_lines("cumprod", 3),
 )
 
 RUNNING: dict[Any, Callable[[Array], Array]] = {
     np.add: _along_last(CUMSUM),
     np.multiply: _along_last(CUMPROD),
-    np.maximum: Kernel(running_maximum, same_type, _extreme_rule, core=(1,), discards=True),
-    np.minimum: Kernel(running_minimum, same_type, _extreme_rule, core=(1,), discards=True),
-    np.logaddexp: Kernel(running_logaddexp, same_type, _logaddexp_rule, core=(1,), discards=True),
+    np.maximum: _running(running_maximum, _extreme_rule, 4),
+    np.minimum: _running(running_minimum, _extreme_rule, 4),
+    np.logaddexp: _running(running_logaddexp, _logaddexp_rule, 150),
 }

@@ -5,7 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir.sizes import Dim
+from gradfuse.compiler.ops.elementwise import absorb
+from gradfuse.compiler.ops.indexing import SCATTER
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.shape import CONTIGUOUS
 
 _BLOCK = 32768  # elements of a temporary that stays in the cache
 
@@ -33,6 +37,11 @@ def weighted_differences(w: Array, a: Array, b: Array) -> Array:
     return result
 
 
+def _differences(a: Array, b: Array) -> Array:
+    """With b's rows innermost, where they fill the vectors."""
+    return a[..., :, :, None] - CONTIGUOUS(b.mT)[..., None, :, :]
+
+
 def _squared_distances_vjp(i: int, g: Array, out: Array, a: Array, b: Array) -> Array:
     return 2 * (WEIGHTED_DIFFERENCES(g.mT, b, a) if i else WEIGHTED_DIFFERENCES(g, a, b))
 
@@ -55,6 +64,13 @@ def from_above_diagonal(values: Array, n: int) -> Array:
     return square
 
 
+def _scattered(values: Array, n: Dim) -> Array | None:
+    if not isinstance(n, int):
+        return None
+    zeros = np.zeros_like(values, shape=(*values.shape[:-1], n, n))
+    return SCATTER(zeros, values, *np.triu_indices(n, 1), axis=values.ndim - 1, add=False)
+
+
 # These two take float64, which is all that SciPy's distances return.
 SQUARED_DISTANCES = Kernel(
     squared_distances,
@@ -62,18 +78,27 @@ SQUARED_DISTANCES = Kernel(
     _squared_distances_vjp,
     core=(2, 2),
     squared_distance=True,
+    written_out=lambda a, b: np.square(_differences(a, b)).sum(-2),
 )
-WEIGHTED_DIFFERENCES = Kernel(weighted_differences, lambda w, a, b: a, _weighted_differences_vjp, core=(2, 2, 2))
+WEIGHTED_DIFFERENCES = Kernel(
+    weighted_differences,
+    lambda w, a, b: a,
+    _weighted_differences_vjp,
+    core=(2, 2, 2),
+    written_out=lambda w, a, b: absorb(w[..., None, :], _differences(a, b)).sum(-1),
+)
 ABOVE_DIAGONAL: Kernel = Kernel(
     above_diagonal,
     lambda x: Type((*x.shape[:-2], x.shape[-1] * (x.shape[-1] - 1) // 2), x.dtype),
     lambda i, g, out, x: FROM_ABOVE_DIAGONAL(g, n=x.shape[-1]),
     core=(2,),
     discards=True,
+    written_out=lambda x: x[..., *np.triu_indices(x.shape[-1], 1)] if isinstance(x.shape[-1], int) else None,
 )
 FROM_ABOVE_DIAGONAL: Kernel = Kernel(
     from_above_diagonal,
     lambda x, n: Type((*x.shape[:-1], n, n), x.dtype),
     lambda i, g, out, x, n: ABOVE_DIAGONAL(g),
     core=(1,),
+    written_out=_scattered,
 )

@@ -7,9 +7,12 @@ import math
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir import Array, Type, sizes
+from gradfuse.compiler.ops.c_forms import Routine
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical
 from gradfuse.compiler.ops.fourier import resize
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.windows import WINDOWS
 
 
 def window_sums(x: Array, w: Array, rank: int) -> Array:
@@ -61,11 +64,30 @@ def _correlation_vjp(
     return correlation(rank)(padded, np.flip(w, axes), rank=rank, absorbing=(True, absorbing[1]))
 
 
+def over_windows(x: Array, w: Array, rank: int, absorbing: tuple[bool, bool] = (False, False)) -> Array:
+    """`correlate_valid` as a product with a view of the windows."""
+    windows = WINDOWS(x, window_shape=w.shape[-rank:], axis=tuple(range(-rank, 0)))
+    places = list(range(x.ndim))
+    taps = [*places[:-rank], *range(x.ndim, windows.ndim)]
+    sides = [(windows, list(range(windows.ndim))), (w, taps)]
+    (a, left), (b, right) = sides[::-1] if absorbing[1] else sides
+    product = ABSORBING_CONTRACT if any(absorbing) else CONTRACT
+    return product(a, b, spec=canonical(left, right, places), **{"both": True} if all(absorbing) else {})
+
+
 @functools.cache
 def correlation(rank: int) -> Kernel:
     """The primitive for `correlate_valid` over this many axes, of two inexact arrays of one dtype."""
     name = f"correlate_{rank}d"
-    return Kernel(correlate_valid, _correlation_type, _correlation_vjp, core=(rank, rank), name=name, discards=True)
+    return Kernel(
+        correlate_valid,
+        _correlation_type,
+        _correlation_vjp,
+        core=(rank, rank),
+        name=name,
+        discards=True,
+        written_out=over_windows,
+    )
 
 
 def recursive_filter(b: Array, feedback: Array, x: Array, zi: Array) -> Array:
@@ -90,6 +112,17 @@ def _recursive_filter_vjp(i: int, g: Array, y: Array, b: Array, feedback: Array,
     return by_lag if i == 0 else -by_lag[..., 1:]
 
 
+_LONGEST_STATE = 1024  # which lies on the stack
+_FILTER_IN_C = Routine(
+    "recursive_filter",
+    only=lambda node: sizes.is_static(node.inputs[3].shape[-1:]) and node.inputs[3].shape[-1] in range(_LONGEST_STATE),
+    sizes=lambda node: (node.inputs[1].shape[-1], *node.shape[-2:]),
+)
 RECURSIVE_FILTER = Kernel(
-    recursive_filter, lambda b, feedback, x, zi: x, _recursive_filter_vjp, core=(1, 1, 2, 2), discards=True
+    recursive_filter,
+    lambda b, feedback, x, zi: x,
+    _recursive_filter_vjp,
+    core=(1, 1, 2, 2),
+    discards=True,
+    routines=(_FILTER_IN_C,),
 )

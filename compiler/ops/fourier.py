@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir import Array, Type, sizes
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.pocketfft import real_restored, real_transformed, scale_of, transformed
 
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -34,13 +36,26 @@ def multiplicity(n: Any, like: Array) -> Array:
     return np.where((k == 0) | (2 * k - n == 0), 1, 2).astype(np.finfo(like.dtype).dtype)
 
 
-def _symmetric(function: Any, rank: int) -> Kernel:
+def _resized_by_slices(x: Array, n: Dim) -> Array:
+    kept = sizes.smaller(n, x.shape[-1])
+    if kept == n:
+        return x[..., :kept]
+    return np.concatenate([x[..., :kept], np.zeros_like(x, shape=(*x.shape[:-1], n - kept))], -1)
+
+
+def _symmetric(function: Any, rank: int, inverse: bool) -> Kernel:
     """A complex transform. Its matrix is symmetric, so it is its own transpose."""
+
+    def written_out(x: Array, norm: str) -> Array:
+        x = transformed(x, scale_of(norm, inverse, x.shape[-1], x), inverse)
+        return x if rank == 1 else transformed(x.mT, scale_of(norm, inverse, x.shape[-2], x), inverse).mT
+
     kernel: Kernel = Kernel(
         function,
         lambda x, norm: Type(x.shape, np.result_type(x.dtype, 1j)),
         lambda i, g, out, x, norm: kernel(g, norm=norm),
         core=(rank,),
+        written_out=written_out,
     )
     return kernel
 
@@ -61,6 +76,22 @@ def orthogonal_transform(x: Array, sine: bool, kind: int) -> Array:
     return (scipy.fft.dst if sine else scipy.fft.dct)(x, kind, norm="ortho")
 
 
+def _by_real_transform(x: Array, sine: bool, kind: int) -> Array | None:
+    """Types 2 and 3, from a real transform of twice the length. A sine transform is a cosine one, turned round."""
+    n = x.shape[-1]
+    if kind not in (2, 3) or x.dtype.kind != "f" or not isinstance(n, int):
+        return None
+    k = np.arange(n)
+    turns = (np.sqrt(np.where(k, 2, 1) / n) * np.exp(-0.5j * np.pi * k / n)).astype(np.result_type(x.dtype, 1j))
+    signs = ((-1.0) ** k).astype(x.dtype)
+    if kind == 2:
+        found = (RFFT(resize(x * signs if sine else x, 2 * n), norm="backward")[..., :n] * turns).real
+        return found[..., ::-1] if sine else found
+    spectrum = (x[..., ::-1] if sine else x) * (turns.conj() / np.where(k, 2, 1).astype(x.dtype))
+    found = IRFFT(resize(spectrum, n + 1), n=2 * n, norm="forward")[..., :n]
+    return found * signs if sine else found
+
+
 TRANSPOSED_KIND = {1: 1, 2: 3, 3: 2, 4: 4}
 
 RESIZED: Kernel = Kernel(
@@ -69,14 +100,16 @@ RESIZED: Kernel = Kernel(
     lambda i, g, out, x, n: resize(g, x.shape[-1]),
     core=(1,),
     discards=True,
+    written_out=_resized_by_slices,
 )
-FFT, IFFT = _symmetric(np.fft.fft, 1), _symmetric(np.fft.ifft, 1)
-FFT2, IFFT2 = _symmetric(np.fft.fft2, 2), _symmetric(np.fft.ifft2, 2)
+FFT, IFFT = _symmetric(np.fft.fft, 1, False), _symmetric(np.fft.ifft, 1, True)
+FFT2, IFFT2 = _symmetric(np.fft.fft2, 2, False), _symmetric(np.fft.ifft2, 2, True)
 RFFT = Kernel(
     np.fft.rfft,
     lambda x, norm: Type((*x.shape[:-1], x.shape[-1] // 2 + 1), np.result_type(x.dtype, 1j)),
     _rfft_vjp,
     core=(1,),
+    written_out=real_transformed,
 )
 # It takes exactly n // 2 + 1 complex terms, and drops the imaginary parts of those that occur once.
 IRFFT = Kernel(
@@ -85,10 +118,12 @@ IRFFT = Kernel(
     _irfft_vjp,
     core=(1,),
     discards=True,
+    written_out=real_restored,
 )
 ORTHOGONAL_TRANSFORM: Kernel = Kernel(
     orthogonal_transform,
     lambda x, sine, kind: x,
     lambda i, g, out, x, sine, kind: ORTHOGONAL_TRANSFORM(g, sine=sine, kind=TRANSPOSED_KIND[kind]),
     core=(1,),
+    written_out=_by_real_transform,
 )

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array
-from gradfuse.compiler.ops.c_forms import helper
+from gradfuse.compiler.ir import Array, Node
+from gradfuse.compiler.ops.c_forms import Form, helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 
 
@@ -65,7 +65,13 @@ def erf_slope(x: Array) -> Array:
     return 2 / math.sqrt(math.pi) * np.exp(-x * x)
 
 
-POLYGAMMA: Elementwise = Elementwise(polygamma, lambda g, out, x, order: g * POLYGAMMA(x, order=order + 1))
+class Polygamma(Elementwise):
+    def c_form(self, node: Node) -> Form | None:
+        name = {0: "psi", 1: "trigamma"}.get(node.params["order"])
+        return helper(name, 60) if name and node.dtype.kind == "f" else None
+
+
+POLYGAMMA: Elementwise = Polygamma(polygamma, lambda g, out, x, order: g * POLYGAMMA(x, order=order + 1))
 MATH_ERF = Elementwise(
     math_erf, lambda g, out, x: g * erf_slope(x), on_floats=math.erf, c=helper("erf", 30), saturates=True
 )
@@ -73,4 +79,4 @@ MATH_ERFC = Elementwise(
     math_erfc, lambda g, out, x: -g * erf_slope(x), on_floats=math.erfc, c=helper("erfc", 30), saturates=True
 )
 MATH_GAMMA = Elementwise(math_gamma, lambda g, out, x: g * out * POLYGAMMA(x, order=0), overflows=True)
-MATH_LGAMMA = Elementwise(math_lgamma, lambda g, out, x: g * POLYGAMMA(x, order=0))
+MATH_LGAMMA = Elementwise(math_lgamma, lambda g, out, x: g * POLYGAMMA(x, order=0), c=helper("lgamma", 70))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir.op import Usually
+from gradfuse.compiler.ops.filters import over_windows
 from gradfuse.compiler.ops.kernel import Kernel
 
 
@@ -39,5 +41,21 @@ def _vjp(
     return CONVOLVE_LINES(g, other, mode="valid" if mode == "full" else "full", absorbing=(True, absorbs))
 
 
+def _as_correlation(a: Array, v: Array, mode: str, absorbing: tuple[bool, bool] = (False, False)) -> Array | None:
+    if a.dtype.kind not in "fc":
+        return None
+    if mode == "valid":
+        return over_windows(a, v[..., ::-1], 1, absorbing)
+    order = -1 if a.node.type.elements < v.node.type.elements else 1
+
+    def padded(*pair: Array) -> Array:
+        long, short = pair[::order]
+        margins = [np.zeros_like(long, shape=(*long.shape[:-1], short.shape[-1] - 1))] * (short.shape[-1] != 1)
+        whole = np.concatenate([*margins, long, *margins], -1)
+        return over_windows(whole, short[..., ::-1], 1, (absorbing[order < 0], absorbing[order > 0]))
+
+    return Usually(padded, unless=~np.isfinite(v if order > 0 else a))  # which the margins would spread
+
+
 # With mode="valid", the first input is at least as long as the second.
-CONVOLVE_LINES = Kernel(convolve_lines, _infer, _vjp, core=(1, 1))
+CONVOLVE_LINES = Kernel(convolve_lines, _infer, _vjp, core=(1, 1), written_out=_as_correlation)

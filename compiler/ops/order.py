@@ -6,7 +6,7 @@ import numpy as np
 
 from gradfuse.compiler.ir import Array, Node, Type
 from gradfuse.compiler.ir.sizes import Dim
-from gradfuse.compiler.ops.c_forms import Routine
+from gradfuse.compiler.ops.c_forms import Routine, along_lines
 from gradfuse.compiler.ops.cumulative import same_type
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.rows import varies
@@ -43,14 +43,25 @@ class Search(Kernel):
 
 
 SEARCH = Search(
-    searchsorted, lambda _, x, right: _positions(x), None, core=(1, 0), routines=(Routine("searchsorted", ("right",)),)
+    searchsorted,
+    lambda _, x, right: _positions(x),
+    None,
+    core=(1, 0),
+    routines=(Routine("searchsorted", ("right",), cost=lambda n, _: 3 * n.bit_length()),),
 )
-ARGMAX = Kernel(np.argmax, _one_position, None, core=(1,), routines=(Routine("argmax"),))
-ARGMIN = Kernel(np.argmin, _one_position, None, core=(1,), routines=(Routine("argmin"),))
-ARGSORT = Kernel(np.argsort, _positions, None, core=(1,))
+ARGMAX = Kernel(np.argmax, _one_position, None, core=(1,), routines=along_lines("argmax", 4))
+ARGMIN = Kernel(np.argmin, _one_position, None, core=(1,), routines=along_lines("argmin", 4))
+_ARGSORT_IN_C = Routine("argsort", ("kind",), cost=lambda n, _: 100 + 20 * n, in_runtime=True, types="fdil")
+ARGSORT = Kernel(np.argsort, _positions, None, core=(1,), routines=(_ARGSORT_IN_C,))  # `kind` can only be "stable"
 ARGPARTITION = Kernel(np.argpartition, _positions, None, core=(1,))
 MEAN_OVER_TIES: Kernel = Kernel(
-    mean_over_ties, same_type, lambda i, h, out, g, ordered: None if i else MEAN_OVER_TIES(h, ordered), core=(1, 1)
+    mean_over_ties,
+    same_type,
+    lambda i, h, out, g, ordered: None if i else MEAN_OVER_TIES(h, ordered),
+    core=(1, 1),
+    routines=along_lines("mean_over_ties", 4),
 )
 # The identity on sorted values.
-EVEN_TIES = Kernel(np.copy, same_type, lambda i, g, out, x: MEAN_OVER_TIES(g, x), core=(1,), name="even_ties")
+EVEN_TIES = Kernel(
+    np.copy, same_type, lambda i, g, out, x: MEAN_OVER_TIES(g, x), core=(1,), name="even_ties", written_out=lambda x: x
+)

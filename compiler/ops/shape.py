@@ -264,7 +264,7 @@ class Roll(Op):
 RESHAPE = Reshape("reshape", linear=True)
 TRANSPOSE = Transpose("transpose", linear=True)
 BROADCAST = Broadcast("broadcast", linear=True)
-CONTIGUOUS = Contiguous("contiguous")
+CONTIGUOUS = Contiguous("contiguous", linear=True)
 CONCATENATE = Concatenate("concatenate", linear=True)
 STACK = Stack("stack", linear=True)
 ROLL = Roll("roll", linear=True)

@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, Node
+from gradfuse.compiler.ops.c_forms import Form, helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 
 
 def sinc_derivative(x: Array, order: int) -> Array:
     """A derivative of np.sinc. Near 0, where the closed form cancels, it comes from the Taylor series."""
-    y = np.pi * np.asarray(x, np.result_type(x, np.float64))
+    y = np.pi * x.astype(np.result_type(x, np.float64))
     near = np.abs(y) < 1
     small, large = np.where(near, y, 0), np.where(near, 1, y)
     series = np.zeros_like(y)
@@ -45,9 +46,19 @@ def _bessel_rule(g: Array, out: Array, x: Array, order: int) -> Array:
     return g * (0.5 * MODIFIED_BESSEL(x, order=abs(order - 1)) + 0.5 * MODIFIED_BESSEL(x, order=order + 1))
 
 
+def _sinc(x: Array) -> Array:
+    angle = np.pi * np.where(x == 0, 1e-20, x)
+    return np.sin(angle) / angle
+
+
+class ModifiedBessel(Elementwise):
+    def c_form(self, node: Node) -> Form | None:
+        return helper(f"i{node.params['order']}", 80) if node.params["order"] < 2 else None
+
+
 SINC_DERIVATIVE: Elementwise = Elementwise(
-    sinc_derivative, lambda g, out, x, order: g * SINC_DERIVATIVE(x, order=order + 1)
+    sinc_derivative, lambda g, out, x, order: g * SINC_DERIVATIVE(x, order=order + 1), written_out=sinc_derivative
 )
-SINC = Elementwise(np.sinc, lambda g, out, x: g * SINC_DERIVATIVE(x, order=1))
-MODIFIED_BESSEL = Elementwise(modified_bessel, _bessel_rule)
-I0 = Elementwise(np.i0, lambda g, out, x: g * MODIFIED_BESSEL(x, order=1), name="numpy_i0")
+SINC = Elementwise(np.sinc, lambda g, out, x: g * SINC_DERIVATIVE(x, order=1), written_out=_sinc)
+MODIFIED_BESSEL = ModifiedBessel(modified_bessel, _bessel_rule)
+I0 = Elementwise(np.i0, lambda g, out, x: g * MODIFIED_BESSEL(x, order=1), name="numpy_i0", c=helper("i0", 80))

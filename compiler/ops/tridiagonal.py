@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
 
 
@@ -27,5 +28,10 @@ def _vjp(i: int, g: Array, x: Array, below: Array, diagonal: Array, above: Array
 
 
 SOLVE_TRIDIAGONAL = Kernel(
-    solve_tridiagonal, lambda below, diagonal, above, b: b, _vjp, core=(1, 1, 1, 2), columns=True
+    solve_tridiagonal,
+    lambda below, diagonal, above, b: b,
+    _vjp,
+    core=(1, 1, 1, 2),
+    columns=True,
+    routines=(Routine("solve_tridiagonal", copies=2),),
 )

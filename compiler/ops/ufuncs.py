@@ -70,21 +70,21 @@ Elementwise(
 Elementwise(np.cbrt, lambda g, out, x: g / (3 * out * out), c=libm("cbrt"))
 Elementwise(np.exp2, lambda g, out, x: _LN2 * g * out, c=libm("exp2"), overflows=True)
 Elementwise(np.expm1, lambda g, out, x: g * np.exp(x), c=helper("expm1", 20), overflows=True, saturates=True)
-Elementwise(np.log2, lambda g, out, x: g / _LN2 / x, c=libm("log2"))
-Elementwise(np.log10, lambda g, out, x: g / _LN10 / x, c=libm("log10"))
+Elementwise(np.log2, lambda g, out, x: g / _LN2 / x, c=helper("log2", 40))
+Elementwise(np.log10, lambda g, out, x: g / _LN10 / x, c=helper("log10", 40))
 Elementwise(np.log1p, lambda g, out, x: g / (1 + x), on_floats=floats.log1p, c=helper("log1p", 20))
 Elementwise(
     np.sin, lambda g, out, x: g * np.cos(x), on_floats=floats.sin, c=helper("sin", 30), formula=lambda sp, x: sp.sin(x)
 )
 Elementwise(np.cos, lambda g, out, x: -g * np.sin(x), on_floats=floats.cos, c=helper("cos", 30))
-Elementwise(np.tan, lambda g, out, x: g * (1 + out * out), c=libm("tan"))
-Elementwise(np.sinh, lambda g, out, x: g * np.cosh(x), c=libm("sinh"), overflows=True)
-Elementwise(np.cosh, lambda g, out, x: g * np.sinh(x), c=libm("cosh"), overflows=True)
+Elementwise(np.tan, lambda g, out, x: g * (1 + out * out), c=helper("tan", 50))
+Elementwise(np.sinh, lambda g, out, x: g * np.cosh(x), c=helper("sinh", 35), overflows=True)
+Elementwise(np.cosh, lambda g, out, x: g * np.sinh(x), c=helper("cosh", 35), overflows=True)
 Elementwise(np.tanh, lambda g, out, x: g * (1 - out * out), on_floats=floats.tanh, c=helper("tanh", 30), saturates=True)
-Elementwise(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), c=libm("asin"))
-Elementwise(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)), c=libm("acos"))
+Elementwise(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), c=helper("arcsin", 55))
+Elementwise(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)), c=helper("arccos", 55))
 # A product, so that a slope of 0 can absorb an inf.
-Elementwise(np.arctan, lambda g, out, x: g * (1 / (1 + x * x)), c=libm("atan"), saturates=True)
+Elementwise(np.arctan, lambda g, out, x: g * (1 / (1 + x * x)), c=helper("arctan", 40), saturates=True)
 Elementwise(np.arcsinh, _arcsinh, c=libm("asinh"))
 Elementwise(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), c=libm("acosh"))
 Elementwise(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)), c=libm("atanh"))
@@ -92,14 +92,14 @@ Elementwise(
     np.arctan2,
     lambda g, out, y, x: g * _over_hypot_squared(x, y),
     lambda g, out, y, x: -g * _over_hypot_squared(y, x),
-    c=libm("atan2"),
+    c=helper("arctan2", 40),
 )
 Elementwise(
     np.hypot,
     lambda g, out, a, b: g * (a / nonzero_or_one(out)),
     lambda g, out, a, b: g * (b / nonzero_or_one(out)),
     on_floats=floats.hypot,
-    c=libm("hypot"),
+    c=helper("hypot", 20),
 )
 _function: np.ufunc
 for _function, _scale, _form in (np.logaddexp, 1, helper("logaddexp", 50)), (np.logaddexp2, _LN2, None):
@@ -181,7 +181,11 @@ Elementwise(np.ldexp, lambda g, out, x, n: np.ldexp(g, n), None)
 Elementwise(np.nextafter, passed, None, c=libm("nextafter"))
 Elementwise(np.spacing, None)
 for _function in np.deg2rad, np.radians, np.rad2deg, np.degrees:
-    Elementwise(_function, lambda g, out, x, scale=_function: scale(g))
+    Elementwise(
+        _function,
+        lambda g, out, x, scale=_function: scale(g),
+        written_out=lambda x, scale=_function: x * scale(x.dtype.type(1)),
+    )
 for _function in np.floor, np.ceil, np.trunc, np.rint:
     Elementwise(_function, None, c=libm(_function.__name__, 4))
 

@@ -67,10 +67,11 @@ class OverlapAdd(Kernel):
         return Axes(((*labels, None),), labels)
 
 
-WINDOWS = Windows(np.lib.stride_tricks.sliding_window_view, _windows_type, _windows_vjp, core=(0,))
+WINDOWS = Windows(np.lib.stride_tricks.sliding_window_view, _windows_type, _windows_vjp, core=(0,), linear=True)
 OVERLAP_ADD = OverlapAdd(
     overlap_add,
     lambda x, axis: Type(_resized(x.shape[:-1], axis, x.shape[-1] - 1), x.dtype),
     lambda i, g, out, x, axis: WINDOWS(g, window_shape=x.shape[-1:], axis=(axis,)),
     core=(0,),
+    linear=True,
 )

@@ -16,18 +16,23 @@ from gradfuse.compiler.ops.elementwise import (
     ABSORBING_MULTIPLY,
     ADD,
     CAST,
+    COMPLEX,
     DIVIDE,
     EQUAL,
+    IMAG,
     MULTIPLY,
     NEGATIVE,
     POWER,
+    REAL,
     SQRT,
     SQUARE,
     SUBTRACT,
     WHERE,
     Elementwise,
 )
+from gradfuse.compiler.ops.indexing import GATHER, SLICE, WHOLE, Span
 from gradfuse.compiler.ops.opaque import ARANGE
+from gradfuse.compiler.ops.powers import POWER_TABLE
 from gradfuse.compiler.ops.reduce import SUM
 from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE, TRANSPOSE, without_ones
 from gradfuse.compiler.passes.builder import Builder, rule
@@ -130,6 +135,27 @@ def _power(b: Builder, node: Node) -> Node | None:
     return result if exponent == int(exponent) else b.make(MULTIPLY, result, b.make(SQRT, base))
 
 
+@rule(POWER)
+def _table_of_powers(b: Builder, node: Node) -> Node | None:
+    """Whole exponents along an axis that the base lacks, as in `x[:, None] ** np.arange(k)`."""
+    x, exponents = node.inputs[0], value_of(node.inputs[1])
+    if not b.final or exponents is None or node.dtype.kind != "f" or len(without_ones(exponents.shape)) != 1:
+        return None
+    axis, listed = node.ndim - exponents.ndim + int(np.argmax(exponents.shape)), exponents.ravel()
+    shape = (1,) * (node.ndim - x.ndim) + x.shape
+    dense = listed.min() >= 0 and listed.max() <= min(tuning.LONGEST_POWER_TABLE, 8 * len(listed))
+    if shape[axis] != 1 or not dense or np.any(listed % 1):
+        return None
+    picked, rest = listed.astype(np.intp), node.ndim - 1
+    table = b.make(POWER_TABLE, b.reshape(x, shape[:axis] + shape[axis + 1 :]), length=int(picked.max()) + 1)
+    if (step := int(picked[1] - picked[0])) and np.all(np.diff(picked) == step):
+        span = Span.of(range(int(picked[0]), int(picked[-1]) + step, step), table.shape[-1])
+        table = b.make(SLICE, table, index=(*[WHOLE] * rest, span))
+    else:
+        table = b.make(GATHER, table, CONSTANT.of(picked, np.intp, node), axis=rest)
+    return b.make(TRANSPOSE, table, axes=(*range(axis), rest, *range(axis, rest)))
+
+
 @rule(WHERE)
 def _where(b: Builder, node: Node) -> Node | None:
     condition, x, y = node.inputs
@@ -140,6 +166,12 @@ def _where(b: Builder, node: Node) -> Node | None:
     if x is y or (known is not None and known.all()):
         return b.spread(x, node.shape)
     return b.spread(y, node.shape) if known is not None and not known.any() else None
+
+
+@rule(COMPLEX)
+def _rejoined(b: Builder, node: Node) -> Node | None:
+    real, imaginary = node.inputs
+    return real.inputs[0] if (real.op, imaginary.op) == (REAL, IMAG) and real.inputs == imaginary.inputs else None
 
 
 @rule(CAST)

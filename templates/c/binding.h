@@ -1,10 +1,13 @@
 /* A generated function as a Python callable. It returns a tuple of results, or None to leave the call to NumPy. */
 
-#define OFFERED(T) product_##T, cholesky_##T, cholesky_gradient_##T, solve_triangular_##T, solve_##T, decompose_##T
+#define OFFERED(T) \
+    product_##T, cholesky_##T, cholesky_gradient_##T, solve_triangular_##T, solve_##T, decompose_##T, \
+    lu_factor_##T, solve_banded_##T, scipy_eigh_##T
 static const Runtime runtime = {
     size, argument, constant, result, begin, leave_to_numpy, allocate, release, in_blocks,
     hand_over, hand_size, run_numpy, take_size, take, release_lock, keep, restore, drop, next_stop,
     OFFERED(f64), OFFERED(f32), poll_signals, has_room, enlarge, more_pile,
+    run_lapack, row_order_i32, argsort_f64, argsort_f32, argsort_i64, argsort_i32,
 };
 
 typedef struct {
@@ -60,6 +63,7 @@ static int run(Function *self, PyObject **leaves, Py_ssize_t count, PyObject **r
     if (call.results && self->results) PyObject_GC_UnTrack(call.results); /* it has gaps until the end */
     int status = call.results ? attempt(self, &call) : RAISED;
     take_lock(&call);
+    if (status != RAISED && PyErr_Occurred()) PyErr_Clear(), status = LEFT_TO_NUMPY; /* from a ufunc's loop */
     return_workspace(&call);
     Py_XDECREF(call.copies), Py_XDECREF(call.handed), Py_XDECREF(call.returned);
     for (Py_ssize_t i = 0; status == DONE && i < self->results; i++) {
@@ -123,6 +127,8 @@ static PyObject *new_function(PyObject *module, PyObject *args) {
     Py_DECREF(path);
     const Entry *entry = library ? dlsym(library, name) : NULL;
     if (!entry) PyErr_Format(PyExc_OSError, "%s cannot be loaded: %s", name, dlerror());
+    for (Ufunc **ufunc = entry ? entry->ufuncs : NULL; entry && ufunc && *ufunc; ufunc++)
+        if (!find_loop(*ufunc)) entry = NULL;
     Function *self = entry ? PyObject_GC_New(Function, &FunctionType) : NULL;
     if (!self && library) dlclose(library);
     if (!self) return NULL;
@@ -139,7 +145,8 @@ static void after_fork(void) { forget_threads(), forget_blas_holders(); }
 
 static PyMethodDef methods[] = {
     {"function", new_function, METH_VARARGS}, {"set_quota", set_quota, METH_O},
-    {"link_blas", link_blas, METH_VARARGS}, {"has_blas", has_blas, METH_NOARGS}, {NULL},
+    {"link_blas", link_blas, METH_VARARGS}, {"has_blas", has_blas, METH_NOARGS},
+    {"control_blas", control_blas, METH_VARARGS}, {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradfuse_runtime", NULL, 0, methods};
 
@@ -147,6 +154,8 @@ EXPORTED PyObject *PyInit_gradfuse_runtime(void) {
     static int ready;
     if (!ready) {
         import_array();
+        import_umath();
+        find_sorts();
         if (PyType_Ready(&FunctionType) < 0) return NULL;
         pthread_atfork(NULL, NULL, after_fork);
         ready = 1;

@@ -1,33 +1,41 @@
-/* SciPy's BLAS and LAPACK. OpenBLAS's idle threads spin, so it is held to one thread and called from the pool's. */
+/* SciPy's BLAS and LAPACK. OpenBLAS's idle threads spin, so it is held to one thread and called from the pool's.
+   So is NumPy's, which may be another copy. */
 
 #define ROUTINES(X) \
-    X(dgemm) X(sgemm) X(dsymm) X(ssymm) X(dtrsm) X(strsm) X(dtrsv) X(strsv) X(dpotrf) X(dgesv)
+    X(dgemm) X(sgemm) X(dsymm) X(ssymm) X(dtrsm) X(strsm) X(dtrsv) X(strsv) X(dpotrf) X(dgesv) \
+    X(dgetrf) X(sgetrf) X(dgbsv) X(sgbsv) X(dsyevr) X(ssyevr)
 
 static struct {
 #define DECLARE_ROUTINE(name) void *name;
     ROUTINES(DECLARE_ROUTINE)
-    int (*get_threads)(void);
-    void (*set_threads)(long); /* BLIS takes a long, and the others read an int from the same register */
-    int holders, threads;
+    struct {
+        int (*get)(void);
+        void (*set)(long); /* BLIS takes a long, and the others read an int from the same register */
+        int usual;
+    } threads[2]; /* SciPy's, then NumPy's */
+    int holders;
     pthread_mutex_t lock;
 } blas = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Fortran takes everything by address. */
 #define P void *
 #define ARGUMENTS_5 P, P, P, P, P
+#define ARGUMENTS_6 ARGUMENTS_5, P
 #define ARGUMENTS_8 ARGUMENTS_5, P, P, P
+#define ARGUMENTS_10 ARGUMENTS_8, P, P
 #define ARGUMENTS_11 ARGUMENTS_8, P, P, P
 #define ARGUMENTS_12 ARGUMENTS_11, P
 #define ARGUMENTS_13 ARGUMENTS_12, P
+#define ARGUMENTS_21 ARGUMENTS_13, ARGUMENTS_8
 #define BLAS(name, count) ((void (*)(ARGUMENTS_##count))blas.name)
 #define INT(value) &(int){(int)(value)}
 
 static void hold_blas(int change) {
-    if (!blas.set_threads) return;
     pthread_mutex_lock(&blas.lock);
-    if (change > 0 && !blas.holders && (blas.threads = blas.get_threads()) > 1) blas.set_threads(1);
+    for (int i = 0; i < 2 && !blas.holders; i++)
+        if ((blas.threads[i].usual = blas.threads[i].set ? blas.threads[i].get() : 0) > 1) blas.threads[i].set(1);
     blas.holders += change;
-    if (!blas.holders && blas.threads > 1) blas.set_threads(blas.threads);
+    for (int i = 0; i < 2 && !blas.holders; i++) if (blas.threads[i].usual > 1) blas.threads[i].set(blas.threads[i].usual);
     pthread_mutex_unlock(&blas.lock);
 }
 
@@ -55,16 +63,24 @@ static void *find_routine(PyObject *capsules, const char *name) {
     return PyErr_Format(PyExc_TypeError, "SciPy has no %s that takes 32-bit integers", name);
 }
 
-/* link_blas(capsules, get_threads, set_threads): take all the routines from SciPy's table of them, or none. */
+/* control_blas(which, get, set): the addresses of the functions that get and set a BLAS's threads, or zeros. */
+static PyObject *control_blas(PyObject *module, PyObject *args) {
+    int which;
+    unsigned long long get, set;
+    if (!PyArg_ParseTuple(args, "pKK", &which, &get, &set)) return NULL;
+    pthread_mutex_lock(&blas.lock);
+    blas.threads[which].get = (int (*)(void))(uintptr_t)get, blas.threads[which].set = (void (*)(long))(uintptr_t)set;
+    pthread_mutex_unlock(&blas.lock);
+    Py_RETURN_NONE;
+}
+
+/* link_blas(capsules): take all the routines from SciPy's table of them, or none. */
 static PyObject *link_blas(PyObject *module, PyObject *args) {
     PyObject *capsules;
-    unsigned long long get_threads, set_threads;
-    if (!PyArg_ParseTuple(args, "O!KK", &PyDict_Type, &capsules, &get_threads, &set_threads)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!", &PyDict_Type, &capsules)) return NULL;
 #define CHECK_ROUTINE(name) if (!find_routine(capsules, #name)) return NULL;
 #define TAKE_ROUTINE(name) blas.name = find_routine(capsules, #name);
     ROUTINES(CHECK_ROUTINE)
-    blas.get_threads = (int (*)(void))(uintptr_t)get_threads;
-    blas.set_threads = (void (*)(long))(uintptr_t)set_threads;
     ROUTINES(TAKE_ROUTINE)
     Py_RETURN_NONE;
 }

@@ -231,11 +231,12 @@ MATH vf64 pow_vf64(vf64 x, vf64 y) {
     return result;
 }
 
+typedef f64 widened __attribute__((vector_size(2 * VECTOR_BYTES)));
+typedef union { widened whole; vf64 half[2]; } Halves;
+#define HALVES(x) {__builtin_convertvector(x, widened)}
+
 MATH vf32 pow_vf32(vf32 x, vf32 y) {
-    typedef f64 doubled __attribute__((vector_size(2 * VECTOR_BYTES)));
-    union { doubled whole; vf64 half[2]; } base, power;
-    base.whole = __builtin_convertvector(x, doubled);
-    power.whole = __builtin_convertvector(y, doubled);
+    Halves base = HALVES(x), power = HALVES(y);
     UNROLLED for (int i = 0; i < 2; i++)
         power.half[i] = exp_vf64(power.half[i] * join_log_vf64(split_normal_vf64(base.half[i])));
     vf32 result = __builtin_convertvector(power.whole, vf32);

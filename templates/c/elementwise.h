@@ -53,6 +53,11 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
 #define LANE_SWAPPED_1(l) x[l ^ 1]
 #define LANE_SWAPPED_2(l) x[(l ^ 2) % (sizeof x / sizeof x[0])]
 #define LANE_SWAPPED_4(l) x[(l ^ 4) % (sizeof x / sizeof x[0])]
+#define WIDTH_OF(x) (int)(sizeof x / sizeof x[0])
+#define LANE_ALTERNATE(l) (2 * l + (2 * l >= WIDTH_OF(a)))
+#define LANE_REVERSED(l) (WIDTH_OF(a) - 1 - l)
+#define LANE_FIRST_PAIRS(l) (l / 2 + l % 2 * WIDTH_OF(a))
+#define LANE_LAST_PAIRS(l) (LANE_FIRST_PAIRS(l) + WIDTH_OF(a) / 2)
 #define LANE_WORD(l) words[l / 4]
 #define LANE_BYTE(l) 0xFFu << 8 * (l % 4)
 
@@ -90,6 +95,7 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
 #define DEFINE_ELEMENTWISE(T, f)                                                                            \
     INLINE T where_##T(int truth, T a, T b) { return truth ? a : b; }                                       \
     INLINE T keep_##T(int truth, T x) { return truth ? x : 0; }                                             \
+    INLINE int any_##T(int truth) { return truth; }                                                         \
     INLINE T abs_##T(T x) { return fabs##f(x); }                                                            \
     INLINE T sqrt_##T(T x) { return sqrt##f(x); }                                                           \
     INLINE T copysign_##T(T x, T sign) { return copysign##f(x, sign); }                                     \
@@ -108,6 +114,21 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
         u32 words[2] = {0, 0};                                                                              \
         memcpy(words, p, lanes);                                                                            \
         return ((u##T){LANES_##T(LANE_WORD)} & (u##T){LANES_##T(LANE_BYTE)}) != 0;                          \
+    }                                                                                                       \
+    /* Every other item, and the items from p backward. Neither reads past those that it takes. */           \
+    INLINE v##T load_alternate_##T(const T *p, int lanes) {                                                 \
+        if (lanes < WIDTH_##T) return LANEWISE(T, p[2 * lane]);                                             \
+        v##T a = load_##T(p, lanes), b = load_##T(p + lanes - 1, lanes);                                    \
+        return SHUFFLED(T, a, b, LANE_ALTERNATE);                                                           \
+    }                                                                                                       \
+    INLINE v##T load_reversed_##T(const T *p, int lanes) {                                                  \
+        if (lanes < WIDTH_##T) return LANEWISE(T, p[-lane]);                                                \
+        v##T a = load_##T(p + 1 - lanes, lanes);                                                            \
+        return SHUFFLED(T, a, a, LANE_REVERSED);                                                            \
+    }                                                                                                       \
+    INLINE void store_pairs_##T(T *p, int lanes, v##T a, v##T b) {                                          \
+        store_##T(p, least(2 * lanes, WIDTH_##T), SHUFFLED(T, a, b, LANE_FIRST_PAIRS));                     \
+        store_##T(p + WIDTH_##T, 2 * lanes - WIDTH_##T, SHUFFLED(T, a, b, LANE_LAST_PAIRS));                \
     }                                                                                                       \
     INLINE v##T load_wrapped_##T(const T *row, i64 i, i64 size, int lanes) {                                \
         if (i >= 0 && i + lanes <= size) return load_##T(row + i, lanes);                                   \

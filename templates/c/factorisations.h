@@ -27,13 +27,7 @@ static void cholesky_T(Call *call, i64 count, i64 n, i64 columns, T *factor, con
             for (i64 j = 0; j <= i; j++) l[i * n + j] = a[i * n + j];
             memset(l + i * n + i + 1, 0, 8 * (n - i - 1));
         }
-        if (n > SMALL_MATRIX) BLAS(dpotrf, 5)("U", INT(n), l, INT(n), &info);
-        else for (i64 i = 0; i < n; i++) for (i64 j = 0; j <= i; j++) {
-            f64 rest = l[i * n + j];
-            for (i64 p = 0; p < j; p++) rest -= l[i * n + p] * l[j * n + p];
-            info |= i == j && !(rest > 0);
-            l[i * n + j] = i == j ? sqrt(rest) : rest / l[j * n + j];
-        }
+        BLAS(dpotrf, 5)("U", INT(n), l, INT(n), &info);
         for (i64 i = 0; copy && i < n * n; i++) factor[i] = copy[i];
     }
     around_lapack_T(call, n, n, -1);
@@ -81,19 +75,12 @@ static void solve_triangular_T(
     Call *call, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed, int lower, int unit, int cotangent
 ) {
     for (i64 i = 0; !unit && i < count * n; i++) if (a[i * n + i % n] == 0) leave_to_numpy(call);
-    i64 total = count * n * columns, row = transposed ? 1 : n, column = transposed ? n : 1;
+    i64 total = count * n * columns;
     char *side = lower != transposed ? "U" : "L", *diagonal = unit ? "U" : "N";
     memcpy(x, b, total * sizeof(T));
     around_lapack_T(call, n, columns, 1);
     for (T *y = x; y < x + total; y += n * columns, a += n * n) {
-        if (n <= SMALL_MATRIX && columns <= SMALL_MATRIX) {
-            for (i64 done = 0; done < n; done++) for (i64 j = 0; j < columns; j++) {
-                i64 i = lower ? done : n - 1 - done;
-                T rest = y[i * columns + j];
-                for (i64 p = lower ? 0 : i + 1; p < (lower ? i : n); p++) rest -= a[i * row + p * column] * y[p * columns + j];
-                y[i * columns + j] = unit ? rest : rest / a[i * n + i];
-            }
-        } else if (columns == 1) {
+        if (columns == 1) {
             TYPED(trsv, 8)(side, transposed ? "N" : "T", diagonal, INT(n), (P)a, INT(n), y, INT(1));
         } else {
             TYPED(trsm, 11)("R", side, transposed ? "T" : "N", diagonal, INT(columns), INT(n), &(T){1}, (P)a, INT(n), y, INT(columns));
@@ -148,4 +135,56 @@ static void solve_T(Call *call, i64 count, i64 n, i64 columns, T *x, const T *a,
     around_lapack_T(call, n, columns, -1);
     if (info) leave_to_numpy(call);
     release(call, lu);
+}
+
+static void turn_T(T *to, i64 stride, const T *from, i64 rows, i64 columns) {
+    for (i64 i = 0; i < rows; i++) for (i64 j = 0; j < columns; j++) to[j * stride + i] = from[i * columns + j];
+}
+
+static void lu_factor_T(Call *call, i64 count, i64 n, i64 columns, T *lu, i32 *swaps, const T *a, i64 rows) {
+    T *turned = allocate(call, (f64)sizeof(T) * rows * n);
+    int info;
+    around_lapack_T(call, n, rows, 1);
+    for (; n && rows && count--; lu += rows * n, a += rows * n) {
+        turn_T(turned, rows, a, rows, n);
+        TYPED(getrf, 6)(INT(rows), INT(n), turned, INT(rows), swaps, &info);
+        turn_T(lu, n, turned, n, rows);
+        for (i64 k = least(rows, n); k--;) --*swaps++;
+    }
+    around_lapack_T(call, n, rows, -1);
+    release(call, turned);
+}
+
+static void solve_banded_T(Call *call, i64 count, i64 n, i64 columns, T *x, const T *bands, const T *b, i64 below, i64 above) {
+    i64 given = below + above + 1, height = below + given;
+    T *lu = allocate(call, (f64)sizeof(T) * n * (height + columns + 1)), *y = lu + n * height;
+    int info = 0;
+    if (n > INT32_MAX) leave_to_numpy(call);
+    around_lapack_T(call, height, columns, 1);
+    for (; n && columns && count-- && !info; x += n * columns, bands += given * n, b += n * columns) {
+        memset(lu, 0, n * height * sizeof(T));
+        turn_T(lu + below, height, bands, given, n), turn_T(y, n, b, n, columns);
+        TYPED(gbsv, 10)(INT(n), INT(below), INT(above), INT(columns), lu, INT(height), y + n * columns, y, INT(n), &info);
+        turn_T(x, columns, y, columns, n);
+        info |= !all_finite_T(x, n * columns, 1);
+    }
+    around_lapack_T(call, height, columns, -1);
+    if (info) leave_to_numpy(call);
+    release(call, lu);
+}
+
+/* SciPy's usual driver, whose vectors have signs of their own. */
+static void scipy_eigh_T(Call *call, i64 count, i64 n, i64 columns, T *w, T *v, const T *a, int upper) {
+    T *turned = allocate(call, (f64)sizeof(T) * n * (2 * n + 52)), *vectors = turned + n * n, *work = vectors + n * n;
+    int info = !all_finite_T(a, count * n * n, 1), found, *support = (int *)(work + 40 * n);
+    around_lapack_T(call, n, n, 1);
+    for (; n && count-- && !info; w += n, v += n * n, a += n * n) {
+        turn_T(turned, n, a, n, n);
+        TYPED(syevr, 21)("V", "A", upper ? "U" : "L", INT(n), turned, INT(n), &(T){0}, &(T){1}, INT(1), INT(n), &(T){0}, &found,
+                         w, vectors, INT(n), support, work, INT(40 * n), support + 2 * n, INT(10 * n), &info);
+        turn_T(v, n, vectors, n, n);
+    }
+    around_lapack_T(call, n, n, -1);
+    if (info) leave_to_numpy(call);
+    release(call, turned);
 }

@@ -163,7 +163,7 @@ static void product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix
     f64 work = (f64)m * n * k * sizeof(T);
     if (work < 4e6) return own_product_T(m, n, k, flags, c, a, b);
     if (!blas.dgemm || flags & ADDING || least(least(m, n), k) < BLAS_SIDE) flags &= ~MAY_USE_BLAS;
-    int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.set_threads);
+    int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.threads[0].set);
     int threads = shares ? fmin(thread_count(), work / 2e6) : 1, by_rows = m >= n;
     /* OpenBLAS rounds a row by its place in a tile of up to 12, so pieces start where its tiles would. */
     i64 size = by_rows ? m : n, unit = !by_rows ? 2 * W : uses_blas ? 12 : TILE_ROWS;

@@ -2,8 +2,6 @@
 
 typedef struct Call Call;
 enum { F64, F32, I64, I32, I16, I8, U64, U32, U16, U8, B8, C128, C64 };
-typedef struct { f64 real, imaginary; } c128;
-typedef struct { f32 real, imaginary; } c64;
 
 typedef union { void *array; i64 size; } Word;
 typedef struct { void *start; i64 bytes; } Span;
@@ -18,6 +16,13 @@ typedef struct { i64 size, step, grain, sums_grain, most_tasks, alternates; f64 
 typedef struct { void *target; i64 offset, count; int item_bytes, adding; } Sum;
 typedef int Block(const Word *given, i64 first, i64 last, char *scratch, char *sums);
 
+/* One loop of a ufunc of NumPy or SciPy, which the runtime finds when it loads a function. */
+typedef struct {
+    const char *module, *name, *types;
+    void (*loop)(char **arrays, const i64 *sizes, const i64 *strides, void *data);
+    void *data;
+} Ufunc;
+
 enum { ADDING = 1, A_ABSORBS = 2, B_ABSORBS = 4, THREADED = 8, MAY_USE_BLAS = 16 };
 
 #define LINEAR_ALGEBRA(T)                                                                                         \
@@ -27,7 +32,12 @@ enum { ADDING = 1, A_ABSORBS = 2, B_ABSORBS = 4, THREADED = 8, MAY_USE_BLAS = 16
     void (*solve_triangular_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b,             \
                                  int transposed, int lower, int unit, int cotangent);                             \
     void (*solve_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *a, const T *b, int transposed);    \
-    void (*decompose_##T)(Call *, i64 count, i64 n, i64 columns, T *lu, const T *a);
+    void (*decompose_##T)(Call *, i64 count, i64 n, i64 columns, T *lu, const T *a);                              \
+    void (*lu_factor_##T)(Call *, i64 count, i64 n, i64 columns, T *lu, i32 *swaps, const T *a, i64 rows);        \
+    void (*solve_banded_##T)(Call *, i64 count, i64 n, i64 columns, T *x, const T *bands, const T *b,             \
+                             i64 below, i64 above);                                                               \
+    void (*scipy_eigh_##T)(Call *, i64 count, i64 n, i64 columns, T *w, T *v, const T *a, int upper);
+#define SORTING(T) int (*argsort_##T)(i64 count, i64 n, i64 columns, i64 *order, const T *x, int stable);
 
 typedef struct {
     i64 (*size)(Call *, int argument, int axis, i64 bound);
@@ -60,15 +70,24 @@ typedef struct {
     int (*has_room)(f64 bytes);
     void *(*enlarge)(Call *, void *, f64 used, f64 wanted);
     char *(*more_pile)(Call *, Pile *, i64 bytes);
+
+    int (*run_lapack)(const Ufunc *, char **arrays, const i64 *sizes, const i64 *strides, int threaded);
+    int (*row_order_i32)(i64 count, i64 n, i64 columns, i64 *order, const i32 *swaps, int inverse, i64 rows);
+    SORTING(f64) SORTING(f32) SORTING(i64) SORTING(i32)
 } Runtime;
 
 /* A frugal function is under a memory budget, so nothing that it frees is kept. */
-typedef struct { void (*function)(Call *); const Runtime **runtime; int leaves, results, frugal; } Entry;
+typedef struct { void (*function)(Call *); const Runtime **runtime; int leaves, results, frugal; Ufunc **ufuncs; } Entry;
 
 #define EXPORTED __attribute__((visibility("default")))
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 in_lines(f64 bytes) { return bytes < 0 ? 0 : bytes > 0x1p50 ? (i64)1 << 50 : ((i64)bytes + 63) / 64 * 64; }
+
+INLINE int run_ufunc(const Ufunc *ufunc, char **arrays, const i64 *sizes, const i64 *strides) {
+    if (sizes[0] > 0) ufunc->loop(arrays, sizes, strides, ufunc->data);
+    return 0;
+}
 
 INLINE void *piled(const Runtime *gf, Call *call, Pile *pile, i64 bytes) {
     bytes = (bytes + 7) & -8;

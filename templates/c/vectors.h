@@ -35,6 +35,13 @@ enum { WIDTH_f64 = VECTOR_BYTES / 8, WIDTH_f32 = VECTOR_BYTES / 4 };
 #define LANE_SAME(l) x
 #define LANE_LOADED(l) (l < n ? p[l] : 0)
 
+/* Lane l of the result is lane(l) of a and b, end to end. */
+#ifdef __clang__
+#define SHUFFLED(T, a, b, lane) __builtin_shufflevector(a, b, LANES_##T(lane))
+#else
+#define SHUFFLED(T, a, b, lane) __builtin_shuffle(a, b, (m##T){LANES_##T(lane)})
+#endif
+
 #define DEFINE_VECTOR(T, I, U)                                                                            \
     typedef T v##T __attribute__((vector_size(VECTOR_BYTES)));                                            \
     typedef I m##T __attribute__((vector_size(VECTOR_BYTES)));                                            \

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
-from gradfuse.compiler.backends.c.steps import Callback, Code, Control, Region, Step, walk
+from gradfuse.compiler.backends.c.steps import Callback, Control, Region, Step, walk
 from gradfuse.compiler.ir import sizes
 
 _LINE_BYTES = 64
@@ -22,7 +22,7 @@ def padded(nbytes: int) -> int:
 
 
 def is_variable(buffer: Buffer) -> bool:
-    return buffer.role is Role.TEMPORARY and not buffer.shape and buffer.type.dtype.kind != "c"
+    return buffer.role is Role.TEMPORARY and not buffer.shape and not buffer.is_complex
 
 
 class Arena:
@@ -79,6 +79,7 @@ class Scratch:
         for buffer in region.sums:
             self.sums.place(buffer)
         self.thread_bytes = self.arena.size + sum(padded(buffer.held.nbytes) for buffer in self.varying)
+        self.thread_bytes += max(nest.scratch for nest in region.members)
         blocks = -(-typical(region.size) // region.step)
         tasks = min(blocks, region.most_tasks, max(blocks // region.sums_grain, 2))  # as in `threads.h`
         self.bytes = self.thread_bytes + tasks * self.sums.size + 2 * _ALLOCATION_BYTES
@@ -134,4 +135,4 @@ class Memory:
     def _passing(self, step: Step) -> int:
         if isinstance(step, Callback):
             return self._callback_bytes(step)
-        return self.scratch[step].bytes if isinstance(step, Region) else step.scratch if isinstance(step, Code) else 0
+        return self.scratch[step].bytes if isinstance(step, Region) else step.scratch

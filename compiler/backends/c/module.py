@@ -118,7 +118,8 @@ class _Caller(ModuleWriter):
         body = functions.FunctionBody(schedule, self.units, known, self.bounds, reported).statements(threads)
         tree = c.Function(c.CType("void"), name, (runtime.CALL,), tuple(body))
         leaves = len(graph.inputs) + sum(axis < 0 for _, axis in known.values())
-        self.in_c.append(Entry(tree, leaves, len(graph.outputs) + len(reported), int(schedule.shared.frugal)))
+        results, shared = len(graph.outputs) + len(reported), schedule.shared
+        self.in_c.append(Entry(tree, leaves, results, int(shared.frugal), tuple(shared.ufuncs)))
         calls = [f"_numpy_call_{len(self.callbacks) + i}" for i in range(1, len(schedule.callbacks) + 1)]
         for step, call in zip(schedule.callbacks, calls):
             self.callbacks.append(_numpy_call(step, call, self.prelude, schedule.shared.frugal)[0])

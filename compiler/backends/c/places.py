@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
+import numpy as np
+
 from gradfuse.compiler.ir import DType, Type, now, sizes
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops.shape import reshape_groups
@@ -32,6 +34,15 @@ class Buffer:
     @property
     def shape(self) -> Shape:
         return self.type.shape
+
+    @property
+    def item(self) -> DType:
+        """What C sees: a complex number is two real ones."""
+        return np.finfo(self.type.dtype).dtype if self.is_complex else self.type.dtype
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type.dtype.kind == "c"
 
     @property
     def held(self) -> Type:
@@ -128,10 +139,11 @@ class Lookup:
 class Element:
     buffer: Buffer
     index: Index = ()
+    part: int | None = None  # of a complex number: 0 for the real one, and 1 for the imaginary
 
     @property
     def dtype(self) -> DType:
-        return self.buffer.type.dtype
+        return self.buffer.type.dtype if self.part is None else self.buffer.item
 
     def loops(self) -> frozenset[int]:
         return frozenset().union(*(part.loops() for part in self.index))
@@ -151,11 +163,12 @@ class Element:
                 pending += term.source.indirect()
 
     def offset(self) -> Affine:
-        """The distance from the start of the buffer's memory, in elements."""
+        """The distance from the start of the buffer's memory, in its items."""
         index, window = list(self.index), self.buffer.window
         if window is not None:
             index[window[0]] = index[window[0]].added(Affine.of(START).scaled(-1))
-        return _flattened(index, self.buffer.held.shape)
+        found = _flattened(index, self.buffer.held.shape)
+        return found.scaled(2).shifted(self.part or 0) if self.buffer.is_complex else found
 
 
 def _flattened(index: Sequence[Affine], shape: Shape) -> Affine:
@@ -211,6 +224,8 @@ def _reach(part: Affine, space: Shape) -> tuple[int, int] | None:
 
 def apart(a: Element, b: Element, space: Shape) -> bool:
     """Whether two accesses to one buffer never meet, anywhere in these loops."""
+    if {a.part, b.part} == {0, 1}:
+        return True
     separate = False
     for first, second, size in zip(a.index, b.index, a.buffer.shape):
         if first == second and first.terms:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.fusion import nests, regions
-from gradfuse.compiler.backends.c.lowering import conds  # noqa: F401  (it and what it imports register their rules)
+from gradfuse.compiler.backends.c.lowering import calls, conds  # noqa: F401  (they register their rules)
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, UnsupportedError, require_types
 from gradfuse.compiler.backends.c.memory import Memory
 from gradfuse.compiler.backends.c.places import Buffer, Role

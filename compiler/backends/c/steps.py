@@ -16,7 +16,7 @@ from gradfuse.compiler.ir import UNTAGGED, DType, Graph, Tag
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import PART, Data
-from gradfuse.compiler.ops.c_forms import Form
+from gradfuse.compiler.ops.c_forms import SAME, Form
 from gradfuse.compiler.ops.elementwise import ADD, Elementwise
 
 _WIDTHS = {"f64": 4, "f32": 8, "": 1}  # they only steer choices
@@ -116,6 +116,7 @@ class Step:
     reads: set[Buffer]
     writes: set[Buffer]
     fixed = False  # nothing may move past it
+    scratch = 0  # bytes that it takes while it runs
 
     @property
     def buffers(self) -> set[Buffer]:
@@ -151,6 +152,11 @@ class Nest(Step):
         return self.product is not None
 
     @property
+    def is_call(self) -> bool:
+        """Whether a routine does its work, so that its statements say only what is read and written."""
+        return self.is_product
+
+    @property
     def lanes(self) -> str:
         return self.statements[0].lanes
 
@@ -164,7 +170,7 @@ class Nest(Step):
 
     def takes_value(self, buffer: Buffer) -> bool:
         """Whether its C function is given a scalar itself, and not its address."""
-        return not buffer.shape and buffer not in self.writes and not self.is_product
+        return not (buffer.shape or buffer.is_complex or buffer in self.writes or self.is_call)
 
     def accesses(self) -> list[Element]:
         return [element for statement in self.statements for element in (*statement.read, statement.target)]
@@ -172,6 +178,33 @@ class Nest(Step):
     def seconds(self) -> float:
         cost = 0.7 if self.is_product else sum(statement.cost for statement in self.statements)
         return self.points * cost / tuning.C_OPS_PER_SECOND / self.width
+
+
+class Mapped(Nest):
+    """A routine on each of the numbers, lines or matrices that `space` counts. Its elements are the starts of those.
+
+    `call(count, addresses, strides)` does `count` of them, and is true if it fails. It gets the inputs first.
+    `cost` is that of one, in additions. One that is `alone` uses threads of its own.
+    """
+
+    is_call = True
+    lanes = ""
+
+    def __init__(
+        self,
+        space: Shape,
+        inputs: Sequence[Element],
+        results: Sequence[Element],
+        call: Callable[[c.Expr, Sequence[c.Expr], Sequence[c.Expr]], c.Expr],
+        cost: int,
+        tag: Tag,
+        alone: bool = False,
+    ) -> None:
+        super().__init__(space, [Store(x, Apply(SAME, tuple(inputs), x.dtype), tag) for x in results])
+        self.operands, self.call, self.cost, self.alone = [*inputs, *results], call, cost, alone
+
+    def seconds(self) -> float:
+        return self.points * self.cost / tuning.C_OPS_PER_SECOND
 
 
 class Region(Step):
@@ -220,7 +253,6 @@ class Code(Step):
         places = [x for x in c.walk(trees) if isinstance(x, Address | Contents)]
         self.reads = {x.buffer if isinstance(x, Address) else x.element.buffer for x in places}
         self.writes = set(writes)
-        self.scratch = 0  # bytes that it takes while it runs
 
 
 class Callback(Step):
@@ -240,7 +272,7 @@ class Callback(Step):
     @property
     def ops(self) -> list[str]:
         nodes = (node for node in self.graph.nodes if node.inputs and node.op is not PART)
-        nodes = (node for node in nodes if not node.params.get("rare"))
+        nodes = (node for node in nodes if not (node.op.rare or node.params.get("rare")))
         return list(dict.fromkeys(node.op.describe(**node.params) for node in nodes))
 
 

@@ -36,8 +36,11 @@ def bincount(x: Array, weights: Array | None = None, minlength: Any = 0) -> Arra
     x, trace = _integers(x, "the bins of np.bincount"), current()
     if trace.is_constant(x.node) and not is_traced(minlength):
         counts = asarray(np.bincount(trace.example(x.node), minlength=minlength))
-    else:
+    elif trace.eager or x.ndim != 1 or not isinstance(minlength, int) or minlength < 0:
         counts = as_it_stands(np.bincount, x, minlength=minlength)
+    else:
+        require(x.min(initial=0) >= 0, "the bins of np.bincount must not be negative")
+        counts = _totals(x, full(x.shape, 1, np.intp), trace.measure((x.max(initial=minlength - 1) + 1).node))
     if weights is None:
         return counts
     if weights.dtype.kind == "c":

@@ -175,7 +175,8 @@ def _position_of(function: Callable[..., Array], op: Kernel | None = None) -> No
 
 @implements(np.searchsorted)
 def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array | None = None) -> Array:
-    if sorter is not None or side not in ("left", "right") or a.ndim != 1 or not a.dtype.kind == v.dtype.kind == "f":
+    real = "f" in (a.dtype.kind, v.dtype.kind) and "c" not in (a.dtype.kind, v.dtype.kind)
+    if sorter is not None or side not in ("left", "right") or a.ndim != 1 or not real:
         return as_it_stands(np.searchsorted, a, v, side, sorter)
     common = np.promote_types(a.dtype, v.dtype)
     return SEARCH(cast(a, common), cast(v, common), right=side == "right")
@@ -185,5 +186,4 @@ _position_of(np.argmax, ARGMAX)
 _position_of(np.argmin, ARGMIN)
 _position_of(np.nanargmax)
 _position_of(np.nanargmin)
-for _function in np.argsort, np.argpartition:
-    implements(_function)(functools.partial(as_it_stands, _function))
+implements(np.argpartition)(functools.partial(as_it_stands, np.argpartition))

@@ -39,6 +39,16 @@ def sort(a: Array, axis: int | None = -1, kind: Any = None, order: Any = None, *
     return _rearranged(a, axis, order, ARGSORT, kind="stable")
 
 
+@implements(np.argsort)
+def argsort(a: Array, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+    np.argsort([], kind=kind, stable=stable)
+    if order is not None or not a.ndim or kind not in (None, "quicksort", "stable", "mergesort"):
+        return as_it_stands(np.argsort, a, axis, kind, order)
+    rows, axis = (a.reshape(-1), 0) if axis is None else (np.swapaxes(a, axis, -1), axis)
+    steady = {"kind": "stable"} if stable or kind in ("stable", "mergesort") else {}
+    return np.swapaxes(ARGSORT(rows, **steady), axis, -1)
+
+
 @implements(np.partition)
 def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None) -> Array:
     np.partition([0], 0, kind=kind)  # type: ignore[call-overload]

@@ -10,7 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ir.types import AxisLike
+from gradfuse.compiler.ops.elementwise import COMPLEX
 
 
 def like_first(first: Type, *rest: Type, **params: object) -> Type:
@@ -75,6 +77,15 @@ def half_triangle(x: Array, lower: bool = True) -> Array:
 def outer_sum(a: Array, b: Array) -> Array:
     """a @ b.mT. For single columns that is a product of elements, which fuses with what follows."""
     return a * b.mT if a.shape[-1] == 1 else a @ b.mT
+
+
+def as_real_blocks(a: Array) -> Array:
+    """The real matrix of twice the size that multiplies as a complex one does."""
+    return np.concatenate([np.concatenate([a.real, -a.imag], -1), np.concatenate([a.imag, a.real], -1)], -2)
+
+
+def from_real_rows(x: Array, n: Dim) -> Array:
+    return COMPLEX(x[..., :n, :], x[..., n:, :])
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type, sizes
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import each_matrix, identity, keep_zeros, like_last, scipy_routine
 from gradfuse.compiler.ops.linalg.triangular import SOLVE_TRIANGULAR
@@ -105,8 +106,25 @@ def _banded_vjp(i: int, g: Array, x: Array, bands: Array, b: Array, *, below: in
     return -(shifted(spread, np.arange(-above, below + 1)) * x.mT[..., None, :]).sum(-3)
 
 
-LU_FACTOR = Kernel(lu_factor, _lu_type, _lu_vjp, core=(2,))
-ROW_ORDER = Kernel(
-    row_order, lambda swaps, rows, inverse: Type((*swaps.shape[:-1], rows), np.dtype(np.intp)), None, core=(1,)
+_LU_IN_C = Routine("lu_factor", copies=1, lapack=True, only=lambda _: True, sizes=lambda x: x.inputs[0].shape[-2:-1])
+_ORDER_IN_C = Routine(
+    "row_order", ("inverse",), in_runtime=True, types="i", only=lambda _: True, sizes=lambda x: x.shape[-1:]
 )
-SOLVE_BANDED = Kernel(solve_banded, like_last, _banded_vjp, core=(2, 2), discards=True, columns=True)
+_BANDED_IN_C = Routine(
+    "solve_banded",
+    copies=3,
+    lapack=True,
+    only=lambda x: not x.params.get("definite"),
+    sizes=lambda x: (x.params["below"], x.params["above"]),
+)
+LU_FACTOR = Kernel(lu_factor, _lu_type, _lu_vjp, core=(2,), routines=(_LU_IN_C,))
+ROW_ORDER = Kernel(
+    row_order,
+    lambda swaps, rows, inverse: Type((*swaps.shape[:-1], rows), np.dtype(np.intp)),
+    None,
+    core=(1,),
+    routines=(_ORDER_IN_C,),
+)
+SOLVE_BANDED = Kernel(
+    solve_banded, like_last, _banded_vjp, core=(2, 2), discards=True, columns=True, routines=(_BANDED_IN_C,)
+)

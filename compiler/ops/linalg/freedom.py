@@ -11,6 +11,7 @@ import warnings
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.op import Usually
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
@@ -60,4 +61,10 @@ def leading_columns(q: Array, g: Array | None, count: Dim) -> tuple[Array, Array
     return first, g[..., :count] - rest @ (adjoint(g[..., count:]) @ first)
 
 
-UNLESS_ARBITRARY = Kernel(unless_arbitrary, like_first, lambda i, g, *_: None if i else g, core=(2, 2))
+UNLESS_ARBITRARY = Kernel(
+    unless_arbitrary,
+    like_first,
+    lambda i, g, *_: None if i else g,
+    core=(2, 2),
+    written_out=lambda g, dependence: Usually(lambda g, _: g, unless=significant(dependence, g)),
+)

@@ -7,8 +7,16 @@ from collections.abc import Callable
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import each_matrix, like_first, like_last, real_dtype
+from gradfuse.compiler.ops.linalg.common import (
+    as_real_blocks,
+    each_matrix,
+    from_real_rows,
+    like_first,
+    like_last,
+    real_dtype,
+)
 
 
 def matrix_exp(a: Array) -> Array:
@@ -63,12 +71,35 @@ def _sylvester_vjp(i: int, g: Array, x: Array, a: Array, b: Array, q: Array) -> 
     return d_q if i == 2 else -(x.mT @ d_q if i else d_q @ x.mT)
 
 
+def _in_real_blocks(a: Array) -> Array | None:
+    n = a.shape[-1]
+    return from_real_rows(MATRIX_EXP(as_real_blocks(a))[..., :n], n) if a.dtype.kind == "c" else None
+
+
+def _balance_by_logarithms(g: Array, a: Array) -> Array:
+    g, a = (np.maximum(abs(x.real), abs(x.imag)).max((-2, -1), keepdims=True) for x in (g, a))
+    own, other = (np.where((x > 0) & (x < np.inf), np.floor(np.log2(x)) + 1, 0) for x in (a, g))
+    limit = np.finfo(a.dtype).maxexp - 2
+    return np.exp2(np.clip(np.minimum(own, 0) - other, -limit, limit))
+
+
 MATRIX_EXP: Kernel = Kernel(
-    matrix_exp, like_first, lambda i, g, out, a: _by_blocks(MATRIX_EXP, g, a), core=(2,), overflows=True, saturates=True
+    matrix_exp,
+    like_first,
+    lambda i, g, out, a: _by_blocks(MATRIX_EXP, g, a),
+    core=(2,),
+    routines=(Routine("matrix_exp", copies=6, cost=lambda n, _: 3 * n * n * (n + 6)),),
+    written_out=_in_real_blocks,
+    overflows=True,
+    saturates=True,
 )
 MATRIX_LOG: Kernel = Kernel(matrix_log, like_first, _log_vjp, core=(2,))
 MATRIX_ROOT = Kernel(matrix_root, like_first, lambda i, g, out, a: SOLVE_SYLVESTER(out.mT, out.mT, g), core=(2,))
 SOLVE_SYLVESTER: Kernel = Kernel(solve_sylvester, like_last, _sylvester_vjp, core=(2, 2, 2))
 BALANCING_SCALE = Kernel(
-    balancing_scale, lambda g, a: Type((*a.shape[:-2], 1, 1), real_dtype(a.dtype)), None, core=(2, 2)
+    balancing_scale,
+    lambda g, a: Type((*a.shape[:-2], 1, 1), real_dtype(a.dtype)),
+    None,
+    core=(2, 2),
+    written_out=_balance_by_logarithms,
 )

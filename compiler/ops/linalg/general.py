@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.ops.c_forms import Routine
+from gradfuse.compiler.ir.op import Usually
+from gradfuse.compiler.ops.c_forms import Routine, on_small
+from gradfuse.compiler.ops.elementwise import absorb
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import keep_zeros, like_first, like_last, outer_sum, real_dtype
+from gradfuse.compiler.ops.linalg.common import (
+    as_real_blocks,
+    from_real_rows,
+    identity,
+    keep_zeros,
+    like_first,
+    like_last,
+    outer_sum,
+    real_dtype,
+)
+from gradfuse.compiler.ops.ufunc_calls import through_lapack
 
 
 def solve_cotangent(a: Array, g: Array) -> Array:
@@ -86,36 +100,73 @@ def _slope_vjp(i: int, g: Array, out: Array, a: Array, h: Array) -> Array:
     return DETERMINANT(a)[..., None, None] * (mixed + (trace(p) * trace(q) - trace(p @ q)) * inverse).mT
 
 
-def _small(name: str, *flags: str) -> tuple[Routine]:
-    return (Routine(f"small_{name}", flags, small=True),)
+def _cofactors_vjp(i: int, g: Array, out: Array, a: Array, determinant: Array) -> Array | None:
+    """The determinant is passed only to save work: the slope in `a` is the whole slope."""
+    if i or a.shape[-1] not in (2, 3):
+        return None if i else COFACTOR_SLOPE(a, g)
+    if a.shape[-1] == 2:
+        return g[..., ::-1, ::-1] * np.array([[1, -1], [-1, 1]], g.dtype)
+
+    def term(down: int, right: int) -> Array:
+        return absorb(np.roll(g, (down, right), (-2, -1)), np.roll(a, (-down, -right), (-2, -1)))
+
+    return term(1, 1) + term(-1, -1) - term(1, -1) - term(-1, 1)
 
 
-_SOLVE_IN_C = *_small("solve", "transposed"), Routine("solve", ("transposed",), copies=1, lapack=True)
-SOLVE = Kernel(np.linalg.solve, like_last, _solve_vjp, core=(2, 2), columns=True, routines=_SOLVE_IN_C)
-SOLVE_COTANGENT = Kernel(solve_cotangent, like_last, _solve_vjp, core=(2, 2), columns=True, routines=_SOLVE_IN_C)
-INVERSE = Kernel(np.linalg.inv, like_first, _inverse_vjp, core=(2,), routines=_small("inverse"))
-INVERSE_OR_NAN = Kernel(inverse_or_nan, like_first, _inverse_vjp, core=(2,), routines=_small("inverse"))
+def _is_small_and_complex(*matrices: Array) -> bool:
+    lengths = [x.shape[-1] for x in matrices]
+    return matrices[0].dtype.kind == "c" and all(n in range(tuning.C_SMALL_MATRIX // 2 + 1) for n in lengths)
+
+
+def _solved(a: Array, b: Array) -> Array:
+    if _is_small_and_complex(a, b):
+        return from_real_rows(SOLVE(as_real_blocks(a), np.concatenate([b.real, b.imag], -2)), a.shape[-1])
+    return through_lapack("solve", "mm,mn->mn", (a, b), (b.shape[-2:], b.dtype))
+
+
+def _inverted(a: Array) -> Array:
+    if _is_small_and_complex(a):
+        return _solved(a, np.zeros_like(a) + identity(a))
+    return through_lapack("inv", "mm->mm", (a,), (a.shape[-2:], a.dtype))
+
+
+def _usual_cofactors(a: Array, determinant: Array) -> Usually:
+    ordinary = (abs(determinant) >= np.finfo(a.dtype).tiny ** 0.5) & (abs(determinant) <= np.finfo(a.dtype).max ** 0.5)
+    return Usually(lambda a, determinant: determinant[..., None, None] * INVERSE(a).mT, unless=~ordinary)
+
+
+def _solver(function: Callable[[Array, Array], Array], written_out: Callable[[Array, Array], Array]) -> Kernel:
+    routines = *on_small("solve", "transposed"), Routine("solve", ("transposed",), copies=1, lapack=True)
+    return Kernel(
+        function, like_last, _solve_vjp, core=(2, 2), columns=True, routines=routines, written_out=written_out
+    )
+
+
+def _inverter(function: Callable[[Array], Array]) -> Kernel:
+    return Kernel(function, like_first, _inverse_vjp, core=(2,), routines=on_small("inverse"), written_out=_inverted)
+
+
+SOLVE = _solver(np.linalg.solve, _solved)
+SOLVE_COTANGENT = _solver(solve_cotangent, lambda a, g: np.where((g != 0).any(-2, keepdims=True), _solved(a, g), 0))
+INVERSE, INVERSE_OR_NAN = _inverter(np.linalg.inv), _inverter(inverse_or_nan)
 DETERMINANT = Kernel(
     np.linalg.det,
     lambda a: Type(a.shape[:-2], a.dtype),
     lambda i, g, out, a: g[..., None, None] * COFACTORS(a, out),
     core=(2,),
-    routines=_small("determinant"),
+    routines=on_small("determinant"),
+    written_out=lambda a: through_lapack("det", "mm->", (a,), ((), a.dtype)),
 )
 SLOGDET = Kernel(
     np.linalg.slogdet,
     lambda a: Type.several([Type(a.shape[:-2], a.dtype), Type(a.shape[:-2], real_dtype(a.dtype))]),
     _slogdet_vjp,
     core=(2,),
-    routines=_small("slogdet"),
+    routines=on_small("slogdet"),
+    written_out=lambda a: through_lapack("slogdet", "mm->,", (a,), ((), a.dtype), ((), real_dtype(a.dtype))),
     holomorphic=False,
 )
-# The determinant is passed only to save work: the slope in `a` is the whole slope.
 COFACTORS: Kernel = Kernel(
-    cofactors,
-    like_first,
-    lambda i, g, out, a, det: None if i else COFACTOR_SLOPE(a, g),
-    core=(2, 0),
-    routines=_small("cofactors"),
+    cofactors, like_first, _cofactors_vjp, core=(2, 0), routines=on_small("cofactors"), written_out=_usual_cofactors
 )
 COFACTOR_SLOPE: Kernel = Kernel(cofactor_slope, like_first, _slope_vjp, core=(2, 2))

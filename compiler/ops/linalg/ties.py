@@ -13,8 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type
+from gradfuse.compiler.ir.op import Usually
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, like_first
+from gradfuse.compiler.ops.linalg.common import adjoint, conjugate, identity, like_first
 from gradfuse.compiler.ops.linalg.dependence import dependence, reads_matrix
 from gradfuse.compiler.ops.linalg.freedom import significant
 
@@ -29,15 +30,24 @@ def warn_of_tie() -> None:
     )
 
 
+def within_rounding(gaps: Array, values: Array) -> Array:
+    return gaps <= 4 * values.shape[-1] * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0)[..., None, None]
+
+
+def are_apart(values: Array) -> Array:
+    """For each sorted value, whether it is far from the one before. The first is not."""
+    reach = np.finfo(values.dtype).eps ** (1 / 3) * abs(values).max(-1, keepdims=True, initial=1)
+    return ~(abs(np.diff(values, prepend=values[..., :1])) <= reach)
+
+
 def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, doubt: bool, rebuilt: bool) -> Array:
     """The pairs of values whose gap is not to divide `numerator`, since both are no more than rounding errors.
 
     `mixing` is the gradient in the vectors, in their own basis. `doubt` says that the quotient's limit is unknown,
     and `rebuilt` that the function could have computed the values again, as in v.T @ a @ v.
     """
-    size = values.shape[-1]
-    gaps, apart = abs(values[..., None, :] - values[..., None]), ~np.eye(size, dtype=bool)
-    tied = gaps <= 4 * size * np.finfo(values.dtype).eps * abs(values).max(-1, initial=0)[..., None, None]
+    gaps, apart = abs(values[..., None, :] - values[..., None]), ~np.eye(values.shape[-1], dtype=bool)
+    tied = within_rounding(gaps, values)
     if (tied & apart).any():
         rough = significant(numerator, mixing)
         uneven = significant(d_values[..., None, :] - d_values[..., None], d_values[..., None])
@@ -49,9 +59,7 @@ def tied_pairs(values: Array, d_values: Array, numerator: Array, mixing: Array, 
 
 def tie_directions(values: Array, singular: bool) -> tuple[Array, Array]:
     """Two ways to move each cluster of sorted values: apart, and together. A singular value of 0 moves too."""
-    reach = np.finfo(values.dtype).eps ** (1 / 3) * abs(values).max(-1, keepdims=True, initial=1)
-    labels = np.cumsum(~(abs(np.diff(values, prepend=values[..., :1])) <= reach), -1)
-    size = values.shape[-1]
+    labels, size = np.cumsum(are_apart(values), -1), values.shape[-1]
     if (labels[..., -1:] == size - 1).all():  # all are far apart, as on most calls
         return np.zeros_like(values), ((values == 0) & singular).astype(values.dtype)
     below, above = labels[..., None, :] < labels[..., None], labels[..., None, :] > labels[..., None]
@@ -140,13 +148,32 @@ def over_gaps(mixing: Array, scale: Array, values: Array, d_values: Array | None
     return UNLESS_SCALED_AWAY(quotient, values, np.ones_like(scale)) if sides else quotient
 
 
+def _usually_untied(values: Array, *rest: Array, **flags: bool) -> Usually:
+    tied = within_rounding(abs(values[..., None, :] - values[..., None]), values) & ~identity(values)
+    return Usually(lambda values, *rest: np.broadcast_to(identity(values), rest[-1].shape), unless=tied)
+
+
+def _usually_still(values: Array, singular: bool) -> Usually:
+    near = ~are_apart(values) & (np.arange(values.shape[-1], like=values) > 0)
+    return Usually(lambda values: (np.zeros_like(values),) * 2, unless=near | ((values == 0) & singular))
+
+
 TIED_PAIRS = Kernel(
     tied_pairs,
     lambda *types, **params: Type(types[-1].shape, np.dtype(bool)),
     None,
     core=(1, 1, 2, 2),
     reverse_only=True,
+    written_out=_usually_untied,
 )
-TIE_DIRECTIONS = Kernel(tie_directions, lambda values, singular: Type.several([values, values]), None, core=(1,))
-TIE_CORRECTION = Kernel(tie_correction, like_first, None, core=(2, 2, 2, 2, 2, 1, 1))
-UNLESS_SCALED_AWAY = Kernel(unless_scaled_away, like_first, lambda i, g, *_: None if i else g, core=(2, 1, 2))
+TIE_DIRECTIONS = Kernel(
+    tie_directions, lambda values, singular: Type.several([values, values]), None, core=(1,), written_out=_usually_still
+)
+TIE_CORRECTION = Kernel(tie_correction, like_first, None, core=(2, 2, 2, 2, 2, 1, 1), rare=True)
+UNLESS_SCALED_AWAY = Kernel(
+    unless_scaled_away,
+    like_first,
+    lambda i, g, *_: None if i else g,
+    core=(2, 1, 2),
+    written_out=lambda g, values, slopes: Usually(lambda g, *_: g, unless=values == 0),
+)

@@ -10,7 +10,7 @@ import functools
 import numpy as np
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.ops.c_forms import Routine
+from gradfuse.compiler.ops.c_forms import Routine, on_small
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import (
     adjoint,
@@ -26,6 +26,7 @@ from gradfuse.compiler.ops.linalg.common import (
     scipy_routine,
     triangle,
 )
+from gradfuse.compiler.ops.ufunc_calls import through_lapack
 
 _SMALL = 12  # a stack of matrices up to this size is faster in NumPy's own loop than in one LAPACK call for each
 
@@ -95,6 +96,7 @@ def _gradient_vjp(i: int, h: Array, out: Array, factor: Array, g: Array) -> Arra
     return np.tril(factor @ middle if i else np.tril(g) @ adjoint(middle) - (out + adjoint(out)) @ adjoint(left))
 
 
+_FLAGS = "transposed", "lower", "unit", "cotangent"
 SOLVE_TRIANGULAR = Kernel(
     solve_triangular,
     like_last,
@@ -102,7 +104,7 @@ SOLVE_TRIANGULAR = Kernel(
     core=(2, 2),
     discards=True,
     columns=True,
-    routines=(Routine("solve_triangular", ("transposed", "lower", "unit", "cotangent"), lapack=True),),
+    routines=(*on_small("solve_triangular", *_FLAGS), Routine("solve_triangular", _FLAGS, lapack=True)),
 )
 CHOLESKY = Kernel(
     cholesky,
@@ -111,7 +113,8 @@ CHOLESKY = Kernel(
     core=(2,),
     discards=True,
     holomorphic=False,
-    routines=(Routine("cholesky", copies=1, lapack=True),),
+    routines=(*on_small("cholesky"), Routine("cholesky", copies=1, lapack=True)),
+    written_out=lambda a: through_lapack("cholesky_lo", "mm->mm", (a,), (a.shape[-2:], a.dtype)),
 )
 CHOLESKY_GRADIENT: Kernel = Kernel(
     cholesky_gradient,
@@ -120,5 +123,5 @@ CHOLESKY_GRADIENT: Kernel = Kernel(
     core=(2, 2),
     discards=True,
     holomorphic=False,
-    routines=(Routine("cholesky_gradient", lapack=True),),
+    routines=(*on_small("cholesky_gradient"), Routine("cholesky_gradient", lapack=True)),
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Buffer, Element
-from gradfuse.compiler.backends.c.steps import Nest
+from gradfuse.compiler.backends.c.steps import Mapped, Nest
 from gradfuse.compiler.ir import sizes
 from gradfuse.compiler.ops.elementwise import ADD
 
@@ -54,6 +54,8 @@ def _neighbourly(a: object, b: object) -> Any:
 
 def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
     """How blocks divide each of a nest's buffers, or None if they would not be independent."""
+    if isinstance(nest, Mapped) and nest.alone:
+        return None
     found: dict[Buffer, Any] = {}
 
     def note(buffer: Buffer, cut: object) -> None:

@@ -31,7 +31,7 @@ def _can_share(writer: Store, other: Store, space: Shape) -> bool:
 
 
 def _can_join(first: Nest, second: Nest) -> bool:
-    if first.is_product or first.space != second.space or first.lanes != second.lanes:
+    if first.is_call or first.space != second.space or first.lanes != second.lanes:
         return False
     if len(first.statements) + len(second.statements) > tuning.C_MOST_STATEMENTS:
         return False
@@ -72,7 +72,7 @@ def join(steps: Sequence[Step], frugal: bool) -> list[Step]:
     joined: list[Step] = []
     for step in steps:
         joined.append(step.mapped(lambda body: join(body, frugal)) if isinstance(step, Control) else step)
-        position = len(joined) - 1 if isinstance(step, Nest) and step.space and not step.is_product else None
+        position = len(joined) - 1 if isinstance(step, Nest) and step.space and not step.is_call else None
         while position is not None:
             position = _join_earlier(joined, position, frugal)
     return joined
@@ -91,7 +91,7 @@ def drop_stores(steps: list[Step]) -> list[Step]:
 
     def without(part: list[Step]) -> list[Step]:
         for step in part:
-            if isinstance(step, Nest) and step.space:
+            if isinstance(step, Nest) and step.space and not step.is_call:
                 dropped = private(step)
                 step.reads, step.writes = step.reads - dropped, step.writes - dropped
         return [step.mapped(without) if isinstance(step, Control) else step for step in part]

@@ -11,7 +11,7 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Strip, cuts_of, halo
 from gradfuse.compiler.backends.c.fusion.nests import is_small
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
-from gradfuse.compiler.backends.c.steps import Control, Nest, Region, Step, walk
+from gradfuse.compiler.backends.c.steps import Control, Mapped, Nest, Region, Step, walk
 from gradfuse.compiler.ir import sizes
 
 
@@ -73,7 +73,7 @@ class _Growth:
             return seed.seconds() * batched  # a plain product divides itself among the threads
         covered = 0.0
         for nest, loop in self.members.items():
-            innermost = 0 < loop == len(nest.space) - 1 and not nest.is_product
+            innermost = 0 < loop == len(nest.space) - 1 and not nest.is_call
             covered += nest.seconds() * (0.6 if innermost else 1)
         narrow = next(iter(self.members.values()), 0) > 0 and typical(self.size) < tuning.C_SHORTEST_RUN // 4
         return covered * (0.3 if narrow else 1) * (0.6 if typical(self.size) < 4 else 1)
@@ -84,6 +84,8 @@ class _Growth:
             whole = next((x.loops() for x in nest.accesses() if loop not in x.loops()), None)
             rows = [typical(size) for i, size in enumerate(nest.space) if i != loop and i not in (whole or ())]
             return 1 if whole is None else tuning.C_PRODUCT_ROWS / math.prod(rows)
+        if isinstance(nest, Mapped):
+            return tuning.C_ROUTINE_LINES / math.prod(map(typical, nest.space[loop + 1 :]))
         return tuning.C_SHORTEST_RUN if loop == len(nest.space) - 1 else 1
 
     def _step(self) -> int:

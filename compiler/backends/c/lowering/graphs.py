@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,9 +41,10 @@ from gradfuse.compiler.ir import UNTAGGED, Array, DType, Graph, Node, Op, Tag, T
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, PART, SIZE, Data, value_of
+from gradfuse.compiler.ops.c_forms import Ufunc
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.control.counts import RANGE
-from gradfuse.compiler.ops.elementwise import ADD, Elementwise
+from gradfuse.compiler.ops.elementwise import ADD, IMAG, REAL, Elementwise
 from gradfuse.compiler.ops.indexing import SLICE
 from gradfuse.compiler.ops.moving import SLICE_AT, At
 from gradfuse.compiler.ops.shape import RESHAPE
@@ -64,12 +65,12 @@ class Shared:
     constants: dict[Data, Buffer] = field(default_factory=dict)
     conditions: dict[tuple[Dim, str, Dim], None] = field(default_factory=dict)  # on the arguments' sizes
     uses_blas: bool = False
+    ufuncs: dict[Ufunc, None] = field(default_factory=dict)
 
 
 def require_types(nodes: Sequence[Node]) -> None:
-    """C can hold complex values for NumPy, though it does not compute with them."""
     for node in nodes:
-        if node.dtype == object or (not c.is_native(node.dtype) and node.dtype.char not in "FD"):
+        if node.dtype == object or not c.can_hold(node.dtype):
             raise UnsupportedError(f"C has no {node.dtype}")
 
 
@@ -79,6 +80,14 @@ def number(value: Array, dtype: DType) -> Number:
 
 def apply(op: Elementwise, *operands: Value) -> Apply:
     return Apply(op.c[operands[-1].dtype.kind], operands, operands[-1].dtype)
+
+
+def part_of(value: Value, part: int) -> Value:
+    """The real or the imaginary part of a complex number, which is never computed where it is read."""
+    if isinstance(value, Number):
+        return Number(Data(value.data.array.imag if part else value.data.array.real))
+    assert isinstance(value, Element)
+    return replace(value, part=part)
 
 
 class Lowering:
@@ -159,7 +168,7 @@ class Lowering:
             return
         if node.op is RESHAPE and node.ndim and (shared := self.stored(node)) is not None:
             self.hold(node, shared)
-        elif node.op in inlining.VIEWS or isinstance(node.op, Elementwise):
+        elif node.op in inlining.VIEWS or inlining.has_form(node):
             buffer = self.new(node)
             if node.op is SLICE and not node.ndim and node.inputs[0].name:
                 buffer.name = buffer.name or f"{node.inputs[0].name} {node.params['index']}"
@@ -243,7 +252,7 @@ class Lowering:
         return buffer
 
     def copy(self, node: Node, buffer: Buffer) -> None:
-        if c.is_native(node.dtype) and 0 not in node.shape:
+        if c.can_hold(node.dtype) and 0 not in node.shape:
             self.fill(buffer, node.shape, lambda index: self.read(node, index))
         else:
             source, count = self.memory(node), product((*node.shape, node.dtype.itemsize))
@@ -267,8 +276,17 @@ class Lowering:
         combine: Elementwise | None = None,
         first: Number | None = None,
     ) -> None:
-        if 0 not in space:
+        if target.dtype.kind == "c":
+            self.write_parts(space, target, [part_of(value, 0), part_of(value, 1)], combine)
+        elif 0 not in space:
             self.steps.append(Nest(space, [Store(target, value, self.tag, combine, first)]))
+
+    def write_parts(
+        self, space: Shape, target: Element, parts: Sequence[Value], combine: Elementwise | None = None
+    ) -> None:
+        stores = [Store(replace(target, part=part), value, self.tag, combine) for part, value in enumerate(parts)]
+        groups = [stores] if stores[0].lanes == stores[1].lanes and space else [[store] for store in stores]
+        self.steps += [Nest(space, group) for group in groups if 0 not in space]
 
     def at(self, buffer: Buffer, shape: Shape, index: Index) -> Element:
         """An element of a buffer that is seen in another shape."""
@@ -292,6 +310,8 @@ class Lowering:
 
     def _computed(self, node: Node, index: Index) -> Value:
         source = node.inputs[0]
+        if node.op in (REAL, IMAG):
+            return part_of(self.read(source, index), int(node.op is IMAG))
         if isinstance(node.op, Elementwise):
             operands = tuple(self.operand(x, index, node.shape) for x in node.inputs)
             return Apply(inlining.form_of(node), operands, node.dtype, node.name, node)

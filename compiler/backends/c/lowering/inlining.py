@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.lowering import routines
-from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE
 from gradfuse.compiler.ops.c_forms import Form
@@ -16,18 +18,19 @@ from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.counts import MEASURE, RANGE
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.ops.control.segments import REVOLVE, SEGMENTS
-from gradfuse.compiler.ops.elementwise import Elementwise
+from gradfuse.compiler.ops.elementwise import COMPLEX, IMAG, REAL, Elementwise
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER, SLICE
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT
 from gradfuse.compiler.ops.opaque import ARANGE, NONZERO
 from gradfuse.compiler.ops.reduce import Reduce
 from gradfuse.compiler.ops.shape import BROADCAST, CONCATENATE, CONTIGUOUS, RESHAPE, ROLL, STACK, TRANSPOSE
+from gradfuse.compiler.ops.ufunc_calls import UFUNC_CALL
 from gradfuse.compiler.ops.windows import OVERLAP_ADD, WINDOWS
 
 _HUGE = 1 << 40  # a shift or a step that could overflow an address
 
 _SAME_ELEMENTS = frozenset({RESHAPE, TRANSPOSE, BROADCAST})
-VIEWS = _SAME_ELEMENTS | {SLICE, SLICE_AT, ROLL, WINDOWS}
+VIEWS = _SAME_ELEMENTS | {SLICE, SLICE_AT, ROLL, WINDOWS, REAL, IMAG}
 _MOVERS = VIEWS | {CONTIGUOUS, CONCATENATE, STACK, PUT_SLICE, PUT_AT, GATHER, SCATTER, ARANGE, OVERLAP_ADD}
 
 
@@ -38,9 +41,17 @@ def form_of(node: Node) -> Form:
     return form
 
 
-def _has_native_type(node: Node) -> bool:
-    parts = node.type.parts if node.type.several_results else [node.type]
-    return all(c.is_native(part.dtype) and 0 not in part.shape for part in parts)
+def has_form(node: Node) -> bool:
+    real = all(c.is_native(x.dtype) for x in (node, *node.inputs))
+    return real and isinstance(node.op, Elementwise) and node.op.c_form(node) is not None
+
+
+def _types(node: Node) -> list[Type]:
+    return [part for x in (node, *node.inputs) for part in (x.type.parts if x.type.several_results else [x.type])]
+
+
+def has_native_types(node: Node) -> bool:
+    return all(c.can_hold(type.dtype) and 0 not in type.shape for type in _types(node))
 
 
 def _numbers(value: object) -> list[object]:
@@ -52,14 +63,20 @@ def is_native(node: Node) -> bool:
         return True
     if node.op is PART:
         return is_native(node.inputs[0])
-    if not all(map(_has_native_type, (node, *node.inputs))):
+    if not has_native_types(node):
+        return False
+    if node.op in (REAL, IMAG):
+        return node.inputs[0].dtype.kind == "c"
+    if node.op is COMPLEX:
+        return all(source.dtype == np.finfo(node.dtype).dtype for source in node.inputs)
+    if isinstance(node.op, Elementwise):
+        return has_form(node) or routines.ufunc_of(node) is not None
+    if node.op in (MEASURE, RANGE, BOX, UNBOX, UFUNC_CALL):
+        return True
+    if node.op not in _MOVERS and any(type.dtype.kind == "c" for type in _types(node)):
         return False
     if node.op in (SCAN, COND):  # NumPy would get a copy of the whole array for each update
         return all(is_native(step) for body in node.bodies for step in body.nodes if step.op.written(step))
-    if node.op in (MEASURE, RANGE, BOX, UNBOX):
-        return True
-    if isinstance(node.op, Elementwise):
-        return node.op.c_form(node) is not None
     if isinstance(node.op, Reduce):
         return node.dtype.kind in node.op.combine.c
     if isinstance(node.op, Contract):
@@ -117,7 +134,7 @@ def inlined(graph: Graph, native: set[Node]) -> set[Node]:
                 continue
             costs[node] = 0
             read = arrays.get(source, frozenset({source})) if node.op in _SAME_ELEMENTS else frozenset({node})
-        elif isinstance(node.op, Elementwise) and node not in repeated:
+        elif node not in repeated and has_form(node):
             form = form_of(node)
             if not form.vectors:
                 continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,9 +41,8 @@ from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import GUARD
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
-from gradfuse.compiler.ops.elementwise import ABSORBING_MULTIPLY, ADD, MULTIPLY
+from gradfuse.compiler.ops.elementwise import ABSORBING_MULTIPLY, ADD, COMPLEX, MULTIPLY
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER
-from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.moving import PUT_AT, moving_shape
 from gradfuse.compiler.ops.opaque import ARANGE, NONZERO
 from gradfuse.compiler.ops.reduce import Reduce
@@ -120,7 +120,7 @@ def _with_unit_stride(low: Lowering, operand: Element, space: Shape, columns: Af
         return operand
     copy = Buffer(Type(shape, operand.dtype), f"{operand.buffer.name or 't'}_transposed")
     renamed = tuple(Affine(part.constant, tuple((numbers[i], k) for i, k in part.terms)) for part in operand.index)
-    low.outer.write(shape, Element(copy, spanning(shape)[1]), Element(operand.buffer, renamed))
+    low.outer.write(shape, Element(copy, spanning(shape)[1]), replace(operand, index=renamed))
     return Element(copy, tuple(map(Affine.of, order)))
 
 
@@ -262,14 +262,8 @@ def _guard(low: Lowering, node: Node) -> None:
     low.steps.append(Branch(Code(fails, tag=node), [low.callback([node])]))
 
 
-@rule(Kernel)
-def _routine(low: Lowering, node: Node) -> None:
-    routine = routines.routine_of(node)
-    assert routine is not None
-    inputs = [low.memory(source) for source in routines.operands(node, routine)]
-    used = low.used_parts(node) if node.type.parts else {0: node}
-    results = [low.new(used[i]) if i in used else Buffer(type) for i, type in enumerate(node.type.parts or [node.type])]
-    low.steps.append(routines.call(node, routine, results, inputs))
-    low.shared.uses_blas |= routine.lapack
-    for i, part in used.items():
-        low.hold(part, results[i])
+@rule(COMPLEX)
+def _complex(low: Lowering, node: Node) -> None:
+    (space, index), buffer = spanning(node.shape), low.new(node)
+    low.write_parts(space, low.at(buffer, node.shape, index), [low.operand(x, index, node.shape) for x in node.inputs])
+    low.hold(node, buffer)

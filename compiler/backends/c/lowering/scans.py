@@ -10,7 +10,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c import runtime
 from gradfuse.compiler.backends.c.lowering import inlining
-from gradfuse.compiler.backends.c.lowering.graphs import Lowering, UnsupportedError
+from gradfuse.compiler.backends.c.lowering.graphs import Lowering
 from gradfuse.compiler.backends.c.lowering.rules import rule
 from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, Lookup, Role, product, spanning
 from gradfuse.compiler.backends.c.steps import (
@@ -229,14 +229,8 @@ def _keep(checkpoints: Contents, at: Contents, state: Sequence[Buffer]) -> Code:
     return _set(checkpoints, runtime.ask("keep", checkpoints, at, *_spans(state)))
 
 
-def _check_types(node: Node) -> None:
-    if not all(c.is_native(x.dtype) for x in (*node.params["body"].inputs, *node.params["body"].outputs)):
-        raise UnsupportedError("a loop under the budget carries complex values")
-
-
 @rule(SEGMENTS)
 def _segments(low: Lowering, node: Node) -> None:
-    _check_types(node)
     count, last = node.params["carries"], len(node.type.parts) - 1
     loop, checkpoints = _Segments(low, node, node.inputs[:count], range(count, last)), _counter("checkpoints")
     body = [
@@ -258,7 +252,6 @@ def _tape_bytes(graph: Graph) -> int:
 
 @rule(REVOLVE)
 def _revolve(low: Lowering, node: Node) -> None:
-    _check_types(node)
     count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
     loop = _Segments(low, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
     checkpoints, end = Contents(Element(low.memory(node.inputs[0]))), _counter("end")

@@ -40,7 +40,7 @@ def _type_code(buffer: Buffer) -> c.Expr:
 
 
 def _type_of(buffer: Buffer) -> c.CType:
-    return c.CType(c.type_name(buffer.type.dtype), buffer.role is Role.GIVEN, not is_variable(buffer))
+    return c.CType(c.type_name(buffer.item), buffer.role is Role.GIVEN, not is_variable(buffer))
 
 
 class FunctionBody:
@@ -178,7 +178,7 @@ class FunctionBody:
         found: list[c.Statement] = []
         for step in steps:
             if isinstance(step, Nest):
-                found += self._nest(step) if step.space else self._scalar(step)
+                found += self._nest(step) if step.space or step.is_call else self._scalar(step)
             elif isinstance(step, Region):
                 found += self._region(step)
             elif isinstance(step, Callback):

@@ -68,6 +68,7 @@ class NestLoops:
         self._run_starts: list[c.Statement] = []
         self._run_ends: list[c.Statement] = []
         self._stage_cost = 0
+        self._parts: list[c.Expr] = []
         for statement in nest.statements:
             self._statement(statement)
 
@@ -81,12 +82,26 @@ class NestLoops:
             return c.Assign(total.tree, value.tree, "+")
         return c.Assign(total.tree, self._combined(statement, total, value).tree)
 
+    def _is_paired(self, statement: Store) -> bool:
+        """Whether it writes a part of a complex number, beside the statement that writes the other."""
+        part, statements = statement.target.part, self.nest.statements
+        at = statements.index(statement) + (-1 if part else 1)
+        return part is not None and [x.target for x in statements[at : at + 1]] == [
+            replace(statement.target, part=1 - part)
+        ]
+
     def _store(self, statement: Store, value: Term, combine: bool, level: int) -> c.Statement:
         terms, target, dtype = self.terms, statement.target, statement.target.dtype
         in_vector = terms.vector is not None and terms.levels[terms.vector] <= level
         if in_vector and terms.is_contiguous(target) and dtype.kind == "f":
             total = self._combined(statement, terms.load(target), value) if combine else value
             return c.Do(c.call(f"store_{terms.lanes}", terms.address(target), c.LANES, terms.splat(total, dtype)))
+        if in_vector and not combine and terms.is_contiguous(target, 2) and self._is_paired(statement):
+            self._parts.append(terms.splat(value, dtype))
+            if not target.part:
+                return c.Gap()
+            start = terms.address(replace(target, part=0))
+            return c.Do(c.call(f"store_pairs_{terms.lanes}", start, c.LANES, *self._parts[-2:]))
         place, lane = terms.place(target, lane=True), c.Item(value.tree, c.LANE)
         one = Term(c.nonzero(lane) if dtype.kind == "b" else lane, level) if value.vector else value
         store = self._update(statement, Term(place, level), one) if combine else c.Assign(place, one.tree)

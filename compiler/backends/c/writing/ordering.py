@@ -73,11 +73,20 @@ def stride(element: Element, loop: int) -> Dim | None:
     return 1 if rolls and len(moving) == 1 and factor == 1 and direct == 0 else None
 
 
+def _scattered(nest: Nest, element: Element, loop: Level) -> float:
+    """Instructions for each lane, beyond those of a plain load or store."""
+    step, written = stride(element, loop.number), element.buffer in nest.writes
+    if step in (0, 1):
+        return 0
+    shuffled = element.part is not None and step == 2 if written else step in (2, -1)
+    return 0.25 if shuffled else 2.5 if written else 2
+
+
 def _cost(nest: Nest, loop: Level, width: int) -> float:
     """Instructions for each point, with this loop innermost."""
     total = float(sum(statement.cost for statement in nest.statements))
     accesses = {element for element in nest.accesses() if element.buffer in nest.buffers}
-    total += sum(2 * width for element in accesses if stride(element, loop.number) not in (0, 1))
+    total += sum(_scattered(nest, element, loop) * width for element in accesses)
     vectors = -(-loop.typical // width)
     sums = sum(bool(s.combine) and loop.number not in s.target.loops() for s in nest.statements)
     return (total * vectors + 2 + tuning.C_HORIZONTAL_COST * sums * (width > 1)) / loop.typical
@@ -102,6 +111,13 @@ def ordered(nest: Nest, cut: Cut | None) -> Order:
     short = others and type(others[-1].most) is int and others[-1].most <= tuning.C_SHORT_LOOP and not last_wins
     if short and kept and all(vector.number in own and others[-1].number not in own for own in kept):
         return Order([*others[:-1], vector, others[-1]], vector)  # so that a short sum across rows stays in a register
-    strided = any(stride(element, vector.number) not in (0, 1, None) for element in nest.accesses())
-    tiles = strided and others and not kept and not last_wins and vector.typical > 2 * tuning.C_TILE
-    return Order([*others, vector], vector, tuning.C_TILE if tiles else 0)
+    steps = ((stride(x, vector.number), x.dtype.itemsize) for x in nest.accesses() if x.buffer in nest.buffers)
+    leaps = [
+        typical(abs(step) if type(step) is int else step) * size
+        for step, size in steps
+        if step not in (0, 1, 2, -1, None)
+    ]
+    # Rows that lie a large power of two apart share few of the cache's sets.
+    tile = tuning.C_CROWDED_TILE if any(leap % 1024 == 0 for leap in leaps) else tuning.C_TILE
+    tiles = leaps and others and not kept and not last_wins and vector.typical > 2 * tile
+    return Order([*others, vector], vector, tile if tiles else 0)

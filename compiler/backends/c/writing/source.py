@@ -13,6 +13,7 @@ from gradfuse.compiler.backends.c.writing import printer
 from gradfuse.compiler.backends.signatures import signature, title
 from gradfuse.compiler.backends.text import templates
 from gradfuse.compiler.ops import c_syntax as c
+from gradfuse.compiler.ops.c_forms import Ufunc
 from gradfuse.compiler.tracing.program import Program
 
 
@@ -23,6 +24,7 @@ class Entry(NamedTuple):
     leaves: int
     results: int
     frugal: int
+    ufuncs: tuple[Ufunc, ...]
 
 
 @functools.cache
@@ -45,6 +47,7 @@ def c_source(program: Program, units: Sequence[c.Function], entries: Sequence[En
             out_of_line=sum(isinstance(tree, c.Call) and tree.long for tree in trees) > tuning.C_MOST_INLINED,
             units=units,
             entries=entries,
+            ufuncs=dict.fromkeys(ufunc for entry in entries for ufunc in entry.ufuncs),
             header=_header,
             printed=printer.function,
         )

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from gradfuse.compiler.backends.c.memory import Scratch
 from gradfuse.compiler.backends.c.places import Buffer
-from gradfuse.compiler.backends.c.steps import Nest, Region
+from gradfuse.compiler.backends.c.steps import Mapped, Nest, Region
+from gradfuse.compiler.backends.c.writing.calls import mapped_calls, product_calls
 from gradfuse.compiler.backends.c.writing.nest_loops import NestLoops
 from gradfuse.compiler.backends.c.writing.ordering import Cut
-from gradfuse.compiler.backends.c.writing.products import product_calls
 from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, LAST, Variables
 from gradfuse.compiler.ops import c_syntax as c
 
@@ -66,7 +66,7 @@ class Units:
 
     def nest(self, nest: Nest, cut: Cut | None = None, region: Region | None = None) -> Unit:
         def type_of(buffer: Buffer) -> c.CType:
-            name = c.type_name(buffer.type.dtype)
+            name = c.type_name(buffer.item)
             return c.CType(name) if nest.takes_value(buffer) else c.CType(name, buffer not in nest.writes, True, True)
 
         variables, started = Variables(type_of), region.sums if region else ()
@@ -75,6 +75,8 @@ class Units:
             variables.of(buffer)
         if nest.is_product:
             body, checks = product_calls(variables, nest, cut, started), False
+        elif isinstance(nest, Mapped):
+            body, checks = mapped_calls(variables, nest, cut), True
         else:
             loops = NestLoops(variables, nest, cut, started)
             body, checks = loops.statements(), loops.terms.checks
@@ -87,7 +89,7 @@ class Units:
 
     def region(self, region: Region, scratch: Scratch) -> Unit:
         """The function for one block. It finds the caller's buffers, and then its sizes, in `given`."""
-        variables = Variables(lambda buffer: c.CType(c.type_name(buffer.type.dtype), pointer=True))
+        variables = Variables(lambda buffer: c.CType(c.type_name(buffer.item), pointer=True))
         calls: list[c.Statement] = []
         used: dict[Buffer, None] = {}
         for nest, loop in region.members.items():

@@ -92,9 +92,9 @@ class Terms:
         index, variable = self.affine(element.offset() if offset is None else offset), self.variables.of(element.buffer)
         return c.Unary("&", c.Item(variable, index)) if isinstance(index, c.Binary) else c.plus(variable, index)
 
-    def is_contiguous(self, element: Element) -> bool:
+    def is_contiguous(self, element: Element, step: int = 1) -> bool:
         indirect = any(self.vector in term.loops() for term in element.indirect())
-        return self.vector is not None and not indirect and stride(element, self.vector) == 1
+        return self.vector is not None and not indirect and stride(element, self.vector) == step
 
     def load(self, element: Element) -> Term:
         """Not kept in a variable."""
@@ -103,6 +103,9 @@ class Terms:
             return Term(c.nonzero(self.place(element)) if truth else self.place(element), level)
         if self.is_contiguous(element):
             return Term(c.call(f"load{'_mask' * truth}_{self.lanes}", self.address(element), c.LANES), level, True)
+        for step, name in (2, "alternate"), (-1, "reversed"):
+            if self.is_contiguous(element, step) and not truth:
+                return Term(c.call(f"load_{name}_{self.lanes}", self.address(element), c.LANES), level, True)
         if stride(element, self.vector) == 1 and not truth:
             offset = element.offset()
             wrap = next(term for term in offset.indirect() if self.vector in term.loops())

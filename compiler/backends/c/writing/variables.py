@@ -18,7 +18,7 @@ _RESERVED = re.compile(
     |asm|typeof\w*|alignas|alignof|bool|true|false|nullptr|constexpr|static_assert|thread_local|linux|unix|i386|sun
     |vector|pixel|errno|math_errhandling|[vmu]?[fiubcBIU]\d+|in_lines|\w+_[vm]?[fiub]\d+|(loop|region)_\d+|size_t|memcpy|gf|call|bad|slot
     |arena|ticks|pile|piled|scratch|sums|given|lane|lanes|first|last|checked|wrapped|modulo|floor_divide|least|most|power|count_true|find_true
-    |(a?(sin|cos|tan)h?|atan2|cbrt|exp2|log2|log10|floor|ceil|trunc|rint|hypot|fmod|fmax|fmin|nextafter)f?""",
+    |run_ufunc|(a(sin|cos|tan)h|cbrt|exp2|floor|ceil|trunc|rint|fmod|fmax|fmin|nextafter)f?""",
     re.VERBOSE,
 )
 

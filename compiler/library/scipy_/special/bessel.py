@@ -10,6 +10,8 @@ from scipy import special
 
 from gradfuse.compiler.ir import Array
 from gradfuse.compiler.library.scipy_.special.rules import define, define_several, no_rule
+from gradfuse.compiler.ops.basic import DERIVED_AS
+from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.tracing.define import cast, implements
 
@@ -40,6 +42,19 @@ def _ive_in_x(g: Array, out: Array, v: Array, x: Array) -> Array:
     return g * _scaled_slope(out, v, x, -1, mean - np.sign(x) * out)
 
 
+def _first_order_slope(zeroth: Array, out: Array, x: Array, recurrence: Array) -> Array:
+    """Functions of any order are slow, so the recurrence serves only for higher derivatives."""
+    tiny = abs(x) < 1e-10
+    return DERIVED_AS(
+        np.where(np.isinf(out), abs(out), zeroth - np.where(tiny, zeroth / 2, out / np.where(tiny, 1, x))), recurrence
+    )
+
+
+def _i1e_slope(out: Array, x: Array) -> Array:
+    mean = _first_order_slope(special.i0e(x), out, x, _neighbours(special.ive, 1, x, 1))
+    return _scaled_slope(out, 1, x, -1, mean - np.sign(x) * out)
+
+
 def _spherical(function: Callable[..., Array]) -> None:
     def slope(out: Array, n: Array, z: Array) -> Array:
         return (n * op(abs(n - 1), z) - (n + 1) * op(n + 1, z)) / (2 * n + 1)
@@ -54,14 +69,18 @@ def _spherical(function: Callable[..., Array]) -> None:
 
 define(special.j0, lambda out, x: -special.j1(x))
 define(special.y0, lambda out, x: -special.y1(x))
-define(special.i0, lambda out, x: special.i1(x), name="scipy_i0")
+define(special.i0, lambda out, x: special.i1(x), name="scipy_i0", c=helper("i0", 80))
 define(special.k0, lambda out, x: -special.k1(x))
-define(special.j1, lambda out, x: (special.j0(x) - special.jv(2, x)) / 2)
+define(special.j1, lambda out, x: _first_order_slope(special.j0(x), out, x, (special.j0(x) - special.jv(2, x)) / 2))
 define(special.y1, lambda out, x: special.y0(x) - out / x)
-define(special.i1, lambda out, x: special.i0(x) / 2 + special.iv(2, x) / 2)
+define(
+    special.i1,
+    lambda out, x: _first_order_slope(special.i0(x), out, x, special.i0(x) / 2 + special.iv(2, x) / 2),
+    c=helper("i1", 80),
+)
 define(special.k1, lambda out, x: -special.k0(x) - out / x)
-define(special.i0e, lambda out, x: _scaled_slope(out, 0, x, -1, special.i1e(x) - np.sign(x) * out))
-define(special.i1e, lambda out, x: _scaled_slope(out, 1, x, -1, _neighbours(special.ive, 1, x, 1) - np.sign(x) * out))
+define(special.i0e, lambda out, x: _scaled_slope(out, 0, x, -1, special.i1e(x) - np.sign(x) * out), c=helper("i0e", 60))
+define(special.i1e, _i1e_slope, c=helper("i1e", 60))
 define(special.k0e, lambda out, x: _scaled_slope(out, 0, x, 1, out - special.k1e(x)))
 define(special.k1e, lambda out, x: _scaled_slope(out, 1, x, 1, out - special.k0e(x) - out / x))
 for _function in special.jv, special.yv, special.yn, special.hankel1, special.hankel2:

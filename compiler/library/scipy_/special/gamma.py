@@ -14,8 +14,11 @@ from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.foreign import as_it_stands
 from gradfuse.compiler.library.scipy_.special.gaps import psi_gap
 from gradfuse.compiler.library.scipy_.special.rules import define
+from gradfuse.compiler.ops.basic import fill_value
+from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.gamma import POLYGAMMA
+from gradfuse.compiler.ops.ufunc_calls import through_ufunc
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, concrete, implements, inexact
 
 psi = special.psi
@@ -91,11 +94,22 @@ def _riemann_slope(g: Array, out: Array, s: Array) -> Array:
     return g * np.where(left, -2 * np.exp(special.gammaln(t) - t * math.log(2 * math.pi)) * inner, slope)
 
 
+def _hurwitz_in_c(s: Array, q: Array) -> Array:
+    s, q = np.broadcast_arrays(s, q)
+    if fill_value(s.node) == 2 and q.dtype.kind == "f":
+        return POLYGAMMA(q, order=1)
+    return (
+        through_ufunc("scipy.special._ufuncs", "_zeta", ",->", (s, q), (((), q.dtype),))
+        if q.dtype.kind == "f"
+        else None
+    )
+
+
 define(special.gamma, lambda out, x: out * psi(x), overflows=True)
-define(special.gammaln, lambda out, x: psi(x))
+define(special.gammaln, lambda out, x: psi(x), c=helper("gammaln", 70))
 define(special.loggamma, lambda out, x: psi(x))
 define(special.rgamma, lambda out, x: _in_divisor(out, 1, x))
-define(special.psi, lambda out, x: trigamma(x))
+define(special.psi, lambda out, x: trigamma(x), c=helper("psi", 60))
 Elementwise(special.gammasgn, None)
 define(special.beta, _beta_in_one, lambda out, a, b: _beta_in_one(out, b, a))
 define(special.betaln, lambda out, a, b: -psi_gap(a, b), lambda out, a, b: -psi_gap(b, a))
@@ -110,6 +124,7 @@ HURWITZ_ZETA: Elementwise = define(
     lambda out, s, q: _hurwitz_in_s(s, q),
     lambda out, s, q: -s * HURWITZ_ZETA(s + 1, q),
     name="hurwitz_zeta",
+    written_out=_hurwitz_in_c,
 )
 RIEMANN_ZETA: Elementwise = Elementwise(special.zeta, _riemann_slope, name="riemann_zeta")
 

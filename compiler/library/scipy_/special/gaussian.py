@@ -65,14 +65,14 @@ def owens_t_in_a(h: Array, a: Array) -> Array:
 define(special.erf, lambda out, x: erf_slope(x), c=helper("erf", 30), saturates=True)
 define(special.erfc, lambda out, x: -erf_slope(x), c=helper("erfc", 30), saturates=True)
 define(special.erfi, lambda out, x: 2 / _ROOT_PI * np.exp(x * x))
-define(special.erfcx, _erfcx_slope)
+define(special.erfcx, _erfcx_slope, c=helper("erfcx", 50))
 define(special.erfinv, lambda out, y: _ROOT_PI / 2 * np.exp(out * out))
 define(special.erfcinv, lambda out, y: -_ROOT_PI / 2 * np.exp(out * out))
 define(special.dawsn, _dawsn_slope)
 define(special.wofz, lambda out, z: -1j * _erfcx_slope(out, -1j * z))
 # An infinite argument, such as the last edge of a histogram, drops out.
 define(special.ndtr, lambda out, x: _density(x), discards=True, c=helper("ndtr", 50))
-define(special.log_ndtr, _log_ndtr_slope, discards=True)
+define(special.log_ndtr, _log_ndtr_slope, discards=True, c=helper("log_ndtr", 90))
 define(special.ndtri, lambda out, p: _ROOT_2PI * np.exp(0.5 * out * out))
 define(special.ndtri_exp, lambda out, y: 1 / _log_ndtr_slope(y, out), overflows=True, saturates=True)
 define(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,10 @@ def _where_finite(out: Array, slope: Array) -> Array:
     return np.where(np.isinf(out), 0, slope)
 
 
+def _weighted(logarithm: np.ufunc) -> Callable[[Array, Array], Array | None]:
+    return lambda x, y: np.where((x == 0) & (y == y), 0, x * logarithm(y)) if y.dtype.kind == "f" else None
+
+
 def _pseudo_huber_in_delta(out: Array, delta: Array, r: Array) -> Array:
     length = nonzero_or_one(np.hypot(delta, r))
     excess = r * (r / (length + delta))  # length - delta, without cancelling
@@ -118,9 +123,25 @@ define(special.exp10, lambda out, x: math.log(10) * out, overflows=True)
 define(special.cosm1, lambda out, x: -np.sin(x))
 define(special.exprel, lambda out, x: _exprel_slope(x))
 
-define(special.xlogy, lambda out, x, y: np.log(y), lambda out, x, y: _ratio(x, y), discards=True)
-define(special.xlog1py, lambda out, x, y: np.log1p(y), lambda out, x, y: _ratio(x, 1 + y), discards=True)
-define(special.entr, lambda out, x: _where_finite(out, -1 - np.log(x)))
+define(
+    special.xlogy,
+    lambda out, x, y: np.log(y),
+    lambda out, x, y: _ratio(x, y),
+    discards=True,
+    written_out=_weighted(np.log),
+)
+define(
+    special.xlog1py,
+    lambda out, x, y: np.log1p(y),
+    lambda out, x, y: _ratio(x, 1 + y),
+    discards=True,
+    written_out=_weighted(np.log1p),
+)
+define(
+    special.entr,
+    lambda out, x: _where_finite(out, -1 - np.log(x)),
+    written_out=lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
+)
 define(
     special.rel_entr,
     lambda out, x, y: _where_finite(out, 1 + _log_ratio(x, y)),

@@ -1,4 +1,4 @@
-"""A matrix product as calls to the routine of `products.h`."""
+"""The nests that are calls: to the matrix product of `products.h`, or to a routine for each line or matrix."""
 
 from __future__ import annotations
 
@@ -6,13 +6,41 @@ import functools
 from collections.abc import Collection
 
 from gradfuse.compiler.backends.c import runtime
-from gradfuse.compiler.backends.c.places import Buffer, Element
-from gradfuse.compiler.backends.c.steps import Apply, Nest
+from gradfuse.compiler.backends.c.places import Buffer, Element, times
+from gradfuse.compiler.backends.c.steps import Apply, Extent, Mapped, Nest
 from gradfuse.compiler.backends.c.writing.nest_loops import bounds, initialised, name_loops, within
 from gradfuse.compiler.backends.c.writing.ordering import Cut, Level, merged
 from gradfuse.compiler.backends.c.writing.values import Terms
-from gradfuse.compiler.backends.c.writing.variables import FIRST, LAST, Variables
+from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, LAST, Variables
 from gradfuse.compiler.ops import c_syntax as c
+
+
+def _start_of_block(terms: Terms, loop: Level) -> None:
+    """Take addresses at the first step of a loop that the routine runs."""
+    terms.counters[loop.number] = bounds(terms.variables, loop)[0]
+    if loop.scale is None:
+        del terms.counters[loop.number]
+
+
+def _length(variables: Variables, loop: Level | None) -> c.Expr:
+    if loop is None or loop.scale is None:
+        return c.ONE if loop is None else variables.size(loop.size)
+    return c.times(variables.size(loop.scale), c.Binary(LAST, "-", FIRST))
+
+
+def mapped_calls(variables: Variables, nest: Mapped, cut: Cut | None) -> list[c.Statement]:
+    loops, terms = merged(nest, cut), Terms(variables, 0)
+    counters = name_loops(terms, loops)
+    terms.announce(nest.statements[0].tag)
+    inner = loops.pop() if loops else None
+    if inner:
+        _start_of_block(terms, inner)
+    strides = (times(x.offset().factor(inner.number), x.buffer.item.itemsize) if inner else 0 for x in nest.operands)
+    call = nest.call(
+        _length(variables, inner), list(map(terms.address, nest.operands)), list(map(variables.size, strides))
+    )
+    call = c.replaced(call, lambda tree: variables.size(tree.size) if isinstance(tree, Extent) else None)
+    return [*terms.statements[0], within(variables, counters, loops, c.Assign(BAD, call, "|"))]
 
 
 def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Collection[Buffer]) -> list[c.Statement]:
@@ -40,14 +68,7 @@ def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Co
     repeats = any(loop.number not in out.loops() for loop in outer)
     prologue = [initialised(terms, counters, loops, statement)] if repeats and out.buffer not in started else []
     for side in filter(None, sides):
-        terms.counters[side.number] = bounds(variables, side)[0]
-        if side.scale is None:
-            del terms.counters[side.number]
-
-    def length(side: Level | None) -> c.Expr:
-        if side is None or side.scale is None:
-            return c.ONE if side is None else variables.size(side.size)
-        return c.times(variables.size(side.scale), c.Binary(LAST, "-", FIRST))
+        _start_of_block(terms, side)
 
     def matrix(element: Element, *axes: Level | None) -> c.Expr:
         strides = (variables.size(0 if axis is None else element.offset().factor(axis.number)) for axis in axes)
@@ -58,7 +79,7 @@ def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Co
     flags: list[c.Expr] = [c.Literal(name) for name, holds in zip(names, wanted) if holds]
     call = runtime.pure(
         f"product_{c.type_name(out.dtype)}",
-        *map(length, sides),
+        *(_length(variables, side) for side in sides),
         functools.reduce(lambda x, y: c.Binary(x, "|", y), flags or [c.ZERO]),
         matrix(out, rows, columns),
         matrix(a, rows, depth),

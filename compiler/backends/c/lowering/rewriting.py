@@ -1,0 +1,74 @@
+"""The pass that leaves C only what it has forms for: real arithmetic, and kernels written out in simpler ops."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gradfuse.compiler.backends.c.lowering import inlining, routines
+from gradfuse.compiler.ir import Array, Graph, Node, Op, context
+from gradfuse.compiler.ir.op import Usually
+from gradfuse.compiler.ops.basic import INPUT
+from gradfuse.compiler.ops.control.cond import COND, conditional
+from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.control.when import WHEN
+from gradfuse.compiler.passes.cleanup import cse, dce
+from gradfuse.compiler.passes.complex_parts import in_parts
+from gradfuse.compiler.passes.retracing import retraced
+from gradfuse.compiler.passes.simplify import simplify
+from gradfuse.compiler.tracing.trace import current
+
+
+@functools.cache
+def _as_rare(op: Op) -> Op:
+    twin = copy.copy(op)
+    twin.rare, twin.written_out = True, None
+    return twin
+
+
+def _arm(compute: Callable[..., Array], sources: Sequence[Node]) -> tuple[Graph, Sequence[Node]]:
+    own = [INPUT.new(source.type, source.name) for source in sources]
+    result = compute(*map(current().wrap, own))
+    return Graph.reaching(own, [x.node for x in (result if isinstance(result, tuple) else [result])]), sources
+
+
+def _either(node: Node, test: Node, *arms: tuple[Graph, Sequence[Node]]) -> Array:
+    results = current().results(conditional(test, arms, node))
+    return results if node.type.several_results else results[0]
+
+
+def _written_out(node: Node, inputs: list[Array]) -> Array | None:
+    op = node.op
+    if op is WHEN:
+        (result,) = node.type.parts
+        zeros = _arm(lambda test: np.zeros_like(test, result.dtype, shape=result.shape), node.inputs[:1])
+        return _either(node, node.inputs[0], (node.params["body"], node.inputs[1:]), zeros)
+    if op.written_out is None or not inlining.has_native_types(node):
+        return None
+    if inlining.has_form(node) or routines.routine_of(node):
+        return None
+    result = op.written_out(*inputs, **node.params)
+    if not isinstance(result, Usually):
+        return result
+    rarely = _arm(lambda *own: _as_rare(op)(*own, **node.params), node.inputs)
+    return _either(node, np.any(result.unless).node, rarely, _arm(result.value, node.inputs))
+
+
+def rewritten_for_c(graph: Graph) -> Graph:
+    given = graph
+    while any(op.written_out or op is WHEN for op in graph.ops):
+        # Pairs first, since an op on the parts may have a routine.
+        written = retraced(split := dce(in_parts(graph)), lambda x: x.op.written_out or x.op is WHEN, _written_out)
+        graph = dce(written)
+        if written is split:
+            break
+    graph = in_parts(graph)
+    if graph is not given:
+        with context.untraced():
+            graph = dce(cse(simplify(dce(graph))))
+    if not graph.ops & {SCAN, COND}:
+        return graph
+    return graph.rewritten(lambda _, node: node.with_bodies(rewritten_for_c) if node.op in (SCAN, COND) else None)
