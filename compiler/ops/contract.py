@@ -31,6 +31,15 @@ def terms(spec: str) -> tuple[str, str, str]:
     return left, right, result
 
 
+def mirrored_axes(spec: str) -> tuple[int, int] | None:
+    """The two axes of the result in which it is symmetric if both operands are one array, as in x.T @ x."""
+    left, right, result = terms(spec)
+    pairs = [pair for pair in zip(left, right) if pair[0] != pair[1]]
+    if len(left) != len(right) or len(pairs) != 1 or pairs[0][0] in right or pairs[0][1] in left:
+        return None
+    return result.index(pairs[0][0]), result.index(pairs[0][1])
+
+
 def absorbed(plain: Array, spec: str, a: Array, b: Array, both: bool = False) -> Array:
     """`plain`, which is np.einsum(spec, a, b), mended so that a zero in `a` silences an inf or NaN in `b`.
 
@@ -76,8 +85,10 @@ class Contract(Op):
     def evaluate(self, a: Any, b: Any, *, spec: str) -> Any:
         return np.einsum(spec, a, b, optimize=a.size * b.size > 4096)
 
-    def vjp(self, i: int, g: Array, out: Array, a: Array, b: Array, *, spec: str) -> Array:
+    def vjp(self, i: int, g: Array, out: Array, a: Array, b: Array, *, spec: str) -> Array | None:
         left, right, result = terms(spec)
+        if a.node is b.node and (axes := mirrored_axes(spec)):  # one product serves for both
+            return None if i else CONTRACT(g + np.swapaxes(g, *axes), b, spec=canonical(result, right, left))
         if i == 0:
             return CONTRACT(g, b, spec=canonical(result, right, left))
         return CONTRACT(a, g, spec=canonical(left, result, right))

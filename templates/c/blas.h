@@ -2,8 +2,8 @@
    So is NumPy's, which may be another copy. */
 
 #define ROUTINES(X) \
-    X(dgemm) X(sgemm) X(dsymm) X(ssymm) X(dtrsm) X(strsm) X(dtrsv) X(strsv) X(dpotrf) X(dgesv) \
-    X(dgetrf) X(sgetrf) X(dgbsv) X(sgbsv) X(dsyevr) X(ssyevr)
+    X(dgemm) X(sgemm) X(dtrsv) X(strsv) X(dgesv) X(dgetrf) X(sgetrf) \
+    X(dgbsv) X(sgbsv) X(dsyevr) X(ssyevr)
 
 static struct {
 #define DECLARE_ROUTINE(name) void *name;
@@ -23,9 +23,7 @@ static struct {
 #define ARGUMENTS_6 ARGUMENTS_5, P
 #define ARGUMENTS_8 ARGUMENTS_5, P, P, P
 #define ARGUMENTS_10 ARGUMENTS_8, P, P
-#define ARGUMENTS_11 ARGUMENTS_8, P, P, P
-#define ARGUMENTS_12 ARGUMENTS_11, P
-#define ARGUMENTS_13 ARGUMENTS_12, P
+#define ARGUMENTS_13 ARGUMENTS_8, ARGUMENTS_5
 #define ARGUMENTS_21 ARGUMENTS_13, ARGUMENTS_8
 #define BLAS(name, count) ((void (*)(ARGUMENTS_##count))blas.name)
 #define INT(value) &(int){(int)(value)}

@@ -53,9 +53,12 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
 #define LANE_SWAPPED_1(l) x[l ^ 1]
 #define LANE_SWAPPED_2(l) x[(l ^ 2) % (sizeof x / sizeof x[0])]
 #define LANE_SWAPPED_4(l) x[(l ^ 4) % (sizeof x / sizeof x[0])]
+#define LANE_SWAPPED_8(l) x[(l ^ 8) % (sizeof x / sizeof x[0])]
 #define WIDTH_OF(x) (int)(sizeof x / sizeof x[0])
 #define LANE_ALTERNATE(l) (2 * l + (2 * l >= WIDTH_OF(a)))
 #define LANE_REVERSED(l) (WIDTH_OF(a) - 1 - l)
+#define LANE_BEFORE(l) (l + WIDTH_OF(a) - 1)
+#define LANE_AFTER(l) (l + 1)
 #define LANE_FIRST_PAIRS(l) (l / 2 + l % 2 * WIDTH_OF(a))
 #define LANE_LAST_PAIRS(l) (LANE_FIRST_PAIRS(l) + WIDTH_OF(a) / 2)
 #define LANE_WORD(l) words[l / 4]
@@ -64,6 +67,7 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
 #define DEFINE_ACROSS(T, name, combined)                                                           \
     INLINE T across_##name##_##T(v##T x) {                                                         \
         v##T y;                                                                                    \
+        if (WIDTH_##T > 8) y = (v##T){LANES_##T(LANE_SWAPPED_8)}, x = combined;                    \
         if (WIDTH_##T > 4) y = (v##T){LANES_##T(LANE_SWAPPED_4)}, x = combined;                    \
         if (WIDTH_##T > 2) y = (v##T){LANES_##T(LANE_SWAPPED_2)}, x = combined;                    \
         y = (v##T){LANES_##T(LANE_SWAPPED_1)}, x = combined;                                       \
@@ -111,7 +115,7 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
         return fill == 0 ? keep_v##T(first_##T(lanes), x) : where_v##T(first_##T(lanes), x, splat_##T(fill)); \
     }                                                                                                       \
     INLINE m##T load_mask_##T(const b8 *p, int lanes) {                                                     \
-        u32 words[2] = {0, 0};                                                                              \
+        u32 words[4] = {0};                                                                                 \
         memcpy(words, p, lanes);                                                                            \
         return ((u##T){LANES_##T(LANE_WORD)} & (u##T){LANES_##T(LANE_BYTE)}) != 0;                          \
     }                                                                                                       \
@@ -132,6 +136,10 @@ INLINE void find_true(const b8 *mask, i64 n, i64 *found, i64 count) {
     }                                                                                                       \
     INLINE v##T load_wrapped_##T(const T *row, i64 i, i64 size, int lanes) {                                \
         if (i >= 0 && i + lanes <= size) return load_##T(row + i, lanes);                                   \
+        if (lanes == WIDTH_##T && size >= lanes && (i == -1 || i + lanes == size + 1)) { /* a neighbour */   \
+            v##T a = load_##T(row + size - lanes, lanes), b = load_##T(row, lanes);                         \
+            return i == -1 ? SHUFFLED(T, a, b, LANE_BEFORE) : SHUFFLED(T, a, b, LANE_AFTER);                \
+        }                                                                                                   \
         return LANEWISE(T, row[wrapped(i + lane, size)]);                                                   \
     }                                                                                                       \
     /* Python's % and //, whose remainder takes the divisor's sign. */                                      \

@@ -1,6 +1,6 @@
 /* Factorisations and solves of T. Fortran sees each matrix transposed. NumPy is left to raise, and to mend NaNs. */
 
-#define SMALL_MATRIX 12 /* up to this size, plain loops beat a call to LAPACK */
+#define SMALL_MATRIX 12 /* up to this size, LAPACK wakes no threads */
 #define LARGE_MATRIX 768 /* from this size, LAPACK uses its own threads */
 #define TYPED(name, count) ((void (*)(ARGUMENTS_##count))(sizeof(T) == 8 ? blas.d##name : blas.s##name))
 
@@ -16,59 +16,71 @@ static int all_finite_T(const T *x, i64 count, i64 stride) {
     return finite;
 }
 
-/* As in NumPy, the work is done in double precision. */
-static void cholesky_T(Call *call, i64 count, i64 n, i64 columns, T *factor, const T *a) {
-    f64 *copy = sizeof(T) == 8 ? NULL : allocate(call, 8.0 * n * n);
-    int info = 0;
-    around_lapack_T(call, n, n, 1);
-    for (; n && count-- && !info; factor += n * n, a += n * n) {
-        f64 *l = copy ? copy : (f64 *)factor;
-        for (i64 i = 0; i < n; i++) {
-            for (i64 j = 0; j <= i; j++) l[i * n + j] = a[i * n + j];
-            memset(l + i * n + i + 1, 0, 8 * (n - i - 1));
-        }
-        BLAS(dpotrf, 5)("U", INT(n), l, INT(n), &info);
-        for (i64 i = 0; copy && i < n * n; i++) factor[i] = copy[i];
-    }
-    around_lapack_T(call, n, n, -1);
-    if (info) leave_to_numpy(call);
-    if (copy) release(call, copy);
-}
+#define SUBTRACTED (ADDING | NEGATED | THREADED)
+#define HALF(n) (n > 2 * W ? (n / 2 + W - 1) / W * W : n / 2)
 
-/* Reverses the factorisation of a block of size n, by halves. The diagonal of the result is left doubled. */
-static void reverse_cholesky_T(T *g, const T *l, i64 n, i64 stride) {
-    if (n <= SMALL_MATRIX) {
-        for (i64 j = n - 1; j >= 0; j--) {
-            for (i64 i = j + 1; i < n; i++) {
-                T rest = g[i * stride + j];
-                for (i64 p = j + 1; p < n; p++) rest -= g[most(i, p) * stride + least(i, p)] * l[p * stride + j];
-                g[i * stride + j] = rest / l[j * stride + j];
-                g[j * stride + j] -= g[i * stride + j] * l[i * stride + j];
-            }
-            g[j * stride + j] /= l[j * stride + j];
-        }
+/* Solves a @ x = x for a triangle of size n, by halves, so that nearly all the work is in products. */
+static void substitute_rows_T(i64 n, i64 columns, T *x, i64 stride, Matrix a, int lower, int unit) {
+    const T *corner = a.start;
+    if (n == 1) {
+        for (i64 j = 0; !unit && j < columns; j += W) store_T(x + j, least(columns - j, W), load_T(x + j, least(columns - j, W)) / *corner);
         return;
     }
-    i64 k = (n / 2 + 3) / 4 * 4, m = n - k;
-    T *below = g + k * stride, *l_below = (T *)l + k * stride;
-    reverse_cholesky_T(below + k, l_below + k, m, stride);
-    TYPED(symm, 12)("R", "U", INT(k), INT(m), &(T){-1}, below + k, INT(stride), l_below, INT(stride), &(T){1}, below, INT(stride));
-    TYPED(trsm, 11)("L", "U", "N", "N", INT(k), INT(m), &(T){1}, (P)l, INT(stride), below, INT(stride));
-    TYPED(gemm, 13)("N", "T", INT(k), INT(k), INT(m), &(T){-1}, l_below, INT(stride), below, INT(stride), &(T){1}, g, INT(stride));
+    i64 k = HALF(n), starts[] = {lower ? 0 : k, lower ? k : 0}, lengths[] = {lower ? k : n - k, lower ? n - k : k};
+    for (int half = 0; half < 2; half++) {
+        T *own = x + starts[half] * stride;
+        Matrix link = {corner + starts[1] * a.row + starts[0] * a.column, a.row, a.column};
+        if (half) product_T(lengths[1], columns, lengths[0], SUBTRACTED, (Matrix){own, stride, 1}, link, (Matrix){x + starts[0] * stride, stride, 1});
+        substitute_rows_T(lengths[half], columns, own, stride, (Matrix){corner + starts[half] * (a.row + a.column), a.row, a.column}, lower, unit);
+    }
+}
+
+/* The upper factor, in place of the upper triangle. Returns whether there is one. */
+static __attribute__((unused)) int factorise_T(T *u, i64 n, i64 stride) {
+    if (n == 1) return *u > 0 && (*u = sqrt(*u), 1);
+    i64 k = HALF(n), m = n - k;
+    if (!factorise_T(u, k, stride)) return 0;
+    substitute_rows_T(k, m, u + k, stride, (Matrix){u, 1, stride}, 1, 0);
+    product_T(m, m, k, SUBTRACTED | UPPER, (Matrix){u + k * stride + k, stride, 1}, (Matrix){u + k, 1, stride}, (Matrix){u + k, stride, 1});
+    return factorise_T(u + k * stride + k, m, stride);
+}
+
+/* As in NumPy, the work is done in double precision. */
+static void cholesky_T(Call *call, i64 count, i64 n, i64 columns, T *factor, const T *a) {
+    f64 *u = sizeof(T) == 8 ? NULL : allocate(call, 8.0 * n * n);
+    for (; n && count--; factor += n * n, a += n * n) {
+        turn_T(factor, n, a, n, n, n);
+        for (i64 i = 0; u && i < n * n; i++) u[i] = factor[i];
+        if (!factorise_f64(u ? u : (f64 *)factor, n, n)) leave_to_numpy(call);
+        for (i64 i = 0; u && i < n * n; i++) factor[i] = u[i];
+        mirror_T(factor, n, n);
+        for (i64 i = 0; i < n; i++) memset(factor + i * n + i + 1, 0, (n - i - 1) * sizeof(T));
+    }
+    if (u) release(call, u);
+}
+
+/* Reverses the factorisation of a block of size n. It reads the upper triangle of g, and leaves the result in both,
+   with the diagonal doubled. */
+static void reverse_cholesky_T(T *g, const T *l, i64 n, i64 stride) {
+    if (n == 1) return (void)(*g /= *l);
+    i64 k = HALF(n), m = n - k;
+    T *below = g + k * stride;
+    Matrix across = {l + k * stride, 1, stride};
+    reverse_cholesky_T(below + k, l + k * stride + k, m, stride);
+    product_T(k, m, m, SUBTRACTED, (Matrix){g + k, stride, 1}, across, (Matrix){below + k, stride, 1});
+    substitute_rows_T(k, m, g + k, stride, (Matrix){l, 1, stride}, 0, 0);
+    turn_T(below, stride, g + k, stride, k, m);
+    product_T(k, k, m, SUBTRACTED | UPPER, (Matrix){g, stride, 1}, across, (Matrix){below, stride, 1});
     reverse_cholesky_T(g, l, k, stride);
 }
 
 static void cholesky_gradient_T(Call *call, i64 count, i64 n, i64 columns, T *d_a, const T *factor, const T *g) {
-    int finite = 1;
-    memcpy(d_a, g, count * n * n * sizeof(T));
-    around_lapack_T(call, n, n, 1);
-    for (; n && count--; d_a += n * n, factor += n * n) {
+    for (; n && count--; d_a += n * n, factor += n * n, g += n * n) {
+        turn_T(d_a, n, g, n, n, n);
         reverse_cholesky_T(d_a, factor, n, n);
         for (i64 i = 0; i < n; i++) d_a[i * n + i] /= 2, memset(d_a + i * n + i + 1, 0, (n - i - 1) * sizeof(T));
-        finite &= all_finite_T(d_a, n, n + 1);
+        if (!all_finite_T(d_a, n, n + 1)) leave_to_numpy(call);
     }
-    around_lapack_T(call, n, n, -1);
-    if (!finite) leave_to_numpy(call);
 }
 
 static void solve_triangular_T(
@@ -78,15 +90,11 @@ static void solve_triangular_T(
     i64 total = count * n * columns;
     char *side = lower != transposed ? "U" : "L", *diagonal = unit ? "U" : "N";
     memcpy(x, b, total * sizeof(T));
-    around_lapack_T(call, n, columns, 1);
+    if (columns == 1 && !blas.dgemm) leave_to_numpy(call);
     for (T *y = x; y < x + total; y += n * columns, a += n * n) {
-        if (columns == 1) {
-            TYPED(trsv, 8)(side, transposed ? "N" : "T", diagonal, INT(n), (P)a, INT(n), y, INT(1));
-        } else {
-            TYPED(trsm, 11)("R", side, transposed ? "T" : "N", diagonal, INT(columns), INT(n), &(T){1}, (P)a, INT(n), y, INT(columns));
-        }
+        if (columns == 1) TYPED(trsv, 8)(side, transposed ? "N" : "T", diagonal, INT(n), (P)a, INT(n), y, INT(1));
+        else substitute_rows_T(n, columns, y, columns, (Matrix){a, transposed ? 1 : n, transposed ? n : 1}, lower, unit);
     }
-    around_lapack_T(call, n, columns, -1);
     if (cotangent && !all_finite_T(x, total, 1)) leave_to_numpy(call);
 }
 
@@ -137,18 +145,14 @@ static void solve_T(Call *call, i64 count, i64 n, i64 columns, T *x, const T *a,
     release(call, lu);
 }
 
-static void turn_T(T *to, i64 stride, const T *from, i64 rows, i64 columns) {
-    for (i64 i = 0; i < rows; i++) for (i64 j = 0; j < columns; j++) to[j * stride + i] = from[i * columns + j];
-}
-
 static void lu_factor_T(Call *call, i64 count, i64 n, i64 columns, T *lu, i32 *swaps, const T *a, i64 rows) {
     T *turned = allocate(call, (f64)sizeof(T) * rows * n);
     int info;
     around_lapack_T(call, n, rows, 1);
     for (; n && rows && count--; lu += rows * n, a += rows * n) {
-        turn_T(turned, rows, a, rows, n);
+        turn_T(turned, rows, a, n, rows, n);
         TYPED(getrf, 6)(INT(rows), INT(n), turned, INT(rows), swaps, &info);
-        turn_T(lu, n, turned, n, rows);
+        turn_T(lu, n, turned, rows, n, rows);
         for (i64 k = least(rows, n); k--;) --*swaps++;
     }
     around_lapack_T(call, n, rows, -1);
@@ -163,9 +167,9 @@ static void solve_banded_T(Call *call, i64 count, i64 n, i64 columns, T *x, cons
     around_lapack_T(call, height, columns, 1);
     for (; n && columns && count-- && !info; x += n * columns, bands += given * n, b += n * columns) {
         memset(lu, 0, n * height * sizeof(T));
-        turn_T(lu + below, height, bands, given, n), turn_T(y, n, b, n, columns);
+        turn_T(lu + below, height, bands, n, given, n), turn_T(y, n, b, columns, n, columns);
         TYPED(gbsv, 10)(INT(n), INT(below), INT(above), INT(columns), lu, INT(height), y + n * columns, y, INT(n), &info);
-        turn_T(x, columns, y, columns, n);
+        turn_T(x, columns, y, n, columns, n);
         info |= !all_finite_T(x, n * columns, 1);
     }
     around_lapack_T(call, height, columns, -1);
@@ -179,10 +183,10 @@ static void scipy_eigh_T(Call *call, i64 count, i64 n, i64 columns, T *w, T *v, 
     int info = !all_finite_T(a, count * n * n, 1), found, *support = (int *)(work + 40 * n);
     around_lapack_T(call, n, n, 1);
     for (; n && count-- && !info; w += n, v += n * n, a += n * n) {
-        turn_T(turned, n, a, n, n);
+        turn_T(turned, n, a, n, n, n);
         TYPED(syevr, 21)("V", "A", upper ? "U" : "L", INT(n), turned, INT(n), &(T){0}, &(T){1}, INT(1), INT(n), &(T){0}, &found,
                          w, vectors, INT(n), support, work, INT(40 * n), support + 2 * n, INT(10 * n), &info);
-        turn_T(v, n, vectors, n, n);
+        turn_T(v, n, vectors, n, n, n);
     }
     around_lapack_T(call, n, n, -1);
     if (info) leave_to_numpy(call);

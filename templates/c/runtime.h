@@ -23,7 +23,8 @@ typedef struct {
     void *data;
 } Ufunc;
 
-enum { ADDING = 1, A_ABSORBS = 2, B_ABSORBS = 4, THREADED = 8, MAY_USE_BLAS = 16 };
+/* Of a product. With UPPER, what lies below the diagonal may be left out. SYMMETRIC then copies it from above. */
+enum { ADDING = 1, A_ABSORBS = 2, B_ABSORBS = 4, THREADED = 8, MAY_USE_BLAS = 16, NEGATED = 32, UPPER = 64, SYMMETRIC = 128 };
 
 #define LINEAR_ALGEBRA(T)                                                                                         \
     void (*product_##T)(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix b);                            \

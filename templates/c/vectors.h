@@ -20,7 +20,11 @@ typedef uint16_t u16;
 typedef uint8_t u8;
 typedef uint8_t b8; /* NumPy's bool: any byte but 0 is true */
 
-#ifdef __AVX__
+#if defined(__AVX512DQ__) && defined(WIDEST_VECTORS) && !defined(GRADFUSE_PORTABLE)
+#define VECTOR_BYTES 64
+#define LANES_f64(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#define LANES_f32(f) LANES_f64(f), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
+#elif defined(__AVX__)
 #define VECTOR_BYTES 32
 #define LANES_f64(f) f(0), f(1), f(2), f(3)
 #define LANES_f32(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
@@ -64,7 +68,7 @@ DEFINE_VECTOR(f32, i32, u32)
 
 /* x86's builtins build much faster than <immintrin.h>. gcc keeps them, but clang drops each one once it can make the
    same instruction of portable code, so each has a portable form. GRADFUSE_PORTABLE chooses those, for tests. */
-#if !defined(__AVX__) || defined(GRADFUSE_PORTABLE)
+#if VECTOR_BYTES != 32 || defined(GRADFUSE_PORTABLE)
 #define HAS_X86(builtin) 0
 #elif defined(__clang__)
 #define HAS_X86(builtin) __has_builtin(builtin)
@@ -84,7 +88,10 @@ DEFINE_VECTOR(f32, i32, u32)
 #define FUSED 0
 #endif
 
-#if FUSED && HAS_X86(__builtin_ia32_vfmaddpd256)
+#if VECTOR_BYTES == 64 && !HAS_ELEMENTWISE(fma)
+#define FMA_f64(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4)
+#define FMA_f32(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)
+#elif FUSED && HAS_X86(__builtin_ia32_vfmaddpd256)
 #define FMA_f64(a, b, c) __builtin_ia32_vfmaddpd256(a, b, c)
 #define FMA_f32(a, b, c) __builtin_ia32_vfmaddps256(a, b, c)
 #elif HAS_ELEMENTWISE(fma) && FUSED
@@ -100,7 +107,10 @@ DEFINE_VECTOR(f32, i32, u32)
 #define FMA_f32(a, b, c) a * b + c
 #endif
 
-#if HAS_X86(__builtin_ia32_sqrtpd256)
+#if VECTOR_BYTES == 64 && !defined(__clang__)
+#define SQRT_f64(x) __builtin_ia32_sqrtpd512_mask(x, x, -1, 4)
+#define SQRT_f32(x) __builtin_ia32_sqrtps512_mask(x, x, -1, 4)
+#elif HAS_X86(__builtin_ia32_sqrtpd256)
 #define SQRT_f64(x) __builtin_ia32_sqrtpd256(x)
 #define SQRT_f32(x) __builtin_ia32_sqrtps256(x)
 #elif HAS_ELEMENTWISE(sqrt)
@@ -121,7 +131,11 @@ DEFINE_VECTOR(f32, i32, u32)
 #define WHERE_f32(mask, a, b) (vf32)((mask & (mf32)a) | (~mask & (mf32)b))
 #endif
 
-#if HAS_X86(__builtin_ia32_movmskpd256)
+#if VECTOR_BYTES == 64
+typedef long long Quadwords __attribute__((vector_size(64)));
+#define ANY_f64(mask) __builtin_ia32_cvtq2mask512((Quadwords)mask)
+#define ANY_f32(mask) __builtin_ia32_cvtd2mask512(mask)
+#elif HAS_X86(__builtin_ia32_movmskpd256)
 #define ANY_f64(mask) __builtin_ia32_movmskpd256((vf64)mask)
 #define ANY_f32(mask) __builtin_ia32_movmskps256((vf32)mask)
 #elif VECTOR_BYTES == 32
@@ -130,6 +144,19 @@ DEFINE_VECTOR(f32, i32, u32)
 #else
 #define ANY_f64(mask) (mask[0] | mask[1]) != 0
 #define ANY_f32(mask) ANY_f64(((mf64)mask))
+#endif
+
+#if VECTOR_BYTES == 64
+#define FIRST_LANES(n) (n <= 0 ? 0 : (1u << n) - 1)
+#define LOAD_f64(p, n) __builtin_ia32_loadupd512_mask(p, (vf64){0}, FIRST_LANES(n))
+#define LOAD_f32(p, n) __builtin_ia32_loadups512_mask(p, (vf32){0}, FIRST_LANES(n))
+#define STORE_f64(p, n, x) __builtin_ia32_storeupd512_mask(p, x, FIRST_LANES(n))
+#define STORE_f32(p, n, x) __builtin_ia32_storeups512_mask(p, x, FIRST_LANES(n))
+#else
+#define LOAD_f64(p, n) (vf64){LANES_f64(LANE_LOADED)}
+#define LOAD_f32(p, n) (vf32){LANES_f32(LANE_LOADED)}
+#define STORE_f64(p, n, x) UNROLLED for (int l = 0; l < (int)(sizeof x / sizeof *p) - 1; l++) if (l < n) p[l] = x[l]
+#define STORE_f32 STORE_f64
 #endif
 
 #define DEFINE_BASICS(T)                                                                          \
@@ -145,11 +172,11 @@ DEFINE_VECTOR(f32, i32, u32)
     /* The first n lanes come from memory, or go to it. The others read as 0. */                  \
     INLINE v##T load_##T(const T *p, int n) {                                                     \
         if (n == WIDTH_##T) return *(const unaligned_##T *)p;                                     \
-        return (v##T){LANES_##T(LANE_LOADED)};                                                    \
+        return LOAD_##T(p, n);                                                                    \
     }                                                                                             \
     INLINE void store_##T(T *p, int n, v##T x) {                                                  \
         if (n == WIDTH_##T) *(unaligned_##T *)p = x;                                              \
-        else UNROLLED for (int l = 0; l < WIDTH_##T - 1; l++) if (l < n) p[l] = x[l];             \
+        else STORE_##T(p, n, x);                                                                  \
     }
 
 DEFINE_BASICS(f64)

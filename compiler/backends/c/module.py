@@ -13,6 +13,7 @@ from gradfuse.compiler.backends.c.steps import Callback
 from gradfuse.compiler.backends.c.writing import functions
 from gradfuse.compiler.backends.c.writing.source import Entry, c_source
 from gradfuse.compiler.backends.c.writing.units import Units
+from gradfuse.compiler.backends.c.writing.widths import wide_gain
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy import interface
 from gradfuse.compiler.backends.numpy.expressions import Scope
@@ -190,7 +191,8 @@ def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[st
     renamed = [old._replace(name=f"_numpy_{old.name}") for old in slow if old.name in names]
     if SCAN in graphs.main.ops and budget is None and {"value_and_grad", "forward", "backward"} <= names:
         renamed = list(map(_from_halves, renamed))
-    check, text = numpy.arguments(), c_source(program, list(caller.units.written.values()), caller.in_c)
+    wide = graphs.main in caller._schedules and wide_gain(caller._schedules[graphs.main].steps) > 0
+    check, text = numpy.arguments(), c_source(program, list(caller.units.written.values()), caller.in_c, wide)
     found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
     numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]
     peak_bytes = native_bytes if graphs.main in caller._schedules else peak_bytes

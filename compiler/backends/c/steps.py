@@ -134,6 +134,7 @@ class Step:
 class MatrixProduct(NamedTuple):
     absorbing: tuple[bool, bool]  # for each operand, whether its zeros silence an inf or NaN in the other
     blas: bool  # whether it may be large enough for BLAS
+    symmetric: bool
 
 
 class Nest(Step):
@@ -245,6 +246,8 @@ class Extent(c.Expr):
 
 class Code(Step):
     """Plain C. `title` is its name in a drawing."""
+
+    repeats = 1.0  # if it is the head of a loop, how often that typically runs
 
     def __init__(
         self, *trees: c.Tree, writes: Sequence[Buffer] = (), tag: Tag = UNTAGGED, fixed: bool = True, title: str = ""

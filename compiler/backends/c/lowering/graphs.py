@@ -277,14 +277,22 @@ class Lowering:
         first: Number | None = None,
     ) -> None:
         if target.dtype.kind == "c":
-            self.write_parts(space, target, [part_of(value, 0), part_of(value, 1)], combine)
+            self.write_parts(space, target, [part_of(value, 0), part_of(value, 1)], combine, plain=True)
         elif 0 not in space:
             self.steps.append(Nest(space, [Store(target, value, self.tag, combine, first)]))
 
     def write_parts(
-        self, space: Shape, target: Element, parts: Sequence[Value], combine: Elementwise | None = None
+        self,
+        space: Shape,
+        target: Element,
+        parts: Sequence[Value],
+        combine: Elementwise | None = None,
+        plain: bool = False,
     ) -> None:
+        """A `plain` loop moves each number whole, where vectors would take it apart."""
         stores = [Store(replace(target, part=part), value, self.tag, combine) for part, value in enumerate(parts)]
+        for store in stores if plain else ():
+            store.lanes = ""
         groups = [stores] if stores[0].lanes == stores[1].lanes and space else [[store] for store in stores]
         self.steps += [Nest(space, group) for group in groups if 0 not in space]
 

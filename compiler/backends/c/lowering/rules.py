@@ -40,7 +40,7 @@ from gradfuse.compiler.ir import DType, Node, Op, Type, sizes
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import GUARD
-from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, terms
+from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, Contract, mirrored_axes, terms
 from gradfuse.compiler.ops.elementwise import ABSORBING_MULTIPLY, ADD, COMPLEX, MULTIPLY
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SCATTER
 from gradfuse.compiler.ops.moving import PUT_AT, moving_shape
@@ -143,7 +143,8 @@ def _contract(low: Lowering, node: Node) -> None:
         x, y = (_with_unit_stride(low, x, space, columns) if columns in x.loops() else x for x in operands)
         statement = Store(target, apply(MULTIPLY, x, y), node, ADD, zero)
         blas = min(_sides(node, lengths)) >= tuning.C_BLAS_SIDE and routines.has_scipy()
-        low.steps.append(Nest(space, [statement], MatrixProduct((absorbs, both), blas)))
+        symmetric = a is b and absorbs == both and mirrored_axes(node.params["spec"]) is not None
+        low.steps.append(Nest(space, [statement], MatrixProduct((absorbs, both), blas, symmetric)))
         low.shared.uses_blas |= blas
     else:
         form = MULTIPLY.c[node.dtype.kind]

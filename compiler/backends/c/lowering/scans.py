@@ -67,6 +67,20 @@ def _rows(whole: Buffer, type: Type, start: Contents, inside: Node, role: Role) 
     return part, Code(c.Declare(Address(part), found), writes=[part], fixed=False)
 
 
+def _on_its_tape(
+    low: Lowering, loop: Loop, step: Contents, carry: Node, state: Buffer, tape: Buffer
+) -> tuple[Buffer, Buffer, list[Step]]:
+    """A carry's row and the next, which saves two copies in each step. The last step leaves its result in `state`."""
+    space, index = spanning(carry.shape)
+    type = Type((loop.length, *carry.shape), carry.dtype)
+    low.write(space, low.at(tape, type.shape, (Affine(), *index)), low.at(state, carry.shape, index))
+    row, line = _rows(tape, type, step, carry, Role.GIVEN)
+    after, following = Buffer(carry.type, f"next_{row.name}", Role.RESULT), c.plus(step, c.ONE)
+    place = c.plus(Address(tape), c.times(following, Extent(product(carry.shape))))
+    found = c.Choice(c.Binary(following, "<", Extent(loop.length)), place, Address(state))
+    return row, after, [line, Code(c.Declare(Address(after), found), writes=[after], fixed=False)]
+
+
 def move(body: Lowering, values: Sequence[Node], state: Sequence[Buffer]) -> None:
     """Give each carry its next value, as if all at once."""
     moves = []
@@ -147,9 +161,16 @@ def _scan(low: Lowering, node: Node) -> None:
             inputs.append(buffer)
             lines.append(line)
     lines += [_growth(low, loop, step, list(stacked.values()))] if loop.open and stacked else []
+    taped: dict[int, Buffer] = {}  # the carries that each step finds on their tape
     for i, whole in stacked.items():
         whole.name = whole.name or (graph.outputs[i].name and f"{graph.outputs[i].name}_tape") or "tape"
-        if graph.outputs[i].ndim:
+        own = graph.inputs.index(row) if (row := graph.outputs[i]) in loop.carries else None
+        if own is not None and own not in taped and row.ndim and loop.runs and not loop.reverse:
+            taped[own] = whole
+            inputs[own], after, found = _on_its_tape(low, loop, step, row, state[own], whole)
+            results.append((graph.outputs[own], after))
+            lines += found
+        elif row.ndim:
             buffer, line = _rows(whole, parts[i].type, step, graph.outputs[i], Role.RESULT)
             results.append((graph.outputs[i], buffer))
             lines.append(line)
@@ -159,7 +180,8 @@ def _scan(low: Lowering, node: Node) -> None:
     for i, whole in stacked.items():
         if not graph.outputs[i].ndim:
             body.write((), body.at(whole, parts[i].shape, at), body.read(graph.outputs[i], ()))
-    move(body, graph.outputs, state)
+    moving = [i for i in range(count) if i not in taped]
+    move(body, [graph.outputs[i] for i in moving], [state[i] for i in moving])
     length, onward = Extent(loop.length), c.Assign(step, c.ONE, "+")
     course: tuple[c.Tree, ...]
     if loop.open:
@@ -169,7 +191,8 @@ def _scan(low: Lowering, node: Node) -> None:
         course = c.Assign(step, c.Binary(length, "-", c.ONE)), c.Binary(step, ">=", c.ZERO), c.Assign(step, c.ONE, "-")
     else:
         course = c.Assign(step, c.ZERO), c.Binary(step, "<", length), onward
-    head = Code(*course, writes=[step.element.buffer, *stacked.values()], tag=node)
+    head = Code(*course, writes=[step.element.buffer, *stacked.values(), *(state[i] for i in taped)], tag=node)
+    head.repeats = SCAN.repeats(node)
     low.steps += [Repeat(head, [*lines, *body.steps]), *[Code(c.Assign(length, step))] * loop.open]
     for i, part in parts.items():
         low.hold(part, state[i] if i < count else stacked[i])

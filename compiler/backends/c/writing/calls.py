@@ -74,8 +74,16 @@ def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Co
         strides = (variables.size(0 if axis is None else element.offset().factor(axis.number)) for axis in axes)
         return c.Braces((terms.address(element), *strides), "Matrix")
 
-    names = "ADDING", "A_ABSORBS", "B_ABSORBS", "THREADED", "MAY_USE_BLAS"
-    wanted = repeats or out.buffer in started, *absorbing, cut is None, nest.product.blas
+    names = "ADDING", "A_ABSORBS", "B_ABSORBS", "THREADED", "MAY_USE_BLAS", "SYMMETRIC"
+    square = rows is not None and columns is not None and rows.number not in b.loops() and rows.size == columns.size
+    whole = square and all(side and side.scale is None for side in (rows, columns))
+    wanted = (
+        repeats or out.buffer in started,
+        *absorbing,
+        cut is None,
+        nest.product.blas,
+        nest.product.symmetric and whole,
+    )
     flags: list[c.Expr] = [c.Literal(name) for name, holds in zip(names, wanted) if holds]
     call = runtime.pure(
         f"product_{c.type_name(out.dtype)}",

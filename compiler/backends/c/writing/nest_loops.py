@@ -17,7 +17,7 @@ from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.elementwise import ADD
 
 _RUN = 16  # additions in a row, before the sum so far joins a compensated total; NumPy's runs are as long
-_WIDEST = 8  # lanes
+_WIDEST = 16  # lanes
 _LOOP_NAMES = "ijkmpq"
 
 
@@ -201,7 +201,7 @@ class NestLoops:
         vectors = self._additions([loop])
         cost = vectors * sum(statement.cost for statement in self.nest.statements)
         few = (
-            self.depth > 1 and vectors <= 8 and cost <= tuning.C_MOST_UNROLLED
+            self.depth > 1 and vectors <= tuning.C_FEW_VECTORS and cost <= tuning.C_MOST_UNROLLED
         )  # then sums across rows stay in registers
         return c.ForVectors(self.terms.lanes, counter, start, stop, self._rest(loop), tuple(body), few)
 

@@ -92,32 +92,43 @@ def _cost(nest: Nest, loop: Level, width: int) -> float:
     return (total * vectors + 2 + tuning.C_HORIZONTAL_COST * sums * (width > 1)) / loop.typical
 
 
+def _is_few(loop: Level, width: int) -> bool:
+    return type(loop.most) is int and loop.most <= tuning.C_FEW_VECTORS * width
+
+
 class Order(NamedTuple):
     loops: list[Level]
     vector: Level | None
     tile: int = 0  # if not 0, the innermost loop runs in pieces of this length, outside all others
 
 
+def _tile(nest: Nest, loops: list[Level]) -> int:
+    """The length of the pieces that the innermost loop runs in, if an access strides across it. Else 0."""
+    if len(loops) < 2 or any(s.combine or s.target.indirect() for s in nest.statements):
+        return 0
+    steps = ((stride(x, loops[-1].number), x.dtype.itemsize) for x in nest.accesses() if x.buffer in nest.buffers)
+    leaps = [typical(abs(k) if type(k) is int else k) * size for k, size in steps if k not in (0, 1, 2, -1, None)]
+    # Rows that lie a large power of two apart share few of the cache's sets, so a tile is then one widest vector.
+    tile = max(2 * nest.width, 8) if any(leap % 1024 == 0 for leap in leaps) else tuning.C_TILE
+    return tile if leaps and loops[-1].typical > 2 * tile else 0
+
+
 def ordered(nest: Nest, cut: Cut | None) -> Order:
     loops, width = merged(nest, cut), nest.width
     if not loops or not nest.lanes:
-        return Order(loops, None)
+        return Order(loops, None, _tile(nest, loops))
     last_wins = any(not s.combine and s.target.indirect() for s in nest.statements)
     vector = min(reversed(loops[-1:] if last_wins else loops), key=lambda loop: _cost(nest, loop, width))
     if _cost(nest, vector, width) > _cost(nest, loops[-1], 1):
         return Order(loops, None)
     others = [loop for loop in loops if loop is not vector]
     kept = [s.target.loops() for s in nest.statements if s.combine]
-    short = others and type(others[-1].most) is int and others[-1].most <= tuning.C_SHORT_LOOP and not last_wins
-    if short and kept and all(vector.number in own and others[-1].number not in own for own in kept):
-        return Order([*others[:-1], vector, others[-1]], vector)  # so that a short sum across rows stays in a register
-    steps = ((stride(x, vector.number), x.dtype.itemsize) for x in nest.accesses() if x.buffer in nest.buffers)
-    leaps = [
-        typical(abs(step) if type(step) is int else step) * size
-        for step, size in steps
-        if step not in (0, 1, 2, -1, None)
-    ]
-    # Rows that lie a large power of two apart share few of the cache's sets.
-    tile = tuning.C_CROWDED_TILE if any(leap % 1024 == 0 for leap in leaps) else tuning.C_TILE
-    tiles = leaps and others and not kept and not last_wins and vector.typical > 2 * tile
-    return Order([*others, vector], vector, tile if tiles else 0)
+    if others and kept and not last_wins:
+        inner, block, rest = others[-1], others[0], {loop.number for loop in loops[1:]}
+        short = type(inner.most) is int and inner.most <= tuning.C_SHORT_LOOP
+        if short and all(vector.number in own and inner.number not in own for own in kept):
+            return Order([*others[:-1], vector, inner], vector)  # so that a short sum across rows stays in a register
+        across_block = block.scale is not None and all(block.number not in own and rest <= own for own in kept)
+        if across_block and _is_few(vector, width):
+            return Order([*others[1:], block, vector], vector)  # and so that the sums over a block do
+    return Order([*others, vector], vector, _tile(nest, [*others, vector]))
