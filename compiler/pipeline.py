@@ -131,6 +131,7 @@ class Target(NamedTuple):
     peak_bytes: Callable[[Graph], int]
     thin: bool = False  # a loop's steps are quick, and arithmetic costs less than a tape
     own_solvers: bool = False  # and so those of our solvers are quicker than SciPy's
+    binding: bool = True  # a budget that it cannot meet is an error
 
 
 NUMPY = Target(for_numpy, lambda graph, shrink: graph.everywhere(partial(fuse, shrink=shrink)), numpy_module.peak_bytes)
@@ -139,6 +140,8 @@ NATIVE = Target(for_c, None, c_module.peak_bytes, thin=True, own_solvers=True)
 
 class BudgetError(GradfuseError):
     """A memory budget that no schedule meets."""
+
+    smallest = 0
 
 
 class Output(NamedTuple):
@@ -250,15 +253,22 @@ class Pipeline:
         forms = [(quick.halves[1], lean.halves[1]) if quick.halves and lean.halves else (quick.value, lean.value)]
         if quick.value_and_grad is not None and lean.value_and_grad is not None:
             forms.append((quick.value_and_grad, lean.value_and_grad))
-        fitters = [Fitter(*pair, target.fuse if self._optimize else None, target.peak_bytes) for pair in forms]
+        fitters = [
+            Fitter(*pair, target.fuse if self._optimize else None, target.peak_bytes, target.fuse is None)
+            for pair in forms
+        ]
         fitted = {fitter.lean: graph for fitter in fitters if (graph := fitter.fit(budget)) is not None}
+        if not target.binding:
+            return {fitter.lean: fitted.get(fitter.lean) or fitter.smallest for fitter in fitters}
         if len(fitted) < len(fitters):
             smallest = max(fitter.peak(fitter.smallest) for fitter in fitters)
-            raise BudgetError(
+            error = BudgetError(
                 f"a memory budget of {budget} bytes cannot be met; the smallest that can is {smallest} bytes",
                 "Raise the budget, or work on smaller batches.",
                 self._program.place,
             )
+            error.smallest = smallest
+            raise error
         return fitted
 
     def _lower(self, target: Target, observe: Observer) -> Graphs:
@@ -286,11 +296,19 @@ class Pipeline:
     def native(self, bounds: dict[str, int]) -> Output:
         try:
             graphs = self._lower(NATIVE, self._observe)
-        except BudgetError:
-            fallback = self._lower(NUMPY, _unobserved)
+        except BudgetError as in_c:
+            try:
+                fallback = self._lower(NUMPY, _unobserved)
+            except BudgetError as in_numpy:
+                raise min(in_c, in_numpy, key=lambda error: error.smallest) from None
             module = numpy_module.generate(self._program, fallback, bounds)
             module.numpy_calls = ("everything, because only the NumPy form meets the budget",)
             return Output(fallback, module)
-        # From the same adjoint, since one form's `backward` may be given what the other's `forward` saved.
-        fallback = self._lower(NUMPY._replace(thin=NATIVE.thin), _unobserved)
-        return Output(graphs, c_module.generate(self._program, graphs, fallback, bounds, self._budget))
+
+        def whole() -> Module:
+            # From the same adjoint, since one form's `backward` may be given what the other's `forward` saved.
+            fallback = self._lower(NUMPY._replace(thin=NATIVE.thin, binding=False), _unobserved)
+            return c_module.generate(self._program, graphs, fallback, bounds, self._budget)
+
+        main = None if graphs.budgeted else c_module.generate_main(self._program, graphs, bounds)
+        return Output(graphs, whole()) if main is None else Output(graphs, main, whole)

@@ -89,6 +89,8 @@ MEMORY_LEVELS = 384  # In the planner's table [- | -]
 HEADROOM = 1.25  # The table's estimates run high, so it is filled this far past the budget [- | -]
 TRIMMED_NODES = 160  # Each step of trimming goes over the whole graph, so only small ones are trimmed [- | -]
 TRIM_STEPS = 32  # Values that trimming drops, at most [- | -]
+EVICTING_RUNS = 8  # For each limit [- | -]
+MOST_REPEATS = 8  # Times its length that evicting may make a graph [- | -]
 TRIM_TRIES = 6  # Of the cheapest values to drop, in each step [- | -]
 
 # The NumPy back end
@@ -113,7 +115,8 @@ THREADED_PRODUCTS = 10_000  # From here, BLAS wakes its threads [- | -]
 
 # The C back end
 
-C_MOST_NODES = 20_000  # Past this, the C compiler would take minutes [- | -]
+C_LONGEST_GRAPH = 20_000  # Past this many operations the C compiler would take minutes, so they go in a table [- | -]
+C_PART_CALLS = 1000  # In the C of the nests, for each further compiler that shares a build [- | -]
 C_OPS_PER_SECOND = 4e9  # Vector instructions on one core [factorisation 1.5 | logistic 1.8]
 # Additions' worth of work that a reader may repeat to save storing a value [mlp_large 0.6 | curve_fit 0.8]
 C_MOST_REDONE = 6
@@ -146,7 +149,7 @@ C_THREADED_MATRIX = 768  # From this size, LAPACK uses its own threads, as in `f
 C_FOLDED_TRANSFORM = 2048  # From this length, a few Fourier transforms are done as many short ones [- | -]
 C_FEW_TRANSFORMS = 4  # Fewer than this [- | -]
 C_MOST_TASKS = 64  # That a region with sums is divided into [curve_fit 1.1 | gaussian_process 0.8]
-C_MOST_MEMBERS = 128  # Nests in a region [- | -]
+C_MOST_MEMBERS = 2048  # Nests in a region [- | -]
 C_MOST_PASSED = 24  # Steps that do not fit, before a region stops growing [contrastive 1.0 | -]
 C_SHORT_LOOP = 8  # Iterations of a loop that is worth unrolling inside the vector loop [poisson 1.2 | hmm 1.0]
 C_HORIZONTAL_COST = 8  # Instructions to add up a vector's lanes [poisson 1.2 | poisson 0.9]

@@ -32,6 +32,7 @@ from gradfuse.runtime import forks, kept_source, modules, progress
 from gradfuse.runtime.stats import summarise
 
 MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
+_WRITTEN_LATER = {"value", "value_and_grad", "grad", "forward", "backward", "_numpy_value", "_numpy_value_and_grad"}
 C_FUNCTIONS = "_c_value", "_c_value_and_grad", "_c_forward", "_c_backward"  # those that a native module may have
 
 
@@ -228,7 +229,7 @@ class Variant:
         text = self._text
         module = modules.execute(text.source, text.stored, text.live, c_source=text.c_source)
         kept_source.expire_with(module)
-        for name in () if whole else ("value", "grad", "forward", "backward"):
+        for name in () if whole else _WRITTEN_LATER - vars(module).keys():
             setattr(module, name, functools.partial(self._when_whole, name))
         for name in C_FUNCTIONS if progress.is_shown() else ():
             if hasattr(module, name):

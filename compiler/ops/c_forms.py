@@ -54,7 +54,8 @@ class Routine(NamedTuple):
     lapack: bool = False  # it is in `factorisations.h`
     in_runtime: bool = False
     small: int = 0  # if not 0, it is only for matrices of a fixed size, up to this
-    types: str = "fd"
+    types: str = "fd"  # of its inputs, which are alike
+    indexed: bool = False  # but for the last, which holds positions
     only: Callable[[Node], bool] | None = None  # in place of the usual test: square matrices, and no other parameters
     sizes: Callable[[Node], tuple[Dim, ...]] | None = None  # that it takes after its flags
     # If it has its own three. They are None for a node that does not fit.

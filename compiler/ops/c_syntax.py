@@ -154,6 +154,12 @@ class If(Statement):
 
 
 @dataclass(frozen=True, slots=True)
+class Switch(Statement):
+    number: Expr
+    cases: tuple[Block, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class While(Statement):
     test: Expr
     body: Block

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ops.c_forms import Routine
 from gradfuse.compiler.ops.cumulative import same_type
 from gradfuse.compiler.ops.elementwise import absorb
 from gradfuse.compiler.ops.indexing import GATHER, SCATTER
@@ -27,7 +28,8 @@ def _rule(i: int, g: Array, out: Array, x: Array, values: Array, slots: Array, l
     return absorb(won, share[key]) if i else absorb(kept, share)
 
 
-SCATTER_EXTREME = Kernel(scatter_extreme, same_type, _rule, core=(1, 1, 1), discards=True)
+_IN_C = Routine("scatter_extreme", ("largest",), cost=lambda n, columns: n + 4 * columns, indexed=True)
+SCATTER_EXTREME = Kernel(scatter_extreme, same_type, _rule, core=(1, 1, 1), discards=True, routines=(_IN_C,))
 
 
 def extreme_at(ufunc: object, x: Array, value: Array, indices: list[Array], axis: int) -> Array:

@@ -143,7 +143,7 @@ def _table_of_powers(b: Builder, node: Node) -> Node | None:
         return None
     axis, listed = node.ndim - exponents.ndim + int(np.argmax(exponents.shape)), exponents.ravel()
     shape = (1,) * (node.ndim - x.ndim) + x.shape
-    dense = listed.min() >= 0 and listed.max() <= min(tuning.LONGEST_POWER_TABLE, 8 * len(listed))
+    dense = len(listed) and listed.min() >= 0 and listed.max() <= min(tuning.LONGEST_POWER_TABLE, 8 * len(listed))
     if shape[axis] != 1 or not dense or np.any(listed % 1):
         return None
     picked, rest = listed.astype(np.intp), node.ndim - 1

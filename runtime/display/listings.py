@@ -79,5 +79,10 @@ def python_listings(source: str, names: list[str], sources: Sources) -> list[Lis
 def c_listings(source: str, sources: Sources) -> list[Listing]:
     texts = source.rpartition(support_mark())[0].split("\n")
     lines = _linked(texts, comments.C, 0, sources)
-    cut = next((i for i, text in enumerate(texts) if text.startswith("#if !defined(GRADFUSE_ONLY)")), len(texts))
-    return [Listing("c-functions", "C: functions", lines[cut:]), Listing("c-nests", "C: loop nests", lines[:cut])]
+    functions, nests = Listing("c-functions", "C: functions", []), Listing("c-nests", "C: loop nests", [])
+    current = nests
+    for text, line in zip(texts, lines):
+        current = functions if text.startswith("#if !defined(GRADFUSE_ONLY)") else current
+        current.lines.append(line)
+        current = nests if text == "#endif" else current
+    return [functions, nests]

@@ -72,6 +72,16 @@ ROUTINE(power_table_T, T *table, const T *x, i64 length) {
     return 0;
 }
 
+ROUTINE(scatter_extreme_T, T *y, const T *x, const T *values, const i64 *slots, int largest) {
+    memcpy(y, x, count * n * sizeof(T));
+    for (; count--; y += n) for (i64 i = 0; i < columns; i++, values++) {
+        i64 at = *slots++;
+        if ((u64)at >= (u64)n) return 1;
+        y[at] = largest ? maximum_T(y[at], *values) : minimum_T(y[at], *values);
+    }
+    return 0;
+}
+
 ROUTINE(mean_over_ties_T, T *means, const T *g, const T *ordered) {
     for (; count--; means += n, g += n, ordered += n) for (i64 start = 0, end; start < n; start = end) {
         f64 sum = g[start];

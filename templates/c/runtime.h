@@ -80,6 +80,12 @@ typedef struct {
 /* A frugal function is under a memory budget, so nothing that it frees is kept. */
 typedef struct { void (*function)(Call *); const Runtime **runtime; int leaves, results, frugal; Ufunc **ufuncs; } Entry;
 
+#ifdef GRADFUSE_IN_PARTS
+#define SHARED __attribute__((weak))
+#define ELSEWHERE extern inline __attribute__((gnu_inline, noinline))
+#else
+#define SHARED static
+#endif
 #define EXPORTED __attribute__((visibility("default")))
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }

@@ -76,12 +76,13 @@ class Scratch:
                 if buffer in self.arena.offsets:
                     self.arena.free(buffer)
         self.sums = Arena()
-        for buffer in region.sums:
+        for buffer in region.copied:
             self.sums.place(buffer)
         self.thread_bytes = self.arena.size + sum(padded(buffer.held.nbytes) for buffer in self.varying)
         self.thread_bytes += max(nest.scratch for nest in region.members)
         blocks = -(-typical(region.size) // region.step)
-        tasks = min(blocks, region.most_tasks, max(blocks // region.sums_grain, 2))  # as in `threads.h`
+        wanted = min(blocks // region.grain, region.most_tasks, max(blocks // region.sums_grain, 2))
+        tasks = max(wanted - wanted % 2, 1)  # at most, as in `threads.h`
         self.bytes = self.thread_bytes + tasks * self.sums.size + 2 * _ALLOCATION_BYTES
 
 

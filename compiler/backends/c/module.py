@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from gradfuse.compiler.backends.c import runtime, schedules
 from gradfuse.compiler.backends.c.building import loading
+from gradfuse.compiler.backends.c.fusion.regions import Thrift
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
 from gradfuse.compiler.backends.c.schedules import Schedule
 from gradfuse.compiler.backends.c.steps import Callback
@@ -52,13 +53,19 @@ def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tu
     return Function(name, parameters, "Ops that have no C form.", lines, protects(step.graph)), body.peak_bytes + copies
 
 
-def _schedule(graph: Graph, frugal: bool) -> Schedule:
-    return schedules.schedule(graph, frugal, lambda step: _numpy_call(step, "", Prelude(), True)[1])
+def _schedule(graph: Graph, budget: int | None) -> Schedule:
+    """The quickest that meets the budget, or else the leanest."""
+    found = []
+    for thrift in [Thrift.NONE] if budget is None else [Thrift.IN_ORDER, Thrift.ONE_TASK]:
+        found.append(schedules.schedule(graph, thrift, lambda step: _numpy_call(step, "", Prelude(), True)[1]))
+        if not any(region.sums for region in found[-1].memory.scratch) or found[-1].memory.peak_bytes <= (budget or 0):
+            break
+    return min(found, key=lambda schedule: schedule.memory.peak_bytes)
 
 
 def peak_bytes(graph: Graph) -> int:
     try:
-        return _schedule(graph, True).memory.peak_bytes
+        return _schedule(graph, 0).memory.peak_bytes
     except UnsupportedError:
         return sys.maxsize
 
@@ -81,20 +88,21 @@ def _pattern(tree: Tree, leaves: Iterator[str]) -> str | None:
 class _Caller(ModuleWriter):
     """Writes the C functions, and in place of each Python body a call to one."""
 
-    def __init__(self, numpy: ModuleWriter, graphs: Graphs, budget: int | None) -> None:
+    def __init__(self, numpy: ModuleWriter, graphs: Graphs, budget: int | None, whole: bool) -> None:
         super().__init__(numpy.program, graphs, numpy.bounds, numpy.prelude)
         self.budget, self.units = budget, Units()
         self.in_c: list[Entry] = []
         self.callbacks: list[Function] = []
         self.definitions: list[str] = []
         self.numpy_calls: dict[str, None] = {}
-        named = {"value": graphs.value, "value_and_grad": graphs.value_and_grad}
-        named |= dict(zip(("forward", "backward"), graphs.halves or ()))
-        self._names = {graph: name for name, graph in named.items() if graph is not None}
+        named = {"value" if graphs.value_and_grad is None else "value_and_grad": graphs.main}
+        if whole:
+            named |= {"value": graphs.value} | dict(zip(("forward", "backward"), graphs.halves or ()))
+        self._names = {graph: name for name, graph in named.items()}
         self._schedules: dict[Graph, Schedule] = {}
         for graph, name in self._names.items():
             try:
-                self._schedules[graph] = _schedule(graph, budget is not None)
+                self._schedules[graph] = _schedule(graph, budget)
             except UnsupportedError as error:
                 self.numpy_calls[f"all of {name}, because {error}"] = None
 
@@ -120,7 +128,7 @@ class _Caller(ModuleWriter):
         tree = c.Function(c.CType("void"), name, (runtime.CALL,), tuple(body))
         leaves = len(graph.inputs) + sum(axis < 0 for _, axis in known.values())
         results, shared = len(graph.outputs) + len(reported), schedule.shared
-        self.in_c.append(Entry(tree, leaves, results, int(shared.frugal), tuple(shared.ufuncs)))
+        self.in_c.append(Entry(tree, leaves, results, int(shared.frugal), tuple(shared.ufuncs), self.units.news()))
         calls = [f"_numpy_call_{len(self.callbacks) + i}" for i in range(1, len(schedule.callbacks) + 1)]
         for step, call in zip(schedule.callbacks, calls):
             self.callbacks.append(_numpy_call(step, call, self.prelude, schedule.shared.frugal)[0])
@@ -180,22 +188,37 @@ def _from_halves(function: Function) -> Function:
     return function
 
 
+def _assembled(numpy: ModuleWriter, caller: _Caller, functions: list[Function], peak_bytes: int) -> Module:
+    main = caller._schedules.get(caller.graphs.main)
+    text = c_source(numpy.program, caller.in_c, wide=main is not None and wide_gain(main.steps) > 0)
+    functions = [*functions, numpy.arguments()]
+    found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
+    numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]
+    module = assemble(numpy, functions, peak_bytes, FORMAT_VERSION)
+    module.c_source, module.numpy_calls = text, tuple(caller.numpy_calls)
+    return module
+
+
+def generate_main(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module | None:
+    """A module with the C of the main function alone, if there is any. Whoever loads it must supply the rest."""
+    numpy = ModuleWriter(program, graphs, bounds, Prelude())
+    caller = _Caller(numpy, graphs, None, whole=False)
+    if not caller._schedules:
+        return None
+    function = caller.value() if graphs.value_and_grad is None else caller.value_and_grad(graphs.main)
+    return _assembled(numpy, caller, [function._replace(quiet=False), *caller.callbacks], caller.peak_bytes)
+
+
 def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[str, int], budget: int | None) -> Module:
     """`fallback` has the graphs of the NumPy form, which runs wherever C gives a call up."""
     numpy = ModuleWriter(program, fallback, bounds, Prelude())
+    caller = _Caller(numpy, graphs, budget, whole=True)
+    quick, native_bytes = caller.functions()  # first, so that the main function's C is what `generate_main` gave
     slow, peak_bytes = numpy.functions()
-    caller = _Caller(numpy, graphs, budget)
-    quick, native_bytes = caller.functions()
     names = {entry.tree.name for entry in caller.in_c}
     public = [new._replace(quiet=False) if new.name in names else old for new, old in zip(quick, slow)]
     renamed = [old._replace(name=f"_numpy_{old.name}") for old in slow if old.name in names]
     if SCAN in graphs.main.ops and budget is None and {"value_and_grad", "forward", "backward"} <= names:
         renamed = list(map(_from_halves, renamed))
-    wide = graphs.main in caller._schedules and wide_gain(caller._schedules[graphs.main].steps) > 0
-    check, text = numpy.arguments(), c_source(program, list(caller.units.written.values()), caller.in_c, wide)
-    found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
-    numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]
     peak_bytes = native_bytes if graphs.main in caller._schedules else peak_bytes
-    module = assemble(numpy, [*public, *caller.callbacks, *renamed, check], peak_bytes, FORMAT_VERSION)
-    module.c_source, module.numpy_calls = text, tuple(caller.numpy_calls)
-    return module
+    return _assembled(numpy, caller, [*public, *caller.callbacks, *renamed], peak_bytes)

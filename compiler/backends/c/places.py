@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
@@ -12,6 +13,8 @@ import numpy as np
 from gradfuse.compiler.ir import DType, Type, now, sizes
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops.shape import reshape_groups
+
+_REMEMBERED = 1024
 
 
 class Role(enum.Enum):
@@ -137,19 +140,31 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Element:
+    """It is asked the same things very often, and so keeps the answers."""
+
     buffer: Buffer
     index: Index = ()
     part: int | None = None  # of a complex number: 0 for the real one, and 1 for the imaginary
+    _loops: frozenset[int] = field(init=False, compare=False)
+    _indirect: tuple[Wrap | Lookup, ...] = field(init=False, compare=False)
+    _hash: int = field(init=False, compare=False)
 
     @property
     def dtype(self) -> DType:
         return self.buffer.type.dtype if self.part is None else self.buffer.item
 
+    def __post_init__(self) -> None:
+        loops, indirect, index = _facts_of(self.index)
+        vars(self).update(_loops=loops, _indirect=indirect, _hash=hash((self.buffer, index, self.part)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
     def loops(self) -> frozenset[int]:
-        return frozenset().union(*(part.loops() for part in self.index))
+        return self._loops
 
     def indirect(self) -> list[Wrap | Lookup]:
-        return [term for part in self.index for term in part.indirect()]
+        return list(self._indirect)
 
     def sources(self) -> Iterator[Element]:
         """The elements that are read to find this one."""
@@ -164,11 +179,21 @@ class Element:
 
     def offset(self) -> Affine:
         """The distance from the start of the buffer's memory, in its items."""
-        index, window = list(self.index), self.buffer.window
-        if window is not None:
-            index[window[0]] = index[window[0]].added(Affine.of(START).scaled(-1))
-        found = _flattened(index, self.buffer.held.shape)
+        window = self.buffer.window
+        found = _offset(self.index, self.buffer.held.shape, window and window[0])
         return found.scaled(2).shifted(self.part or 0) if self.buffer.is_complex else found
+
+
+@functools.lru_cache(_REMEMBERED)
+def _facts_of(index: Index) -> tuple[frozenset[int], tuple[Wrap | Lookup, ...], int]:
+    indirect = tuple(term for part in index for term in part.indirect())
+    return frozenset().union(*(part.loops() for part in index)), indirect, hash(index)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _offset(index: Index, shape: Shape, blocked: int | None) -> Affine:
+    within = Affine.of(START).scaled(-1)
+    return _flattened([part.added(within) if axis == blocked else part for axis, part in enumerate(index)], shape)
 
 
 def _flattened(index: Sequence[Affine], shape: Shape) -> Affine:
@@ -206,6 +231,7 @@ def reindexed(index: Index, new: Shape, old: Shape) -> Index:
     return tuple(found)
 
 
+@functools.lru_cache(_REMEMBERED)
 def spanning(shape: Shape) -> tuple[Shape, Index]:
     """The loops that go over a shape, and the index that they give. Axes of length 1 need no loop."""
     space = tuple(size for size in shape if size != 1)
@@ -213,7 +239,7 @@ def spanning(shape: Shape) -> tuple[Shape, Index]:
     return space, tuple(Affine() if size == 1 else Affine.of(next(numbers)) for size in shape)
 
 
-def _reach(part: Affine, space: Shape) -> tuple[int, int] | None:
+def reach(part: Affine, space: Shape) -> tuple[int, int] | None:
     """The least and the greatest value, if they are known now."""
     terms = [(factor, space[loop]) for loop, factor in part.terms if isinstance(loop, int)]
     if part.indirect() or not isinstance(part.constant, int) or sizes.names_in(tuple(terms)):
@@ -230,7 +256,7 @@ def apart(a: Element, b: Element, space: Shape) -> bool:
     for first, second, size in zip(a.index, b.index, a.buffer.shape):
         if first == second and first.terms:
             continue
-        x, y = _reach(first, space), _reach(second, space)
+        x, y = reach(first, space), reach(second, space)
         if x is None or y is None or type(size) is not int or max(x[1], y[1]) >= size:
             return False
         separate = separate or x[1] < y[0] or y[1] < x[0]

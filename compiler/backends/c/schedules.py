@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.fusion import nests, regions
+from gradfuse.compiler.backends.c.fusion.regions import Thrift
 from gradfuse.compiler.backends.c.lowering import calls, conds  # noqa: F401  (they register their rules)
-from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, UnsupportedError, require_types
+from gradfuse.compiler.backends.c.lowering.graphs import Lowering, Shared, require_types
+from gradfuse.compiler.backends.c.lowering.tables import in_a_table
 from gradfuse.compiler.backends.c.memory import Memory
 from gradfuse.compiler.backends.c.places import Buffer, Role
 from gradfuse.compiler.backends.c.steps import Callback, Step, walk
@@ -28,17 +29,13 @@ class Schedule:
         return [step for step in walk(self.steps) if isinstance(step, Callback)]
 
 
-def schedule(graph: Graph, frugal: bool, callback_bytes: Callable[[Callback], int]) -> Schedule:
-    nodes = list(graph.walk())
-    if len(nodes) > tuning.C_MOST_NODES:
-        raise UnsupportedError(
-            f"it has {len(nodes):,} operations, and C is written for at most {tuning.C_MOST_NODES:,}"
-        )
+def schedule(graph: Graph, thrift: Thrift, callback_bytes: Callable[[Callback], int]) -> Schedule:
     require_types((*graph.inputs, *graph.outputs))
     arguments = [Buffer(node.type, node.name, Role.GIVEN) for node in graph.inputs]
     results = [Buffer(node.type, node.name, Role.RESULT) for node in graph.outputs]
-    lowering = Lowering(Shared(frugal), graph, arguments)
+    lowering = Lowering(Shared(bool(thrift), in_a_table), graph, arguments)
     lowering.run(list(zip(graph.outputs, results)))
-    in_order = frugal or any(node.checkpoint for node in nodes)  # moving steps about would undo a checkpoint
-    steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, in_order)), in_order)
+    if not thrift and any(node.checkpoint for node in graph.walk()):  # moving steps about would undo a checkpoint
+        thrift = Thrift.IN_ORDER
+    steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, bool(thrift))), thrift)
     return Schedule(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, typical
-from gradfuse.compiler.ir import UNTAGGED, DType, Graph, Tag
+from gradfuse.compiler.ir import UNTAGGED, DType, Graph, Tag, Type
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import PART, Data
@@ -46,6 +46,13 @@ class Apply:
     dtype: DType
     name: str = field(default="", compare=False)
     tag: Tag = field(default=UNTAGGED, compare=False)
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.form, self.operands, self.dtype))
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 Value: TypeAlias = "Element | Number | Position | Apply"
@@ -99,6 +106,10 @@ class Store:
         return list(dict.fromkeys([*elements(self.value), *self.target.sources()]))
 
     @functools.cached_property
+    def buffers(self) -> set[Buffer]:
+        return {element.buffer for element in (self.target, *self.read)}
+
+    @functools.cached_property
     def lanes(self) -> str:
         """The float type of the vectors that it can work on, or "" if it needs a plain loop."""
         kind = self.target.dtype.kind
@@ -147,6 +158,7 @@ class Nest(Step):
         self.space, self.statements, self.product = space, list(statements), product
         self.reads = {element.buffer for statement in statements for element in statement.read}
         self.writes = {statement.target.buffer for statement in statements}
+        self.cuts: dict[int, dict[Buffer, object] | None] = {}  # for each loop, once `cuts_of` has been asked
 
     @property
     def is_product(self) -> bool:
@@ -165,7 +177,12 @@ class Nest(Step):
     def width(self) -> int:
         return _WIDTHS[self.lanes]
 
-    @property
+    @functools.cached_property
+    def cost(self) -> int:
+        """Of one point, in additions."""
+        return sum(statement.cost for statement in self.statements)
+
+    @functools.cached_property
     def points(self) -> int:
         return math.prod(map(typical, self.space))
 
@@ -177,7 +194,7 @@ class Nest(Step):
         return [element for statement in self.statements for element in (*statement.read, statement.target)]
 
     def seconds(self) -> float:
-        cost = 0.7 if self.is_product else sum(statement.cost for statement in self.statements)
+        cost = 0.7 if self.is_product else self.cost
         return self.points * cost / tuning.C_OPS_PER_SECOND / self.width
 
 
@@ -204,9 +221,6 @@ class Mapped(Nest):
         super().__init__(space, [Store(x, Apply(SAME, tuple(inputs), x.dtype), tag) for x in results])
         self.operands, self.call, self.cost, self.alone = [*inputs, *results], call, cost, alone
 
-    def seconds(self) -> float:
-        return self.points * self.cost / tuning.C_OPS_PER_SECOND
-
 
 class Region(Step):
     """Nests that run block by block along one loop each, so that what passes between them stays in cache.
@@ -219,7 +233,13 @@ class Region(Step):
         self.reads = set().union(*(nest.reads for nest in members))
         self.writes = set().union(*(nest.writes for nest in members))
         self.grain = self.sums_grain = self.most_tasks = 1  # see `Blocks` in `runtime.h`
+        self.direct: set[Buffer] = set()  # the sums that its only task adds to in place
         self.alternates = False  # neighbouring tasks add to the same elements, and must not run together
+
+    @property
+    def copied(self) -> dict[Buffer, bool]:
+        """The sums of which each task has a copy."""
+        return {buffer: fresh for buffer, fresh in self.sums.items() if buffer not in self.direct}
 
     @property
     def is_even(self) -> bool:
@@ -299,6 +319,14 @@ class Repeat(Control):
 
 class Branch(Control):
     pass
+
+
+class Switch(Control):
+    """Runs the body whose number its head gives."""
+
+
+def counter(name: str) -> Contents:
+    return Contents(Element(Buffer(Type((), np.dtype(np.int64)), name)))
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:

@@ -150,7 +150,7 @@ def over_gaps(mixing: Array, scale: Array, values: Array, d_values: Array | None
 
 def _usually_untied(values: Array, *rest: Array, **flags: bool) -> Usually:
     tied = within_rounding(abs(values[..., None, :] - values[..., None]), values) & ~identity(values)
-    return Usually(lambda values, *rest: np.broadcast_to(identity(values), rest[-1].shape), unless=tied)
+    return Usually(lambda values, *rest: np.zeros_like(rest[-1], bool) | identity(values), unless=tied)
 
 
 def _usually_still(values: Array, singular: bool) -> Usually:

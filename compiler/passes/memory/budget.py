@@ -12,10 +12,11 @@ from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.passes.memory.checkpoints import Chain, Solution
 from gradfuse.compiler.passes.memory.revolve import find_pairs, revolve
-from gradfuse.compiler.passes.memory.trim import trims
+from gradfuse.compiler.passes.memory.trim import Footprint, trims
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _FEWEST_SLOTS = 2
+_SHARES = 1, 0.95, 0.85, 0.7, 0.5, 0.25  # of the spare memory, to try for checkpoints
 _SHRINKS = 2, 4, 8, 16
 
 
@@ -39,9 +40,14 @@ class Fitter:
     """
 
     def __init__(
-        self, quick: Graph, lean: Graph, fuse: Callable[[Graph, int], Graph] | None, peak: Callable[[Graph], int]
+        self,
+        quick: Graph,
+        lean: Graph,
+        fuse: Callable[[Graph, int], Graph] | None,
+        peak: Callable[[Graph], int],
+        in_c: bool,
     ) -> None:
-        self.quick, self.lean, self.pairs = quick, lean, find_pairs(lean)
+        self.quick, self.lean, self.pairs, self._in_c = quick, lean, find_pairs(lean, in_c), in_c
         self._fuse = functools.cache(fuse or (lambda graph, shrink: graph))
         self.results = sum(node.type.nbytes for node in lean.outputs)
         self.peak = functools.cache(peak)
@@ -85,10 +91,17 @@ class Fitter:
         yield from (self.quick, self.lean)
         yield from self._with_smaller_blocks()
         if self.pairs and (spare := budget - self.peak(self._revolved)) >= 0:
-            yield from (self._with_more_slots(spare), self._revolved)
-        staged = self._quickest(self._chain.solve(tuning.HEADROOM * (budget + self.results)), budget)
+            yield from (self._with_more_slots(int(spare * share)) for share in _SHARES)
+            yield self._revolved
+        # In C a stage may hold only a block of each array, so the planner's own figures say little of what fits.
+        most = self._all_kept if self._in_c else tuning.HEADROOM * (budget + self.results)
+        staged = self._quickest(self._chain.solve(most), budget)
         yield from sorted([*staged, *self._trimmed], key=Graph.seconds)
         yield from sorted(self._tightest, key=Graph.seconds)
+
+    @functools.cached_property
+    def _all_kept(self) -> float:
+        return tuning.HEADROOM * Footprint(self._revolved).peak
 
     @functools.cached_property
     def _trimmed(self) -> list[Graph]:
@@ -97,7 +110,7 @@ class Fitter:
     @functools.cached_property
     def _tightest(self) -> list[Graph]:
         """Schedules from the least memory that stages allow on down."""
-        most, graph = 2.0 * (self.peak(self._revolved) + self.results), self._revolved
+        most, graph = max(2.0 * (self.peak(self._revolved) + self.results), self._all_kept), self._revolved
         for _ in range(2):  # the second table is finer
             solution = self._chain.solve(most)
             if levels := solution.levels():

@@ -64,17 +64,18 @@ def tape_bytes(loop: Loop, rows: list[Node]) -> int:
 
 
 class Pair:
-    """A loop that keeps values for its reverse sweep, and that sweep."""
+    """A loop that keeps values for its reverse sweep, and that sweep. With `copies`, no two rows share an array."""
 
-    def __init__(self, forward: Node, backward: Node, tape: list[int]) -> None:
+    def __init__(self, forward: Node, backward: Node, tape: list[int], copies: bool) -> None:
         self.forward, self.backward, self.tape = forward, backward, tape
         body, carries = forward.params["body"], forward.params["carries"]
         self.length = sizes.typical(forward.params["length"])
         self.state_bytes = 96 + held_bytes(body.inputs[:carries])
-        self.step_bytes = tape_bytes(Loop.of(forward), [body.outputs[index] for index in tape])
+        rows = [body.outputs[index] for index in tape]
+        self.step_bytes = held_bytes(rows) if copies else tape_bytes(Loop.of(forward), rows)
 
 
-def find_pairs(graph: Graph) -> list[Pair]:
+def find_pairs(graph: Graph, copies: bool = False) -> list[Pair]:
     users, outputs, pairs = graph.users(), set(graph.outputs), []
     for node in graph.nodes:
         if node.op is SCAN and not node.params["reverse"] and "length" in node.params:
@@ -84,7 +85,7 @@ def find_pairs(graph: Graph) -> list[Pair]:
                 sweep = sweeps.pop()
                 first = sweep.params["carries"]
                 others = sweep.inputs[:first] + sweep.inputs[first + sweep.params["sequences"] :]
-                pair = Pair(node, sweep, sorted(p.params["index"] for p in readers if p not in others))
+                pair = Pair(node, sweep, sorted(p.params["index"] for p in readers if p not in others), copies)
                 # Checkpoints of a large carry, such as an array being filled, would take more than they save.
                 if pair.length * pair.step_bytes > 4 * pair.state_bytes + pair.step_bytes:
                     pairs.append(pair)

@@ -12,6 +12,7 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.passes.cleanup import dce
+from gradfuse.compiler.passes.memory.evict import evicting
 from gradfuse.compiler.passes.memory.recompute import again
 from gradfuse.compiler.passes.memory.storage import Storage
 
@@ -73,13 +74,16 @@ class Footprint:
 
 
 def trims(graph: Graph, steps: int) -> Iterator[Graph]:
-    """Ever leaner schedules, from `graph` on."""
-    profile: Footprint | None = Footprint(graph)
-    lowest = None
-    for _ in range(steps + 1):
-        if profile is None:
-            return
-        if lowest is None or profile.peak < lowest:
+    """Ever leaner schedules, from `graph` on. Where dropping one more value gains nothing, evicting takes over."""
+    whole = profile = Footprint(graph)
+    lowest, stuck = whole.peak, False
+    yield graph
+    for _ in range(steps):
+        if stuck or (lowered := profile.lowered()) is None:
+            found, stuck = evicting(graph, whole.storage, whole.reads, lowest - 1), True
+            if found is None or (lowered := Footprint(found)).peak >= lowest:
+                return
+        profile = lowered
+        if profile.peak < lowest:
             lowest = profile.peak
             yield profile.graph
-        profile = profile.lowered() if steps else None

@@ -92,7 +92,11 @@ def test_a_quarter_of_the_memory_for_about_one_more_forward_pass(name):
     found, peak = measured(f.value_and_grad, params, DATA)
     same(found, expected)
     assert peak <= f.stats.peak_bytes <= full // 4 and f.stats.peak_bytes == pytest.approx(peak, rel=0.1)
-    assert f.stats.kept and f.stats.recomputed and 0 < f.stats.recompute_cost <= 1.1 and "# recomputed: " in f.source
+    assert f.stats.kept and f.stats.recompute_cost <= 1.1
+    if f.c_source and name in ("chain", "residual"):  # C holds only a block of their rows at a time
+        assert not f.stats.recomputed and not f.stats.numpy_calls
+    else:
+        assert f.stats.recomputed and f.stats.recompute_cost > 0 and "# recomputed: " in f.source
     gradient, peak = measured(f.backward, f.forward(params, DATA)[1], 1.0)
     same(gradient, expected[1:])
     assert peak <= full // 4

@@ -38,7 +38,11 @@ _ENTRIES_PER_BUILD = 256  # that trimming looks at, on average
 
 
 def shared_library(
-    source: str, flags: tuple[str, ...] = (), python: bool = False, held: contextlib.ExitStack | None = None
+    source: str,
+    flags: tuple[str, ...] = (),
+    python: bool = False,
+    held: contextlib.ExitStack | None = None,
+    parts: int = 1,
 ) -> str:
     """The path of a library built from the C text `source`. Raises OSError, with a remedy, if there can be none.
 
@@ -61,7 +65,9 @@ def shared_library(
         with contextlib.suppress(FileNotFoundError):  # another process cleared or trimmed the cache
             folder = writable_cache(folder, key, held)
             with watched_folder(folder, "build-", ".partial") as (work, group):
-                path = store_library(run_compiler(compiler, options, text, work, group), folder, key, maker, held)
+                path = store_library(
+                    run_compiler(compiler, options, text, work, group, parts), folder, key, maker, held
+                )
             # Trimming looks at every entry, so in a large cache only a share of the builds do it.
             if int(key, 16) % (1 + len(os.listdir(folder)) // _ENTRIES_PER_BUILD) == 0:
                 trim_cache(folder, bound, keep=path)

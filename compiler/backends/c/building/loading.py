@@ -22,6 +22,17 @@ def support_mark() -> str:
     return "\n#else\n/* Support code, the same in every module."
 
 
+def own_text(text: str, name: str) -> tuple[str, int]:
+    """What a function is built from, and in how many parts. The first needs nothing of the others."""
+    first, mark, others = text.partition(
+        "\n\n/* The other functions, each of which is built when it is first called. */"
+    )
+    if f"\nEXPORTED const Entry gradfuse_{name} = " not in first:
+        return text, 1
+    support = "\n" + "".join(others.rpartition(support_mark())[1:]) if mark else ""
+    return first + support, 1 + first.count("\n#define PART_")
+
+
 def c_digest(text: str) -> str:
     return hashlib.sha256(text.replace("\r\n", "\n").encode()).hexdigest()[:16]
 
@@ -84,7 +95,8 @@ def c_function(
         beside.start()
         with contextlib.ExitStack() as held:  # after which the library is loaded for as long as its function lives
             try:
-                path = shared_library(text, flags, held=held)
+                source, parts = own_text(text, name)
+                path = shared_library(source, flags, held=held, parts=parts)
             finally:
                 beside.join()
             runtime = c_runtime(text)

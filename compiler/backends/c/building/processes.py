@@ -46,25 +46,30 @@ def watched_folder(parent: str, prefix: str, suffix: str = "") -> Iterator[tuple
                 exit_status(group)
 
 
-def run_in(folder: str, group: int, command: list[str]) -> tuple[int, str]:
-    """Run a command in a watched folder, and return its exit status and what it printed."""
-    with open(os.open(os.path.join(folder, "output"), os.O_RDWR | os.O_CREAT, 0o600), "rb") as output:
+def run_in(folder: str, group: int, *commands: list[str]) -> tuple[int, str]:
+    """Run commands side by side in a watched folder, and return the first failure's status and what they printed."""
+    flags, running, statuses = os.O_RDWR | os.O_CREAT | os.O_TRUNC, list[int](), []
+    with open(os.open(os.path.join(folder, "output"), flags, 0o600), "rb") as output:
         streams = [(os.POSIX_SPAWN_DUP2, output.fileno(), stream) for stream in (1, 2)]
-        process = os.posix_spawn(
-            "/bin/sh",
-            ["sh", "-c", 'umask 077 && cd "$TMPDIR" && exec "$@"', "sh", *command],
-            {**os.environ, "TMPDIR": folder},
-            file_actions=[*streams, (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
-            setpgroup=group,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGTERM),
-        )
         try:
-            status = exit_status(process)
-        except BaseException:  # such as Ctrl-C
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process, signal.SIGKILL)
-            exit_status(process)
-            raise
+            for command in commands:
+                process = os.posix_spawn(
+                    "/bin/sh",
+                    ["sh", "-c", 'umask 077 && cd "$TMPDIR" && exec "$@"', "sh", *command],
+                    {**os.environ, "TMPDIR": folder},
+                    file_actions=[*streams, (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+                    setpgroup=group,
+                    setsigmask=(),
+                    setsigdef=(signal.SIGPIPE, signal.SIGTERM),
+                )
+                running.append(process)
+            while running:
+                statuses.append(exit_status(running[0]))
+                del running[0]
+        finally:  # some are left after Ctrl-C, say
+            for process in running:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
+                exit_status(process)
         output.seek(0)
-        return status, output.read().decode(errors="replace")
+        return next(filter(None, statuses), 0), output.read().decode(errors="replace")

@@ -13,6 +13,7 @@ import sysconfig
 import numpy as np
 
 from gradfuse.compiler.backends.c.building.processes import run_in
+from gradfuse.compiler.backends.c.building.quota import cpu_quota
 
 _LINES_SHOWN = 12  # of a failed compiler's output
 
@@ -102,13 +103,28 @@ def python_includes() -> list[str]:
     return ["-I" + folder for folder in folders]
 
 
-def run_compiler(compiler: list[str], options: list[str], source: bytes, work: str, group: int) -> str:
+def share_of(options: list[str], number: int, count: int, parts: int) -> list[str]:
+    """The options of one of `count` compilers. The first also builds the function that calls the parts."""
+    own = [option for option in options if not (number and option.startswith("-DGRADFUSE_ONLY_"))]
+    shares = [f"-DPART_{part}={'' if part % count == number else 'ELSEWHERE'}" for part in range(1, parts)]
+    return [*own, "-w", "-DGRADFUSE_IN_PARTS", *shares]
+
+
+def run_compiler(compiler: list[str], options: list[str], source: bytes, work: str, group: int, parts: int = 1) -> str:
     """Build `source` in `work`, an empty watched folder, and return the library's path."""
     text, library = os.path.join(work, "module.c"), os.path.join(work, "module.so")
     with open(os.open(text, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(source)
     # By a relative name, since `#include __FILE__` fails on a path with a quote in it.
-    status, output = run_in(work, group, [*compiler, "module.c", "-o", "module.so", *options])
+    inputs, status, output = ["module.c"], 0, ""
+    if (count := min(parts, os.cpu_count() or 1, cpu_quota() or parts)) > 1:
+        inputs = [f"part{i}.o" for i in range(count)]
+        commands = [
+            [*compiler, "-c", "module.c", "-o", inputs[i], *share_of(options, i, count, parts)] for i in range(count)
+        ]
+        status, output = run_in(work, group, *commands)
+    if status == 0:
+        status, output = run_in(work, group, [*compiler, *inputs, "-o", "module.so", *options])
     if status == 0 and os.path.isfile(library):
         return library
     failure = "could not be run" if status in (126, 127) else "built no library"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.backends.c.places import Buffer, Element
+from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, reach
 from gradfuse.compiler.backends.c.steps import Mapped, Nest
 from gradfuse.compiler.ir import sizes
+from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.elementwise import ADD
 
 # Beside a `Strip`: each block reads all of a buffer; adds to a copy of its own; or uses it in some other way.
@@ -23,15 +24,24 @@ class Strip(NamedTuple):
     most: Any
 
 
-def _cut(element: Element, loop: int) -> Any:
+def _stay_within(part: Affine, loop: int, space: Shape) -> bool:
+    """Whether the other loops move an index by less than one step of this one, as when an axis has been split."""
+    others = Affine(0, tuple(pair for pair in part.terms if pair[0] != loop))
+    if not others.terms:
+        return True
+    step, span = part.factor(loop), reach(others, space)
+    return type(step) is int and span is not None and span[0] >= 0 and span[1] < step
+
+
+def _cut(element: Element, loop: int, space: Shape) -> Any:
     """How the blocks of a loop divide a buffer: a `Strip` if each has a part of its own."""
     moving = [(axis, part) for axis, part in enumerate(element.index) if loop in part.loops()]
     if not moving:
         return WHOLE
     axis, part = moving[0]
-    if len(moving) > 1 or [term for term, _ in part.terms] != [loop]:
+    if len(moving) > 1 or not _stay_within(part, loop, space):
         return TANGLED
-    return Strip(axis, part.terms[0][1], part.constant, part.constant)
+    return Strip(axis, part.factor(loop), part.constant, part.constant)
 
 
 def _sums_fit(nest: Nest, target: Buffer, frugal: bool) -> bool:
@@ -54,8 +64,12 @@ def _neighbourly(a: object, b: object) -> Any:
 
 def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
     """How blocks divide each of a nest's buffers, or None if they would not be independent."""
-    if isinstance(nest, Mapped) and nest.alone:
-        return None
+    if loop not in nest.cuts:
+        nest.cuts[loop] = None if isinstance(nest, Mapped) and nest.alone else _cuts(nest, loop, frugal)
+    return nest.cuts[loop]
+
+
+def _cuts(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
     found: dict[Buffer, Any] = {}
 
     def note(buffer: Buffer, cut: object) -> None:
@@ -65,8 +79,8 @@ def cuts_of(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
 
     for statement in nest.statements:
         for element in statement.read:
-            note(element.buffer, _cut(element, loop))
-        target, cut = statement.target, _cut(statement.target, loop)
+            note(element.buffer, _cut(element, loop, nest.space))
+        target, cut = statement.target, _cut(statement.target, loop, nest.space)
         summed = cut in (WHOLE, TANGLED) and statement.combine is ADD and _sums_fit(nest, target.buffer, frugal)
         note(target.buffer, SUMMED if summed else cut)
     found = {buffer: cut for buffer, cut in found.items() if buffer in nest.buffers}

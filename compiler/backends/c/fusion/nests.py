@@ -37,14 +37,17 @@ def _can_join(first: Nest, second: Nest) -> bool:
         return False
     if not any(buffer.shape for buffer in first.buffers & second.buffers):  # nothing would be saved
         return False
-    pairs = itertools.product(first.statements, second.statements)
+    written = (first.writes & second.buffers) | (second.writes & first.buffers)
+    sides = ([s for s in nest.statements if not written.isdisjoint(s.buffers)] for nest in (first, second))
+    pairs = itertools.product(*sides)
     return all(_can_share(a, b, first.space) and _can_share(b, a, first.space) for a, b in pairs)
 
 
 def is_small(step: Step, beside: Nest) -> bool:
     """Whether a step can be moved past a nest with little effect on the peak memory."""
     limit = max([tuning.C_SMALL_STEP_BYTES, *(buffer.type.nbytes // 16 for buffer in beside.buffers)])
-    return all(buffer.type.nbytes <= limit for buffer in step.writes)
+    made = [buffer for buffer in step.writes if buffer.role is not Role.RESULT]  # a result is there in any case
+    return all(buffer.type.nbytes <= limit for buffer in made or step.reads)
 
 
 def _join_earlier(steps: list[Step], position: int, frugal: bool) -> int | None:
@@ -53,18 +56,25 @@ def _join_earlier(steps: list[Step], position: int, frugal: bool) -> int | None:
     assert isinstance(nest, Nest)
     needed: list[Step] = []
     passed: list[Step] = []
+    later = Step()  # all that is needed
+    later.reads, later.writes = set(), set()
     for at in range(position - 1, max(position - tuning.C_STEPS_LOOKED_PAST, -1), -1):
         step = steps[at]
         if step.fixed:
             return None
-        feeds = any(step.depends(later) for later in needed)
+        feeds = step.depends(later)
         if not feeds and isinstance(step, Nest) and _can_join(step, nest):
             joined = Nest(nest.space, step.statements + nest.statements)
             steps[at : position + 1] = [*needed[::-1], joined, *passed[::-1]]
             return at + len(needed)
         if frugal and not is_small(step, nest):  # the order of large steps is the budget's
             return None
-        (needed if feeds or step.depends(nest) else passed).append(step)
+        if feeds or step.depends(nest):
+            needed.append(step)
+            later.reads |= step.reads
+            later.writes |= step.writes
+        else:
+            passed.append(step)
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,14 @@ from gradfuse.compiler.backends.c.fusion.nests import is_small
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
 from gradfuse.compiler.backends.c.steps import Control, Mapped, Nest, Region, Step, walk
 from gradfuse.compiler.ir import sizes
+
+_BANKED_ELEMENTS = 64  # up to which `threads.h` compensates a sum over blocks
+
+
+class Thrift(enum.IntEnum):
+    NONE = 0
+    IN_ORDER = 1  # steps keep their places, and few tasks have their own copies of sums
+    ONE_TASK = 2  # and so large sums need no copy at all
 
 
 class _Growth:
@@ -46,6 +55,17 @@ class _Growth:
                 break
             else:
                 (after if late or any(map(step.depends, self.members)) else before).append(step)
+        if frugal:
+            self._put_off()
+
+    def _put_off(self) -> None:
+        """What no member needs waits, so that its memory is not held meanwhile."""
+        needed: list[Step] = []
+        waiting: list[Step] = []
+        for step in reversed(self.before):
+            is_needed = not step.buffers.isdisjoint(self.cuts) and any(map(step.depends, self.members))
+            (needed if is_needed or any(map(step.depends, needed)) else waiting).append(step)
+        self.before, self.after = needed[::-1], waiting[::-1] + self.after
 
     def _join(self, nest: Nest, loop: int) -> bool:
         cuts = cuts_of(nest, loop, self.frugal) if nest.space[loop] == self.size else None
@@ -65,6 +85,11 @@ class _Growth:
 
     def seconds(self) -> float:
         return sum(nest.seconds() for nest in self.members)
+
+    def weighty(self) -> dict[Nest, int]:
+        """The members that have a say in its shape."""
+        least = tuning.C_WEIGHTY_SHARE * self.seconds()
+        return {nest: loop for nest, loop in self.members.items() if nest.seconds() >= least}
 
     def merit(self) -> float:
         """The work that it covers, less for blocks that are few or that cut the innermost loop."""
@@ -92,9 +117,7 @@ class _Growth:
         size = typical(self.size)
         divided = (sum(x.type.nbytes for x in nest.buffers if type(self.cuts[x]) is Strip) for nest in self.members)
         row = max(divided) / size
-        weighty = (
-            pair for pair in self.members.items() if pair[0].seconds() >= tuning.C_WEIGHTY_SHARE * self.seconds()
-        )
+        weighty = self.weighty().items()
         wanted = max(tuning.C_BLOCK_BYTES / max(row, 1), 1, *(self._fewest_rows(*pair) for pair in weighty))
         if not sizes.is_static((self.size,)):
             return int(wanted) if wanted < 8 else int(wanted) // 8 * 8
@@ -104,7 +127,7 @@ class _Growth:
         even = (n for n in range(step, 2 * step // 3, -unit) if size % n == 0)
         return next((n for n in even if size // n % 2 == 0 or size // n > 16), step)
 
-    def region(self, uses: Counter[Buffer], frugal: bool) -> Region:
+    def region(self, uses: Counter[Buffer], thrift: Thrift) -> Region:
         sums: dict[Buffer, bool] = {}
         for statement in (statement for nest in self.members for statement in nest.statements):
             if self.cuts.get(statement.target.buffer) == SUMMED:
@@ -127,9 +150,12 @@ class _Growth:
         region.sums_grain = math.ceil(sums_bytes / tuning.C_SUMS_BYTES_PER_SECOND * blocks / self.seconds())
         region.most_tasks = (
             min(max(tuning.C_FRUGAL_SUMS_BYTES // sums_bytes, 2), tuning.C_MOST_TASKS)
-            if frugal
+            if thrift
             else tuning.C_MOST_TASKS
         )
+        if thrift is Thrift.ONE_TASK:
+            region.most_tasks = 1
+            region.direct = {buffer for buffer in sums if buffer.type.elements > _BANKED_ELEMENTS}
         return region
 
 
@@ -149,24 +175,24 @@ def _grown(steps: list[Step], frugal: bool) -> _Growth | None:
     if not isinstance(seed, Nest) or not seed.space or not _is_worthwhile(64 * seed.seconds(), seed.space):
         return None
     found = best(seed)
-    first = next((nest for nest in found.members if nest.seconds() >= tuning.C_WEIGHTY_SHARE * found.seconds()), seed)
+    first = next(iter(found.weighty()), seed)
     return found if first is seed or best(first).merit() <= found.merit() else None
 
 
-def _gather(steps: list[Step], uses: Counter[Buffer], frugal: bool) -> list[Step]:
+def _gather(steps: list[Step], uses: Counter[Buffer], thrift: Thrift) -> list[Step]:
     done: list[Step] = []
     pending = steps[::-1]
     while pending:
-        step, best = pending[-1], _grown(pending[: -2 * tuning.C_MOST_MEMBERS : -1], frugal)
+        step, best = pending[-1], _grown(pending[: -2 * tuning.C_MOST_MEMBERS : -1], bool(thrift))
         if best is None or not best.merit() or not _is_worthwhile(best.seconds(), (best.size,)):
             pending.pop()
-            done.append(step.mapped(lambda body: _gather(body, uses, frugal)) if isinstance(step, Control) else step)
+            done.append(step.mapped(lambda body: _gather(body, uses, thrift)) if isinstance(step, Control) else step)
             continue
         del pending[-best.length :]
-        done += [*_gather(best.before, uses, frugal), best.region(uses, frugal)]
+        done += [*_gather(best.before, uses, thrift), best.region(uses, thrift)]
         pending += best.after[::-1]
     return done
 
 
-def gather(steps: list[Step], frugal: bool) -> list[Step]:
-    return _gather(steps, Counter(buffer for step in walk(steps) for buffer in step.buffers), frugal)
+def gather(steps: list[Step], thrift: Thrift) -> list[Step]:
+    return _gather(steps, Counter(buffer for step in walk(steps) for buffer in step.buffers), thrift)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c import runtime
 from gradfuse.compiler.backends.c.lowering import inlining, views
 from gradfuse.compiler.backends.c.places import (
@@ -62,6 +63,7 @@ class Shared:
     """What the graphs of one function have in common."""
 
     frugal: bool  # under a budget
+    in_a_table: Callable[[Lowering], None]  # computes a graph that is too long to write out
     constants: dict[Data, Buffer] = field(default_factory=dict)
     conditions: dict[tuple[Dim, str, Dim], None] = field(default_factory=dict)  # on the arguments' sizes
     uses_blas: bool = False
@@ -106,8 +108,9 @@ class Lowering:
         self.users, self.position = graph.users(), 0
         self.tag: Tag = UNTAGGED
         self.invariant: set[Buffer] = set()  # inputs that are the same in each step of the enclosing loop
-        self._native = set(filter(inlining.is_native, graph.nodes))
-        self._inline = inlining.inlined(graph, self._native)
+        self._is_long = sum(bool(x.inputs) and x.op is not PART for x in graph.nodes) > tuning.C_LONGEST_GRAPH
+        self._native = set() if self._is_long else set(filter(inlining.is_native, graph.nodes))
+        self._inline = set() if self._is_long else inlining.inlined(graph, self._native)
         self._last: dict[Node, float] = dict.fromkeys(graph.outputs, math.inf)
         for position, node in reversed(list(enumerate(graph.nodes))):
             read_at = self._last.get(node, 0) if node in self._inline else position
@@ -130,6 +133,17 @@ class Lowering:
         """Compute the graph, and leave each of `results` in its buffer."""
         for node, buffer in results:
             self._send(node, buffer)
+        if self._is_long:
+            self.shared.in_a_table(self)
+        else:
+            self._node_by_node()
+        self.position = len(self.graph.nodes)
+        for node, buffer in results:
+            if self.stored(node) is not buffer:
+                self.tag = node
+                self.copy(node, buffer)
+
+    def _node_by_node(self) -> None:
         waiting: list[Node] = []
         for position, node in enumerate(self.graph.nodes):
             self.position = position
@@ -143,11 +157,6 @@ class Lowering:
             self._compute(node)
             self._sized = len(self.steps) if node.pinned else self._sized
         self.call_numpy(waiting)
-        self.position = len(self.graph.nodes)
-        for node, buffer in results:
-            if self.stored(node) is not buffer:
-                self.tag = node
-                self.copy(node, buffer)
 
     def _send(self, node: Node, buffer: Buffer) -> None:
         """Have a result made in its place, from the start of a chain of updates."""
@@ -164,7 +173,7 @@ class Lowering:
             self.require(0, "<=", size)
         if node.op is SLICE_AT:
             self._starts[node] = self.positions(node, node.inputs[1:])
-        if node in self._inline:
+        if node in self._inline or node in self._buffers:
             return
         if node.op is RESHAPE and node.ndim and (shared := self.stored(node)) is not None:
             self.hold(node, shared)
@@ -244,6 +253,16 @@ class Lowering:
         if buffer is None or self._until.get(buffer, math.inf) > self.position:
             return self.fresh(source, node)
         return buffer
+
+    def total_for(self, node: Node) -> tuple[Node, Buffer] | None:
+        """If a node is at once added to a spent array of its own type, that addition and that array's buffer."""
+        readers, after = self.users[node], self.graph.nodes[self.position + 1 : self.position + 2]
+        if readers != list(after) or not readers or readers[0].op is not ADD or node in self.graph.outputs:
+            return None
+        other = readers[0].inputs[readers[0].inputs[0] is node]
+        buffer = self._buffers.get(other) if other.type == node.type else None
+        spent = buffer is not None and self._until.get(buffer, math.inf) <= self.position + 1
+        return (readers[0], buffer) if buffer and spent else None
 
     def fresh(self, source: Node, node: Node | None) -> Buffer:
         buffer = Buffer(source.type, source.name) if node is None else self.new(node)

@@ -32,7 +32,8 @@ def _as_rare(op: Op) -> Op:
 def _arm(compute: Callable[..., Array], sources: Sequence[Node]) -> tuple[Graph, Sequence[Node]]:
     own = [INPUT.new(source.type, source.name) for source in sources]
     result = compute(*map(current().wrap, own))
-    return Graph.reaching(own, [x.node for x in (result if isinstance(result, tuple) else [result])]), sources
+    results = result if isinstance(result, tuple) else [result]
+    return Graph.reaching(own, [current().lift(x).node for x in results]), sources
 
 
 def _either(node: Node, test: Node, *arms: tuple[Graph, Sequence[Node]]) -> Array:

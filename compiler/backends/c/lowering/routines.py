@@ -26,7 +26,8 @@ def _fits(routine: Routine, node: Node, core: tuple[int, ...]) -> bool:
     first, last = node.inputs[0], node.inputs[-1]
     if routine.extents:
         return first.dtype.kind == "f" and routine.extents(node) is not None
-    if first.dtype.char not in routine.types or any(x.dtype != first.dtype for x in node.inputs):
+    wanted = [first.dtype] * (len(node.inputs) - routine.indexed) + [np.dtype(np.int64)] * routine.indexed
+    if first.dtype.char not in routine.types or [x.dtype for x in node.inputs] != wanted:
         return False
     if routine.lapack and not has_scipy():
         return False

@@ -141,9 +141,19 @@ def _contract(low: Lowering, node: Node) -> None:
         operands = _matrix(low, a, first), _matrix(low, b, second)
         columns = next(part.terms[0][0] for part in kept[::-1] if part.terms)
         x, y = (_with_unit_stride(low, x, space, columns) if columns in x.loops() else x for x in operands)
-        statement = Store(target, apply(MULTIPLY, x, y), node, ADD, zero)
         blas = min(_sides(node, lengths)) >= tuning.C_BLAS_SIDE and routines.has_scipy()
-        symmetric = a is b and absorbs == both and mirrored_axes(node.params["spec"]) is not None
+        total = None if blas else low.total_for(node)
+        if total and total[1] not in (x.buffer, y.buffer):
+            node, buffer = total
+            statement = Store(low.at(buffer, node.shape, kept), apply(MULTIPLY, x, y), low.tag, ADD)
+        else:
+            statement = Store(target, apply(MULTIPLY, x, y), node, ADD, zero)
+        symmetric = (
+            statement.first is not None
+            and a is b
+            and absorbs == both
+            and mirrored_axes(node.params["spec"]) is not None
+        )
         low.steps.append(Nest(space, [statement], MatrixProduct((absorbs, both), blas, symmetric)))
         low.shared.uses_blas |= blas
     else:

@@ -23,6 +23,7 @@ from gradfuse.compiler.backends.c.steps import (
     Repeat,
     Step,
     Store,
+    counter,
     elements,
 )
 from gradfuse.compiler.backends.numpy.room import complaint
@@ -38,12 +39,8 @@ _FIRST_ROWS, _GROWTH = 16, 4  # of an open loop's results
 _CHECKPOINT_BYTES = 192  # the header of a checkpoint, and that of its allocation
 
 
-def _counter(name: str) -> Contents:
-    return Contents(Element(Buffer(Type((), np.dtype(np.int64)), name)))
-
-
-def _set(counter: Contents, value: c.Expr, *more: c.Statement) -> Code:
-    return Code(c.Assign(counter, value), *more, writes=[counter.element.buffer])
+def _set(target: Contents, value: c.Expr, *more: c.Statement) -> Code:
+    return Code(c.Assign(target, value), *more, writes=[target.element.buffer])
 
 
 def _state(
@@ -138,7 +135,7 @@ def _growth(low: Lowering, loop: Loop, step: Contents, stacked: Sequence[Buffer]
 
 @rule(SCAN)
 def _scan(low: Lowering, node: Node) -> None:
-    loop, parts, step = Loop.of(node), low.used_parts(node), _counter("step")
+    loop, parts, step = Loop.of(node), low.used_parts(node), counter("step")
     graph, count, at = loop.body, len(loop.carries), (Affine.of(Lookup(step.element, None)),)
     arrays = {row: low.memory(source) for row, source in loop.sequences.items() if row.ndim}
     numbers = {row: low.read(source, at) for row, source in loop.sequences.items() if not row.ndim}
@@ -207,7 +204,7 @@ class _Segments:
         self.fed = [(low.memory(source), source.type, cut) for source, cut in zip(fed, node.params["cut"])]
         self.state = _state(low, node, firsts, node.params["body"].outputs)
         self.stacked = {i: low.new(self.parts[i]) for i in rows if i in self.parts}
-        self.start, self.stop = _counter("start"), _counter("stop")
+        self.start, self.stop = counter("start"), counter("stop")
         self.length = Extent(node.params["length"])
 
     def next_stop(self, end: c.Expr, checkpoints: Contents) -> Code:
@@ -255,7 +252,7 @@ def _keep(checkpoints: Contents, at: Contents, state: Sequence[Buffer]) -> Code:
 @rule(SEGMENTS)
 def _segments(low: Lowering, node: Node) -> None:
     count, last = node.params["carries"], len(node.type.parts) - 1
-    loop, checkpoints = _Segments(low, node, node.inputs[:count], range(count, last)), _counter("checkpoints")
+    loop, checkpoints = _Segments(low, node, node.inputs[:count], range(count, last)), counter("checkpoints")
     body = [
         _keep(checkpoints, loop.start, loop.state),
         loop.next_stop(loop.length, checkpoints),
@@ -277,7 +274,7 @@ def _tape_bytes(graph: Graph) -> int:
 def _revolve(low: Lowering, node: Node) -> None:
     count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
     loop = _Segments(low, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
-    checkpoints, end = Contents(Element(low.memory(node.inputs[0]))), _counter("end")
+    checkpoints, end = Contents(Element(low.memory(node.inputs[0]))), counter("end")
     held = [Buffer(carry.type, carry.name) for carry in advance.inputs[: len(advance.outputs)]]
     split = len(advance.inputs) - len(held)
     onward = [*loop.run(advance, held, loop.fed[:split], held), _keep(checkpoints, loop.stop, held)]

@@ -66,7 +66,8 @@ def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Co
     counters = name_loops(terms, loops)
     terms.announce(statement.tag)
     repeats = any(loop.number not in out.loops() for loop in outer)
-    prologue = [initialised(terms, counters, loops, statement)] if repeats and out.buffer not in started else []
+    fresh = statement.first is not None and out.buffer not in started
+    prologue = [initialised(terms, counters, loops, statement)] if repeats and fresh else []
     for side in filter(None, sides):
         _start_of_block(terms, side)
 
@@ -78,7 +79,7 @@ def product_calls(variables: Variables, nest: Nest, cut: Cut | None, started: Co
     square = rows is not None and columns is not None and rows.number not in b.loops() and rows.size == columns.size
     whole = square and all(side and side.scale is None for side in (rows, columns))
     wanted = (
-        repeats or out.buffer in started,
+        repeats or not fresh,
         *absorbing,
         cut is None,
         nest.product.blas,

@@ -20,6 +20,7 @@ from gradfuse.compiler.backends.c.steps import (
     Nest,
     Region,
     Step,
+    Switch,
 )
 from gradfuse.compiler.backends.c.writing.units import Units, scratch_offsets
 from gradfuse.compiler.backends.c.writing.values import Terms
@@ -139,7 +140,9 @@ class FunctionBody:
         memory = scratch_offsets(variables, scratch)[1], c.integer(scratch.sums.size)
         blocks = c.Braces((variables.size(region.size), *map(c.integer, layout), *memory), "Blocks")
         sums = []
-        for buffer, fresh in region.sums.items():
+        for buffer in (x for x, fresh in region.sums.items() if fresh and x in region.direct):
+            head.append(c.Do(c.call("memset", variables.pointer(buffer), 0, buffer.type.nbytes)))
+        for buffer, fresh in region.copied.items():
             numbers = scratch.sums.offsets[buffer], product(buffer.shape), buffer.type.dtype.itemsize, int(not fresh)
             sums.append(c.Braces((variables.pointer(buffer), *map(variables.size, numbers))))
         words = c.Braces(tuple(given or [c.Braces((c.ZERO,))]), "Word[]")
@@ -168,6 +171,8 @@ class FunctionBody:
             bodies.append(tuple(self._steps(body)))
             self._headings.forget()
         match parts:
+            case [c.Expr() as number] if isinstance(step, Switch):
+                return [*head, c.Switch(number, tuple(bodies))]
             case [c.Expr() as test]:
                 return [*head, c.If(test, *bodies) if isinstance(step, Branch) else c.While(test, *bodies)]
             case [c.Statement() as start, c.Expr() as test, c.Statement() as advance]:

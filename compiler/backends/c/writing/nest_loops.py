@@ -199,7 +199,7 @@ class NestLoops:
             inside = self.order.vector is not None and loop is self.loops[-1]
             return replace(c.counting(counter, start, stop, body), unrolled=inside)
         vectors = self._additions([loop])
-        cost = vectors * sum(statement.cost for statement in self.nest.statements)
+        cost = vectors * self.nest.cost
         few = (
             self.depth > 1 and vectors <= tuning.C_FEW_VECTORS and cost <= tuning.C_MOST_UNROLLED
         )  # then sums across rows stay in registers

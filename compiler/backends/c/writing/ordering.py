@@ -65,6 +65,8 @@ def merged(nest: Nest, cut: Cut | None) -> list[Level]:
 def stride(element: Element, loop: int) -> Dim | None:
     """How far an access moves with a loop; None if that varies. A roll counts as moving evenly."""
     offset = element.offset()
+    if not element.indirect():
+        return offset.factor(loop)
     moving = [(term, factor) for term, factor in offset.terms if term in offset.indirect() and loop in term.loops()]
     if not moving:
         return offset.factor(loop)
@@ -84,7 +86,7 @@ def _scattered(nest: Nest, element: Element, loop: Level) -> float:
 
 def _cost(nest: Nest, loop: Level, width: int) -> float:
     """Instructions for each point, with this loop innermost."""
-    total = float(sum(statement.cost for statement in nest.statements))
+    total = float(nest.cost)
     accesses = {element for element in nest.accesses() if element.buffer in nest.buffers}
     total += sum(_scattered(nest, element, loop) * width for element in accesses)
     vectors = -(-loop.typical // width)

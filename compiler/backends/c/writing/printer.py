@@ -98,6 +98,9 @@ def _lines(tree: c.Statement) -> list[str]:
         case c.If(test, then, otherwise):
             lines = _braced(f"if ({expression(test)})", then)
             return [*lines[:-1], *_braced("} else", otherwise)] if otherwise else lines
+        case c.Switch(number, cases):
+            lines = [line for i, case in enumerate(cases) for line in _braced(f"case {i}:", case, "} break;")]
+            return [f"switch ({expression(number)}) {{", *lines, "}"]
         case c.While(test, body):
             return _braced(f"while ({expression(test)})", body)
         case c.For(start, test, advance, body, unrolled):
@@ -116,6 +119,6 @@ def block(statements: c.Block) -> list[str]:
     return lines[lines[:1] == [""] :]
 
 
-def function(tree: c.Function) -> str:
+def function(tree: c.Function, linkage: str = "static") -> str:
     parameters = "\n    ".join(filled(_declaration(x.name, x.type) for x in tree.parameters)) or "void"
-    return "\n".join(_braced(f"static {_declaration(tree.name, tree.result)}({parameters})", tree.body))
+    return "\n".join(_braced(f"{linkage} {_declaration(tree.name, tree.result)}({parameters})", tree.body))

@@ -56,6 +56,12 @@ def _essence(variables: Variables, trees: Sequence[c.Tree]) -> Hashable:
 class Units:
     def __init__(self) -> None:
         self.written: dict[Hashable, c.Function] = {}
+        self._told = 0
+
+    def news(self) -> list[c.Function]:
+        """Those that were written since it was last asked."""
+        found, self._told = list(self.written.values())[self._told :], len(self.written)
+        return found
 
     def _add(
         self, variables: Variables, kind: str, parameters: Sequence[c.Variable], body: Sequence[c.Statement]
@@ -99,7 +105,7 @@ class Units:
             used |= dict.fromkeys(unit.buffers)
         checks = any(isinstance(call, c.Assign) for call in calls)
         offsets, _ = scratch_offsets(variables, scratch)
-        given = [buffer for buffer in used if buffer not in offsets and buffer not in region.sums]
+        given = [buffer for buffer in used if buffer not in offsets and buffer not in scratch.sums.offsets]
 
         def word(i: int, member: str) -> c.Expr:
             return c.Member(c.Item(_GIVEN, c.integer(i)), member)
@@ -111,7 +117,7 @@ class Units:
             x = variables.of(buffer)
             if buffer in offsets:
                 body.append(c.Declare(x, c.Cast(x.type, c.plus(_SCRATCH, offsets[buffer])), str(buffer.held)))
-            elif buffer in region.sums:
+            elif buffer in scratch.sums.offsets:
                 body.append(c.Declare(x, c.Cast(x.type, c.plus(_SUMS, c.integer(scratch.sums.offsets[buffer])))))
             else:
                 body.append(c.Declare(x, word(given.index(buffer), "array")))

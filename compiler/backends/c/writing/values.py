@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradfuse.compiler.backends.c.places import START, Affine, AffineTerm, Element, Lookup, Wrap
+from gradfuse.compiler.backends.c.places import START, Affine, AffineTerm, Buffer, Element, Lookup, Wrap
 from gradfuse.compiler.backends.c.steps import Apply, Number, Position, Value, elements
 from gradfuse.compiler.backends.c.writing.ordering import stride
 from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, Variables
@@ -39,6 +39,7 @@ class Terms:
         self.checks = False  # whether it has used `BAD`
         self.quiet = False  # for one statement with no loops, which needs no comments and no variables for loads
         self._known: dict[Value | Wrap | Lookup, Term] = {}
+        self._readers: dict[Buffer, list[Value | Wrap | Lookup]] = {}
         self._headings = Headings()
 
     def level(self, loops: frozenset[int]) -> int:
@@ -81,7 +82,7 @@ class Terms:
                 tree, self.checks = c.call("checked", position, size, c.Unary("&", BAD)), True
             if varies:
                 return tree
-            self._known[term] = self.define("at", Position.dtype, Term(tree, self.level(term.loops())))
+            self._note(term, self.define("at", Position.dtype, Term(tree, self.level(term.loops()))))
         return self._known[term].tree
 
     def place(self, element: Element, lane: bool = False) -> c.Expr:
@@ -146,14 +147,17 @@ class Terms:
                 counter = next((self.counters[i] for i, own in self.levels.items() if own == level), None)
                 suffix = counter.name if isinstance(counter, c.Variable) else "0"
                 found = self.define(f"{self.variables.of(value.buffer).name}_{suffix}", value.dtype, self.load(value))
-            self._known[value] = found
+            self._note(value, found)
         return self._known[value]
 
     def written(self, element: Element, value: Term | None) -> None:
         """Forget what was read from a buffer, and note what this element now holds, if that is known."""
-        for key in list(self._known):
-            read = elements(key.source if isinstance(key, Lookup) else key) if not isinstance(key, Wrap) else []
-            if any(source.buffer is element.buffer for source in read):
-                del self._known[key]
+        for key in self._readers.pop(element.buffer, ()):
+            self._known.pop(key, None)
         if value is not None:
-            self._known[element] = value
+            self._note(element, value)
+
+    def _note(self, key: Value | Wrap | Lookup, value: Term) -> None:
+        self._known[key] = value
+        for source in [] if isinstance(key, Wrap) else elements(key.source if isinstance(key, Lookup) else key):
+            self._readers.setdefault(source.buffer, []).append(key)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir.op import Usually
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.gamma import POLYGAMMA
 from gradfuse.compiler.tracing.define import inexact, promote
@@ -48,6 +49,37 @@ def log_rising(x: Array, step: Array) -> Array:
     return np.asarray(result, np.result_type(x, step))[()]
 
 
+_SHIFT = 10  # from which the asymptotic series are exact to rounding
+_PSI_TAIL = 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12
+
+
+def _term_by_term(x: Array, step: Array) -> Array:
+    """`psi_gap` between positive points: the gap of each term of the recurrence and the series has the step's sign."""
+    dtype, x, step = np.result_type(x, step), x.astype(float), step.astype(float)
+    total = sum(1 / (x + k) / (x + step + k) for k in range(_SHIFT))
+    a, b = 1 / (x + _SHIFT), 1 / (x + step + _SHIFT)
+    series, between, power = (
+        0,
+        1,
+        1,
+    )  # `between` is the difference of the kth powers of a² and b², over that of the first
+    for coefficient in _PSI_TAIL:
+        series, power = series + coefficient * between, power * b * b
+        between = between * a * a + power
+    return (np.log1p(step * a) + step * (total + a * b * (0.5 + (a + b) * series))).astype(dtype)
+
+
+def _usual_gap(x: Array, step: Array, order: int) -> Usually | None:
+    if order or "c" in (x.dtype.kind, step.dtype.kind):
+        return None
+    ordinary = (x > 1e-100) & (step > -0.5 * x) & (x + abs(step) < 1e100)
+    return Usually(lambda x, step: _term_by_term(x, step), unless=~ordinary)
+
+
+def _usual_rising(x: Array, step: Array) -> Usually:
+    return Usually(lambda x, step: special.gammaln(x + step) - special.gammaln(x), unless=(step > 0) & (x > 1e6 * step))
+
+
 def gammaln_gap(x: Array, step: Array) -> Array:
     return LOG_RISING(*map(inexact, promote(x, step)))
 
@@ -62,10 +94,12 @@ POLYGAMMA_GAP: Elementwise = Elementwise(
     lambda g, out, x, step, order: g * POLYGAMMA_GAP(x, step, order=order + 1),
     lambda g, out, x, step, order: g * POLYGAMMA(x + step, order=order + 1),
     formula=lambda sp, x, step, order: sp.polygamma(order, x + step) - sp.polygamma(order, x),
+    written_out=_usual_gap,
 )
 LOG_RISING = Elementwise(
     log_rising,
     lambda g, out, x, step: g * psi_gap(x, step),
     lambda g, out, x, step: g * special.psi(x + step),
     formula=lambda sp, x, step: sp.loggamma(x + step) - sp.loggamma(x),
+    written_out=_usual_rising,
 )

@@ -12,6 +12,7 @@ from gradfuse.compiler.ir import Array, Facts, Type
 from gradfuse.compiler.ops.c_forms import Form
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.kernel import Kernel
+from gradfuse.compiler.ops.ufunc_calls import through_ufunc
 from gradfuse.compiler.tracing.define import cast, implements
 
 
@@ -53,7 +54,11 @@ def define_several(ufunc: Any, slopes: Callable[..., tuple[Array, ...]]) -> None
         first, *rest = [part * slope for part, slope in zip(g, slopes(op(x), x)) if part is not None]
         return sum(rest, first)
 
-    op: Kernel = Kernel(ufunc, lambda x: Type.several([x] * ufunc.nout), pull, core=(0,))
+    def written_out(x: Array) -> Array:
+        axes, results = "->" + "," * (ufunc.nout - 1), (((), x.dtype),) * ufunc.nout
+        return through_ufunc("scipy.special", ufunc.__name__, axes, (x,), results)
+
+    op: Kernel = Kernel(ufunc, lambda x: Type.several([x] * ufunc.nout), pull, core=(0,), written_out=written_out)
 
     @implements(ufunc)
     def traced(x: Array) -> Any:
