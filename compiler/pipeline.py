@@ -37,6 +37,7 @@ from gradfuse.compiler.passes.loops.tidy import has_loops, merge_loops, tidy_loo
 from gradfuse.compiler.passes.memory.budget import Fitter
 from gradfuse.compiler.passes.memory.limits import limited
 from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
+from gradfuse.compiler.passes.outer import join_outer_products
 from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.relax import relax
 from gradfuse.compiler.passes.simplify import simplify
@@ -107,7 +108,7 @@ def for_numpy(doubtful: set[int] | None) -> dict[str, Pass]:
     """With `doubtful`, passes may also risk a NaN in an output, which they then add to that set."""
     risky: dict[str, Pass] = {} if doubtful is None else {"relax": partial(relax, doubtful=doubtful)}
     return risky | {
-        "regroup": _tidy(partial(regroup, doubtful=doubtful)),
+        "regroup": _tidy(partial(regroup, doubtful=doubtful), join_outer_products),
         "layout": _everywhere(_tidy(layout)),
         "recompute": recompute_checkpointed,
     }

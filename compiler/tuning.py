@@ -111,6 +111,9 @@ SHORT_ROW = 128
 MANY_ROWS = 64  # From here, einsum sums short rows faster than `sum` [mlp_small 1.1 | -]
 LONG_DOT = 48  # Below this, einsum's loop beats one BLAS call for each row [- | contrastive 1.0]
 FEW_PRODUCTS = 1024  # For fewer, einsum's start-up costs more than that [- | gravity 0.7]
+QUICKLY_SORTED = 256  # From this length, a stable sort first looks for ties [- | -]
+GRIDDED_SEARCHES = 1 << 13  # From this many, `searchsorted` starts with guesses [- | -]
+OUTER_ELEMENTS = 1 << 14  # From here, a sum of outer products is one matrix product [- | -]
 THREADED_PRODUCTS = 10_000  # From here, BLAS wakes its threads [- | -]
 
 # The C back end

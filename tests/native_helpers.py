@@ -42,6 +42,12 @@ def in_c(call, *args):
     return result
 
 
+def value_in_c(fn, *args):
+    f = native(fn, *args, argnums=None)
+    assert not f.stats.numpy_calls
+    return in_c(f, *args)
+
+
 def assert_alike(found, expected, tolerance=1e-11, label=""):
     """The same nesting, types and shapes; floats agree to a share of the largest element, or of 1."""
     (leaves, tree), (wanted, wanted_tree) = flatten(found), flatten(expected)

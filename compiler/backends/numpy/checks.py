@@ -104,5 +104,6 @@ def cotangent(value: object, name: str, shape: Shape, dtype: npt.DTypeLike) -> A
 def finite(*arrays: Any) -> bool:
     total = 0.0
     for a in arrays:
-        total += abs(np.vdot(a, a).item())
+        flat = np.asarray(a).ravel("K")
+        total += abs(flat.dot(flat).item())
     return math.isfinite(total)

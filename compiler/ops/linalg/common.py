@@ -95,7 +95,7 @@ def scipy_routine(name: str, dtype: npt.DTypeLike) -> Any:
         from scipy.linalg import get_blas_funcs, get_lapack_funcs
     except ImportError:
         return None
-    return (get_blas_funcs if name in ("trmm", "gemm") else get_lapack_funcs)(name, dtype=dtype)
+    return (get_blas_funcs if name in ("trmm", "trsm", "gemm") else get_lapack_funcs)(name, dtype=dtype)
 
 
 def each_matrix(function: Any, *arrays: Array) -> Array:

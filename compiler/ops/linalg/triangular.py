@@ -29,6 +29,7 @@ from gradfuse.compiler.ops.linalg.common import (
 from gradfuse.compiler.ops.ufunc_calls import through_lapack
 
 _SMALL = 12  # a stack of matrices up to this size is faster in NumPy's own loop than in one LAPACK call for each
+_HALVED = 96
 
 
 def solve_triangular(a: Array, b: Array, lower: bool, unit: bool = False, cotangent: bool = False) -> Array:
@@ -62,6 +63,18 @@ def cholesky(a: Array) -> Array:
     return upper.T.astype(a.dtype, copy=False)
 
 
+def gradient_by_halves(factor: Array, g: Array) -> Array:
+    """`cholesky_gradient` of a large real matrix, with a third of the work, and most of that in plain products."""
+    k, gemm = len(g) // 2, scipy_routine("gemm", g.dtype)
+    result, across = np.zeros_like(g, order="C"), factor[k:, :k]
+    result[k:, k:] = corner = cholesky_gradient(factor[k:, k:], g[k:, k:])
+    below = gemm(-1.0, across.T, (corner + corner.T).T, 1.0, g[k:, :k].T)
+    below = scipy_routine("trsm", g.dtype)(1.0, factor[:k, :k].T, below, overwrite_b=True)
+    result[k:, :k] = below.T
+    result[:k, :k] = cholesky_gradient(factor[:k, :k], gemm(-1.0, across.T, below, 1.0, g[:k, :k].T, trans_b=True).T)
+    return result
+
+
 def cholesky_gradient(factor: Array, g: Array) -> Array:
     """The gradient in the lower triangle of a, from the gradient g in factor = cholesky(a)."""
     trmm, size = scipy_routine("trmm", g.dtype), g.shape[-1]
@@ -72,6 +85,8 @@ def cholesky_gradient(factor: Array, g: Array) -> Array:
         result = inverse.conj().mT @ (half + half.conj().mT) @ inverse
     elif g.ndim > 2:
         return each_matrix(cholesky_gradient, factor, g)
+    elif size > _HALVED and g.dtype.kind == "f":
+        return gradient_by_halves(factor, g)
     else:
         middle = trmm(1.0, factor.T, np.tril(g).T, side=1, trans_a=2, overwrite_b=True)
         inverse, _ = scipy_routine("trtri", g.dtype)(factor.T)

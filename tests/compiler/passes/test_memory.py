@@ -10,7 +10,9 @@ from helpers import close
 
 import gradfuse as gf
 from gradfuse.cli import main
+from gradfuse.compiler.ir import interpret
 from gradfuse.compiler.passes.memory.revolve import next_stop, repeated_steps
+from gradfuse.compiler.passes.memory.trim import Footprint, trims
 from gradfuse.compiler.tracing.trees import flatten
 
 RNG = np.random.default_rng(0)
@@ -246,3 +248,19 @@ def test_a_budget_with_a_range_as_long_as_a_selection():
 
     x = np.sin(np.arange(20000.0))
     np.testing.assert_allclose(gf.compile(fn, x, memory_budget="1.6MiB").grad(x), gf.grad(fn)(x), atol=1e-12)
+
+
+def test_evicting_meets_limits_that_dropping_single_values_does_not():
+    def fn(w, x):
+        a = np.tanh(x @ w)
+        b = np.sin(np.tanh(a @ w))
+        return np.sum(np.sin(np.tanh((b * a) @ w) + b))
+
+    args = weights(1, 32, 32)[0], DATA
+    graph = gf.compile(fn, *args).graph
+    profile = Footprint(graph)
+    while leaner := profile.lowered():
+        profile = leaner
+    *_, leanest = trims(graph, 32)
+    assert Footprint(leanest).peak < profile.peak
+    same(interpret.run(leanest, args), gf.eager.value_and_grad(fn)(*args))

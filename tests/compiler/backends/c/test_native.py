@@ -194,14 +194,13 @@ def test_a_failed_guard_takes_the_other_path_or_raises():
 
 def test_ops_with_no_c_form_run_in_numpy_and_are_listed():
     def fn(x):
-        ordered = np.sort(np.tanh(x), axis=0)
-        spectrum = np.fft.rfft(ordered * 2)
-        return np.sum(scipy.special.gammaln(1 + abs(spectrum)) ** 2) + np.sum(x[x > 0] ** 2)
+        lowest = np.partition(np.tanh(x), 2, axis=0)[2]
+        return np.sum(scipy.special.zeta(2 + lowest**2)) + np.sum(x[x > 0] ** 2)
 
     f = agrees_in_c(fn, X)
     listed = " ".join(f.stats.numpy_calls)
-    assert all(name in listed for name in ("sort", "fft", "gammaln")) and "tanh" not in listed
-    assert "gammaln" in str(f.stats)
+    assert all(name in listed for name in ("partition", "zeta")) and "tanh" not in listed
+    assert "zeta" in str(f.stats)
 
 
 def test_a_type_that_c_lacks_between_native_ops():

@@ -16,10 +16,22 @@ from scipy import special
 import gradfuse
 from gradfuse.compiler.backends.c.building.toolchain import python_includes
 
-HEADERS = ["vectors.h", "elementary.h", "trigonometric.h", "error_function.h"]
+HEADERS = ["vectors.h", "elementary.h", "trigonometric.h", "error_function.h", "special.h"]
 FLAGS = "-O2 -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -Wall -Werror -shared -fPIC".split()
 TYPES = {"f64": np.float64, "f32": np.float32}
 UNARY = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "erfc"]
+UNARY += ["tan", "sinh", "cosh", "arctan", "arcsin", "arccos", "log2", "log10"]
+SPECIAL = {
+    "gammaln": lambda x: mpmath.re(mpmath.loggamma(x)),
+    "psi": mpmath.digamma,
+    "trigamma": lambda x: mpmath.psi(1, x) if x > 0 else (mpmath.pi / mpmath.sinpi(x)) ** 2 - mpmath.psi(1, 1 - x),
+    "erfcx": lambda x: mpmath.exp(x * x) * mpmath.erfc(x),
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
+    "i0e": lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)),
+    "i1e": lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)),
+    "i0": lambda x: mpmath.besseli(0, x),
+    "i1": lambda x: mpmath.besseli(1, x),
+}
 LOOP = """
 void run_{name}_{kind}({kind} *out, long n, const {kind} *x, const {kind} *y) {{
     enum {{ W = WIDTH_{kind} }};
@@ -28,6 +40,7 @@ void run_{name}_{kind}({kind} *out, long n, const {kind} *x, const {kind} *y) {{
 """
 LIMIT = 4
 TARGETS = {"native": ["-march=native"], "portable": ["-march=native", "-DGRADFUSE_PORTABLE"], "baseline": []}
+TARGETS["widest"] = ["-march=native", "-DWIDEST_VECTORS"]
 # Reads a function's number, a length and two arrays, and writes the results, until its input ends.
 MAIN = """
 #include <stdio.h>
@@ -61,9 +74,10 @@ def loops():
     templates = Path(gradfuse.__file__).parent / "templates" / "c"
     source = "".join((templates / header).read_text() for header in HEADERS)
     for kind in TYPES:
-        for name in UNARY:
+        for name in (*UNARY, *SPECIAL):
             source += LOOP.format(name=name, kind=kind, arguments=f"load_{kind}(x + i, W)")
-        source += LOOP.format(name="pow", kind=kind, arguments=f"load_{kind}(x + i, W), load_{kind}(y + i, W)")
+        for name in "pow", "hypot", "arctan2":
+            source += LOOP.format(name=name, kind=kind, arguments=f"load_{kind}(x + i, W), load_{kind}(y + i, W)")
     return source
 
 
@@ -75,7 +89,7 @@ def build(folder, command):
 
     def call(name, *arrays):
         size = arrays[0].size
-        padded = [np.pad(array, (0, -size % 8)) for array in arrays]
+        padded = [np.pad(array, (0, -size % 16)) for array in arrays]
         out = np.empty_like(padded[0])
         function = getattr(library, f"run_{name}_f{8 * out.itemsize}")
         function(out.ctypes, ctypes.c_long(out.size), padded[0].ctypes, padded[-1].ctypes)
@@ -114,10 +128,10 @@ def nearest_to_right_angles(digits):
 def landmarks(name, dtype):
     """Where a function branches, clamps, overflows or changes its reduction."""
     info = np.finfo(dtype)
-    if name in ("log", "log1p"):
+    if name.startswith("log"):
         powers = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp))
         return np.concatenate([powers, powers * np.sqrt(2)]) - (name == "log1p")
-    if name in ("sin", "cos"):
+    if name in ("sin", "cos", "tan"):
         quarters = np.concatenate([np.arange(3000), np.geomspace(3000, 2.0**32, 3000).round()])
         return np.concatenate([quarters * np.pi / 4, 2.0 ** np.arange(40), nearest_to_right_angles(info.nmant + 1)])
     if name in ("erf", "erfc"):
@@ -203,7 +217,7 @@ def test_exact_values_are_exact(call, name, kind):
 @pytest.mark.parametrize("name", UNARY)
 def test_a_lane_ignores_its_neighbours(call, name, kind):
     x, _ = case(name, kind)
-    alone = call(name, np.repeat(x, 8))[::8]
+    alone = call(name, np.repeat(x, 16))[::16]
     order = np.random.default_rng(1).permutation(x.size)
     assert_same_bits(call(name, x[order]), alone[order])
 
@@ -213,6 +227,45 @@ def test_a_lane_ignores_its_neighbours(call, name, kind):
 def test_bounded_functions_stay_within_one(call, name, kind):
     x, _ = case(name, kind)
     assert np.nanmax(np.abs(call(name, x))) == 1
+
+
+@every_type
+@pytest.mark.parametrize("name", ["hypot", "arctan2"])
+def test_functions_of_a_point(call, name, kind):
+    rng, edges = np.random.default_rng(0), specials(TYPES[kind]) * 1
+    x = case("log", kind)[0] * 1
+    pairs = [(x, rng.permutation(x)), (x, x * rng.uniform(-3, 3, x.size)), map(np.ravel, np.meshgrid(edges, edges))]
+    a, b = (np.concatenate(side, dtype=x.dtype) for side in zip(*pairs))
+    assert ulps(call(name, a, b), truth(name, a, b)).max() <= LIMIT
+
+
+@every_type
+def test_logarithms_of_whole_powers_are_exact(call, kind):
+    powers = np.arange(10, dtype=TYPES[kind])
+    assert_same_bits(call("log10", (10 ** np.arange(10)).astype(powers.dtype)), powers)
+    assert_same_bits(call("log2", 2**-powers), 0 - powers)
+
+
+@functools.cache
+def special_case(name):
+    rng = np.random.default_rng(0)
+    marks = np.array([1, 2, 1.4616321449683622, 10, 16, 30, 30 * np.sqrt(2)])[:, None] * [1 - 1e-9, 1, 1 + 1e-9]
+    x = np.concatenate([np.exp(rng.uniform(-40, 30, 40)), rng.uniform(0, 3, 40), rng.uniform(0, 45, 60), marks.ravel()])
+    x = np.concatenate([x[x < 700] if name in ("i0", "i1", "log_ndtr") else x, -x[(x < 26) & (x % 1 > 0)]])
+    with mpmath.workprec(200):
+        return x, np.array([float(SPECIAL[name](mpmath.mpf(v))) for v in x])
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions(call, name):
+    x, exact = special_case(name)
+    floor = np.where(x < 0, 1.0, 0) * (name in ("gammaln", "psi"))  # near their negative roots
+    error = abs(call(name, x) - exact) / np.spacing(np.maximum(abs(exact), floor))
+    assert error.max() <= 16, f"{name}({x[error.argmax()]!r})"
+    theirs = (lambda x: special.zeta(2, x)) if name == "trigamma" else getattr(special, name)
+    for dtype in TYPES.values():
+        edges = np.array([0, -0.0, -1, -7, 0.3, 55, np.inf, -np.inf, np.nan, 1e30, -1e30], dtype)
+        np.testing.assert_allclose(call(name, edges), theirs(edges.astype(float)).astype(dtype), rtol=1e-6)
 
 
 def power_samples(dtype, count, seed=0):
