@@ -190,8 +190,9 @@ class Pipeline:
         return graph
 
     def _shared(self, target: Target, batch: bool, observe: Observer) -> Graphs:
-        """The graphs before a back end's own passes. Only loops are treated differently for each."""
-        key = batch, target.thin and has_loops(self._primals[batch])
+        """The graphs before a back end's own passes. Only loops and long graphs are treated differently for each."""
+        primal = self._primals[batch]
+        key = batch, target.thin and (has_loops(primal) or len(primal) > tuning.C_LONGEST_GRAPH // 8)
         if key not in self._graphs:
             self._graphs[key] = self._differentiated(key[1], batch, observe)
         return self._graphs[key]
@@ -215,7 +216,8 @@ class Pipeline:
             seeds = {i: INPUT.new(node.type) for i, node in enumerate(values) if node.type.inexact}
             whole, connected = adjoint.differentiate(primal, sources, dict(seeds), taping)
             graphs.disconnected[:] = [path for path, reached in zip(paths, connected) if not reached]
-            if budgeted or any(node.op is BOX for node in whole.walk()):  # boxes do not outlive a call
+            # Boxes do not outlive a call, and a table would need code of its own for each value that it saved.
+            if budgeted or any(x.op is BOX for x in whole.walk()) or (thin and len(whole) > tuning.C_LONGEST_GRAPH):
                 second = self._run(Graph(whole.inputs, whole.nodes, whole.outputs[len(primal.outputs) :]), passes)
                 return value, (Graph(value.inputs, value.nodes, value.outputs + value.inputs), second)
             whole = recompute_checkpointed(self._run(whole, passes))

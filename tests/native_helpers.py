@@ -67,5 +67,5 @@ def agrees_in_c(fn, *args, tolerance=1e-11, **options):
     f = native(fn, *args, **options)
     value, gradient = in_c(f.value_and_grad, *args)
     assert_alike(value, fn(*args), tolerance, "value")
-    assert_alike(gradient, gf.compile(fn, *args, **options).grad(*args), tolerance, "gradient")
+    assert_alike(gradient, gf.compile(fn, *args, **options).value_and_grad(*args)[1], tolerance, "gradient")
     return f

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import DType, Node
@@ -51,8 +51,8 @@ class Routine(NamedTuple):
     flags: tuple[str, ...] = ()
     copies: int = 0  # of its inputs, in double precision, that it makes
     cost: Callable[[int, int], float] | None = None
-    lapack: bool = False  # it is in `factorisations.h`
-    in_runtime: bool = False
+    home: Literal["module", "runtime", "call"] = "module"  # with "call", it is in the runtime, and may end the call
+    lapack: bool = False  # it needs SciPy's
     small: int = 0  # if not 0, it is only for matrices of a fixed size, up to this
     types: str = "fd"  # of its inputs, which are alike
     indexed: bool = False  # but for the last, which holds positions

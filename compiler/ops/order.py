@@ -6,8 +6,8 @@ import numpy as np
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array, Node, Type, Writer, sizes
-from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ir.sizes import Dim
+from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.c_forms import Routine, along_lines
 from gradfuse.compiler.ops.cumulative import same_type
 from gradfuse.compiler.ops.kernel import Kernel
@@ -95,7 +95,7 @@ SEARCH = Search(
 )
 ARGMAX = Kernel(np.argmax, _one_position, None, core=(1,), routines=along_lines("argmax", 4))
 ARGMIN = Kernel(np.argmin, _one_position, None, core=(1,), routines=along_lines("argmin", 4))
-_ARGSORT_IN_C = Routine("argsort", ("kind",), cost=lambda n, _: 100 + 20 * n, in_runtime=True, types="fdil")
+_ARGSORT_IN_C = Routine("argsort", ("kind",), cost=lambda n, _: 100 + 20 * n, home="runtime", types="fdil")
 ARGSORT = Argsort(np.argsort, _positions, None, core=(1,), routines=(_ARGSORT_IN_C,))
 ARGPARTITION = Kernel(np.argpartition, _positions, None, core=(1,))
 MEAN_OVER_TIES: Kernel = Kernel(

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.ir import Array, Graph, Node, Op, Type
+from gradfuse.compiler.ir import Array, DType, Graph, Node, Op, Type
 from gradfuse.compiler.ops.basic import CONSTANT, INPUT, fill_value, value_of
 from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.scan import SCAN
@@ -45,15 +45,15 @@ def _pair(z: Array) -> Pair:
         real, imaginary = (np.broadcast_to(trace.wrap(x), z.shape) for x in node.inputs)
         return real, imaginary
     if node.op is CONSTANT:
-        real, imaginary = (trace.lift(part(value_of(node))) for part in (np.real, np.imag))
-        return real, imaginary
+        return trace.lift(value_of(node).real), trace.lift(value_of(node).imag)
     return REAL(z), IMAG(z)
 
 
 def _quotient(a: Array, b: Array, c: Array, d: Array) -> Pair:
     """Smith's formula, as in NumPy."""
     wide = abs(c) >= abs(d)
-    large, small = np.where(wide, c, d), np.where(wide, d, c)
+    large: Array = np.where(wide, c, d)
+    small = np.where(wide, d, c)
     ratio = small / nonzero_or_one(large)
     scale = 1 / np.where(large == 0, 0, large + small * ratio)
     p, q = np.where(wide, 1, ratio), np.where(wide, ratio, 1)
@@ -152,7 +152,7 @@ _FORMULAS: dict[Op, Callable[..., Array | Pair]] = {for_ufunc(ufunc): rule for u
 _FORMULAS[ABSORBING_DIVIDE] = _absorbing_quotient
 
 
-def _cast(x: Array, dtype: np.dtype[np.generic]) -> Array | Pair:
+def _cast(x: Array, dtype: DType) -> Array | Pair:
     if dtype.kind != "c":
         return x != 0 if dtype.kind == "b" else _pair(x)[0].astype(dtype)
     real, imaginary = _pair(x) if x.dtype.kind == "c" else (x, np.zeros_like(x))

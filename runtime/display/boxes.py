@@ -132,6 +132,7 @@ def _nest_box(nest: native.Nest) -> Box:
     names = ", ".join(dict.fromkeys(s.target.buffer.name for s in nest.statements if s.target.buffer.name))
     count = len(set(applied)) + sum(bool(statement.combine) for statement in nest.statements)
     work = "product" if nest.is_product else "copy" if not count else "1 op" if count == 1 else f"{count} fused ops"
+    work = "routine" if isinstance(nest, native.Mapped) else work
     space = f"over {'×'.join(map(str, nest.space))}" if nest.space else "scalar"
     return Box(f"{names} = " * bool(names) + work, space, tags[-1].phase.value, tags[::-1])
 

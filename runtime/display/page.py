@@ -6,6 +6,7 @@ import contextlib
 from collections import Counter
 from typing import NamedTuple
 
+from gradfuse.compiler.backends.c.fusion.regions import Thrift
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
 from gradfuse.compiler.backends.c.schedules import schedule
 from gradfuse.compiler.ir import Graph, sizes
@@ -38,7 +39,7 @@ def _boxes(variant: Variant, name: str, graph: Graph) -> list[boxes.Box]:
     saved = range(len(graphs.value.outputs), len(graph.outputs)) if name == "forward" else ()
     if variant.text.c_source is not None:
         with contextlib.suppress(UnsupportedError):  # then the module runs its NumPy form
-            return boxes.from_schedule(schedule(graph, graphs.budgeted, lambda step: 0), saved)
+            return boxes.from_schedule(schedule(graph, Thrift(graphs.budgeted), lambda step: 0), saved)
     return boxes.from_graph(graph, graphs.budgeted, saved)
 
 

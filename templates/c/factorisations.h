@@ -179,16 +179,22 @@ static void solve_banded_T(Call *call, i64 count, i64 n, i64 columns, T *x, cons
 
 /* SciPy's usual driver, whose vectors have signs of their own. */
 static void scipy_eigh_T(Call *call, i64 count, i64 n, i64 columns, T *w, T *v, const T *a, int upper) {
-    T *turned = allocate(call, (f64)sizeof(T) * n * (2 * n + 52)), *vectors = turned + n * n, *work = vectors + n * n;
-    int info = !all_finite_T(a, count * n * n, 1), found, *support = (int *)(work + 40 * n);
+#define SYEVR(work, length, support, integers)                                                                   \
+    TYPED(syevr, 21)("V", "A", upper ? "U" : "L", INT(n), turned, INT(n), &(T){0}, &(T){1}, INT(1), INT(n), &(T){0}, \
+                     INT(0), w, turned + n * n, INT(n), support, work, INT(length), support + 2 * n, INT(integers), &info)
+    if (!blas.dgemm || !n || !all_finite_T(a, count * n * n, 1)) leave_to_numpy(call);
+    T *turned = allocate(call, (f64)sizeof(T) * n * (2 * n + 12)), wanted;
+    int info, *support = (int *)(turned + 2 * n * n);
+    SYEVR(&wanted, -1, support, -1); /* as SciPy does: with other blocks, rounding could flip a sign */
+    T *work = allocate(call, sizeof(T) * wanted);
     around_lapack_T(call, n, n, 1);
     for (; n && count-- && !info; w += n, v += n * n, a += n * n) {
         turn_T(turned, n, a, n, n, n);
-        TYPED(syevr, 21)("V", "A", upper ? "U" : "L", INT(n), turned, INT(n), &(T){0}, &(T){1}, INT(1), INT(n), &(T){0}, &found,
-                         w, vectors, INT(n), support, work, INT(40 * n), support + 2 * n, INT(10 * n), &info);
-        turn_T(v, n, vectors, n, n, n);
+        SYEVR(work, wanted, support, 10 * n);
+        turn_T(v, n, turned + n * n, n, n, n);
     }
     around_lapack_T(call, n, n, -1);
     if (info) leave_to_numpy(call);
-    release(call, turned);
+    release(call, work), release(call, turned);
+#undef SYEVR
 }

@@ -106,13 +106,16 @@ def _banded_vjp(i: int, g: Array, x: Array, bands: Array, b: Array, *, below: in
     return -(shifted(spread, np.arange(-above, below + 1)) * x.mT[..., None, :]).sum(-3)
 
 
-_LU_IN_C = Routine("lu_factor", copies=1, lapack=True, only=lambda _: True, sizes=lambda x: x.inputs[0].shape[-2:-1])
+_LU_IN_C = Routine(
+    "lu_factor", copies=1, home="call", lapack=True, only=lambda _: True, sizes=lambda x: x.inputs[0].shape[-2:-1]
+)
 _ORDER_IN_C = Routine(
-    "row_order", ("inverse",), in_runtime=True, types="i", only=lambda _: True, sizes=lambda x: x.shape[-1:]
+    "row_order", ("inverse",), home="runtime", types="i", only=lambda _: True, sizes=lambda x: x.shape[-1:]
 )
 _BANDED_IN_C = Routine(
     "solve_banded",
     copies=3,
+    home="call",
     lapack=True,
     only=lambda x: not x.params.get("definite"),
     sizes=lambda x: (x.params["below"], x.params["above"]),

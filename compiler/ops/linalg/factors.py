@@ -53,7 +53,7 @@ _DECOMPOSE = _OfOneMatrix(
     lambda a: Type((a.shape[0] + 1, a.shape[1]), a.dtype),
     None,
     core=(1,),
-    routines=(Routine("decompose", lapack=True),),
+    routines=(Routine("decompose", home="call", lapack=True),),
 )
 SUBSTITUTE = _OfOneMatrix(substitute, like_last, None, core=(1, 1), routines=(Routine("substitute"),))
 BAND_DECOMPOSE = _OfOneMatrix(

@@ -136,7 +136,7 @@ def _usual_cofactors(a: Array, determinant: Array) -> Usually:
 
 
 def _solver(function: Callable[[Array, Array], Array], written_out: Callable[[Array, Array], Array]) -> Kernel:
-    routines = *on_small("solve", "transposed"), Routine("solve", ("transposed",), copies=1, lapack=True)
+    routines = *on_small("solve", "transposed"), Routine("solve", ("transposed",), copies=1, home="call", lapack=True)
     return Kernel(
         function, like_last, _solve_vjp, core=(2, 2), columns=True, routines=routines, written_out=written_out
     )

@@ -149,7 +149,8 @@ EIGH = _eigh(np.linalg.eigh)
 # For where only derivatives read the vectors, so that their signs do not matter.
 EIGVALSH = _eigh(np.linalg.eigh, *on_small("eigh", "UPLO=U", largest=tuning.C_ROTATED_MATRIX, cost=20), name="eigvalsh")
 SCIPY_EIGH = _eigh(
-    scipy_eigh, Routine("scipy_eigh", ("UPLO=U",), copies=3, lapack=True, only=lambda x: x.params["driver"] == "evr")
+    scipy_eigh,
+    Routine("scipy_eigh", ("UPLO=U",), copies=3, home="call", lapack=True, only=lambda x: x.params["driver"] == "evr"),
 )
 EIG = _eig(complex_eig, _general_by_lapack)
 SCIPY_EIG = _eig(scipy_eig, lambda a: _general_by_lapack(a) if a.dtype.char in "dD" else None)

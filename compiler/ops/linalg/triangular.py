@@ -119,7 +119,7 @@ SOLVE_TRIANGULAR = Kernel(
     core=(2, 2),
     discards=True,
     columns=True,
-    routines=(*on_small("solve_triangular", *_FLAGS), Routine("solve_triangular", _FLAGS, lapack=True)),
+    routines=(*on_small("solve_triangular", *_FLAGS), Routine("solve_triangular", _FLAGS, home="call", lapack=True)),
 )
 CHOLESKY = Kernel(
     cholesky,
@@ -128,7 +128,7 @@ CHOLESKY = Kernel(
     core=(2,),
     discards=True,
     holomorphic=False,
-    routines=(*on_small("cholesky"), Routine("cholesky", copies=1, lapack=True)),
+    routines=(*on_small("cholesky"), Routine("cholesky", copies=1, home="call")),
     written_out=lambda a: through_lapack("cholesky_lo", "mm->mm", (a,), (a.shape[-2:], a.dtype)),
 )
 CHOLESKY_GRADIENT: Kernel = Kernel(
@@ -138,5 +138,5 @@ CHOLESKY_GRADIENT: Kernel = Kernel(
     core=(2, 2),
     discards=True,
     holomorphic=False,
-    routines=(*on_small("cholesky_gradient"), Routine("cholesky_gradient", lapack=True)),
+    routines=(*on_small("cholesky_gradient"), Routine("cholesky_gradient", home="call")),
 )

@@ -97,7 +97,8 @@ class _Run:
 
     def finished(self) -> Graph:
         first = {}
-        for self.position, node in enumerate(self.graph.nodes):
+        for position, node in enumerate(self.graph.nodes):
+            self.position = position
             for value in [x for x in self.held if x not in self.depth and self._next_read(x) is None]:
                 self._drop(value)
             self._make(node)

@@ -79,7 +79,8 @@ def trims(graph: Graph, steps: int) -> Iterator[Graph]:
     lowest, stuck = whole.peak, False
     yield graph
     for _ in range(steps):
-        if stuck or (lowered := profile.lowered()) is None:
+        lowered = None if stuck else profile.lowered()
+        if lowered is None:
             found, stuck = evicting(graph, whole.storage, whole.reads, lowest - 1), True
             if found is None or (lowered := Footprint(found)).peak >= lowest:
                 return

@@ -253,8 +253,8 @@ def test_a_budget_with_a_range_as_long_as_a_selection():
 def test_evicting_meets_limits_that_dropping_single_values_does_not():
     def fn(w, x):
         a = np.tanh(x @ w)
-        b = np.sin(np.tanh(a @ w))
-        return np.sum(np.sin(np.tanh((b * a) @ w) + b))
+        b = a * x
+        return np.sum(np.sin((b * x + a) * b * a))
 
     args = weights(1, 32, 32)[0], DATA
     graph = gf.compile(fn, *args).graph

@@ -66,7 +66,7 @@ def _routine(low: Lowering, node: Node) -> None:
     flags = [c.integer(settings.get(key) == value if value else bool(settings.get(key))) for key, _, value in named]
     flags += map(Extent, routine.sizes(node) if routine.sizes else ())
     name = f"{routine.name}_{c.type_name(first.dtype)}"
-    function = runtime.ask if routine.lapack else runtime.pure if routine.in_runtime else c.call
+    function = {"call": runtime.ask, "runtime": runtime.pure, "module": c.call}[routine.home]
     step: Code | Mapped
 
     def call(count: c.Expr, arrays: Sequence[c.Expr], _: object = None) -> c.Expr:
@@ -80,7 +80,7 @@ def _routine(low: Lowering, node: Node) -> None:
         step = Mapped(spanning(batch)[0], given, made, call, int(cost), node)
     else:
         whole = call(Extent(extents[0]), [Address(buffer) for buffer, _ in inputs + results])
-        line = c.Do(whole) if routine.lapack else runtime.give_up_if(whole)
+        line = c.Do(whole) if routine.home == "call" else runtime.give_up_if(whole)
         step = Code(line, writes=[buffer for buffer, _ in results], tag=node, fixed=False, title=name)
     each = 1 if not routine.cost else math.prod(map(typical, batch))
     step.scratch = routine.copies * sum(8 * x.type.elements // each + 256 for x in node.inputs)

@@ -44,8 +44,8 @@ def _either(node: Node, test: Node, *arms: tuple[Graph, Sequence[Node]]) -> Arra
 def _written_out(node: Node, inputs: list[Array]) -> Array | None:
     op = node.op
     if op is WHEN:
-        (result,) = node.type.parts
-        zeros = _arm(lambda test: np.zeros_like(test, result.dtype, shape=result.shape), node.inputs[:1])
+        (type,) = node.type.parts
+        zeros = _arm(lambda test: np.zeros_like(test, type.dtype, shape=type.shape), node.inputs[:1])
         return _either(node, node.inputs[0], (node.params["body"], node.inputs[1:]), zeros)
     if op.written_out is None or not inlining.has_native_types(node):
         return None

@@ -161,11 +161,11 @@ def _scan(low: Lowering, node: Node) -> None:
     taped: dict[int, Buffer] = {}  # the carries that each step finds on their tape
     for i, whole in stacked.items():
         whole.name = whole.name or (graph.outputs[i].name and f"{graph.outputs[i].name}_tape") or "tape"
-        own = graph.inputs.index(row) if (row := graph.outputs[i]) in loop.carries else None
-        if own is not None and own not in taped and row.ndim and loop.runs and not loop.reverse:
-            taped[own] = whole
-            inputs[own], after, found = _on_its_tape(low, loop, step, row, state[own], whole)
-            results.append((graph.outputs[own], after))
+        carry = graph.inputs.index(row) if (row := graph.outputs[i]) in loop.carries else None
+        if carry is not None and carry not in taped and row.ndim and loop.runs and not loop.reverse:
+            taped[carry] = whole
+            inputs[carry], after, found = _on_its_tape(low, loop, step, row, state[carry], whole)
+            results.append((graph.outputs[carry], after))
             lines += found
         elif row.ndim:
             buffer, line = _rows(whole, parts[i].type, step, graph.outputs[i], Role.RESULT)

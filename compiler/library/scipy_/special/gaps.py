@@ -58,11 +58,8 @@ def _term_by_term(x: Array, step: Array) -> Array:
     dtype, x, step = np.result_type(x, step), x.astype(float), step.astype(float)
     total = sum(1 / (x + k) / (x + step + k) for k in range(_SHIFT))
     a, b = 1 / (x + _SHIFT), 1 / (x + step + _SHIFT)
-    series, between, power = (
-        0,
-        1,
-        1,
-    )  # `between` is the difference of the kth powers of a² and b², over that of the first
+    # `between` is the difference of the kth powers of a² and b², over that of the first.
+    series, between, power = 0.0, 1.0, 1.0
     for coefficient in _PSI_TAIL:
         series, power = series + coefficient * between, power * b * b
         between = between * a * a + power

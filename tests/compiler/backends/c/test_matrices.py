@@ -56,7 +56,7 @@ def test_larger_factorisations_have_the_signs_of_numpy_and_scipy(dtype, toleranc
     def fn(a, bands):
         symmetric, z = a @ a.T / 30 + np.eye(30, dtype=dtype), a + 1j * a.T
         results = [*np.linalg.eigh(symmetric), *np.linalg.svd(a[:20], False), *np.linalg.qr(a[:, :9])]
-        results += [*scipy.linalg.eigh(symmetric), *scipy.linalg.lu(a), np.linalg.inv(symmetric), np.linalg.pinv(a[:7])]
+        results += [*scipy.linalg.eigh(a + a.T), *scipy.linalg.lu(a), np.linalg.inv(symmetric), np.linalg.pinv(a[:7])]
         results += [np.linalg.slogdet(a)[1], np.linalg.det(symmetric), scipy.linalg.expm(z / 9)]
         results += [np.linalg.solve(z, z.T[:, :2]), np.linalg.inv(z[:3, :3]), np.sort(abs(np.linalg.eigvals(z)))]
         results += [scipy.linalg.solve_banded((2, 1), bands, a[:, :3])]

@@ -68,7 +68,7 @@ def test_the_quota_is_the_least_of_a_cgroup_and_its_ancestors(tmp_path, kind, ro
 def folder(tmp_path_factory):
     """With a saved module that uses the pool, BLAS and LAPACK."""
     folder = tmp_path_factory.mktemp("saved")
-    fn = lambda x: np.log(np.diag(np.linalg.cholesky(x.T @ x))).sum()  # noqa: E731
+    fn = lambda x: np.linalg.slogdet(x.T @ x)[1] / 2  # noqa: E731
     native(fn, gf.spec((400, 200))).save(folder / "saved.py")
     return folder
 
@@ -99,13 +99,13 @@ import ctypes
 from scipy.linalg import cython_lapack
 name = b"void (char *, int64_t *, __pyx_t_5scipy_6linalg_13cython_lapack_d *, int64_t *, int64_t *)"
 make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
-cython_lapack.__pyx_capi__["dpotrf"] = make(("PyCapsule_New", ctypes.pythonapi))(1, name, None)
+cython_lapack.__pyx_capi__["dgesv"] = make(("PyCapsule_New", ctypes.pythonapi))(1, name, None)
 """
 
 
 @pytest.mark.parametrize(
     "change, cause",
-    [(WIDE_INTEGERS, "no dpotrf that takes 32-bit integers"), ("import scipy; scipy.__version__ = '1.9.3'", "1.9.3")],
+    [(WIDE_INTEGERS, "no dgesv that takes 32-bit integers"), ("import scipy; scipy.__version__ = '1.9.3'", "1.9.3")],
     ids=["wide integers", "old"],
 )
 def test_a_blas_that_cannot_be_trusted_is_named_and_not_called(folder, change, cause):

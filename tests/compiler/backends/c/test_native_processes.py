@@ -175,6 +175,6 @@ def fn(x):
     return np.log(np.diag(np.linalg.cholesky(x.T @ x))).sum()
 x = np.random.default_rng(0).standard_normal((400, 200))
 f = gf.compile(fn, x, backend="native")
-print(np.allclose(f.grad(x), np.linalg.pinv(x).T), f.stats.numpy_calls == ["cholesky_gradient"])
+print(np.allclose(f.grad(x), np.linalg.pinv(x).T), not f.stats.numpy_calls)
 """
     assert python(code, tmp_path, blocked=["scipy"]) == "True True\n"
