@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-native sanitize soak lint bench bench-loops bench-solvers bench-sparse docs clean
+.PHONY: demo test test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -31,6 +31,9 @@ lint: .venv/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/compare.py --systems gradfuse-native,gradfuse-numpy,jax-jit
+
+bench-arrays: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/simulate.py benchmarks/arrays.py
 
 bench-loops: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/simulate.py benchmarks/loops.py

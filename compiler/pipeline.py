@@ -40,6 +40,7 @@ from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
 from gradfuse.compiler.passes.outer import join_outer_products
 from gradfuse.compiler.passes.regroup import regroup
 from gradfuse.compiler.passes.relax import relax
+from gradfuse.compiler.passes.signs import free_signs
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.passes.transposes import sink_transposes
@@ -85,7 +86,7 @@ def _spread(graph: Graph, policy: fission.Policy) -> Graph:
 
 def before_adjoint(batch: bool) -> dict[str, Pass]:
     return {
-        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch))(
+        "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch), _everywhere(free_signs))(
             cse(dce(graph)).everywhere(keep_snapshots)
         ),
         "stabilise": _everywhere(stabilise),

@@ -144,11 +144,12 @@ C_FRUGAL_SUMS_BYTES = 1 << 14
 # Of such copies to clear and add up, for each second of other work [sinkhorn 0.8 | softmax_regression 0.8]
 C_SUMS_BYTES_PER_SECOND = 1e8
 C_PRODUCT_ROWS = 48  # In a block, for a matrix product to run well [mlp_large 1.1 | softmax_regression 0.9]
+C_SYMMETRIC_DEPTH = 128  # Terms in a sum, from which half the work of `a.T @ a` beats fusing it [- | -]
 C_SHORTEST_RUN = 256  # Elements in a block, where the loop that is cut is the innermost [poisson 1.0 | poisson 0.9]
 C_SMALL_MATRIX = 12  # Up to this size, matrices are factorised inline, one in each lane [- | -]
 C_ROTATED_MATRIX = 8  # And up to this, their eigenvalues are found so [- | -]
 C_ROUTINE_LINES = 32  # In a block, for a routine to fill its vectors and to pay for its set-up [- | -]
-C_THREADED_MATRIX = 768  # From this size, LAPACK uses its own threads, as in `factorisations.h` [- | -]
+C_THREADED_MATRIX = 768  # From this size, LAPACK uses its own threads, as in `blas.h` [- | -]
 C_FOLDED_TRANSFORM = 2048  # From this length, a few Fourier transforms are done as many short ones [- | -]
 C_FEW_TRANSFORMS = 4  # Fewer than this [- | -]
 C_MOST_TASKS = 64  # That a region with sums is divided into [curve_fit 1.1 | gaussian_process 0.8]

@@ -224,6 +224,7 @@ def test_native_backward_takes_what_the_numpy_form_saved():
 
     x = np.linspace(-1, 1, 40)
     f, expected = gf.compile(fn, x, backend="native"), gf.eager.value_and_grad(fn)(x)[1]
+    assert "_numpy_backward" in f.source  # which also writes the functions that come on demand
     forms = f._module.forward.__globals__
     for forward, backward in ("_numpy_forward", "backward"), ("forward", "_numpy_backward"):
         np.testing.assert_allclose(forms[backward](forms[forward](x)[1], 1.0), expected, atol=1e-12)

@@ -72,6 +72,16 @@ def on_small(name: str, *flags: str, largest: int = tuning.C_SMALL_MATRIX, cost:
     return (Routine(f"small_{name}", flags, cost=lambda n, k: cost * n * (n + k) * (1 + n / 8), small=largest),)
 
 
+def by_lapack(
+    name: str,
+    *flags: str,
+    only: Callable[[Node], bool] = lambda _: True,
+    sizes: Callable[[Node], tuple[Dim, ...]] | None = None,
+) -> Routine:
+    """A routine of `lapack.h`."""
+    return Routine(name, flags, 6, lambda n, _: 2000 + 4 * n**3, "runtime", True, types="dD", only=only, sizes=sizes)
+
+
 class Ufunc(NamedTuple):
     """One loop of a ufunc of NumPy or SciPy. `types` is as in `ufunc.types`."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from gradfuse.compiler.ir import Array, Type, sizes
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.pocketfft import real_restored, real_transformed, scale_of, transformed
+from gradfuse.compiler.ops.pocketfft import if_found, real_restored, real_transformed, scale_of, transformed
 
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -55,7 +55,7 @@ def _symmetric(function: Any, rank: int, inverse: bool) -> Kernel:
         lambda x, norm: Type(x.shape, np.result_type(x.dtype, 1j)),
         lambda i, g, out, x, norm: kernel(g, norm=norm),
         core=(rank,),
-        written_out=written_out,
+        written_out=if_found(written_out),
     )
     return kernel
 
@@ -109,7 +109,7 @@ RFFT = Kernel(
     lambda x, norm: Type((*x.shape[:-1], x.shape[-1] // 2 + 1), np.result_type(x.dtype, 1j)),
     _rfft_vjp,
     core=(1,),
-    written_out=real_transformed,
+    written_out=if_found(real_transformed),
 )
 # It takes exactly n // 2 + 1 complex terms, and drops the imaginary parts of those that occur once.
 IRFFT = Kernel(
@@ -118,7 +118,7 @@ IRFFT = Kernel(
     _irfft_vjp,
     core=(1,),
     discards=True,
-    written_out=real_restored,
+    written_out=if_found(real_restored),
 )
 ORTHOGONAL_TRANSFORM: Kernel = Kernel(
     orthogonal_transform,

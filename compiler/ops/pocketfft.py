@@ -7,6 +7,7 @@ many short ones.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +15,13 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array, DType
 from gradfuse.compiler.ir.sizes import Dim
 from gradfuse.compiler.ops.elementwise import COMPLEX
-from gradfuse.compiler.ops.ufunc_calls import through_ufunc
+from gradfuse.compiler.ops.ufunc_calls import has_ufuncs, through_ufunc
+
+
+def if_found(transform: Callable[..., Array]) -> Callable[..., Array | None]:
+    """A transform stays a NumPy call if NumPy has no loops that C can use."""
+    names = "fft", "ifft", "rfft", "rfft_odd", "irfft"
+    return lambda *x, **params: transform(*x, **params) if has_ufuncs("numpy.fft", *names) else None
 
 
 def scale_of(norm: str, inverse: bool, n: Dim, like: Array) -> Array:
@@ -23,7 +30,7 @@ def scale_of(norm: str, inverse: bool, n: Dim, like: Array) -> Array:
 
 
 def _loop(name: str, x: Array, scale: Array, length: Dim, dtype: DType) -> Array:
-    return through_ufunc("numpy.fft._pocketfft_umath", name, "n,->m", (x, scale), (((length,), dtype),))
+    return through_ufunc("numpy.fft", name, "n,->m", (x, scale), (((length,), dtype),))
 
 
 def _rows_to_fold(x: Array, n: Dim) -> int:
@@ -63,7 +70,7 @@ def real_transformed(x: Array, norm: str) -> Array:
     if not isinstance(n, int):  # NumPy has one loop for even lengths and another for odd ones
         return transformed(x, scale, False)[..., : n // 2 + 1]
     if n % 2 or not _rows_to_fold(x, n // 2):
-        return _loop("rfft_n_odd" if n % 2 else "rfft_n_even", x, scale, n // 2 + 1, dtype)
+        return _loop("rfft_odd" if n % 2 else "rfft", x, scale, n // 2 + 1, dtype)
     z = transformed(COMPLEX(x[..., ::2], x[..., 1::2]), scale / 2, False)
     turns = _turns(_count(n // 2 + 1, x), n, False, dtype)
     half = _untangled(np.concatenate([z, z[..., :1]], -1), COMPLEX(turns.imag, -turns.real))

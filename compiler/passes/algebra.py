@@ -29,6 +29,7 @@ from gradfuse.compiler.ops.elementwise import (
     SUBTRACT,
     WHERE,
     Elementwise,
+    for_ufunc,
 )
 from gradfuse.compiler.ops.indexing import GATHER, SLICE, WHOLE, Span
 from gradfuse.compiler.ops.opaque import ARANGE
@@ -166,6 +167,11 @@ def _where(b: Builder, node: Node) -> Node | None:
     if x is y or (known is not None and known.all()):
         return b.spread(x, node.shape)
     return b.spread(y, node.shape) if known is not None and not known.any() else None
+
+
+@rule(for_ufunc(np.conjugate))
+def _conjugate(b: Builder, node: Node) -> Node | None:
+    return node.inputs[0] if node.dtype.kind == "f" else None
 
 
 @rule(COMPLEX)

@@ -153,6 +153,10 @@ def _slogdet(algebra: Algebra, a: Array) -> tuple[Array, Array]:
     return algebra.each(lambda x: algebra.apply(sp.sign, x), determinant), algebra.each(log_size, determinant)
 
 
+def _power_table(algebra: Algebra, x: Array, length: int) -> Array:
+    return algebra.each(sp.Pow, x[..., None], as_formulas(np.arange(length)))
+
+
 def _several(*functions: Form) -> ArrayForm:
     return lambda algebra, x: tuple(algebra.each(lambda v, f=f: algebra.apply(f, v), x) for f in functions)
 
@@ -169,6 +173,7 @@ ARRAY_FORMS: dict[str, ArrayForm] = {
     "min": _extreme(FORMS["minimum"]),
     "cumsum": _running("add"),
     "cumprod": _running("multiply"),
+    "power_table": _power_table,
     "running_maximum": _running("maximum"),
     "running_minimum": _running("minimum"),
     "running_logaddexp": _running("logaddexp"),

@@ -7,7 +7,7 @@ static const Runtime runtime = {
     size, argument, constant, result, begin, leave_to_numpy, allocate, release, in_blocks,
     hand_over, hand_size, run_numpy, take_size, take, release_lock, keep, restore, drop, next_stop,
     OFFERED(f64), OFFERED(f32), poll_signals, has_room, enlarge, more_pile,
-    run_lapack, row_order_i32, argsort_f64, argsort_f32, argsort_i64, argsort_i32,
+    eigh, svd, qr, eig, slogdet, row_order_i32, argsort_f64, argsort_f32, argsort_i64, argsort_i32,
 };
 
 typedef struct {
@@ -117,18 +117,18 @@ static PyTypeObject FunctionType = {
     .tp_dealloc = (destructor)free_function,
 };
 
-/* function(path, name, pattern, check, constants, callbacks) */
+/* function(path, name, pattern, check, constants, callbacks, find_ufunc) */
 static PyObject *new_function(PyObject *module, PyObject *args) {
-    PyObject *path, *pattern, *check, *constants, *callbacks;
+    PyObject *path, *pattern, *check, *constants, *callbacks, *find;
     const char *name;
-    if (!PyArg_ParseTuple(args, "O&sOOO!O!", PyUnicode_FSConverter, &path, &name, &pattern, &check,
-                          &PyTuple_Type, &constants, &PyTuple_Type, &callbacks)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&sOOO!O!O", PyUnicode_FSConverter, &path, &name, &pattern, &check,
+                          &PyTuple_Type, &constants, &PyTuple_Type, &callbacks, &find)) return NULL;
     void *library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL);
     Py_DECREF(path);
     const Entry *entry = library ? dlsym(library, name) : NULL;
     if (!entry) PyErr_Format(PyExc_OSError, "%s cannot be loaded: %s", name, dlerror());
     for (Ufunc **ufunc = entry ? entry->ufuncs : NULL; entry && ufunc && *ufunc; ufunc++)
-        if (!find_loop(*ufunc)) entry = NULL;
+        if (!find_loop(*ufunc, find)) entry = NULL;
     Function *self = entry ? PyObject_GC_New(Function, &FunctionType) : NULL;
     if (!self && library) dlclose(library);
     if (!self) return NULL;
@@ -145,8 +145,7 @@ static void after_fork(void) { forget_threads(), forget_blas_holders(); }
 
 static PyMethodDef methods[] = {
     {"function", new_function, METH_VARARGS}, {"set_quota", set_quota, METH_O},
-    {"link_blas", link_blas, METH_VARARGS}, {"has_blas", has_blas, METH_NOARGS},
-    {"control_blas", control_blas, METH_VARARGS}, {NULL},
+    {"link_blas", link_blas, METH_VARARGS}, {"has_blas", has_blas, METH_NOARGS}, {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradfuse_runtime", NULL, 0, methods};
 

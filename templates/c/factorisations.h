@@ -1,13 +1,10 @@
 /* Factorisations and solves of T. Fortran sees each matrix transposed. NumPy is left to raise, and to mend NaNs. */
 
-#define SMALL_MATRIX 12 /* up to this size, LAPACK wakes no threads */
-#define LARGE_MATRIX 768 /* from this size, LAPACK uses its own threads */
 #define TYPED(name, count) ((void (*)(ARGUMENTS_##count))(sizeof(T) == 8 ? blas.d##name : blas.s##name))
 
 static void around_lapack_T(Call *call, i64 n, i64 columns, int change) {
     if (change > 0 && (!blas.dgemm || most(n, columns) > INT32_MAX)) leave_to_numpy(call);
-    if (n >= LARGE_MATRIX) rest_threads();
-    else if (n > SMALL_MATRIX || columns > SMALL_MATRIX) hold_blas(change);
+    around_lapack(n, columns, change);
 }
 
 static int all_finite_T(const T *x, i64 count, i64 stride) {

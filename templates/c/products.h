@@ -205,7 +205,7 @@ static void product_T(i64 m, i64 n, i64 k, int flags, Matrix c, Matrix a, Matrix
     }
     if (work < 4e6 && !(flags & UPPER)) return own_product_T(m, n, k, flags, c, a, b);
     if (!blas.dgemm || flags & ADDING || least(least(m, n), k) < BLAS_SIDE) flags &= ~MAY_USE_BLAS;
-    int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.threads[0].set);
+    int uses_blas = flags & MAY_USE_BLAS, shares = flags & THREADED && (!uses_blas || blas.set_threads);
     int threads = shares ? fmin(thread_count(), work / 2e6) : 1, by_rows = m >= n && !(flags & UPPER);
     /* OpenBLAS rounds a row by its place in a tile of up to 12, so pieces start where its tiles would. */
     i64 size = by_rows ? m : n, unit = !by_rows ? PANEL : uses_blas ? 12 : TILE_ROWS;

@@ -72,7 +72,11 @@ typedef struct {
     void *(*enlarge)(Call *, void *, f64 used, f64 wanted);
     char *(*more_pile)(Call *, Pile *, i64 bytes);
 
-    int (*run_lapack)(const Ufunc *, char **arrays, const i64 *sizes, const i64 *strides, int threaded);
+    int (*eigh)(i64 count, i64 n, i64 columns, f64 *w, f64 *v, const f64 *a, int upper, int width);
+    int (*svd)(i64 count, i64 n, i64 columns, f64 *u, f64 *s, f64 *vh, const f64 *a, i64 m, i64 left, i64 right, int width);
+    int (*qr)(i64 count, i64 n, i64 columns, f64 *q, f64 *r, const f64 *a, i64 m, i64 kept, int width);
+    int (*eig)(i64 count, i64 n, i64 columns, f64 *w, f64 *v, const f64 *a, int width);
+    int (*slogdet)(i64 count, i64 n, i64 columns, f64 *sign, f64 *logarithm, const f64 *a, int width);
     int (*row_order_i32)(i64 count, i64 n, i64 columns, i64 *order, const i32 *swaps, int inverse, i64 rows);
     SORTING(f64) SORTING(f32) SORTING(i64) SORTING(i32)
 } Runtime;

@@ -12,28 +12,16 @@ static int takes_types(const PyUFuncObject *ufunc, int loop, const char *types) 
 }
 
 /* Python never unloads an extension, so the addresses stay good. */
-static int find_loop(Ufunc *wanted) {
+static int find_loop(Ufunc *wanted, PyObject *find) {
     if (wanted->loop) return 1;
-    PyObject *module = PyImport_ImportModule(wanted->module);
-    if (!module) return 0;
-    PyObject *object = PyObject_GetAttrString(module, wanted->name);
-    const PyUFuncObject *ufunc = object && PyObject_TypeCheck(object, &PyUFunc_Type) ? (PyUFuncObject *)object : NULL;
+    PyObject *object = PyObject_CallFunction(find, "ss", wanted->module, wanted->name);
+    if (!object) return 0;
+    const PyUFuncObject *ufunc = PyObject_TypeCheck(object, &PyUFunc_Type) ? (PyUFuncObject *)object : NULL;
     for (int i = 0; ufunc && ufunc->functions && !wanted->loop && i < ufunc->ntypes; i++) {
         if (takes_types(ufunc, i, wanted->types))
             wanted->data = ufunc->data ? ufunc->data[i] : NULL, wanted->loop = (void *)ufunc->functions[i];
     }
-    Py_XDECREF(object), Py_DECREF(module);
+    Py_DECREF(object);
     if (!wanted->loop) PyErr_Format(PyExc_ImportError, "%s.%s has no loop for %s", wanted->module, wanted->name, wanted->types);
     return wanted->loop != NULL;
-}
-
-/* A loop of `np.linalg`, which reports a failure by the flag for an invalid operation. */
-static int run_lapack(const Ufunc *ufunc, char **arrays, const i64 *sizes, const i64 *strides, int threaded) {
-    if (threaded) rest_threads();
-    else hold_blas(1);
-    feclearexcept(FE_INVALID);
-    run_ufunc(ufunc, arrays, sizes, strides);
-    int failed = fetestexcept(FE_INVALID) != 0;
-    if (!threaded) hold_blas(-1);
-    return failed;
 }

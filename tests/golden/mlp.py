@@ -192,7 +192,8 @@ def _cotangent(value, name, shape, dtype):
 def _finite(*arrays):
     total = 0.0
     for a in arrays:
-        total += abs(np.vdot(a, a).item())
+        flat = np.asarray(a).ravel("K")
+        total += abs(flat.dot(flat).item())
     return math.isfinite(total)
 
 

@@ -15,7 +15,7 @@ from gradfuse.compiler.library.numpy_._matrices import MatrixShapeError, matrice
 from gradfuse.compiler.ops.linalg.common import adjoint, hermitian, identity, real_dtype
 from gradfuse.compiler.ops.linalg.general import DETERMINANT, INVERSE, INVERSE_OR_NAN, SLOGDET, SOLVE
 from gradfuse.compiler.ops.linalg.orthogonal import PSEUDO_INVERSE, QR, SVD
-from gradfuse.compiler.ops.linalg.spectral import EIG, EIGH, EIGVALSH
+from gradfuse.compiler.ops.linalg.spectral import EIG, EIGH
 from gradfuse.compiler.ops.linalg.triangular import CHOLESKY
 from gradfuse.compiler.tracing.define import (
     Operand,
@@ -64,20 +64,16 @@ def slogdet(a: Array) -> Any:
     return _named("slogdet")(*SLOGDET(square(a)))
 
 
-def _as_triangle(UPLO: str) -> str:
-    if UPLO.upper() not in ("L", "U"):
-        raise ShapeError(f"UPLO must be 'L' or 'U', not {UPLO!r}", "Name the triangle to read.")
-    return UPLO.upper()
-
-
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> Any:
-    return _named("eigh")(*EIGH(square(a), UPLO=_as_triangle(UPLO)))
+    if UPLO.upper() not in ("L", "U"):
+        raise ShapeError(f"UPLO must be 'L' or 'U', not {UPLO!r}", "Name the triangle to read.")
+    return _named("eigh")(*EIGH(square(a), UPLO=UPLO.upper()))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
-    return EIGVALSH(square(a), UPLO=_as_triangle(UPLO))[0]  # the gradient needs the vectors
+    return eigh(a, UPLO)[0]  # the gradient needs the vectors
 
 
 @implements(np.linalg.eig)

@@ -79,6 +79,14 @@ def outer_sum(a: Array, b: Array) -> Array:
     return a * b.mT if a.shape[-1] == 1 else a @ b.mT
 
 
+def in_double(factorise: Callable[..., Array], a: Array, **params: object) -> Array | None:
+    """NumPy factorises in double precision, and rounds the results."""
+    if a.dtype.char not in "fF":
+        return None
+    results = factorise(a.astype(np.promote_types(a.dtype, np.float64)), **params)
+    return tuple(x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in results)
+
+
 def as_real_blocks(a: Array) -> Array:
     """The real matrix of twice the size that multiplies as a complex one does."""
     return np.concatenate([np.concatenate([a.real, -a.imag], -1), np.concatenate([a.imag, a.real], -1)], -2)

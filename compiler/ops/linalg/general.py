@@ -7,23 +7,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradfuse.compiler import tuning
 from gradfuse.compiler.ir import Array, Type
 from gradfuse.compiler.ir.op import Usually
-from gradfuse.compiler.ops.c_forms import Routine, on_small
+from gradfuse.compiler.ops.c_forms import Routine, by_lapack, on_small
 from gradfuse.compiler.ops.elementwise import absorb
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import (
     as_real_blocks,
     from_real_rows,
     identity,
+    in_double,
     keep_zeros,
     like_first,
     like_last,
     outer_sum,
     real_dtype,
 )
-from gradfuse.compiler.ops.ufunc_calls import through_lapack
 
 
 def solve_cotangent(a: Array, g: Array) -> Array:
@@ -113,21 +112,19 @@ def _cofactors_vjp(i: int, g: Array, out: Array, a: Array, determinant: Array) -
     return term(1, 1) + term(-1, -1) - term(1, -1) - term(-1, 1)
 
 
-def _is_small_and_complex(*matrices: Array) -> bool:
-    lengths = [x.shape[-1] for x in matrices]
-    return matrices[0].dtype.kind == "c" and all(n in range(tuning.C_SMALL_MATRIX // 2 + 1) for n in lengths)
-
-
-def _solved(a: Array, b: Array) -> Array:
-    if _is_small_and_complex(a, b):
-        return from_real_rows(SOLVE(as_real_blocks(a), np.concatenate([b.real, b.imag], -2)), a.shape[-1])
-    return through_lapack("solve", "mm,mn->mn", (a, b), (b.shape[-2:], b.dtype))
+def _solved(a: Array, b: Array) -> Array | None:
+    if a.dtype.kind != "c":
+        return None
+    return from_real_rows(SOLVE(as_real_blocks(a), np.concatenate([b.real, b.imag], -2)), a.shape[-1])
 
 
 def _inverted(a: Array) -> Array:
-    if _is_small_and_complex(a):
-        return _solved(a, np.zeros_like(a) + identity(a))
-    return through_lapack("inv", "mm->mm", (a,), (a.shape[-2:], a.dtype))
+    return SOLVE(a, np.zeros_like(a) + identity(a))
+
+
+def _from_logarithm(a: Array) -> Array:
+    sign, logarithm = SLOGDET(a.astype(np.promote_types(a.dtype, np.float64)))
+    return (sign * np.exp(logarithm)).astype(a.dtype)
 
 
 def _usual_cofactors(a: Array, determinant: Array) -> Usually:
@@ -135,19 +132,16 @@ def _usual_cofactors(a: Array, determinant: Array) -> Usually:
     return Usually(lambda a, determinant: determinant[..., None, None] * INVERSE(a).mT, unless=~ordinary)
 
 
-def _solver(function: Callable[[Array, Array], Array], written_out: Callable[[Array, Array], Array]) -> Kernel:
+def _solver(function: Callable[[Array, Array], Array]) -> Kernel:
     routines = *on_small("solve", "transposed"), Routine("solve", ("transposed",), copies=1, home="call", lapack=True)
-    return Kernel(
-        function, like_last, _solve_vjp, core=(2, 2), columns=True, routines=routines, written_out=written_out
-    )
+    return Kernel(function, like_last, _solve_vjp, core=(2, 2), columns=True, routines=routines, written_out=_solved)
 
 
 def _inverter(function: Callable[[Array], Array]) -> Kernel:
     return Kernel(function, like_first, _inverse_vjp, core=(2,), routines=on_small("inverse"), written_out=_inverted)
 
 
-SOLVE = _solver(np.linalg.solve, _solved)
-SOLVE_COTANGENT = _solver(solve_cotangent, lambda a, g: np.where((g != 0).any(-2, keepdims=True), _solved(a, g), 0))
+SOLVE, SOLVE_COTANGENT = _solver(np.linalg.solve), _solver(solve_cotangent)
 INVERSE, INVERSE_OR_NAN = _inverter(np.linalg.inv), _inverter(inverse_or_nan)
 DETERMINANT = Kernel(
     np.linalg.det,
@@ -155,15 +149,15 @@ DETERMINANT = Kernel(
     lambda i, g, out, a: g[..., None, None] * COFACTORS(a, out),
     core=(2,),
     routines=on_small("determinant"),
-    written_out=lambda a: through_lapack("det", "mm->", (a,), ((), a.dtype)),
+    written_out=_from_logarithm,
 )
-SLOGDET = Kernel(
+SLOGDET: Kernel = Kernel(
     np.linalg.slogdet,
     lambda a: Type.several([Type(a.shape[:-2], a.dtype), Type(a.shape[:-2], real_dtype(a.dtype))]),
     _slogdet_vjp,
     core=(2,),
-    routines=on_small("slogdet"),
-    written_out=lambda a: through_lapack("slogdet", "mm->,", (a,), ((), a.dtype), ((), real_dtype(a.dtype))),
+    routines=(*on_small("slogdet"), by_lapack("slogdet")),
+    written_out=lambda a: in_double(SLOGDET, a),
     holomorphic=False,
 )
 COFACTORS: Kernel = Kernel(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from gradfuse.compiler.ir import Array, Type, sizes
+from gradfuse.compiler.ops.c_forms import by_lapack
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.kernel import Kernel
-from gradfuse.compiler.ops.linalg.common import adjoint, conjugating, diagonal_matrix, hermitian, real_dtype
+from gradfuse.compiler.ops.linalg.common import adjoint, conjugating, diagonal_matrix, hermitian, in_double, real_dtype
 from gradfuse.compiler.ops.linalg.freedom import (
     UNLESS_ARBITRARY,
     leading_columns,
@@ -17,7 +20,6 @@ from gradfuse.compiler.ops.linalg.freedom import (
 )
 from gradfuse.compiler.ops.linalg.ties import over_gaps
 from gradfuse.compiler.ops.linalg.triangular import SOLVE_TRIANGULAR
-from gradfuse.compiler.ops.ufunc_calls import LINALG, through_lapack, through_ufunc
 
 
 def pseudo_inverse(a: Array, u: Array, s: Array, vh: Array, kept: Array) -> Array:
@@ -127,34 +129,23 @@ def _qr_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array, 
     return np.concatenate([result, q @ d_r[..., k:]], -1) if wide else result
 
 
-def _svd_by_lapack(a: Array, full_matrices: bool, driver: str = "") -> Array | None:
-    if driver and (driver != "gesdd" or a.dtype.char not in "dD"):  # else it is the very routine that NumPy calls
-        return None
-    parts = [(x.shape[a.ndim - 2 :], x.dtype) for x in _svd_type(a.node.type, full_matrices=full_matrices).parts]
-    name, axes = ("svd_f", "mn->mm,p,nn") if full_matrices else ("svd_s", "mn->mp,p,pn")
-    return through_lapack(name, axes, (a,), *parts)
-
-
-def _qr_by_lapack(a: Array, mode: str) -> Array | None:
-    if not sizes.is_static(a.shape[-2:]):
-        return None
-    (m, n), wide = a.shape[-2:], a.astype(np.promote_types(a.dtype, np.float64))
-    packed, scales = through_ufunc(LINALG, "qr_r_raw", "mn->p", (wide,), (((min(m, n),), wide.dtype),), overwrites=True)
-    name, axes, k = (
-        ("qr_complete", "mn,n->mm", m) if mode == "complete" and m > n else ("qr_reduced", "mn,k->mk", min(m, n))
-    )
-    return through_lapack(name, axes, (packed, scales), ((m, k), a.dtype)), np.triu(packed[..., :k, :]).astype(a.dtype)
-
-
 def _from_factors(a: Array, u: Array, s: Array, vh: Array, kept: Array) -> Array:
     return adjoint(vh) @ (np.where(kept, 1 / s, 0)[..., None] * adjoint(u))
 
 
+_SVD_IN_C = by_lapack(
+    "svd",
+    only=lambda node: node.params.get("driver", "gesdd") == "gesdd",
+    sizes=lambda node: (*node.type.parts[0].shape[-2:], node.type.parts[2].shape[-2]),
+)
+_QR_IN_C = by_lapack("qr", sizes=lambda node: node.type.parts[0].shape[-2:])
 SVD, SCIPY_SVD = (
-    Kernel(svd, _svd_type, _svd_vjp, core=(2,), holomorphic=False, reverse_only=True, written_out=_svd_by_lapack)
+    Kernel(svd, _svd_type, _svd_vjp, core=(2,), holomorphic=False, reverse_only=True, routines=(_SVD_IN_C,))
     for svd in (np.linalg.svd, scipy_svd)
 )
 PSEUDO_INVERSE = Kernel(
     pseudo_inverse, _pinv_type, _pinv_vjp, core=(2, 2, 1, 2, 1), holomorphic=False, written_out=_from_factors
 )
-QR = Kernel(np.linalg.qr, _qr_type, _qr_vjp, core=(2,), holomorphic=False, written_out=_qr_by_lapack)
+QR = Kernel(np.linalg.qr, _qr_type, _qr_vjp, core=(2,), holomorphic=False, routines=(_QR_IN_C,))
+for _op in SVD, QR:
+    _op.written_out = functools.partial(in_double, _op)

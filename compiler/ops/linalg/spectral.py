@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.ir import Array, Facts, Type
+from gradfuse.compiler.ir import Array, Facts, Node, Type
 from gradfuse.compiler.ir.op import Usually
-from gradfuse.compiler.ops.c_forms import Routine, on_small
+from gradfuse.compiler.ops.c_forms import Routine, by_lapack, on_small
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.linalg.common import (
     adjoint,
@@ -18,13 +19,13 @@ from gradfuse.compiler.ops.linalg.common import (
     diagonal,
     diagonal_matrix,
     half_triangle,
+    in_double,
     like_first,
     real_dtype,
 )
 from gradfuse.compiler.ops.linalg.freedom import phase_slopes, row_mask, with_real_entries
 from gradfuse.compiler.ops.linalg.general import INVERSE, SOLVE_COTANGENT
 from gradfuse.compiler.ops.linalg.ties import over_complex_gaps, over_gaps
-from gradfuse.compiler.ops.ufunc_calls import through_lapack
 
 
 def scipy_eigh(a: Array, UPLO: str, driver: str) -> tuple[Array, Array]:
@@ -109,21 +110,6 @@ def _eig_vjp(i: int, g: tuple[Array, Array], out: tuple[Array, Array], a: Array)
     return SOLVE_COTANGENT(basis, (middle if d_w is None else middle + diagonal_matrix(d_w)) @ adjoint(v))
 
 
-def _symmetric_by_lapack(a: Array, UPLO: str, driver: str = "") -> Array | None:
-    if driver and (driver != "evd" or a.dtype.char not in "dD"):  # else it is the very routine that NumPy calls
-        return None
-    values, name = (a.shape[-1:], real_dtype(a.dtype)), "eigh_lo" if UPLO == "L" else "eigh_up"
-    return through_lapack(name, "mm->m,mm", (a,), values, (a.shape[-2:], a.dtype))
-
-
-def _general_by_lapack(a: Array) -> Array:
-    def factorised(a: Array) -> Array:
-        dtype = np.result_type(a.dtype, 1j)
-        return through_lapack("eig", "mm->m,mm", (a,), (a.shape[-1:], dtype), (a.shape[-2:], dtype))
-
-    return Usually(factorised, unless=~np.isfinite(a))
-
-
 def _largest_real(vectors: Array) -> Array:
     rows = np.where(vectors.imag == 0, abs(vectors), 0).argmax(-2, keepdims=True)
     return np.arange(vectors.shape[-2], like=vectors)[:, None] == rows
@@ -135,25 +121,27 @@ def _usually_independent(vectors: Array) -> Usually:
 
 
 def _eigh(function: Callable[..., Array], *routines: Routine, name: str = "") -> Kernel:
-    facts: Facts = {"discards": True, "holomorphic": False, "reverse_only": True, "written_out": _symmetric_by_lapack}
+    facts: Facts = {"discards": True, "holomorphic": False, "reverse_only": True}
     return Kernel(function, _eigh_type, _eigh_vjp, core=(2,), name=name, routines=routines, **facts)
 
 
-def _eig(function: Callable[..., Array], written_out: Callable[[Array], Array | None]) -> Kernel:
-    return Kernel(
-        function, _eig_type, _eig_vjp, core=(2,), holomorphic=False, reverse_only=True, written_out=written_out
-    )
+def _by_driver(name: str) -> Callable[[Node], bool]:
+    return lambda node: bool(node.params["driver"] == name)
 
 
-EIGH = _eigh(np.linalg.eigh)
+_BY_ROTATIONS = on_small("eigh", "UPLO=U", largest=tuning.C_ROTATED_MATRIX, cost=20)
+_BY_DIVIDING = by_lapack("eigh", "UPLO=U")
+_BY_SCIPY = Routine("scipy_eigh", ("UPLO=U",), copies=3, home="call", lapack=True, only=_by_driver("evr"))
+EIGH = _eigh(np.linalg.eigh, _BY_DIVIDING)
 # For where only derivatives read the vectors, so that their signs do not matter.
-EIGVALSH = _eigh(np.linalg.eigh, *on_small("eigh", "UPLO=U", largest=tuning.C_ROTATED_MATRIX, cost=20), name="eigvalsh")
-SCIPY_EIGH = _eigh(
-    scipy_eigh,
-    Routine("scipy_eigh", ("UPLO=U",), copies=3, home="call", lapack=True, only=lambda x: x.params["driver"] == "evr"),
+EIGVALSH = _eigh(np.linalg.eigh, *_BY_ROTATIONS, _BY_DIVIDING, name="eigvalsh")
+SCIPY_EIGH = _eigh(scipy_eigh, _BY_SCIPY, _BY_DIVIDING._replace(only=_by_driver("evd")))
+EIG, SCIPY_EIG = (
+    Kernel(eig, _eig_type, _eig_vjp, core=(2,), holomorphic=False, reverse_only=True, routines=(by_lapack("eig"),))
+    for eig in (complex_eig, scipy_eig)
 )
-EIG = _eig(complex_eig, _general_by_lapack)
-SCIPY_EIG = _eig(scipy_eig, lambda a: _general_by_lapack(a) if a.dtype.char in "dD" else None)
+for _op in EIGH, EIGVALSH, EIG:
+    _op.written_out = functools.partial(in_double, _op)
 LARGEST_REAL_ENTRIES = Kernel(
     largest_real_entries, lambda v: Type(v.shape, np.dtype(bool)), None, core=(2,), written_out=_largest_real
 )

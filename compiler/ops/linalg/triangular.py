@@ -26,7 +26,6 @@ from gradfuse.compiler.ops.linalg.common import (
     scipy_routine,
     triangle,
 )
-from gradfuse.compiler.ops.ufunc_calls import through_lapack
 
 _SMALL = 12  # a stack of matrices up to this size is faster in NumPy's own loop than in one LAPACK call for each
 _HALVED = 96
@@ -129,7 +128,6 @@ CHOLESKY = Kernel(
     discards=True,
     holomorphic=False,
     routines=(*on_small("cholesky"), Routine("cholesky", copies=1, home="call")),
-    written_out=lambda a: through_lapack("cholesky_lo", "mm->mm", (a,), (a.shape[-2:], a.dtype)),
 )
 CHOLESKY_GRADIENT: Kernel = Kernel(
     cholesky_gradient,

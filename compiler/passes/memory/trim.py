@@ -82,7 +82,8 @@ def trims(graph: Graph, steps: int) -> Iterator[Graph]:
         lowered = None if stuck else profile.lowered()
         if lowered is None:
             found, stuck = evicting(graph, whole.storage, whole.reads, lowest - 1), True
-            if found is None or (lowered := Footprint(found)).peak >= lowest:
+            lowered = profile if found is None else Footprint(found)
+            if lowered.peak >= lowest:
                 return
         profile = lowered
         if profile.peak < lowest:

@@ -14,7 +14,17 @@ from gradfuse.compiler.ir import BACKWARD, FORWARD
 from gradfuse.compiler.ir.verifier import verify
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, STOP_GRADIENT, Data
 from gradfuse.compiler.ops.contract import CONTRACT
-from gradfuse.compiler.ops.elementwise import ABSORBING_DIVIDE, ABSORBING_MULTIPLY, CAST, MULTIPLY, NEGATIVE
+from gradfuse.compiler.ops.elementwise import (
+    ABSORBING_DIVIDE,
+    ABSORBING_MULTIPLY,
+    CAST,
+    COMPLEX,
+    IMAG,
+    MULTIPLY,
+    NEGATIVE,
+    REAL,
+    for_ufunc,
+)
 from gradfuse.compiler.ops.indexing import GATHER, PUT_SLICE, SLICE, WHOLE, Span
 from gradfuse.compiler.ops.moving import PUT_AT, SLICE_AT, At
 from gradfuse.compiler.ops.reduce import SUM
@@ -64,6 +74,13 @@ RULES = {
         lambda v: ABSORBING_DIVIDE(v, np.float64(3)),
     ],
     "_power": [lambda s, p=p: s**p for p in (0.5, *range(-16, 17))],
+    "_table_of_powers": [
+        lambda v: v[:, None] ** np.arange(4),
+        lambda v: v ** np.arange(5, 0, -2)[:, None],
+        lambda a: a[:, None] ** np.array([[3], [0], [1]]),
+    ],
+    "_conjugate": [lambda v: for_ufunc(np.conjugate)(v)],
+    "_rejoined": [lambda v, w: COMPLEX(REAL(z := np.exp(v + 1j * w)), IMAG(z))],
     "_where": [
         lambda v, w: np.where(w > 0, v, v),
         lambda v, a: np.where(True, v, a),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import sys
 import types
 import warnings
 
@@ -39,9 +38,7 @@ def link_blas(runtime: types.ModuleType) -> None:
     if not (cause := scipy_too_old(scipy.__version__)) and not runtime.has_blas():
         capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
         try:
-            runtime.control_blas(False, *blas_thread_controls(cython_blas.__file__))
-            runtime.control_blas(True, *blas_thread_controls(sys.modules["numpy.linalg._umath_linalg"].__file__ or ""))
-            runtime.link_blas(capsules)
+            runtime.link_blas(capsules, *blas_thread_controls(cython_blas.__file__))
         except TypeError as error:
             cause = str(error)
     if cause:

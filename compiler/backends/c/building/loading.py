@@ -16,6 +16,7 @@ import numpy as np
 from gradfuse.compiler.backends.c.building.blas import link_blas
 from gradfuse.compiler.backends.c.building.cache import shared_library
 from gradfuse.compiler.backends.c.building.quota import cpu_quota
+from gradfuse.compiler.ops.ufunc_calls import find_ufunc
 
 
 def support_mark() -> str:
@@ -103,7 +104,9 @@ def c_function(
             if blas:
                 link_blas(runtime)
             arrays = tuple(np.require(constant, requirements=["C", "A"]) for constant in constants)
-            module[f"_c_{name}"] = runtime.function(path, f"gradfuse_{name}", pattern, check, arrays, callbacks)
+            module[f"_c_{name}"] = runtime.function(
+                path, f"gradfuse_{name}", pattern, check, arrays, callbacks, find_ufunc
+            )
 
     def first_call(*args: object) -> Any:
         try:

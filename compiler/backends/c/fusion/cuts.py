@@ -90,6 +90,9 @@ def _cuts(nest: Nest, loop: int, frugal: bool) -> dict[Buffer, Any] | None:
         cut == WHOLE and x.type.nbytes > tuning.C_BLOCK_MATRIX_BYTES for x, cut in found.items()
     ):
         return None  # it does better whole, on threads of its own
+    if nest.product and nest.product.symmetric and TANGLED in found.values():
+        deep = nest.points >= tuning.C_SYMMETRIC_DEPTH * nest.statements[0].target.buffer.type.elements
+        return None if deep else found  # blocks of rows would each compute both triangles
     return found
 
 

@@ -22,14 +22,13 @@ from gradfuse.compiler.ops.shape import TRANSPOSE
 from gradfuse.compiler.ops.ufunc_calls import UFUNC_CALL
 
 _SCALAR_FUNCTION_COST = 150  # in additions
-_LAPACK_CALL_COST = 2000
 
 
-def _results(low: Lowering, node: Node, *made: Buffer) -> list[tuple[Buffer, Type]]:
-    """A buffer for each result after those that are `made`, whether anything reads it or not."""
+def _results(low: Lowering, node: Node) -> list[tuple[Buffer, Type]]:
+    """A buffer for each result, whether anything reads it or not."""
     used, found = low.used_parts(node) if node.type.parts else {0: node}, []
     for i, type in enumerate(node.type.parts or [node.type]):
-        found.append((made[i] if i < len(made) else low.new(used[i]) if i in used else Buffer(type), type))
+        found.append((low.new(used[i]) if i in used else Buffer(type), type))
         if i in used:
             low.hold(used[i], found[-1][0])
     return found
@@ -66,6 +65,8 @@ def _routine(low: Lowering, node: Node) -> None:
     flags = [c.integer(settings.get(key) == value if value else bool(settings.get(key))) for key, _, value in named]
     flags += map(Extent, routine.sizes(node) if routine.sizes else ())
     name = f"{routine.name}_{c.type_name(first.dtype)}"
+    if "D" in routine.types:  # one routine for real and complex numbers, which is told the items in each
+        name, flags = routine.name, [*flags, c.integer(1 + (first.dtype.kind == "c"))]
     function = {"call": runtime.ask, "runtime": runtime.pure, "module": c.call}[routine.home]
     step: Code | Mapped
 
@@ -77,13 +78,14 @@ def _routine(low: Lowering, node: Node) -> None:
         made = _starts(low, batch, results, [type.ndim - len(batch) for _, type in results])
         written = sum(type.elements for _, type in results) / math.prod(map(typical, batch))
         cost = routine.cost(*map(typical, extents[1:])) + written
-        step = Mapped(spanning(batch)[0], given, made, call, int(cost), node)
+        alone = routine.lapack and min(map(typical, first.shape[-2:])) >= tuning.C_THREADED_MATRIX
+        step = Mapped(spanning(batch)[0], given, made, call, int(cost), node, alone)
     else:
         whole = call(Extent(extents[0]), [Address(buffer) for buffer, _ in inputs + results])
         line = c.Do(whole) if routine.home == "call" else runtime.give_up_if(whole)
         step = Code(line, writes=[buffer for buffer, _ in results], tag=node, fixed=False, title=name)
     each = 1 if not routine.cost else math.prod(map(typical, batch))
-    step.scratch = routine.copies * sum(8 * x.type.elements // each + 256 for x in node.inputs)
+    step.scratch = routine.copies * sum(max(x.dtype.itemsize, 8) * x.type.elements // each + 256 for x in node.inputs)
     low.steps.append(step)
     low.shared.uses_blas |= routine.lapack
 
@@ -108,27 +110,20 @@ def _call_ufunc(
     ]
     for size in lengths.values():
         low.require(0, "<", size)
-    longest = max(map(typical, lengths.values()), default=1)
     elements = max(math.prod(map(typical, shape)) for shape in shapes)
-    lapack = max(cores) > 1
-    alone = lapack and longest >= tuning.C_THREADED_MATRIX
 
     def call(count: c.Expr, addresses: Sequence[c.Expr], strides: Sequence[c.Expr]) -> c.Expr:
         pointers = c.Braces(tuple(c.Cast(c.CType("char", pointer=True), x) for x in addresses), "char *[]")
         numbers = (count, *map(Extent, lengths.values())), (*strides, *map(Extent, inner))
         given = c.Unary("&", c.Literal(ufunc.variable)), pointers, *(c.Braces(x, "i64[]") for x in numbers)
-        return runtime.pure("run_lapack", *given, int(alone)) if lapack else c.call("run_ufunc", *given)
+        return c.call("run_ufunc", *given)
 
-    if lapack:
-        cost = _LAPACK_CALL_COST + 4 * elements * longest
-    else:
-        cost = 3 * elements * elements.bit_length() if lengths else _SCALAR_FUNCTION_COST
+    cost = 3 * elements * elements.bit_length() if lengths else _SCALAR_FUNCTION_COST
     starts = _starts(low, batch, arrays, cores)
-    step = Mapped(spanning(batch)[0], starts[: len(inputs)], starts[len(inputs) :], call, cost, node, alone)
+    step = Mapped(spanning(batch)[0], starts[: len(inputs)], starts[len(inputs) :], call, cost, node)
     step.scratch = 6 * 16 * elements if lengths else 0
     low.steps.append(step)
     low.shared.ufuncs[ufunc] = None
-    low.shared.uses_blas |= lapack
 
 
 @rule(Elementwise)
@@ -141,12 +136,6 @@ def _elementwise(low: Lowering, node: Node) -> None:
 @rule(UFUNC_CALL)
 def _generalised(low: Lowering, node: Node) -> None:
     params, inputs = node.params, [(low.memory(source), source.type) for source in node.inputs]
-    labels, made = params["axes"].replace("->", ",").split(","), []
-    if params["overwrites"]:
-        made = [low.fresh(node.inputs[0], None)]
-        inputs[0] = made[0], node.inputs[0].type
-    results = _results(low, node, *made)[len(made) :]
+    results, labels = _results(low, node), params["axes"].replace("->", ",").split(",")
     types = Ufunc.types_of([type.dtype for _, type in inputs], [type.dtype for _, type in results])
     _call_ufunc(low, node, Ufunc(params["module"], params["name"], types), inputs, results, labels)
-    if made:
-        low.steps[-1].writes.add(made[0])

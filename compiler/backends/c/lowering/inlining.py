@@ -74,7 +74,7 @@ def is_native(node: Node) -> bool:
     if node.op in (MEASURE, RANGE, BOX, UNBOX, UFUNC_CALL):
         return True
     if node.op not in _MOVERS and any(type.dtype.kind == "c" for type in _types(node)):
-        return False
+        return routines.routine_of(node) is not None
     if node.op in (SCAN, COND):  # NumPy would get a copy of the whole array for each update
         return all(is_native(step) for body in node.bodies for step in body.nodes if step.op.written(step))
     if isinstance(node.op, Reduce):

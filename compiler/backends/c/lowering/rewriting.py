@@ -55,7 +55,7 @@ def _written_out(node: Node, inputs: list[Array]) -> Array | None:
     if not isinstance(result, Usually):
         return result
     rarely = _arm(lambda *own: _as_rare(op)(*own, **node.params), node.inputs)
-    return _either(node, np.any(result.unless).node, rarely, _arm(result.value, node.inputs))
+    return _either(node, result.unless.any().node, rarely, _arm(result.value, node.inputs))
 
 
 def rewritten_for_c(graph: Graph) -> Graph:

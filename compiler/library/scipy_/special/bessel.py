@@ -13,7 +13,6 @@ from gradfuse.compiler.library.scipy_.special.rules import define, define_severa
 from gradfuse.compiler.ops.basic import DERIVED_AS
 from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.elementwise import Elementwise
-from gradfuse.compiler.ops.ufunc_calls import through_ufunc
 from gradfuse.compiler.tracing.define import cast, implements
 
 
@@ -56,20 +55,11 @@ def _i1e_slope(out: Array, x: Array) -> Array:
     return _scaled_slope(out, 1, x, -1, mean - np.sign(x) * out)
 
 
-def _spherical(function: Callable[..., Array], even_order: int) -> None:
-    """It is an even function at every other order from this one."""
-
+def _spherical(function: Callable[..., Array]) -> None:
     def slope(out: Array, n: Array, z: Array) -> Array:
         return (n * op(abs(n - 1), z) - (n + 1) * op(n + 1, z)) / (2 * n + 1)
 
-    def written_out(n: Array, z: Array) -> Array | None:
-        if z.dtype != float:
-            return None
-        n, z = np.broadcast_arrays(n, z)
-        found = through_ufunc("scipy.special._ufuncs", f"_{function.__name__}", ",->", (n, abs(z)), (((), z.dtype),))
-        return np.where((z < 0) & (n % 2 != even_order), -found, found)
-
-    op = define(function, "n", slope, written_out=written_out)
+    op = define(function, "n", slope)
 
     @implements(function)
     def traced(n: Array, z: Array, derivative: bool = False) -> Array:
@@ -100,6 +90,6 @@ define(special.kv, "v", lambda out, v, x: -_neighbours(special.kv, v, x, 1))
 define(special.kn, "n", lambda out, n, x: -_neighbours(special.kn, n, x, 1))
 define(special.kve, "v", lambda out, v, x: _scaled_slope(out, v, x, 1, out - _neighbours(special.kve, v, x, 1)))
 Elementwise(special.ive, no_rule(special.ive, "v"), _ive_in_x)
-_spherical(special.spherical_jn, 0)
-_spherical(special.spherical_yn, 1)
+_spherical(special.spherical_jn)
+_spherical(special.spherical_yn)
 define_several(special.airy, lambda out, x: (out[1], x * out[0], out[3], x * out[2]))

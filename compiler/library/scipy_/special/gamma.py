@@ -18,7 +18,7 @@ from gradfuse.compiler.ops.basic import fill_value
 from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.gamma import POLYGAMMA
-from gradfuse.compiler.ops.ufunc_calls import through_ufunc
+from gradfuse.compiler.ops.ufunc_calls import has_ufuncs, through_ufunc
 from gradfuse.compiler.tracing.define import Operand, asarray, cast, concrete, implements, inexact
 
 psi = special.psi
@@ -98,11 +98,8 @@ def _hurwitz_in_c(s: Array, q: Array) -> Array:
     s, q = np.broadcast_arrays(s, q)
     if fill_value(s.node) == 2 and q.dtype.kind == "f":
         return POLYGAMMA(q, order=1)
-    return (
-        through_ufunc("scipy.special._ufuncs", "_zeta", ",->", (s, q), (((), q.dtype),))
-        if q.dtype.kind == "f"
-        else None
-    )
+    found = q.dtype.kind == "f" and has_ufuncs("scipy.special", "zeta")
+    return through_ufunc("scipy.special", "zeta", ",->", (s, q), (((), q.dtype),)) if found else None
 
 
 define(special.gamma, lambda out, x: out * psi(x), overflows=True)

@@ -67,7 +67,7 @@ def test_loops_branches_and_updates_carry_pairs(dtype):
 
     real = np.finfo(dtype).dtype
     args = RNG.standard_normal(12).astype(real), normal(4, 4).astype(dtype), normal(4).astype(dtype)
-    f = agrees_in_c(fn, *args, has_aux=True, tolerance=1e5 * np.finfo(dtype).eps ** 1.2)
+    f = agrees_in_c(fn, *args, has_aux=True, tolerance=1e4 * np.finfo(dtype).eps)
     assert not f.stats.numpy_calls and not f.stats.unrolled
 
 

@@ -92,7 +92,7 @@ def test_special_functions_by_their_own_loops_and_written_out():
         y = 0.2 + x * x
         results = [special.jv(order, x), special.j1(x), special.i1e(x), special.i1(x), special.gamma(y), np.sinc(x)]
         results += [special.betaln(y, 1e-6 + y[::-1] ** 9), special.psi(y), special.xlogy(x, y), special.airy(x)[2]]
-        results += [special.spherical_jn(3, x), special.spherical_yn(2, x - 0.11), special.hankel1(0, y).imag]
+        results += [special.zeta(3, y), special.hankel1(0, y).imag]
         return sum(np.sum(np.tanh(r)) for r in results), results
 
     args = np.linspace(-3, 3, 601), np.arange(3.0)[:, None]
