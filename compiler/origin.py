@@ -83,6 +83,20 @@ def at(file: str, line: int) -> Origin:
     return Origin(file, line, linecache.getline(file, line).strip())
 
 
+@functools.lru_cache(maxsize=4096)
+def function_at(place: Origin) -> str:
+    """The name of the innermost function that a line is in, or ""."""
+    lines = linecache.getlines(place.file)[: place.line] if place.text else []
+    depth = sys.maxsize
+    for line in reversed(lines):
+        text = line.lstrip()
+        if text and text[0] not in "#)" and len(line) - len(text) < depth:
+            if text.startswith("def "):
+                return text[4:].partition("(")[0].strip()
+            depth = len(line) - len(text)
+    return ""
+
+
 def _line_of(frame: FrameType) -> int:
     """Python finds a line by reading the function's table from the top, which would make a long trace quadratic."""
     if frame.f_lasti < _NEAR_THE_TOP:

@@ -14,7 +14,9 @@ from gradfuse.compiler import (
 from gradfuse.compiler.autodiff import adjoint, fission
 from gradfuse.compiler.autodiff.taping import Taping
 from gradfuse.compiler.backends.c import module as c_module
+from gradfuse.compiler.backends.c import support
 from gradfuse.compiler.backends.c.lowering.rewriting import rewritten_for_c
+from gradfuse.compiler.backends.c.portable import files
 from gradfuse.compiler.backends.graphs import Graphs, Halves
 from gradfuse.compiler.backends.numpy import module as numpy_module
 from gradfuse.compiler.backends.numpy.module import Module
@@ -43,6 +45,7 @@ from gradfuse.compiler.passes.relax import relax
 from gradfuse.compiler.passes.signs import free_signs
 from gradfuse.compiler.passes.simplify import simplify
 from gradfuse.compiler.passes.stabilise import stabilise
+from gradfuse.compiler.passes.subjects import describe
 from gradfuse.compiler.passes.transposes import sink_transposes
 from gradfuse.compiler.solvers.expansion import Expansion, has_solvers
 from gradfuse.compiler.tracing.program import Program
@@ -166,13 +169,13 @@ class Pipeline:
         program: Program,
         optimize: bool,
         budget: int | None,
-        observe: Observer,
+        observe: Observer = _unobserved,
         limits: dict[str, int] | None = None,
     ) -> None:
         self._program, self._optimize, self._budget, self._observe = program, optimize, budget, observe
         self._limits = limits or {}
         observe("trace", program.graph)
-        traced = merge_loops(roll(program.graph, program.loops) if optimize else program.graph)
+        traced = describe(merge_loops(roll(program.graph, program.loops) if optimize else program.graph))
         if optimize:
             observe("roll", traced)
         if limits:
@@ -297,7 +300,14 @@ class Pipeline:
             return Output(graphs, generate())
         return Output(graphs, generate(whole=False), generate)
 
-    def native(self, bounds: dict[str, int]) -> Output:
+    def exported(self, bounds: dict[str, int], name: str) -> files.Files:
+        token = support.PORTABLE.set(True)
+        try:
+            return files.generate(self._program, self._lower(NATIVE, _unobserved), bounds, self._budget, name)
+        finally:
+            support.PORTABLE.reset(token)
+
+    def native(self, bounds: dict[str, int], prebuilt: bool = False) -> Output:
         try:
             graphs = self._lower(NATIVE, self._observe)
         except BudgetError as in_c:
@@ -312,7 +322,7 @@ class Pipeline:
         def whole() -> Module:
             # From the same adjoint, since one form's `backward` may be given what the other's `forward` saved.
             fallback = self._lower(NUMPY._replace(thin=NATIVE.thin, binding=False), _unobserved)
-            return c_module.generate(self._program, graphs, fallback, bounds, self._budget)
+            return c_module.generate(self._program, graphs, fallback, bounds, self._budget, prebuilt)
 
-        main = None if graphs.budgeted else c_module.generate_main(self._program, graphs, bounds)
+        main = None if graphs.budgeted or prebuilt else c_module.generate_main(self._program, graphs, bounds)
         return Output(graphs, whole()) if main is None else Output(graphs, main, whole)

@@ -1,4 +1,4 @@
-"""The oldest SciPy that gradfuse follows. It is an extra, so no installer need have enforced that."""
+"""The oldest NumPy and SciPy that gradfuse follows, where no installer need have enforced that."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator
 
 from gradfuse.compiler.errors import GradfuseError
+
+OLDEST_NUMPY, OLDEST_SCIPY = "2.1.2", "1.17"  # as in pyproject.toml
 
 
 def scipy_too_old(version: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from numpy.linalg import LinAlgError
@@ -14,7 +15,7 @@ from gradfuse.compiler.tracing import program
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.trees import Nested
-from gradfuse.runtime import modules, observers, tracebacks
+from gradfuse.runtime import exporting, modules, observers, tracebacks
 from gradfuse.runtime.dispatch import Args, Keywords, Snapshot
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.display.passes import Census
@@ -70,6 +71,16 @@ class Compiled:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module, with its large constants (.npz) and its C (.c) beside it. A failure loses nothing."""
         modules.save(self._first.text, path)
+
+    @tracebacks.shortened
+    def export_c(self, dir: str | os.PathLike[str], name: str = "model") -> Path:
+        """Write `name`.c and `name`.h, plain C that needs only libm. Returns the path of the first."""
+        return exporting.export_c(self._first, dir, name)
+
+    @tracebacks.shortened
+    def export_wheel(self, dir: str | os.PathLike[str], name: str = "model", version: str = "0.1.0") -> Path:
+        """Write a wheel of the native module, which runs with no compiler and no gradfuse. Returns its path."""
+        return exporting.export_wheel(self._first, dir, name, version)
 
     def value(self, /, *args: Nested, **kwargs: Nested) -> Nested:
         """The function's result."""

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from gradfuse.compiler.backends.c.building.loading import support_mark
+from gradfuse.compiler.backends.c.building.linking import support_mark
 from gradfuse.compiler.backends.numpy.checks import ArgumentError
 from gradfuse.compiler.backends.numpy.module import FORMAT_VERSION, Module
 from gradfuse.compiler.errors import GradfuseError
@@ -42,7 +42,7 @@ def execute(
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Write a file whole, or not at all."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -69,7 +69,7 @@ def _read_text(path: Path) -> str | None:
 
 
 def _write_constants(path: Path, arrays: dict[str, Any]) -> None:
-    with _replacing(path) as file:
+    with replacing(path) as file:
         members: dict[str, Any] = arrays | {_MARK: 1}
         np.savez(file, **members)
 
@@ -98,12 +98,12 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
             "Save under another name, or move that file away.",
         )
     if module.c_source is not None:  # until the module follows, the old one runs its NumPy form
-        with _replacing(c_file) as file:
+        with replacing(c_file) as file:
             file.write(module.c_source.encode())
     # Constants are named by their contents, so one file can serve the old module and the new while they change over.
     if module.stored:
         _write_constants(constants, old | module.stored)
-    with _replacing(target) as file:
+    with replacing(target) as file:
         file.write(module.source.encode())
     if has_c and module.c_source is None:
         c_file.unlink()
@@ -111,6 +111,13 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
         constants.unlink()
     elif module.stored and old.keys() - module.stored.keys() - {_MARK}:
         _write_constants(constants, module.stored)
+
+
+def _differentiated(source: str) -> tuple[int | tuple[int, ...] | None, bool]:
+    """`argnums` and `has_aux`, for a module that was saved before they were written down."""
+    lines = re.findall(r"^    (\S+): .*?(  \(differentiated\))?$", source.split('\n"""')[0], re.MULTILINE)
+    argnums = tuple(i for i, (_, mark) in enumerate(lines) if mark)
+    return argnums[0] if len(argnums) == 1 else argnums or None, "(_, _aux), _gradient = " in source
 
 
 class _Function(functools.partial[Any]):
@@ -126,6 +133,9 @@ class Loaded:
     def __init__(self, source: str, stored: dict[str, Any], file: str, c_source: str | None = None) -> None:
         self.source, self.c_source, self._stored, self._file = source, c_source, stored, file
         module = execute(source, stored, {}, file, c_source)
+        self._argnums, self._has_aux = (
+            (module._ARGNUMS, module._HAS_AUX) if hasattr(module, "_ARGNUMS") else _differentiated(source)
+        )
         self.value, self.grad, self.value_and_grad, self.forward, self.backward = (
             self._function(module, name) for name in ("value", "grad", "value_and_grad", "forward", "backward")
         )

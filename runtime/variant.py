@@ -9,6 +9,7 @@ import numbers
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gradfuse.compiler import pipeline, tuning
 from gradfuse.compiler.backends.graphs import Graphs
@@ -30,6 +31,8 @@ from gradfuse.compiler.tracing.program import ArgNums, Program, listed_argnums, 
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import forks, kept_source, modules, progress
 from gradfuse.runtime.stats import summarise
+
+T = TypeVar("T")
 
 MAX_PATHS = 8  # through one function's decisions; further ones run eagerly
 _WRITTEN_LATER = {"value", "value_and_grad", "grad", "forward", "backward", "_numpy_value", "_numpy_value_and_grad"}
@@ -117,6 +120,7 @@ def _user_lines(program: Program) -> set[Origin]:
 
 class Variant:
     _watching = False
+    _pipeline: Callable[..., pipeline.Pipeline] | None = None  # which a pickle does not have
     keywords: tuple[str, ...] = ()  # the last parameters, which the function is given by name
     inner_checks: frozenset[str] = frozenset()  # the messages of the guards inside its loops and arms
 
@@ -169,7 +173,8 @@ class Variant:
             def lowered(most: int) -> pipeline.Output:
                 bounds.update(dict.fromkeys(unbounded, most))
                 limits = dict.fromkeys(unbounded, most) if most < tuning.UNKNOWN_STEPS else {}
-                passes = pipeline.Pipeline(program, options.optimize, budget, count, limits)
+                self._pipeline = functools.partial(pipeline.Pipeline, program, options.optimize, budget, limits=limits)
+                passes = self._pipeline(count)
                 return passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
 
             graphs, self._text, whole = (
@@ -205,6 +210,13 @@ class Variant:
                 self.watch_arguments()
             self._whole = None
         return self._text
+
+    def lowered(self, finish: Callable[[pipeline.Pipeline, dict[str, int]], T]) -> T:
+        """Take the same trace through the passes again, for another target."""
+        if self._pipeline is None:
+            raise GradfuseError("an unpickled function does not have its trace", "Compile the plain function again.")
+        with progress.compiling(self.name, "exporting"), _compiling(bounds := dict(self._bounds)), context.untraced():
+            return finish(self._pipeline(), bounds)
 
     def watch_arguments(self) -> None:
         """Make each call fail as a guard does, once an object among the arguments holds other values."""

@@ -12,7 +12,7 @@ from gradfuse.compiler.autodiff.control import RULES
 from gradfuse.compiler.autodiff.taping import Cut, Taping
 from gradfuse.compiler.autodiff.undoing import Undoing
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import BACKWARD, FORWARD, Array, Graph, Node, Tag
+from gradfuse.compiler.ir import BACKWARD, FORWARD, Array, Graph, Node, Tag, about
 from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import IDENTITY, PART, fill_value
 from gradfuse.compiler.ops.contract import ABSORBING_CONTRACT, CONTRACT, canonical, terms
@@ -22,6 +22,7 @@ from gradfuse.compiler.ops.shape import BROADCAST, RESHAPE
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks
 from gradfuse.compiler.passes.loops.tidy import merge_loops
 from gradfuse.compiler.passes.memory.recompute import recompute_checkpointed
+from gradfuse.compiler.passes.subjects import describe, subject_of
 from gradfuse.compiler.tracing.define import asarray, cast, full
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import Trace
@@ -64,6 +65,8 @@ class Sweep:
         self.parts: dict[Node, dict[int, Node]] = {}  # for the nodes with several results, by result
         self.sparse: set[Node] = set()
         self.undoing = Undoing()
+        outer = trace.tag.about if trace.tag else ""
+        self._tangent = outer if outer.startswith(about.TANGENT) else ""  # if it serves forward mode
 
     def within(self, tainted: Iterable[Node], lasting: Container[Node]) -> Sweep:
         """A sweep for a body."""
@@ -83,12 +86,12 @@ class Sweep:
     def run(self, graph: Graph, sources: Sequence[Node]) -> list[Node | None]:
         active, overflowing = active_nodes(graph.nodes, sources), may_overflow(graph.nodes, self.tainted)
         trace, ends = self.trace, set(sources)
-        outer, phase = (trace.tag, getattr(trace, "sweep", self)), BACKWARD if self.marked else FORWARD
+        outer = trace.tag, getattr(trace, "sweep", self)
         trace.sweep = self
         try:
             for node in reversed(graph.nodes):
                 if (node in self.cotangents or node in self.parts) and node in active and node not in ends:
-                    trace.tag = Tag(node.origin, phase)
+                    trace.tag = self._tag(node, node)
                     self._pull(node, active, overflowing)
                     self.undoing.undo(node)
         except GradfuseError as error:
@@ -98,9 +101,16 @@ class Sweep:
             trace.tag, trace.sweep = outer
         return [self._named(source, g) if (g := self.cotangents.get(source)) else None for source in sources]
 
+    def subject(self, node: Node) -> str:
+        """What a node's cotangent is about."""
+        return "" if self.trace.eager else self._tangent or about.COTANGENT + subject_of(node)
+
+    def _tag(self, node: Node, source: Node) -> Tag:
+        return Tag(node.origin, BACKWARD if self.marked else FORWARD, 0, self.subject(source))
+
     def _named(self, node: Node, g: Node) -> Node:
         if node.name and not g.name and g.inputs and g.backward:
-            g.name = f"d_{node.name}"
+            g.name, g.about = f"d_{node.name}", self.subject(node)
         return g
 
     def _pull(self, node: Node, active: set[Node], overflowing: set[Node]) -> None:
@@ -126,6 +136,7 @@ class Sweep:
         # An update's cotangent is read before it is written, so that the write needs no copy.
         for i, source in list(enumerate(node.inputs))[:: -1 if node.op.updates else 1]:
             if source in active and node.op.differentiable(node, i):
+                trace.tag = self._tag(node, source)
                 found = node.op.vjp(i, *arguments, **node.params) if together is None else together[i]
                 if found is not None:
                     fits = type(found) is Tracer and found._view.node.type == source.type
@@ -229,12 +240,13 @@ def differentiate(
     `seeded` gives the cotangents of outputs by position: a new input of the graph, or None for a scalar 1.
     """
     trace = Trace(implied=True)
+    describe(graph)
     given = [node for node in seeded.values() if node is not None]
     with trace.active():
         sweep = Sweep(trace, marked=True, final=taping or Taping())
         for position, cotangent in seeded.items():
             output = graph.outputs[position]
-            trace.tag = output.in_phase(BACKWARD)
+            trace.tag = Tag(output.origin, BACKWARD, 0, sweep.subject(output))
             # The caller's zeros discard outputs, as when a Jacobian is taken row by row.
             sweep.add(output, cotangent or full(output.shape, 1, output.dtype).node, sparse=cotangent is not None)
         found = sweep.run(graph, sources)

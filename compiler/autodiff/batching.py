@@ -78,7 +78,7 @@ def _batch_node(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
 
 
 def node_by_rows(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
-    own = [INPUT.new(source.type, source.name) for source in node.inputs]
+    own = [INPUT.standing_for(source) for source in node.inputs]
     count = len(node.type.parts) if node.type.several_results else 1  # an arm that only raises leaves none
     graph = apart(lambda: current().parts(current().again(node, own))[:count], own).graph
     return _row_by_row(graph, inputs, size)
@@ -116,7 +116,7 @@ def _batch_custom(node: Node, rule: Rule, inputs: list[Node], size: Dim) -> list
 
     def batched_rule(cotangents: Sequence[Array], values: Sequence[Array]) -> list[Array]:
         seeds = list(map(INPUT.new, node.type.parts))
-        own = [INPUT.new(value.type, value.name) for value in reads]
+        own = [INPUT.standing_for(value) for value in reads]
         found: list[Array] = []
 
         def one_row() -> list[Node]:

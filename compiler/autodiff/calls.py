@@ -18,6 +18,7 @@ from gradfuse.compiler.ir import Graph, Node, Tag, sizes
 from gradfuse.compiler.ops.basic import IDENTITY
 from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.stabilise import stabilise
+from gradfuse.compiler.passes.subjects import describe
 from gradfuse.compiler.tracing import program, shortcuts, trees
 from gradfuse.compiler.tracing.define import asarray, cast
 from gradfuse.compiler.tracing.program import ArgNums
@@ -73,7 +74,7 @@ class Call:
         else:
             nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
             shortcuts.flag(trace, Graph((*self.sources, *older), nodes, tuple(self.outputs)), self.sources)
-            closure = rolled(recording, self.sources, self.outputs).after(tidy)
+            closure = rolled(recording, self.sources, self.outputs).after(describe).after(tidy)
             ready = functools.partial(for_adjoint, twice=bool(trace.derivatives))
             self.closure = closure.after(lambda graph: graph.everywhere(ready))
             self._given = [node.inputs[0] for node in self.sources]
@@ -85,7 +86,7 @@ class Call:
         program.require_floats(name, tree, list(map(program.leaf_type, leaves, tree.paths(name))), self.place)
         nodes = [trace.add(IDENTITY, (trace.lift(hooks.use(leaf)).node,), {}) for leaf in leaves]
         for node in nodes:
-            node.name = node.inputs[0].name
+            node.name, node.about = node.inputs[0].name, node.inputs[0].about
         self.sources += nodes
         self.arguments.append((tree, argument))
         arrays = (program.labelled_like(program.traced_leaf(trace, node, x), x) for node, x in zip(nodes, leaves))

@@ -34,9 +34,7 @@ def apart(compute: Callable[[], Sequence[Node]], own: Sequence[Node] = ()) -> Cl
 
 
 def _as_forward(graph: Graph) -> Graph:
-    return graph.rewritten(
-        lambda _, node: node.tagged(Tag(node.origin, FORWARD, node.checkpoint)) if node.backward else None
-    )
+    return graph.rewritten(lambda _, x: x.tagged(Tag(x.origin, FORWARD, x.checkpoint, x.about)) if x.backward else None)
 
 
 def derived(compute: Callable[[], Sequence[Node]], reverse: bool = False) -> list[Node]:

@@ -75,7 +75,7 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
         }  # the other arm may need it too
         tainted = [inside for inside, x in zip(arm.inputs, outer) if x in overflowing]
         inner = sweep.within(tainted, lasting_in(arm, {inside for inside, price in prices.items() if not price}))
-        seeds = [INPUT.new(value.type, value.name) for value in fed]
+        seeds = [INPUT.standing_for(value) for value in fed]
         for i, seed in zip(totals, seeds[len(given) :]):
             inner.add(arm.inputs[i], seed, False)
         for i, seed in zip(given, seeds):
@@ -111,7 +111,7 @@ def _remade(
     """The results of a conditional whose arms are what `compute` makes of those of `node`."""
 
     def arm(body: Graph) -> tuple[Graph, list[Node]]:
-        own = [INPUT.new(x.type, x.name) for x in outer]
+        own = [INPUT.standing_for(x) for x in outer]
         return apart(lambda: compute(body, own), own).graph, outer
 
     new = conditional(test, map(arm, node.bodies), node)
@@ -146,7 +146,7 @@ def _batch(node: Node, inputs: list[Node], size: Dim) -> list[Node]:
         return _remade(node, inputs[0], inputs[1:], for_rows)
     if not can_select(node):
         return node_by_rows(node, inputs, size)
-    own = [INPUT.new(x.type, x.name) for x in node.inputs]
+    own = [INPUT.standing_for(x) for x in node.inputs]
     return batch(Graph.reaching(own, as_selects(node.on(tuple(own)))), inputs, size)
 
 

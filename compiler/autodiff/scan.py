@@ -58,7 +58,7 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
     totals = {inside: INPUT.new(inside.type) for inside in loop.invariants if inside in reached}
     moving = {carry: INPUT.new(carry.type) for i, carry in enumerate(carries) if i in given and carry in reached}
     ends = _to_undo(sweep, node)
-    undone = {carries[i]: INPUT.new(carries[i].type, carries[i].name) for i in ends}
+    undone = {carries[i]: INPUT.standing_for(carries[i]) for i in ends}
     sparse = node in sweep.sparse
     prices = _prices(sweep, loop)
     lasting = lasting_in(body, {inside for inside, price in prices.items() if not price})
@@ -99,7 +99,7 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
         # A total goes on from what it has so far, so that an inner loop needs no array of its own.
         start = given.get(carries.index(inside)) if inside in moving else sweep.cotangents.pop(outer[inside], None)
         back.carries[seed] = start or blanks[inside]
-        seed.name = f"d_{inside.name}" if inside.name else ""
+        seed.name, seed.about = inside.name and f"d_{inside.name}", sweep.subject(inside)
     for value, inside in zip(saved, second.inputs):
         if value in loop.invariants:
             back.invariants[inside] = sweep.undoing.read(loop.invariants[value])
@@ -107,7 +107,8 @@ def _pull(sweep: Sweep, node: Node, given: dict[int, Node], active: set[Node], o
             back.sequences[inside] = sweep.undoing.read(loop.sequences[value])
         else:
             back.sequences[inside] = part(again, len(body.outputs) + taped.index(value), value.name)
-    back.sequences |= {seed: given[i] for i, seed in rows.items()}
+    for i, seed in rows.items():
+        back.sequences[seed], seed.about = given[i], sweep.subject(body.outputs[i])
     back.body = second
     result = back.node()
     sweep.undoing.arrays |= {node.inputs[i]: part(result, k) for k, (i, end) in enumerate(ends.items()) if end}
@@ -141,7 +142,7 @@ def _push(
     body: Graph = node.params["body"]
     carries, sequences = node.params["carries"], node.params["sequences"]
     moving = [i for i, inside in enumerate(body.inputs) if inside in needs and (i < carries or slopes[i])]
-    own = [INPUT.new(x.type, x.name) for x in body.inputs]
+    own = [INPUT.standing_for(x) for x in body.inputs]
     own += [INPUT.new(own[i].type, own[i].name and f"d_{own[i].name}") for i in moving]
 
     def step() -> list[Node]:

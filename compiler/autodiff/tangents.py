@@ -13,13 +13,14 @@ from gradfuse.compiler.autodiff.adjoint import Sweep
 from gradfuse.compiler.autodiff.batching import map_rows
 from gradfuse.compiler.autodiff.control import RULES
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.ir import BACKWARD, Array, Graph, Node, Type, sizes
+from gradfuse.compiler.ir import BACKWARD, Array, Graph, Node, Tag, Type, about, sizes
 from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import IDENTITY, PART
 from gradfuse.compiler.ops.control.custom import Custom
 from gradfuse.compiler.ops.elementwise import COMPLEX, absorb
 from gradfuse.compiler.ops.kernel import Kernel
 from gradfuse.compiler.ops.opaque import ARANGE
+from gradfuse.compiler.passes.subjects import subject_of
 from gradfuse.compiler.tracing.define import cast, full
 from gradfuse.compiler.tracing.trace import current
 
@@ -81,7 +82,7 @@ def push(
             moved |= {node: slope} if (slope := moved_parts.get(whole, {}).get(index)) else {}
             continue
         given, slopes = [new[x] for x in node.inputs], [moved.get(x) for x in node.inputs]
-        with trace.standing_for(node.in_phase(BACKWARD)):
+        with trace.standing_for(Tag(node.origin, BACKWARD, 0, about.TANGENT + subject_of(node))):
             if node.op in RULES and node in needs:
                 results[node], moved_parts[node] = RULES[node.op].push(node, given, slopes, active, needs[node])
                 continue

@@ -180,7 +180,7 @@ class Cut:
                 large = node.op is not INPUT and node.type.nbytes > self._largest
                 boxed = self._taping.boxes and (large or self._is_ragged(node))
                 saved.append(BOX.node(node, tag=node) if boxed else node)
-                inputs.append(INPUT.new(BOXED if boxed else node.type, node.name))
+                inputs.append(INPUT.standing_for(node, BOXED if boxed else None))
                 new[node] = UNBOX.node(inputs[-1], type=node.type, tag=node) if boxed else inputs[-1]
                 if boxed:
                     new[node].name, saved[-1].name = node.name, node.name and f"kept_{node.name}"

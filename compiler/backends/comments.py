@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gradfuse.compiler.ir import Phase, Tag
+from gradfuse.compiler.backends.wrapping import LONGEST_LINE
+from gradfuse.compiler.ir import BACKWARD, FORWARD, RECOMPUTED, Tag
 from gradfuse.compiler.ops.syntax import printable
 from gradfuse.compiler.origin import Origin
 
-_LONGEST_QUOTE = 160
+_HEADING = re.compile(r"(recomputed: )?((?:backward of |tangent of )*)(.*?:\d+)(?:  (.*?)(?: \.\.\.)?)?")
 _IN_BLOCKS = "In blocks of "
 
 
@@ -30,8 +32,8 @@ PYTHON, C = Style("# ", ""), Style("/* ", " */")
 
 
 def heading(tag: Tag) -> str:
-    text = tag.origin.text
-    return f"{tag.label}  {text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + ' ...'}"
+    """It is cut short where it is laid out."""
+    return f"{tag.label}  {tag.origin.text[:LONGEST_LINE]}"
 
 
 def region_heading(step: int, tags: Iterable[Tag]) -> str:
@@ -46,7 +48,7 @@ class Headings:
 
     def due(self, tag: Tag) -> bool:
         last = self._last
-        if not tag.origin.file or (last is not None and tag.phase is last.phase and tag.origin == last.origin):
+        if not tag.origin.file or (last is not None and tag.origin == last.origin and tag.prefix == last.prefix):
             return False
         self._last = tag
         return True
@@ -71,14 +73,20 @@ def read(lines: Sequence[str], origins: Iterable[Origin], style: Style) -> list[
 
     A heading holds for the code at its depth and deeper, up to a blank line or the next heading.
     """
-    known: dict[str, list[Tag]] = {}
-    for tag in (Tag(origin, phase) for origin in sorted(set(origins)) for phase in Phase):
-        for text in {style.safe(heading(tag)), style.safe(tag.label)}:
-            known.setdefault(text, []).append(tag)
+    known: dict[str, list[Origin]] = {}
+    for origin in sorted(set(origins)):
+        known.setdefault(style.safe(origin.label), []).append(origin)
+
+    def tags(text: str) -> list[Tag]:
+        if not (match := _HEADING.fullmatch(text)):
+            return []
+        phase = RECOMPUTED if match[1] else BACKWARD if match[2] else FORWARD
+        return [Tag(x, phase) for x in known.get(match[3], ()) if style.safe(x.text).startswith(match[4] or "")]
+
     said: dict[int, list[Tag]] = {}
     for span, text in _comments(lines, style):
         names = text.partition(": ")[2].split(", ") if text.startswith(_IN_BLOCKS) else [text]
-        said |= dict.fromkeys(span, [tag for name in names for tag in known.get(name, ())])
+        said |= dict.fromkeys(span, [tag for name in names for tag in tags(name)])
     found: list[list[Tag]] = []
     ruling: list[tuple[int, list[Tag]]] = []  # by depth
     waiting: list[Tag] | None = None

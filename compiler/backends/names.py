@@ -26,7 +26,7 @@ def identifier(text: str) -> str:
 
 
 class Names:
-    """A name that is released is handed out again, so `x = f(x)` in a loop stays `x`."""
+    """A name that is released, such as a loop's counter, is handed out again."""
 
     def __init__(self) -> None:
         self._live: dict[str, tuple[str, int]] = {}

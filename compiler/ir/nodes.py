@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
-from gradfuse.compiler.ir import sizes
+from gradfuse.compiler.ir import about, sizes
 from gradfuse.compiler.ir.types import Params, Type
 from gradfuse.compiler.origin import NOWHERE, Origin
 
@@ -35,38 +35,44 @@ FORWARD, BACKWARD, RECOMPUTED = Phase
 class Tag:
     """What a node hands on to the nodes that are made in its place.
 
-    `checkpoint` numbers the call of a `gf.checkpoint` function that it is in, if any.
+    `checkpoint` numbers the call of a `gf.checkpoint` function that it is in, if any. For `about`, see about.py.
     """
 
-    __slots__ = ("checkpoint", "origin", "phase")
+    __slots__ = ("about", "checkpoint", "origin", "phase")
 
-    def __init__(self, origin: Origin = NOWHERE, phase: Phase = FORWARD, checkpoint: int = 0) -> None:
-        self.origin, self.phase, self.checkpoint = origin, phase, checkpoint
+    def __init__(self, origin: Origin = NOWHERE, phase: Phase = FORWARD, checkpoint: int = 0, about: str = "") -> None:
+        self.origin, self.phase, self.checkpoint, self.about = origin, phase, checkpoint, about
 
     @property
     def backward(self) -> bool:
         return self.phase is BACKWARD
 
     @property
+    def prefix(self) -> str:
+        """A derivative that the function takes itself is forward code to the passes, but not to a reader."""
+        derived = about.prefix(self.about)
+        return self.phase.prefix + derived if self.phase is RECOMPUTED else derived or self.phase.prefix
+
+    @property
     def label(self) -> str:
-        return self.phase.prefix + self.origin.label
+        return self.prefix + self.origin.label
 
     def in_phase(self, phase: Phase) -> Tag:
-        return Tag(self.origin, phase)
+        return Tag(self.origin, phase, 0, self.about)
 
 
 UNTAGGED = Tag()
 
 
 class Node(Tag):
-    """Only `name`, the user's variable for it, is set after it is made."""
+    """Only `about` and `name`, the user's variable for it, are set after it is made."""
 
     __slots__ = ("__weakref__", "dtype", "inputs", "name", "ndim", "op", "params", "serial", "shape", "type")
 
     def __init__(self, op: Op, inputs: tuple[Node, ...], params: Params, type: Type, tag: Tag, name: str = "") -> None:
         self.op, self.inputs, self.params = op, inputs, params
         self.type, self.name, self.serial = type, name, now()
-        self.origin, self.phase, self.checkpoint = tag.origin, tag.phase, tag.checkpoint
+        self.origin, self.phase, self.checkpoint, self.about = tag.origin, tag.phase, tag.checkpoint, tag.about
         self.shape, self.dtype, _ = type
         self.ndim = len(self.shape)
 

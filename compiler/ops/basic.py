@@ -46,6 +46,10 @@ class Input(Op):
     def new(self, type: Type, name: str = "") -> Node:
         return Node(self, (), {}, type, UNTAGGED, name)
 
+    def standing_for(self, node: Node, type: Type | None = None) -> Node:
+        """An input that is called what a node is."""
+        return Node(self, (), {}, type or node.type, Tag(about=node.about), node.name)
+
     def like(self, example: Node, name: str = "") -> Node:
         """An input whose example is this node's, which is computed only if a decision needs it."""
         return Node(self, (example,), {}, example.type, UNTAGGED, name)

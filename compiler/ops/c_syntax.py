@@ -228,6 +228,7 @@ class Function(Tree):
 
 INDEX = CType("i64")
 LANE, LANES = Variable("lane", CType("int")), Variable("lanes", CType("int", const=True))
+OPPOSITE = {"==": "!=", "<": ">=", "<=": ">"}  # for whole numbers
 ZERO, ONE, NULL = Literal("0"), Literal("1"), Literal("NULL")
 
 

@@ -29,7 +29,7 @@ def split(graph: Graph, inputs: int, results: int) -> tuple[Graph, Graph]:
         if node in needed and not is_saved(node):
             needed.update(node.inputs)
     saved = [node for node in graph.nodes if node in needed and is_saved(node)]
-    new = {node: INPUT.new(node.type, node.name) for node in saved} | {node: node for node in graph.inputs[inputs:]}
+    new = {node: INPUT.standing_for(node) for node in saved} | {node: node for node in graph.inputs[inputs:]}
     second_inputs = tuple(new.values())
     for node in graph.nodes:
         if node in needed and node not in new:

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Mapping
 
-from gradfuse.compiler.ir import BACKWARD, FORWARD, Graph, Node, Tag, resizing, sizes
+from gradfuse.compiler.ir import BACKWARD, FORWARD, Graph, Node, Tag, about, resizing, sizes
 from gradfuse.compiler.ops.basic import PART
 from gradfuse.compiler.ops.control.deferred import DEFERRED, SOLVER_STEPS, Demand
 from gradfuse.compiler.ops.control.solver_calls import SolverCall
@@ -28,7 +28,8 @@ def _tagged(graph: Graph, inputs: list[Node], like: Node, backward: bool) -> dic
         given = tuple([new[source] for source in node.inputs])
         later = like.backward and (backward or node.backward or any(source.backward for source in given))
         phase = BACKWARD if later else FORWARD if like.backward else like.phase
-        tag = Tag(like.origin if is_ours(node.origin) else node.origin, phase, like.checkpoint)
+        subject = node.about if later or not about.is_derivative(node.about) else ""
+        tag = Tag(like.origin if is_ours(node.origin) else node.origin, phase, like.checkpoint, subject)
         new[node] = Node(node.op, given, node.params, node.type, tag, node.name)
         new[node] = new[node].with_bodies(lambda body: _tagged_body(body, like, later))  # noqa: B023
     return new

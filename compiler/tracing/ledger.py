@@ -123,7 +123,7 @@ class Ledger(context.Tracing):
             if (known := self._tags.get(key := (id(frame.f_code), frame.f_lasti))) is None:
                 known = self._tags[key] = Tag(origin.of_frame(frame)), frame.f_code
             tag = known[0]
-        return Tag(tag.origin, tag.phase, self._checkpoint) if self._checkpoint else tag
+        return Tag(tag.origin, tag.phase, self._checkpoint, tag.about) if self._checkpoint else tag
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:
         return self.enter(Node(op, inputs, params, op.infer(*[node.type for node in inputs], **params), self.here()))

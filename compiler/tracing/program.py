@@ -13,9 +13,9 @@ import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
-from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, context, sizes
+from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, about, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import foreign_arrays, kinds, shortcuts, table, tables, text, trees
+from gradfuse.compiler.tracing import foreign_arrays, kinds, leaf_names, shortcuts, table, tables, text, trees
 from gradfuse.compiler.tracing.captured import buffers, randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
@@ -284,8 +284,10 @@ def trace_program(
         array._view.writable = False
         return array
 
-    for position, (name, value) in enumerate([*zip(argument_names(fn, len(args)), args), *kwargs.items()]):
-        leaves, tree = trees.flatten(value := foreign_arrays.converted(value))
+    names, values = [*argument_names(fn, len(args)), *kwargs], foreign_arrays.converted([*args, *kwargs.values()], -1)
+    flat = list(map(trees.flatten, values))
+    titles = leaf_names.of_leaves([(name, tree) for name, (_, tree) in zip(names, flat)])
+    for position, (name, value, (leaves, tree)) in enumerate(zip(names, values, flat)):
         types = [leaf_type(leaf, path) for leaf, path in zip(leaves, tree.paths(name))]
         if position in positions(argnums):
             require_floats(name, tree, types, place)
@@ -293,8 +295,8 @@ def trace_program(
         arrays = [traced_leaf(trace, node, leaf) for node, leaf in zip(nodes, leaves)]
         layouts |= {path: x._view.cell.order or () for path, x in zip(tree.paths(name), arrays) if x.ndim}
         scalars |= {path: x for path, x in zip(tree.paths(name), arrays) if not x.ndim}
-        if tree.kind == "leaf":
-            nodes[0].name = name
+        for node, (title, is_word) in zip(nodes, titles[position]):  # the user's variable says more than a number
+            node.name, node.about = title * is_word, about.value(title, node.serial)
         arguments.append(Argument(name, tree, nodes))
         seen = list(map(labelled_like, arrays, leaves, tree.paths(name)))
         labels |= {path: x.labels for path, x in zip(tree.paths(name), seen) if tables.is_labelled(x)}
@@ -323,6 +325,10 @@ def trace_program(
     tree = _plain_dicts(tree)
     if tree.kind == "static" and tree.cls.value is None:
         raise BadTypeError(f"{name_of(fn)} returns None", "Return the value to differentiate.", place)
+    known = [(a.tree, [node.name or about.stem(node.about) for node in a.leaves]) for a in arguments]
+    for node, title in zip(outputs, leaf_names.of_results(tree, known)):
+        if title and node.inputs and not node.about:
+            node.about = about.value(title, node.serial)
     inputs = [node for argument in arguments for node in argument.leaves]
     graph = Graph.reaching([*inputs, *hidden], outputs, trace.pinned)
     if sum(node.op is INPUT for node in graph.nodes) > len(graph.inputs):

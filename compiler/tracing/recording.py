@@ -90,7 +90,7 @@ class Recording:
         read = {source for node in steps for source in node.inputs}.union(outputs) - inside
         outer = sorted(read, key=lambda node: node.serial)
         captures = tuple(node for node in outer if node.op is not CONSTANT)
-        new = {node: INPUT.new(node.type, node.name) for node in (*own, *captures)}
+        new = {node: INPUT.standing_for(node) for node in (*own, *captures)}
         inputs = tuple(new.values())
         new |= {node: node.tagged(node) for node in outer if node.op is CONSTANT}
         for node in steps:

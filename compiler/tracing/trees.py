@@ -147,12 +147,12 @@ class Tree(NamedTuple):
 LEAF = Tree("leaf")
 
 
-def flatten(value: Any, numbers: bool = False) -> tuple[list[Any], Tree]:
-    """With `numbers`, Python ints and bools are leaves too."""
+def flatten(value: Any, numbers: bool = False, arrays: type | None = None) -> tuple[list[Any], Tree]:
+    """With `numbers`, Python ints and bools are leaves too. `arrays` is a framework's class of them."""
     leaves: list[Any] = []
 
     def visit(item: Any, depth: int) -> Tree:
-        if is_leaf(item) or (numbers and isinstance(item, int)):
+        if (arrays and isinstance(item, arrays)) or is_leaf(item) or (numbers and isinstance(item, int)):
             leaves.append(item)
             return LEAF
         found = entries(item)

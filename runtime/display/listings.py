@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from gradfuse.compiler.backends import comments
-from gradfuse.compiler.backends.c.building.loading import support_mark
+from gradfuse.compiler.backends.c.building.linking import support_mark
 from gradfuse.runtime.display.sources import Line, Sources
 from gradfuse.runtime.display.text import Token, c_tokens, python_tokens
 

@@ -19,16 +19,20 @@ from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.compiled import Compiled
 from gradfuse.runtime.dispatch import Args
 from gradfuse.runtime.eager import taping
+from gradfuse.runtime.modules import Loaded
+from gradfuse.runtime.stats import Stats
 from gradfuse.runtime.tools import differences, inner
 from gradfuse.runtime.tools.differences import double, norm, relative_error
 from gradfuse.runtime.tools.rewinding import Rewinder
 from gradfuse.runtime.tools.subject import aligned, compiled_form, require_values
+from gradfuse.runtime.variant import Options
 
 _UNUSED = "The result does not depend on any parameter. Does the function read another copy of them?"
 _CONSTANT = "The result does not depend on any argument."
 _NOT_FINITE = "The result holds no finite number, so nothing can be compared."
 _UNSTEADY = "Two calls from the same state differ: the function reads an iterator, a clock or the like. Pass that in."
 _FLAT = "The gradient is 0 or lost in rounding, here and nearby, so a wrong one would not show. Try other arguments."
+_VALUE_ALONE = "The module has no gradient, and without its plain function there is nothing to hold its value against."
 _NEARBY = 0.05  # relative to a parameter's size, or to 1
 
 
@@ -69,6 +73,7 @@ class Report:
     tolerances: Tolerances
     void: str = ""  # why the comparison proves nothing
     inside: list[tuple[str, Report]] = field(default_factory=list)  # for the derivatives that the function takes
+    saved: bool = False  # then the module's other functions stand in for NumPy and the eager tape
 
     @property
     def ok(self) -> bool:
@@ -79,14 +84,14 @@ class Report:
         return self.ok
 
     def _lines(self) -> list[str]:
-        table = [("parameter", "type", "|gradient|", "vs eager", "vs differences", "")]
+        table = [("parameter", "type", "|gradient|", "vs backward" if self.saved else "vs eager", "vs differences", "")]
         table += [
             (r.parameter, r.type, f"{r.norm:.3g}", f"{r.eager:.1e}", f"{r.differences:.1e}", r.verdict)
             for r in self.rows
         ]
         lines = aligned(table) if self.rows else []
         verdict = "ok" if self.value_error <= self.tolerances.value else "FAILED"
-        lines.append(f"value vs NumPy: {self.value_error:.1e}  {verdict}")
+        lines.append(f"value vs {'value_and_grad' if self.saved else 'NumPy'}: {self.value_error:.1e}  {verdict}")
         if any(not row.ok and row.eager <= self.tolerances.eager for row in self.rows):
             lines.append("Differences also disagree at a kink or jump, and through gf.stop_gradient or a custom rule.")
         lines += [self.void] if self.void else []
@@ -108,8 +113,12 @@ def check(fn: Callable[..., Nested], *args: object, **options: object) -> Report
 
     `fn` is a compiled function, or a plain one with `gf.compile`'s options. Print the report, or read its `.ok`.
     Derivatives that `fn` takes are checked too. Every call starts from the same state, which is left as it was.
+    A loaded module has only its own value to be held against.
     """
     require_values(args, "a check")
+    if isinstance(fn, Loaded) and not options:
+        with np.errstate(all="ignore"):
+            return _SavedCheck(fn, args).report(args)
     rewound = Rewinder(fn, args)
     with rewound.rewinding():
         compiled = compiled_form(fn, args, options)
@@ -134,10 +143,16 @@ def _value_error(found: Nested, expected: Nested) -> float:
 
 
 class _Check:
+    compiled: Compiled | Loaded
+    rewound: Callable[..., Nested]
+    rounds_to_single = False  # whether `plain` does, whatever it is given
+
     def __init__(self, compiled: Compiled, rewound: Rewinder) -> None:
         self.compiled, self.rewound = compiled, rewound
         self.plain, self.options = compiled._dispatcher.plain(), compiled._options
         self.tolerances = _SINGLE if compiled._first.single else _DOUBLE
+        self.scalar = not compiled._first.no_gradient
+        self.stats: Stats | None = compiled.stats
 
     def report(self, args: Args) -> Report:
         inside: list[tuple[str, Report]] = []
@@ -150,7 +165,7 @@ class _Check:
         with observers.observing(inner.finding(visit)):
             expected = self.rewound(self.plain, *args)
         found = [self.rewound(self.compiled.value, *args)]
-        if not self.compiled._first.no_gradient:
+        if self.scalar:
             found.append(self.rewound(self.compiled.value_and_grad, *args)[0])
         report = Report(max(_value_error(value, expected) for value in found), [], self.tolerances, inside=inside)
         if _value_error(self.rewound(self.plain, *args), expected) > self.tolerances.value:
@@ -159,6 +174,8 @@ class _Check:
             return replace(report, void=_NOT_FINITE)
         if self.options.argnums is not None:
             return self._with_rows(report, args)
+        if isinstance(self.compiled, Loaded):
+            return replace(report, void=_VALUE_ALONE)
         graph = self.compiled.graph
         read = {*graph.outputs, *(source for node in graph.nodes for source in node.inputs)}
         return replace(report, void=_CONSTANT if graph.inputs and read.isdisjoint(graph.inputs) else "")
@@ -167,7 +184,7 @@ class _Check:
         return program.with_float_value(result[0] if self.options.has_aux else result, False)
 
     def _with_rows(self, report: Report, args: Args) -> Report:
-        rows, unused = self._rows(args), set(self.compiled.stats.disconnected)
+        rows, unused = self._rows(args), set(self.stats.disconnected if self.stats else ())
         blind = [i for i, row in enumerate(rows) if row.ok and not row.sharp and row.parameter not in unused]
         if blind and all(row.ok for row in rows):
             with contextlib.suppress(Exception):  # the function may refuse that point, in any way that it likes
@@ -217,19 +234,19 @@ class _Check:
             except (ArithmeticError, ValueError):  # the step left the function's domain
                 return math.nan
 
-        scalar = not compiled._first.no_gradient
+        scalar = self.scalar
         weights = [np.float64(1) if scalar else drawn(output) for output in outputs]
         ours = self.rewound(compiled.value_and_grad, *args)[1] if scalar else self.rewound(pulled, *args)
         eager = taping.value_and_grad(
             lambda *a: projected(program.call_routed(self.plain, a, {})), self.options.argnums
         )
-        theirs = trees.flatten(self.rewound(eager, *args)[1])[0]
+        theirs = trees.flatten(pulled(*args) if isinstance(compiled, Loaded) else self.rewound(eager, *args)[1])[0]
         floor = tolerances.eager * norm([norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
         rows = []
         for (path, x, given), g, reference in zip(self._parameters(args), trees.flatten(ours)[0], theirs, strict=True):
             to_eager = relative_error(g, reference, floor)
             error, sharp = differences.compare(
-                functools.partial(at, given), x, double(g), floor, tolerances.differences
+                functools.partial(at, given), x, double(g), floor, tolerances.differences, self.rounds_to_single
             )
             ok = to_eager <= tolerances.eager and error <= tolerances.differences
             rows.append(Row(path, str(Type(g.shape, g.dtype)), norm(g), to_eager, error, ok, sharp))
@@ -249,3 +266,33 @@ class _Check:
             leaves, nesting = trees.flatten(exact[position])
             for i, path in enumerate(nesting.paths(names[position])):
                 yield path, np.asarray(leaves[i]), functools.partial(given, position, i)
+
+
+class _SavedCheck(_Check):
+    """Differences are taken of the module's own value, in the precision that it was compiled for."""
+
+    def __init__(self, module: Loaded, args: Args) -> None:
+        examples = trees.flatten(args)[0]
+
+        @functools.wraps(module.value, updated=())
+        def plain(*given: Nested) -> Nested:
+            pairs = iter(examples)
+            return module.value(*trees.map_leaves(lambda x: _typed_like(x, next(pairs)), given))
+
+        self.compiled, self.plain, self.stats = module, plain, None
+        self.rewound = lambda function, *given: function(*given)
+        self.options = Options(module._argnums, module._has_aux)
+        result = self._without_aux(module.value(*args))
+        self.scalar = module._argnums is not None and isinstance(result, float | np.floating)
+        self.rounds_to_single = any(np.asarray(x).dtype.char in "fF" for x in (*examples, *_numbers(result)))
+        self.tolerances = _SINGLE if self.rounds_to_single else _DOUBLE
+
+    def report(self, args: Args) -> Report:
+        return replace(super().report(args), saved=True)
+
+
+def _typed_like(x: Array, example: Array) -> Array:
+    if type(example) in (float, complex):
+        return type(example)(x)
+    array = np.array(x, example.dtype)
+    return array if isinstance(example, np.ndarray) else _labelled_like(array, example)

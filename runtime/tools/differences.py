@@ -13,6 +13,7 @@ from gradfuse.compiler.ir import Array
 _EVERY_ELEMENT = 16  # a larger parameter is probed along random directions instead
 _DIRECTIONS = 3
 _STEPS = 1e-6, 1e-8, 1e-4, 1e-10, 1e-2  # the later ones only where a kink or rounding spoils the first
+_SINGLE_STEPS = 4e-3, 1e-3, 2e-2, 2e-4  # for a function that can only be run in single precision
 _LONG_STEPS = 1e-2, 4e-3, 1e-3  # for a slope that is lost in the rounding of the value at short ones
 _BLUR = 0.01  # differences tell nothing if they are less certain than this share of the gradient
 
@@ -53,16 +54,19 @@ def _directions(x: Array, rng: np.random.Generator) -> Iterator[Array]:
     return (scale * unit * rng.standard_normal(x.shape) for _ in range(_DIRECTIONS) for unit in units)
 
 
-def _along(at: Callable[[float], float], slope: float, scale: float, bound: float) -> Comparison:
+def _along(at: Callable[[float], float], slope: float, scale: float, bound: float, single: bool) -> Comparison:
     """The error of one slope relative to `scale`, at the step that suits it best."""
+    steps, eps = (
+        (_SINGLE_STEPS, float(np.finfo(np.float32).eps) / 4) if single else (_STEPS, float(np.finfo(float).eps))
+    )
 
     def difference(step: float) -> tuple[float, float]:
         high, low = at(step), at(-step)
-        rounding = 4 * float(np.finfo(float).eps) * (abs(high) + abs(low)) / max(step, _STEPS[0])
+        rounding = 4 * eps * (abs(high) + abs(low)) / max(step, steps[0])
         return (high - low) / (2 * step), rounding
 
     best = math.inf
-    for step in _STEPS:
+    for step in steps:
         found, rounding = difference(step)
         best = min(best, abs(found - slope) / (scale + rounding / bound + 1e-300))  # a NaN is never smaller
         if best <= bound:
@@ -76,11 +80,11 @@ def _along(at: Callable[[float], float], slope: float, scale: float, bound: floa
     return Comparison(best, doubt < _BLUR * scale)
 
 
-def compare(at: Callable[[Array], float], x: Array, g: Array, floor: float, bound: float) -> Comparison:
+def compare(at: Callable[[Array], float], x: Array, g: Array, floor: float, bound: float, single: bool) -> Comparison:
     """The largest error, along any direction, of `g` as the gradient of `at` at `x`."""
     found, size = [], max(norm(g), floor)
     for direction in _directions(x, np.random.default_rng(0)):
         slope, length = float(np.sum(g * direction).real), norm(direction) / math.sqrt(np.count_nonzero(direction))
-        found.append(_along(lambda step: at(x + step * direction), slope, size * length, bound))  # noqa: B023
+        found.append(_along(lambda step: at(x + step * direction), slope, size * length, bound, single))  # noqa: B023
     sharp = any(one.sharp for one in found) and bound * floor < _BLUR * norm(g)
     return Comparison(max((one.error for one in found), default=0.0), sharp)

@@ -13,6 +13,7 @@ from gradfuse.compiler.library.gradfuse_.scan import checkpoint, scan
 from gradfuse.compiler.tracing.trees import spec
 from gradfuse.runtime import migrations as _migrations  # noqa: F401
 from gradfuse.runtime.compiled import compile
+from gradfuse.runtime.frameworks import to_jax, to_torch
 from gradfuse.runtime.lazy import grad, value_and_grad
 from gradfuse.runtime.modules import load
 from gradfuse.runtime.products import jvp, vjp
@@ -46,7 +47,9 @@ __all__ = [
     "spec",
     "stop_gradient",
     "testing",
+    "to_jax",
     "to_sympy",
+    "to_torch",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -6,6 +6,7 @@
 #endif
 #define COLD static __attribute__((noinline, cold, unused))
 #define RARELY(condition) __builtin_expect((condition) != 0, 0)
+#define USUALLY(condition) __builtin_expect((condition) != 0, 1)
 #define COUNT(table) (int)(sizeof(table) / sizeof *(table))
 #define POLYNOMIAL(T, table, x) polynomial_v##T(table, COUNT(table), x)
 

@@ -24,14 +24,14 @@ INLINE i64 floor_divide(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? -a : a / b
 INLINE i64 modulo(i64 a, i64 b) { return b == 0 ? 0 : a - b * floor_divide(a, b); }
 INLINE i64 wrapped(i64 i, i64 size) {
     i64 near = i < 0 ? i + size : i >= size ? i - size : i;
-    return __builtin_expect((u64)near < (u64)size, 1) ? near : modulo(i, size);
+    return USUALLY((u64)near < (u64)size) ? near : modulo(i, size);
 }
 INLINE i64 truncated_i64(f64 x) { return fabs(x) < 0x1p63 ? (i64)x : INT64_MIN; }
 INLINE i32 truncated_i32(f64 x) { return fabs(x) < 0x1p31 ? (i32)x : INT32_MIN; }
 
 /* An index as NumPy takes it. One that is out of range sets `bad`, and stands for 0 until the call is given up. */
 INLINE i64 checked(i64 i, i64 size, int *bad) {
-    if (__builtin_expect((u64)i < (u64)size, 1)) return i;
+    if (USUALLY((u64)i < (u64)size)) return i;
     if (i < 0 && i >= -size) return i + size;
     *bad = 1;
     return 0;

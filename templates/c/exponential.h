@@ -33,11 +33,12 @@ static __attribute__((unused)) int exponential_T(i64 n, T *a) {
         1. / 355687428096000, 1. / 6402373705728000, 1. / 121645100408832000.};
     const i64 size = n * n;
     T *second = a + size, *third = second + size, *fourth = third + size, *x = fourth + size, *spare = x + size;
-    if (any_T(row_norm_T(n, a) * 0x1p850 * 0 != 0)) return 1;
+    if (any_T(row_norm_T(n, a) * 7.5e255 * 0 != 0)) return 1;
     square_product_T(n, second, a, a), square_product_T(n, third, second, a), square_product_T(n, fourth, second, second);
 
     /* The norms of powers bound the series' error, and do not scale a matrix that is far from normal too much. */
-    T one = (T){0} + 1, scale = one, reach = row_norm_T(n, third) / 2, further = row_norm_T(n, fourth) / 2.5;
+    const T zero = {0};
+    T one = zero + 1, scale = one, reach = row_norm_T(n, third) / 2, further = row_norm_T(n, fourth) / 2.5;
     for (T cube = one; any_T((reach * cube > 1) | (further * cube * scale > 1)); cube = scale * scale * scale)
         scale = where_T((reach * cube > 1) | (further * cube * scale > 1), scale / 2, scale);
     const T square = scale * scale;

@@ -35,14 +35,20 @@ ROUTINE(extreme_T, i64 *found, const T *x, T sign) {
 ROUTINE(argmax_T, i64 *found, const T *x) { return extreme_T(count, n, columns, found, x, 1); }
 ROUTINE(argmin_T, i64 *found, const T *x) { return extreme_T(count, n, columns, found, x, -1); }
 
-#define RUNNING(name)                                                            \
-    ROUTINE(running_##name, T *y, const T *x) {                                  \
-        for (; count--; y += n, x += n)                                          \
-            for (i64 i = 0; i < n; i++) y[i] = i ? name(y[i - 1], x[i]) : x[i];  \
-        return 0;                                                                \
-    }
-RUNNING(maximum_T) RUNNING(minimum_T) RUNNING(logaddexp_T)
-#undef RUNNING
+ROUTINE(running_maximum_T, T *y, const T *x) {
+    for (; count--; y += n, x += n) for (i64 i = 0; i < n; i++) y[i] = i ? maximum_T(y[i - 1], x[i]) : x[i];
+    return 0;
+}
+
+ROUTINE(running_minimum_T, T *y, const T *x) {
+    for (; count--; y += n, x += n) for (i64 i = 0; i < n; i++) y[i] = i ? minimum_T(y[i - 1], x[i]) : x[i];
+    return 0;
+}
+
+ROUTINE(running_logaddexp_T, T *y, const T *x) {
+    for (; count--; y += n, x += n) for (i64 i = 0; i < n; i++) y[i] = i ? logaddexp_T(y[i - 1], x[i]) : x[i];
+    return 0;
+}
 
 /* y[i] = a[i] y[i - 1] + b[i], or its transpose. A zero silences an inf or NaN. */
 ROUTINE(linear_recurrence_T, T *y, const T *a, const T *b, int reverse) {

@@ -19,8 +19,8 @@ static i64 poll_signals(Call *call) {
 static int has_room(f64 bytes) { return bytes < 0x1p26 || bytes < 0.75 * sysconf(_SC_PAGE_SIZE) * sysconf(_SC_PHYS_PAGES); }
 
 static void *enlarge(Call *call, void *data, f64 used, f64 wanted) {
-    void *larger = memcpy(allocate(call, wanted), data, (size_t)used);
-    release(call, data);
+    void *larger = allocate(call, wanted);
+    if (larger) memcpy(larger, data, (size_t)used), release(call, data);
     return larger;
 }
 

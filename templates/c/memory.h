@@ -94,8 +94,9 @@ typedef struct { i64 below, step, depth; } Checkpoint;
 static i64 keep(Call *call, i64 checkpoints, i64 step, int count, const Span *spans) {
     i64 bytes = sizeof(Checkpoint);
     for (int i = 0; i < count; i++) bytes += spans[i].bytes;
-    Checkpoint *below = (Checkpoint *)(intptr_t)checkpoints, *top = allocate(call, bytes);
-    *top = (Checkpoint){checkpoints, step, below ? below->depth + 1 : 1};
+    Checkpoint *below = (Checkpoint *)(intptr_t)checkpoints, *top = (Checkpoint *)allocate(call, bytes);
+    if (!top) return 0;
+    top->below = checkpoints, top->step = step, top->depth = below ? below->depth + 1 : 1;
     char *data = (char *)(top + 1);
     for (int i = 0; i < count; data += spans[i++].bytes) memcpy(data, spans[i].start, spans[i].bytes);
     return (intptr_t)top;

@@ -106,7 +106,7 @@ INLINE void *piled(const Runtime *gf, Call *call, Pile *pile, i64 bytes) {
     return pile->left -= bytes, (pile->next += bytes) - bytes;
 }
 
-#define GIVE_UP() (gf->leave_to_numpy(call), __builtin_unreachable())
+#define GIVE_UP(reason) (gf->leave_to_numpy(call), __builtin_unreachable())
 #define POLL(work) if (__builtin_expect((ticks -= (work)) < 0, 0)) ticks = gf->poll_signals(call)
 #ifdef __SANITIZE_ADDRESS__ /* so that the sanitizer sees where each array ends */
 #define PILED(bytes) ((void)pile, gf->allocate(call, bytes))

@@ -120,11 +120,15 @@ static const f64 I1_TAIL_f64[] = {
 
 f64 lgamma_r(f64, int *);
 
-MATH vf64 lgamma_vf64(vf64 x) {
+INLINE vf64 positive_lgamma_vf64(vf64 x) {
     vf64 u = where_vf64(x < 1, x, x - 1), logarithm = log_vf64(x), t = 1 / x;
     vf64 near = u * (u - 1) * RATIO(GAMMALN, u) - keep_vf64(x < 1, logarithm) + 0.0;
     vf64 rest = fma_vf64(t, POLYNOMIAL(f64, GAMMALN_TAIL_f64, t * t), splat_f64(0.4189385332046728));
-    vf64 y = where_vf64(x < 10, near, fma_vf64(x - 0.5, logarithm - 1, rest));
+    return where_vf64(x < 10, near, fma_vf64(x - 0.5, logarithm - 1, rest));
+}
+
+MATH vf64 lgamma_vf64(vf64 x) {
+    vf64 y = positive_lgamma_vf64(x);
     MEND(y, x > 0, lgamma_r(x[l], &(int){0}));
     return y;
 }
@@ -181,17 +185,17 @@ MATH vf64 log_ndtr_vf64(vf64 x) {
     return where_vf64(x < 0, logarithm - 0.5 * x * x, -((tail - (1 - rest)) / rest - logarithm));
 }
 
-#define DEFINE_BESSEL(n, signed_result)                                                                    \
-    MATH vf64 i##n##e_vf64(vf64 x) {                                                                       \
-        vf64 a = abs_vf64(x), t = 1 / a, half = 0.5 * at_most_vf64(a, 16);                                 \
-        vf64 y = POLYNOMIAL(f64, I##n##_f64, half * half) * exp_vf64(-2 * half) * (n ? half : splat_f64(1)); \
-        if (any_vf64(a > 16)) y = where_vf64(a > 16, POLYNOMIAL(f64, I##n##_TAIL_f64, t) / sqrt_vf64(a), y); \
-        return signed_result;                                                                              \
-    }                                                                                                      \
-    MATH vf64 i##n##_vf64(vf64 x) { return i##n##e_vf64(x) * exp_vf64(abs_vf64(x)); }
-
-DEFINE_BESSEL(0, y)
-DEFINE_BESSEL(1, copysign_vf64(y, x))
+INLINE vf64 scaled_bessel_vf64(vf64 a, int order) {
+    vf64 t = 1 / a, half = 0.5 * at_most_vf64(a, 16), z = half * half;
+    vf64 y = (order ? POLYNOMIAL(f64, I1_f64, z) * half : POLYNOMIAL(f64, I0_f64, z)) * exp_vf64(-2 * half);
+    if (!any_vf64(a > 16)) return y;
+    vf64 tail = order ? POLYNOMIAL(f64, I1_TAIL_f64, t) : POLYNOMIAL(f64, I0_TAIL_f64, t);
+    return where_vf64(a > 16, tail / sqrt_vf64(a), y);
+}
+MATH vf64 i0e_vf64(vf64 x) { return scaled_bessel_vf64(abs_vf64(x), 0); }
+MATH vf64 i1e_vf64(vf64 x) { return copysign_vf64(scaled_bessel_vf64(abs_vf64(x), 1), x); }
+MATH vf64 i0_vf64(vf64 x) { return i0e_vf64(x) * exp_vf64(abs_vf64(x)); }
+MATH vf64 i1_vf64(vf64 x) { return i1e_vf64(x) * exp_vf64(abs_vf64(x)); }
 
 #define IN_DOUBLE_1(name)                                                                       \
     MATH vf32 name##_vf32(vf32 x) {                                                             \

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from gradfuse.compiler.backends.c import runtime, schedules
-from gradfuse.compiler.backends.c.building import loading
-from gradfuse.compiler.backends.c.fusion.regions import Thrift
+from gradfuse.compiler.backends.c.building import loading, wheels
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
 from gradfuse.compiler.backends.c.schedules import Schedule
 from gradfuse.compiler.backends.c.steps import Callback
@@ -43,7 +42,7 @@ _PLAIN = type(None), bool, int, str, bytes
 def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tuple[Function, int]:
     """The Python function that C calls for a step, and the most bytes that it holds."""
     scope = Scope(prelude, None, frugal)
-    parameters = [scope.names.take(node.name or "t") for node in step.graph.inputs]
+    parameters = list(map(scope.titles.take, step.graph.inputs))
     body = Body(scope, step.graph, list(parameters))
     parameters += [scope.size(size) for size in step.given]
     body.write()
@@ -54,13 +53,7 @@ def _numpy_call(step: Callback, name: str, prelude: Prelude, frugal: bool) -> tu
 
 
 def _schedule(graph: Graph, budget: int | None) -> Schedule:
-    """The quickest that meets the budget, or else the leanest."""
-    found = []
-    for thrift in [Thrift.NONE] if budget is None else [Thrift.IN_ORDER, Thrift.ONE_TASK]:
-        found.append(schedules.schedule(graph, thrift, lambda step: _numpy_call(step, "", Prelude(), True)[1]))
-        if not any(region.sums for region in found[-1].memory.scratch) or found[-1].memory.peak_bytes <= (budget or 0):
-            break
-    return min(found, key=lambda schedule: schedule.memory.peak_bytes)
+    return schedules.within(graph, budget, lambda step: _numpy_call(step, "", Prelude(), True)[1])
 
 
 def peak_bytes(graph: Graph) -> int:
@@ -88,13 +81,14 @@ def _pattern(tree: Tree, leaves: Iterator[str]) -> str | None:
 class _Caller(ModuleWriter):
     """Writes the C functions, and in place of each Python body a call to one."""
 
-    def __init__(self, numpy: ModuleWriter, graphs: Graphs, budget: int | None, whole: bool) -> None:
+    def __init__(self, numpy: ModuleWriter, graphs: Graphs, budget: int | None, whole: bool, prebuilt: bool) -> None:
         super().__init__(numpy.program, graphs, numpy.bounds, numpy.prelude)
-        self.budget, self.units = budget, Units()
+        self.budget, self.units, self.prebuilt = budget, Units(), prebuilt
         self.in_c: list[Entry] = []
         self.callbacks: list[Function] = []
         self.definitions: list[str] = []
         self.numpy_calls: dict[str, None] = {}
+        self.needs: set[str] = set()  # the packages that its C calls
         named = {"value" if graphs.value_and_grad is None else "value_and_grad": graphs.main}
         if whole:
             named |= {"value": graphs.value} | dict(zip(("forward", "backward"), graphs.halves or ()))
@@ -102,7 +96,7 @@ class _Caller(ModuleWriter):
         self._schedules: dict[Graph, Schedule] = {}
         for graph, name in self._names.items():
             try:
-                self._schedules[graph] = _schedule(graph, budget)
+                self._schedules[graph] = _schedule(self.titled(graph, name), budget)
             except UnsupportedError as error:
                 self.numpy_calls[f"all of {name}, because {error}"] = None
 
@@ -134,9 +128,11 @@ class _Caller(ModuleWriter):
             self.callbacks.append(_numpy_call(step, call, self.prelude, schedule.shared.frugal)[0])
             self.numpy_calls |= dict.fromkeys(step.ops if step.graph.outputs or step.found else ())
         constants = [self.prelude.constant(data) for data in schedule.shared.constants]
-        words = "globals()", syntax.string(name), *given, syntax.tuple_of(constants), syntax.tuple_of(calls)
+        maker = self.prelude.function(wheels.from_wheel if self.prebuilt else loading.from_source)
+        words = "globals()", maker, syntax.string(name), *given, syntax.tuple_of(constants), syntax.tuple_of(calls)
         blas = {"blas": "True"} if schedule.shared.uses_blas else {}
         self.definitions.append(f"_c_{name} = {syntax.call(self.prelude.function(loading.c_function), *words, **blas)}")
+        self.needs.update(["scipy", "threadpoolctl"] if blas else [], (x.module.split(".")[0] for x in shared.ufuncs))
 
     def _call(
         self, scope: Scope, graph: Graph, passed: list[str], own: list[str], sized: list[str]
@@ -154,13 +150,7 @@ class _Caller(ModuleWriter):
     def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
         if graph not in self._schedules:
             return super()._entry(graph, gradients)
-        scope, parameters, variables = self._scope()
-        if gradients:
-            self._name_gradients(graph.outputs[self.result_count :], variables)
-        for buffer in self._schedules[graph].results[:1]:
-            buffer.name = buffer.name or "result"
-        for buffer, variable in zip(self._schedules[graph].arguments, variables):
-            buffer.name = variable
+        scope, parameters, _ = self._scope()
         reported = self.saved_sizes() if self._names[graph] == "forward" else []
         self._write(graph, self._known_sizes(), reported, self._arguments_pattern(), "_arguments")
         lines, results = self._call(scope, graph, parameters, parameters, list(map(scope.size, reported)))
@@ -192,27 +182,32 @@ def _assembled(numpy: ModuleWriter, caller: _Caller, functions: list[Function], 
     main = caller._schedules.get(caller.graphs.main)
     text = c_source(numpy.program, caller.in_c, wide=main is not None and wide_gain(main.steps) > 0)
     functions = [*functions, numpy.arguments()]
-    found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
-    numpy.prelude.definitions += [f"_C_TEXT = {found}", *caller.definitions]
+    if not caller.prebuilt:
+        found = syntax.call(numpy.prelude.function(loading.c_text), "globals()", syntax.string(loading.c_digest(text)))
+        numpy.prelude.definitions.append(f"_C_TEXT = {found}")
+    numpy.prelude.definitions += caller.definitions
     module = assemble(numpy, functions, peak_bytes, FORMAT_VERSION)
     module.c_source, module.numpy_calls = text, tuple(caller.numpy_calls)
+    module.needs = frozenset(caller.needs)
     return module
 
 
 def generate_main(program: Program, graphs: Graphs, bounds: dict[str, int]) -> Module | None:
     """A module with the C of the main function alone, if there is any. Whoever loads it must supply the rest."""
     numpy = ModuleWriter(program, graphs, bounds, Prelude())
-    caller = _Caller(numpy, graphs, None, whole=False)
+    caller = _Caller(numpy, graphs, None, whole=False, prebuilt=False)
     if not caller._schedules:
         return None
     function = caller.value() if graphs.value_and_grad is None else caller.value_and_grad(graphs.main)
     return _assembled(numpy, caller, [function._replace(quiet=False), *caller.callbacks], caller.peak_bytes)
 
 
-def generate(program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[str, int], budget: int | None) -> Module:
-    """`fallback` has the graphs of the NumPy form, which runs wherever C gives a call up."""
+def generate(
+    program: Program, graphs: Graphs, fallback: Graphs, bounds: dict[str, int], budget: int | None, prebuilt: bool
+) -> Module:
+    """`fallback` has the graphs of the NumPy form, which runs wherever C gives a call up. A wheel's is `prebuilt`."""
     numpy = ModuleWriter(program, fallback, bounds, Prelude())
-    caller = _Caller(numpy, graphs, budget, whole=True)
+    caller = _Caller(numpy, graphs, budget, whole=True, prebuilt=prebuilt)
     quick, native_bytes = caller.functions()  # first, so that the main function's C is what `generate_main` gave
     slow, peak_bytes = numpy.functions()
     names = {entry.tree.name for entry in caller.in_c}

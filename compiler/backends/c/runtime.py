@@ -16,6 +16,6 @@ def ask(name: str, *arguments: c.Expr | int) -> c.Call:
     return pure(name, CALL, *arguments)
 
 
-def give_up_if(test: c.Expr) -> c.If:
-    """C words no errors: it leaves the call to the NumPy form, which raises."""
-    return c.If(test, (c.Do(c.call("GIVE_UP")),))
+def give_up_if(test: c.Expr, reason: str) -> c.If:
+    """C words no errors: it leaves the call to the NumPy form, which raises. Exported C returns the reason."""
+    return c.If(test, (c.Do(c.call("GIVE_UP", c.Literal(reason))),))

@@ -39,3 +39,13 @@ def schedule(graph: Graph, thrift: Thrift, callback_bytes: Callable[[Callback], 
         thrift = Thrift.IN_ORDER
     steps = regions.gather(nests.drop_stores(nests.join(lowering.steps, bool(thrift))), thrift)
     return Schedule(arguments, results, steps, lowering.shared, Memory(steps, len(results), callback_bytes))
+
+
+def within(graph: Graph, budget: int | None, callback_bytes: Callable[[Callback], int]) -> Schedule:
+    """The quickest that meets the budget, or else the leanest."""
+    found = []
+    for thrift in [Thrift.NONE] if budget is None else [Thrift.IN_ORDER, Thrift.ONE_TASK]:
+        found.append(schedule(graph, thrift, callback_bytes))
+        if not any(region.sums for region in found[-1].memory.scratch) or found[-1].memory.peak_bytes <= (budget or 0):
+            break
+    return min(found, key=lambda one: one.memory.peak_bytes)

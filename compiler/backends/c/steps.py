@@ -12,6 +12,7 @@ import numpy as np
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, typical
+from gradfuse.compiler.backends.c.support import PORTABLE
 from gradfuse.compiler.ir import UNTAGGED, DType, Graph, Tag, Type
 from gradfuse.compiler.ir.sizes import Dim, Shape
 from gradfuse.compiler.ops import c_syntax as c
@@ -113,7 +114,7 @@ class Store:
     def lanes(self) -> str:
         """The float type of the vectors that it can work on, or "" if it needs a plain loop."""
         kind = self.target.dtype.kind
-        if kind != "f" and (kind != "b" or self.combine):
+        if PORTABLE.get() or (kind != "f" and (kind != "b" or self.combine)):
             return ""
         found = _lanes(self.value) | ({c.type_name(self.target.dtype)} if kind == "f" else set())
         return found.pop() if len(found) == 1 else ""

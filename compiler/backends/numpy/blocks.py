@@ -71,7 +71,6 @@ def _blocks(outer: Body, node: Node) -> int:
     lines = [f"for {start} in range(0, {size}, {step}):", *indented([*head, *body.lines])]
     outer.lines += [f"with {scope.function(unbuffered)}():", *indented(lines)] if _has_long_runs(graph) else lines
     scope.names.release(start)
-    scope.names.release(rows)
     return body.peak_bytes
 
 

@@ -40,7 +40,7 @@ def _cond(outer: Body, node: Node) -> int:
     for index, part in sorted(parts.items()):
         if position := passed.get(index):
             first = node.inputs[position]
-            results[index] = inputs[position - 1] = start(outer, node, first, part, first.name, private=True)
+            results[index] = inputs[position - 1] = start(outer, node, first, part, first, private=True)
         else:
             results[index] = outer.bind(part)
     then, otherwise = (_arm(outer, graph, inputs, results, passed) for graph in node.bodies)

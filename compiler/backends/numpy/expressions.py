@@ -11,6 +11,7 @@ from gradfuse.compiler.backends.names import Names
 from gradfuse.compiler.backends.numpy import blas, scalars
 from gradfuse.compiler.backends.numpy.buffers import BufferPlan
 from gradfuse.compiler.backends.numpy.prelude import Prelude
+from gradfuse.compiler.backends.titles import Titles
 from gradfuse.compiler.ir import Array, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import CONSTANT, SIZE
@@ -35,6 +36,7 @@ class Scope:
 
     def __init__(self, prelude: Prelude, graph: Graph | None = None, frugal: bool = False) -> None:
         self.prelude, self.names = prelude, Names()
+        self.titles = Titles(self.names)
         self.frugal = frugal  # under a budget, every array is freed as soon as it is dead
         self.floats = graph is not None and scalars.worthwhile(graph)
         self.matmul: Callable[..., Array] | None = blas.scipy_matmul if graph and blas.uses_scipy(graph) else None

@@ -42,14 +42,6 @@ def _key_source(scope: Scope, key: object) -> str:
     return static_source(scope, key)
 
 
-def leaf_name(path: str, tree: Tree) -> list[str]:
-    """A name for each leaf: its key if that is a word, else its place in the nearest container that has one."""
-    if tree.kind in ("leaf", "static"):
-        return [path] * (tree.kind == "leaf")
-    named = (key if isinstance(key, str) and key.isidentifier() else f"{path}_{key}" for key in tree.keys)
-    return [name for step, child in zip(named, tree.children) for name in leaf_name(step, child)]
-
-
 def wrapped(prefix: str, items: list[str], suffix: str = "") -> list[str]:
     """`prefix a, b, c suffix`, over several lines if it is long."""
     text = ", ".join(items) + "," * (len(items) == 1)
@@ -90,11 +82,10 @@ class Unpacker:
                 (checks.mapping,) if tree.kind == "dict" else (checks.record, syntax.string(tree.cls.__name__))
             )
             text = syntax.call(scope.function(check), variable, label, *kind, keys, **options)
-        items = scope.names.take("items")
+        items = scope.names.take(f"{path} items")
         self.lines.append(f"{items} = {text}")
         for i, (key, child) in enumerate(zip(tree.keys, tree.children)):
             self.unpack(f"{items}[{i}]", path + trees.step_to(tree.kind, key), child, leaves, statics)
-        scope.names.release(items)
 
 
 def kinds_source(kinds: tuple[type, ...]) -> list[str]:

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gradfuse.compiler.backends import wrapping
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy import (  # noqa: F401  (three register their writers)
     blocks,
@@ -20,11 +21,12 @@ from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body, indented
 from gradfuse.compiler.backends.signatures import signature, title, why_no_gradient
 from gradfuse.compiler.backends.text import templates
-from gradfuse.compiler.ir import Graph, Node, sizes
+from gradfuse.compiler.ir import Graph, Node, about, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.tracing.program import Program
+from gradfuse.compiler.versions import OLDEST_NUMPY
 
 FORMAT_VERSION = 2  # the newest: a module with a C file beside it. One without is of format 1.
 _MALLOC_KEEPS = 1 << 17  # glibc returns larger blocks to the system, until it has seen one freed
@@ -40,6 +42,7 @@ class Module:
     peak_bytes: int
     c_source: str | None = None
     numpy_calls: tuple[str, ...] = ()  # the ops that the native form leaves to NumPy
+    needs: frozenset[str] = frozenset()  # the packages that its C calls
 
 
 class Function(NamedTuple):
@@ -48,6 +51,11 @@ class Function(NamedTuple):
     doc: str
     lines: list[str]
     quiet: bool = False
+
+    def text(self) -> str:
+        lines = [f"def {self.name}({', '.join(self.parameters)}):", *indented([f'"""{self.doc}"""', *self.lines])]
+        lines[:0] = ['@np.errstate(all="ignore")'] * self.quiet
+        return "\n".join(part for line in lines for part in wrapping.python(line))
 
 
 def protects(graph: Graph) -> bool:
@@ -88,16 +96,8 @@ class ModuleWriter:
             scope.size(name)
         variables = []
         for argument, parameter in zip(self.program.arguments, parameters):
-            names = zip(argument.leaves, interface.leaf_name(argument.name, argument.tree))
-            leaf = argument.tree.kind == "leaf"
-            variables += (
-                [parameter]
-                if leaf
-                else [
-                    scope.names.take(node.name if node.name and name[-1].isdigit() and "_" in name else name)
-                    for node, name in names
-                ]
-            )
+            names = (scope.names.take(node.name or about.stem(node.about)) for node in argument.leaves)
+            variables += [parameter] if argument.tree.kind == "leaf" else names
         hidden = [scope.names.take(node.name) for node in self.hidden]
         return scope, parameters + hidden, variables + hidden
 
@@ -134,21 +134,35 @@ class ModuleWriter:
     def _entry(self, graph: Graph, gradients: bool = False) -> tuple[Scope, list[str], list[str], list[str]]:
         """The scope, parameters, lines and results of a function that takes the user's arguments."""
         scope, parameters, variables = self._scope(graph)
-        if self.program.value.kind == "leaf" and graph.outputs[0].inputs:
-            graph.outputs[0].name = graph.outputs[0].name or "result"
-        if gradients:
-            self._name_gradients(graph.outputs[self.result_count :], variables)
+        self._name_results(graph, gradients, variables)
         targets = variables + [scope.size(name) for name in self.named]
         call = syntax.call("_arguments", *parameters)
         lines, results = self._body(scope, graph, variables, wrapped("", targets, f" = {call}") if targets else [call])
         return scope, parameters, lines, results
+
+    def _name_results(self, graph: Graph, gradients: bool, variables: list[str]) -> None:
+        if self.program.value.kind == "leaf" and graph.outputs[0].inputs:
+            graph.outputs[0].name = graph.outputs[0].name or "result"
+        if gradients:
+            self._name_gradients(graph.outputs[self.result_count :], variables)
+
+    def titled(self, graph: Graph, function: str) -> Graph:
+        """The graph of one of the module's functions, with a name on each value."""
+        scope, _, variables = self._scope()
+        if function == "backward":
+            self._name_gradients(graph.outputs, variables)
+            for node, variable in zip(self.leaves, variables):
+                scope.titles.retire(scope.titles.note(node, variable))
+            return scope.titles.given(graph, ())
+        self._name_results(graph, function == "value_and_grad", variables)
+        return scope.titles.given(graph, variables)
 
     def _name_gradients(self, gradients: tuple[Node, ...], variables: list[str]) -> None:
         variable = dict(zip(self.leaves, variables))
         sources = [node for argument in self.program.differentiated for node in argument.leaves]
         for gradient, source in zip(gradients, sources):
             if gradient.backward and gradient.inputs:
-                gradient.name = f"d_{variable[source]}"
+                gradient.name, gradient.about = f"d_{variable[source]}", about.COTANGENT + source.about
 
     def _gradient(self, scope: Scope, results: list[str], examples: list[str]) -> str:
         leaves = iter(results)
@@ -217,10 +231,11 @@ class ModuleWriter:
             scope.names.take(argument.name) if need else "_"
             for argument, need in zip(self.program.differentiated, needed)
         ]
-        original = dict(zip(first.inputs, self._scope()[2]))
-        variables = [
-            scope.names.take(original.get(node) or node.name or "t") for node in first.outputs[self.result_count :]
-        ]
+        original = dict(zip(self.leaves, self._scope()[2]))
+        for node in self.leaves:  # so that each gradient is called after its parameter
+            scope.titles.retire(scope.titles.note(node, scope.names.take(original[node])))
+        scope.titles.learn(first)
+        variables = list(map(scope.titles.take, first.outputs[self.result_count :]))
         targets = (
             variables + [scope.size(name) for name in self.saved_sizes()] + [name for name in examples if name != "_"]
         )
@@ -286,14 +301,17 @@ def assemble(writer: ModuleWriter, functions: list[Function], peak_bytes: int, v
         .get_template("module.py.j2")
         .render(
             title=_docstring_text(title(program)),
-            signature=[_docstring_text(line) for line in signature(program)],
+            signature=[part for line in signature(program) for part in wrapping.words(f"    {_docstring_text(line)}")],
             version=version,
+            argnums=program.argnums,
+            has_aux=program.has_aux,
             standard_imports=standard,
             other_imports=others,
             stored=bool(prelude.stored),
-            definitions=prelude.definitions,
+            definitions=[part for line in prelude.definitions for part in wrapping.python(line)],
+            oldest_numpy=OLDEST_NUMPY,
             reserve=min(2 * allocated, _MALLOC_LEARNS) if allocated > _MALLOC_KEEPS else 0,
-            functions=functions,
+            functions=[function.text() for function in functions],
             kernels=[prelude.kernels[name] for name in sorted(prelude.kernels)],
         )
     )

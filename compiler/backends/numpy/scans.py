@@ -38,7 +38,7 @@ def _tape(outer: Body, node: Node) -> list[Node]:
     return max(by_reader.values(), key=len, default=[])
 
 
-def start(outer: Body, node: Node, first: Node, part: Node | None, name: str, private: bool) -> str:
+def start(outer: Body, node: Node, first: Node, part: Node | None, inside: Node, private: bool) -> str:
     """A variable with a carry's first value, which is the loop's to overwrite if `private`."""
     taken = outer.plan.can_take(node, first)
     if (
@@ -51,11 +51,10 @@ def start(outer: Body, node: Node, first: Node, part: Node | None, name: str, pr
     copy = first.ndim and not taken and (private or first.op is BROADCAST)
     text = outer.expressions.owned(first) if copy else read(outer, first)
     if part is None:
-        variable = outer.scope.names.take(name or "t")
+        variable = outer.scope.titles.take(inside)
         outer.borrowed.append(variable)
     else:
-        own = outer.scope.names.take(name) if name and not part.name and part not in outer.targets else ""
-        variable = outer.bind(part, own, shares=first if taken else None)
+        variable = outer.bind(part, shares=first if taken else None)
     outer.emit(f"{variable} = {text}", first.type if first.ndim else "")
     return variable
 
@@ -106,10 +105,7 @@ def _steps(outer: Body, steps: Node, reverse: bool) -> str:
 def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str], str]:
     """A loop's `for` line, the variable of each of its sequences, and that of its index."""
     scope, users, outputs = outer.scope, loop.body.users(), loop.body.outputs
-    names = {
-        row: scope.names.take(row.name or ("kept" if array in outer.tapes else "item"))
-        for row, array in loop.sequences.items()
-    }
+    names = {row: scope.titles.take(row) for row in loop.sequences}
     pairs: list[tuple[str, str]] = []
     taped = {array: names[row] for row, array in loop.sequences.items() if array in outer.tapes}
     for parts in dict.fromkeys(outer.tapes[array] for array in taped):
@@ -204,7 +200,7 @@ def _scan(outer: Body, node: Node) -> int:
         # A value on the tape must not be one that the code after this loop overwrites.
         exposed = carry in kept_roots and first.ndim and outer.plan.owns(outer.plan.root[first])
         private = bool(body.plan.overwritten(carry) or exposed or may_be_empty)
-        body.variables[carry] = start(outer, node, first, parts.get(index), carry.name, private)
+        body.variables[carry] = scope.titles.note(carry, start(outer, node, first, parts.get(index), carry, private))
     begin, allocate = len(outer.lines), _new_list if loop.open else _allocate
     stacked = {i: allocate(outer, part) for i, part in sorted(parts.items()) if i >= count and part not in tape}
     if tape:
@@ -284,7 +280,7 @@ def _scan(outer: Body, node: Node) -> int:
     if held:
         outer.emit(" = ".join([*held, "None"]))
     for name in filter(None, dict.fromkeys((*rows.values(), index_name, *outer.borrowed))):
-        scope.names.release(name)
+        scope.titles.retire(name, recycled=name == index_name and name not in rows.values())
     outer.borrowed.clear()
     unused = sum(carry.type.nbytes for index, carry in enumerate(loop.carries) if index not in parts)
     again = sum(carry.type.nbytes for i, carry in enumerate(loop.carries) if i in parts and carry not in fresh)
@@ -298,8 +294,8 @@ class _Segmented:
         self.outer, self.scope, self.params, parts = outer, outer.scope, node.params, outer.parts(node)
         outer.delete_dead()
         outer.announce(node)
-        names = [inside.name for inside in node.params["body"].outputs]
-        self.state = [start(outer, node, first, parts.get(i), names[i], True) for i, first in enumerate(firsts)]
+        inside = node.params["body"].outputs
+        self.state = [start(outer, node, first, parts.get(i), inside[i], True) for i, first in enumerate(firsts)]
         self.stacked = {i: _allocate(outer, parts[i]) for i in rows if i in parts}
         self.start, self.stop = (outer.scope.names.take(name) for name in ("start", "stop"))
         self.steps, self.length = self.scope.size(STEPS.names[0]), self.scope.literal(node.params["length"])
@@ -332,7 +328,7 @@ class _Segmented:
         if borrowed := [*self.outer.borrowed, *names]:
             self.outer.emit(" = ".join([*borrowed, "None"]))
         for name in (self.start, self.stop, *borrowed):
-            self.scope.names.release(name)
+            self.scope.titles.retire(name, recycled=name in (self.start, self.stop))
         self.outer.borrowed.clear()
         return self.peak_bytes + self.unused + _SCHEDULE_BYTES
 
@@ -359,7 +355,7 @@ def _revolve(outer: Body, node: Node) -> int:
     count, advance, graph = node.params["carries"], node.params["advance"], node.params["body"]
     loop = _Segmented(outer, node, node.inputs[1 : 1 + count], range(count, len(node.type.parts)))
     checkpoints, end = read(outer, node.inputs[0]), outer.scope.names.take("end")
-    held = [outer.scope.names.take(carry.name or "t") for carry in advance.inputs[: len(advance.outputs)]]
+    held = list(map(outer.scope.titles.take, advance.inputs[: len(advance.outputs)]))
     split = len(advance.inputs) - len(held)
     onward = [
         *loop.run(advance, held + loop.fed[:split], held),

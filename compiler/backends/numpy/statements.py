@@ -14,14 +14,14 @@ from gradfuse.compiler.backends import text as layout
 from gradfuse.compiler.backends.numpy import scalars
 from gradfuse.compiler.backends.numpy.buffers import FOREVER, BufferPlan
 from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
-from gradfuse.compiler.ir import Graph, Node, Op, Tag, sizes
+from gradfuse.compiler.ir import Graph, Node, Op, Tag, about, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
 from gradfuse.compiler.passes.memory.storage import Storage
 
 _COMMENT_COLUMN = 52
 _ROOMY_NOTE = re.compile(r" {6}(# \w+\[[^\"']*\])$")
-_ARRAY_BYTES, _CALL_BYTES = 160, 8192  # Python's own, for each array and for a call
+_ARRAY_BYTES, _SCALAR_BYTES, _CALL_BYTES = 160, 32, 8192  # Python's own, for each of those
 
 # How to write the ops that hold a sub-graph. Each returns the most bytes that it has alive beyond its results.
 COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
@@ -30,6 +30,15 @@ COMPOUND: dict[Op, Callable[[Body, Node], int]] = {}
 def indented(lines: list[str]) -> list[str]:
     """Lines one level deeper, with their shape comments still in line where there is room."""
     return layout.indented(_ROOMY_NOTE.sub(r"  \1", line) for line in lines)
+
+
+def _continues(node: Node, source: Node) -> bool:
+    """Whether a node that overwrites another is a further step towards the same value."""
+    if node.op.updates:
+        return source.name in ("", node.name) or not node.name
+    if about.is_derivative(node.about) or node.backward:
+        return source.about == node.about and source.phase is node.phase
+    return not source.name and source.origin == node.origin and source.prefix == node.prefix
 
 
 class Body:
@@ -58,13 +67,16 @@ class Body:
         self._buffer: dict[Node, Node | None] = {}  # value -> the node that first allocated its memory
         self._size: dict[Node, int] = {}
         self._dead: dict[str, None] = {}  # variables to delete before the next allocation
+        self._dead_bytes = 0
         self._worth_deleting = 0 if scope.frugal else tuning.DELETED_BYTES
-        self._wanted: dict[Node, str] = {}
-        for node in reversed(graph.nodes):  # a chain of in-place steps takes the name that its result has
-            name = self._wanted[node] = node.name or self._wanted.get(node, "t")
-            source = self.plan.overwrites.get(node)
-            if source is not None and source.backward == node.backward:
-                self._wanted[source] = name
+        self._recycles = sum(not node.ndim for node in graph.nodes) > tuning.MOST_NAMED_SCALARS
+        scope.titles.learn(graph)
+        for node, variable in self.variables.items():
+            scope.titles.note(node, variable)
+        self._result: dict[Node, Node] = {}  # steps in place that build one value all take its name
+        for node, source in reversed(self.plan.overwrites.items()):
+            if _continues(node, source):
+                self._result[source] = self._result.get(node, node)
 
     def write(self) -> Body:
         for position, node in enumerate(self.graph.nodes):
@@ -130,9 +142,10 @@ class Body:
         for node in self._dying.pop(position, ()):
             name = self.variables[node]
             if name not in self.fixed:
-                self.scope.names.release(name)
-                if name in self._holds and self._size[self._holds[name]] >= self._worth_deleting:
+                self.scope.titles.retire(name, recycled=self._recycles and not node.ndim)
+                if name in self._holds:
                     self._dead[name] = None
+                    self._dead_bytes += _ARRAY_BYTES + self._size[self._holds[name]]
 
     def hand_over(self, value: Node, reader: Node) -> str:
         """The variable of a value that nothing reads after `reader`, for that to keep; "" if there is none."""
@@ -149,11 +162,13 @@ class Body:
             self._bytes -= _ARRAY_BYTES + (0 if self._holders[buffer] else self._size[buffer])
 
     def delete_dead(self) -> None:
-        if self._dead:
+        """Small arrays wait until they add up."""
+        if self._dead and self._dead_bytes >= self._worth_deleting:
             self.lines.append(f"del {', '.join(self._dead)}")
             for name in self._dead:
                 self._drop(name)
             self._dead.clear()
+            self._dead_bytes = 0
 
     def _buffer_of(self, node: Node) -> Node | None:
         while node not in self._buffer and node not in self.plan.copied and node not in self._storage.bytes:
@@ -164,7 +179,10 @@ class Body:
 
     def bind(self, node: Node, name: str = "", shares: Node | None = None, size: int | None = None) -> str:
         """Give a node a variable, and account for its memory: that of `shares`, or new memory of `size`."""
-        name = self.variables[node] = name or self.targets.get(node) or self.scope.names.take(self._wanted[node])
+        name, titles = name or self.targets.get(node, ""), self.scope.titles
+        self._bytes += _SCALAR_BYTES * (not name and not node.ndim and not self._recycles)
+        name = titles.note(self._result.get(node, node), name) if name else titles.take(self._result.get(node, node))
+        self.variables[node] = name
         self._dead.pop(name, None)
         if self.plan.end[node] != FOREVER:
             self._dying[self.plan.end[node]].append(node)
@@ -197,7 +215,7 @@ class Body:
 
     def _statement(self, node: Node, position: int) -> None:
         allocates = node not in self.plan.overwrites and (not node.op.view or node in self._storage.bytes)
-        if self.scope.frugal or (allocates and node.type.nbytes >= tuning.DELETED_BYTES):
+        if self.scope.frugal or (allocates and node.ndim):
             self.delete_dead()
         if node.op in COMPOUND:
             extra = COMPOUND[node.op](self, node)
@@ -232,7 +250,7 @@ class Body:
         scope = self.scope
         for name, graph in zip(node.op.bodies, node.bodies):
             scope.bodies[graph] = scope.names.take(name)
-            parameters = [scope.names.take(source.name or "t") for source in graph.inputs]
+            parameters = list(map(scope.titles.take, graph.inputs))
             body = Body(scope, graph, parameters)
             body.lines += body.as_floats()
             results = body.write().results()
@@ -269,12 +287,7 @@ class Body:
         dying = self._dying.get(position, [])
         if source is not None and self.variables.get(source) in self.fixed:
             target = self.bind(node, self.variables[source])
-        elif (
-            source is not None
-            and source in dying
-            and node not in self.targets
-            and self._wanted[node] in (self._wanted[source], "t")
-        ):
+        elif source is not None and source in dying and node not in self.targets and source in self._result:
             dying.remove(source)
             target = self.bind(node, self.variables[source])
         else:

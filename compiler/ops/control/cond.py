@@ -80,7 +80,7 @@ def conditional(test: Node, arms: Iterable[tuple[Graph, Sequence[Node]]], tag: T
         outer |= {value: None for inside, value in zip(graph.inputs, fed, strict=True) if inside in read}
     bodies = []
     for graph, fed in arms:
-        inputs = {value: INPUT.new(value.type, value.name) for value in outer}
+        inputs = {value: INPUT.standing_for(value) for value in outer}
         new = {inside: inputs[value] for inside, value in zip(graph.inputs, fed) if value in inputs}
         steps = [node for node in graph.nodes if node.op is not INPUT]
         for node in steps:

@@ -71,7 +71,7 @@ class Loop:
         return inside
 
     def invariant(self, value: Node) -> Node:
-        inside = INPUT.new(value.type, value.name)
+        inside = INPUT.standing_for(value)
         self.invariants[inside] = value
         return inside
 

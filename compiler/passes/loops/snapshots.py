@@ -32,7 +32,7 @@ def _picks_rows(node: Node) -> bool:
 
 
 def _written(test: Node, kept: Node, row: Node, count: Node, tag: Node) -> Node:
-    own = tuple(INPUT.new(x.type, x.name) for x in (kept, row, count))
+    own = tuple(INPUT.standing_for(x) for x in (kept, row, count))
     put = PUT_AT.node(*own, index=(At(lies="inside"), *[WHOLE] * row.ndim), add=False, tag=tag)
     arms = (Graph(own, [*own, put], (put,)), (kept, row, count)), (Graph(own[:1], own[:1], own[:1]), (kept,))
     return conditional(test, arms, tag)

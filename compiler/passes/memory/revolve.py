@@ -96,7 +96,7 @@ class _Segment:
     """Builds a graph over one segment, and lists the outer values that feed it and whether each is cut."""
 
     def __init__(self, state: Iterable[Node] = ()) -> None:
-        self.state = [INPUT.new(carry.type, carry.name) for carry in state]
+        self.state = [INPUT.standing_for(carry) for carry in state]
         self.fed: dict[Node, tuple[Node, bool]] = {}
 
     def feed(self, outer: Node, cut: bool) -> Node:

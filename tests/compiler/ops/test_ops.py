@@ -1,9 +1,12 @@
 """Every row of the op table, against NumPy for the value and central differences for the derivatives."""
 
+import os
+import re
 import warnings
 
 import numpy as np
 import pytest
+from exported import Library
 from op_table import all_cases
 
 import gradfuse as gf
@@ -116,3 +119,19 @@ def test_op(case):
         (_, results), single = gf.compile(loss, *args, **options).value_and_grad(*args)
         assert_values(results, leaves(case.fn(*copies(args))), 2e-5 * case.tolerance)
         assert_values(single, [g.astype(np.float32) for g in gradient], 2e-4 * case.tolerance)
+
+
+@pytest.mark.parametrize("number", range(0, len(CASES), int(os.environ.get("GRADFUSE_EXPORT_EVERY", 41))))
+def test_op_exported(number, tmp_path):
+    """`make test-export` runs every row."""
+    name, case = CASES[number]
+    args = case.arguments()
+    f = gf.compile(projected(case.fn, leaves(case.fn(*copies(args)))), *args, argnums=case.argnums, has_aux=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "in exported C")
+            library = Library(f, tmp_path, ["gcc", "g++"][number % 2], [f"-O{number % 3}"])
+    except (gf.GradfuseError, RuntimeWarning) as error:
+        assert re.search("in exported C|size of this result", str(error))
+        pytest.skip(f"{name} has no one value in exported C")
+    library.assert_agrees(f, *args, tolerance=1e-9 * case.tolerance)

@@ -84,9 +84,9 @@ def host_identity() -> list[object]:
 def compiler_options(flags: tuple[str, ...], python: bool) -> list[str]:
     options = "-O2 -fPIC -shared -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv".split()
     options += ["-fno-strict-aliasing", "-fvisibility=hidden", "-pthread"]
-    options += {"x86_64": ["-march=native"], "amd64": ["-march=native"], "aarch64": ["-mcpu=native"]}.get(
-        os.uname().machine, []
-    )
+    if not any(flag.startswith("-march=") for flag in flags):
+        host = {"x86_64": ["-march=native"], "amd64": ["-march=native"], "aarch64": ["-mcpu=native"]}
+        options += host.get(os.uname().machine, [])
     options.append("-lm")
     if python:
         options += {"darwin": ["-undefined", "dynamic_lookup"], "linux": ["-ldl"]}.get(sys.platform, [])

@@ -13,6 +13,7 @@ from gradfuse.compiler.backends.c.fusion.cuts import SUMMED, TANGLED, Strip, cut
 from gradfuse.compiler.backends.c.fusion.nests import is_small
 from gradfuse.compiler.backends.c.places import Buffer, Role, typical
 from gradfuse.compiler.backends.c.steps import Control, Mapped, Nest, Region, Step, walk
+from gradfuse.compiler.backends.c.support import PORTABLE
 from gradfuse.compiler.ir import sizes
 
 _BANKED_ELEMENTS = 64  # up to which `threads.h` compensates a sum over blocks
@@ -160,8 +161,9 @@ class _Growth:
 
 
 def _is_worthwhile(seconds: float, space: sizes.Shape) -> bool:
-    """A named size with no bound may be as large as anything."""
-    return seconds >= tuning.C_REGION_SECONDS or bool(sizes.names_in(space) - (sizes.BOUNDS.get() or {}).keys())
+    """A named size with no bound may be as large as anything. Exported C stays short unless the gain is sure."""
+    unbounded = sizes.names_in(space) - (sizes.BOUNDS.get() or {}).keys()
+    return seconds >= tuning.C_REGION_SECONDS or (bool(unbounded) and not PORTABLE.get())
 
 
 def _grown(steps: list[Step], frugal: bool) -> _Growth | None:

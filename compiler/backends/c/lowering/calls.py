@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from gradfuse.compiler import tuning
-from gradfuse.compiler.backends.c import runtime
+from gradfuse.compiler.backends.c import runtime, support
 from gradfuse.compiler.backends.c.lowering import routines, views
 from gradfuse.compiler.backends.c.lowering.graphs import Lowering
 from gradfuse.compiler.backends.c.lowering.rules import rule
-from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, product, spanning, typical
+from gradfuse.compiler.backends.c.places import Affine, Buffer, Element, plus, product, spanning, times, typical
 from gradfuse.compiler.backends.c.steps import Address, Code, Extent, Mapped
 from gradfuse.compiler.ir import Node, Type
 from gradfuse.compiler.ir.sizes import Dim, Shape
@@ -50,6 +53,22 @@ def _operands(node: Node, routine: Routine) -> list[Node]:
     return [first.inputs[0] if swapped and "transposed" in routine.flags else first, *node.inputs[1:]]
 
 
+def _with_spare(
+    low: Lowering,
+    node: Node,
+    name: str,
+    extents: Sequence[Dim],
+    results: list[Buffer],
+    inputs: list[Buffer],
+    flags: Sequence[c.Expr],
+    items: Dim,
+) -> None:
+    """In exported C, a routine does not allocate, but is given this many numbers to work in."""
+    spare = Buffer(Type((items,), np.dtype(np.float64)), "spare")
+    call = c.call(name, *map(Extent, extents), *map(Address, results + inputs), *flags, Address(spare))
+    low.steps.append(Code(runtime.give_up_if(call, "BAD_MATRIX"), writes=[*results, spare], tag=node, fixed=False))
+
+
 @rule(Kernel)
 def _routine(low: Lowering, node: Node) -> None:
     """Each takes the number of lines or matrices, their size, the last input's columns, the arrays, and its flags."""
@@ -65,7 +84,15 @@ def _routine(low: Lowering, node: Node) -> None:
     flags = [c.integer(settings.get(key) == value if value else bool(settings.get(key))) for key, _, value in named]
     flags += map(Extent, routine.sizes(node) if routine.sizes else ())
     name = f"{routine.name}_{c.type_name(first.dtype)}"
-    if "D" in routine.types:  # one routine for real and complex numbers, which is told the items in each
+    if support.PORTABLE.get():
+        name, routine = routines.portable_name(routine, first.dtype), routine._replace(home="module", lapack=False)
+        if support.takes_spare(name):
+            each = len(batch) if routine.cost or core[0] > 1 else 0
+            items = [times(1 + routine.copies, product(type.shape[each:])) for _, type in inputs]
+            items += [product(type.shape[each:]) for _, type in results]
+            arrays = [buffer for buffer, _ in results], [buffer for buffer, _ in inputs]
+            return _with_spare(low, node, name, extents, *arrays, flags, functools.reduce(plus, items, 1))
+    elif "D" in routine.types:  # one routine for real and complex numbers, which is told the items in each
         name, flags = routine.name, [*flags, c.integer(1 + (first.dtype.kind == "c"))]
     function = {"call": runtime.ask, "runtime": runtime.pure, "module": c.call}[routine.home]
     step: Code | Mapped
@@ -82,7 +109,7 @@ def _routine(low: Lowering, node: Node) -> None:
         step = Mapped(spanning(batch)[0], given, made, call, int(cost), node, alone)
     else:
         whole = call(Extent(extents[0]), [Address(buffer) for buffer, _ in inputs + results])
-        line = c.Do(whole) if routine.home == "call" else runtime.give_up_if(whole)
+        line = c.Do(whole) if routine.home == "call" else runtime.give_up_if(whole, "BAD_MATRIX")
         step = Code(line, writes=[buffer for buffer, _ in results], tag=node, fixed=False, title=name)
     each = 1 if not routine.cost else math.prod(map(typical, batch))
     step.scratch = routine.copies * sum(max(x.dtype.itemsize, 8) * x.type.elements // each + 256 for x in node.inputs)
@@ -137,5 +164,13 @@ def _elementwise(low: Lowering, node: Node) -> None:
 def _generalised(low: Lowering, node: Node) -> None:
     params, inputs = node.params, [(low.memory(source), source.type) for source in node.inputs]
     results, labels = _results(low, node), params["axes"].replace("->", ",").split(",")
+    if support.PORTABLE.get():  # a Fourier transform
+        (line, _), (y, made), name = inputs[0], results[0], params["name"]
+        n, m = node.inputs[0].shape[-1], made.shape[-1]
+        low.require(0, "<", n)
+        low.require(0, "<", m)
+        given, flags = [line, inputs[1][0]], [c.integer(name[0] == "i"), c.integer("r" in name)]
+        extents, items = (product(made.shape[:-1]), n, m), times(22, m if name == "irfft" else n)
+        return _with_spare(low, node, f"fourier_{c.type_name(y.item)}", extents, [y], given, flags, items)
     types = Ufunc.types_of([type.dtype for _, type in inputs], [type.dtype for _, type in results])
     _call_ufunc(low, node, Ufunc(params["module"], params["name"], types), inputs, results, labels)

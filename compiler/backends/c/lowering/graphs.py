@@ -196,8 +196,8 @@ class Lowering:
         if any(name.startswith(sizes.COMPUTED) for name in sizes.names_in((a, b))):
             if (a, symbol, b) not in self._required:  # as early as it can be, where it keeps no nests apart
                 self._required.add((a, symbol, b))
-                test = c.Unary("!", c.Binary(Extent(a), symbol, Extent(b)))
-                self.steps.insert(self._sized, Code(runtime.give_up_if(test)))
+                test = c.Binary(Extent(a), c.OPPOSITE[symbol], Extent(b))
+                self.steps.insert(self._sized, Code(runtime.give_up_if(test, "BAD_SIZE")))
         else:
             self.shared.conditions[a, symbol, b] = None
 
@@ -374,14 +374,14 @@ class Lowering:
             counted = c.Choice(c.Binary(given_at, "<", c.ZERO), c.plus(given_at, Extent(size)), given_at)
             outside = c.Binary(c.Binary(at, "<", c.ZERO), "||", c.Binary(at, ">=", Extent(plus(size, -reach))))
             find = c.Assign(at, counted if item.length is None else given_at)
-            self.steps.append(Code(find, runtime.give_up_if(outside), writes=[start.buffer], fixed=False))
+            self.steps.append(Code(find, runtime.give_up_if(outside, "BAD_INDEX"), writes=[start.buffer], fixed=False))
             found.append(Affine.of(Lookup(start, None)))
         return found
 
     def callback(self, nodes: list[Node]) -> Callback:
         members, outputs = set(nodes), set(self.graph.outputs)
         read = dict.fromkeys(source for node in nodes for source in node.inputs if source not in members)
-        new = {node: node if node.op in (CONSTANT, SIZE) else INPUT.new(node.type, node.name) for node in read}
+        new = {node: node if node.op in (CONSTANT, SIZE) else INPUT.standing_for(node) for node in read}
         given = [node for node in read if new[node] is not node]
         if any(node.type.parts for node in given):
             raise UnsupportedError("NumPy reads a loop's results as a whole")

@@ -8,10 +8,11 @@ import numpy as np
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.backends.c.lowering import routines
+from gradfuse.compiler.backends.c.support import PORTABLE, is_defined
 from gradfuse.compiler.ir import Graph, Node, Type, sizes
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import CONSTANT, GUARD, INPUT, PART, SIZE
-from gradfuse.compiler.ops.c_forms import Form
+from gradfuse.compiler.ops.c_forms import Form, helper
 from gradfuse.compiler.ops.contract import Contract, terms
 from gradfuse.compiler.ops.control.boxes import BOX, UNBOX
 from gradfuse.compiler.ops.control.cond import COND
@@ -34,16 +35,25 @@ VIEWS = _SAME_ELEMENTS | {SLICE, SLICE_AT, ROLL, WINDOWS, REAL, IMAG}
 _MOVERS = VIEWS | {CONTIGUOUS, CONCATENATE, STACK, PUT_SLICE, PUT_AT, GATHER, SCATTER, ARANGE, OVERLAP_ADD}
 
 
+def _form(node: Node) -> Form | None:
+    if not isinstance(node.op, Elementwise):
+        return None
+    if (form := node.op.c_form(node)) or not PORTABLE.get() or not isinstance(node.op.function, np.ufunc):
+        return form
+    name, is_real = node.op.function.__name__, all(x.dtype.kind == "f" for x in (node, *node.inputs))
+    return helper(name, 60) if is_real and is_defined(f"{name}_f64") else None
+
+
 def form_of(node: Node) -> Form:
     """The C form of an elementwise node that has one."""
-    form = node.op.c_form(node) if isinstance(node.op, Elementwise) else None
+    form = _form(node)
     assert form is not None
     return form
 
 
 def has_form(node: Node) -> bool:
     real = all(c.is_native(x.dtype) for x in (node, *node.inputs))
-    return real and isinstance(node.op, Elementwise) and node.op.c_form(node) is not None
+    return real and _form(node) is not None
 
 
 def _types(node: Node) -> list[Type]:
@@ -71,7 +81,9 @@ def is_native(node: Node) -> bool:
         return all(source.dtype == np.finfo(node.dtype).dtype for source in node.inputs)
     if isinstance(node.op, Elementwise):
         return has_form(node) or routines.ufunc_of(node) is not None
-    if node.op in (MEASURE, RANGE, BOX, UNBOX, UFUNC_CALL):
+    if node.op is UFUNC_CALL:
+        return not PORTABLE.get() or node.params["module"] == "numpy.fft"
+    if node.op in (MEASURE, RANGE, BOX, UNBOX):
         return True
     if node.op not in _MOVERS and any(type.dtype.kind == "c" for type in _types(node)):
         return routines.routine_of(node) is not None

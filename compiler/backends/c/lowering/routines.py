@@ -8,8 +8,10 @@ import sys
 
 import numpy as np
 
-from gradfuse.compiler.ir import Node, sizes
+from gradfuse.compiler.backends.c import support
+from gradfuse.compiler.ir import DType, Node, sizes
 from gradfuse.compiler.ops.c_forms import Routine, Ufunc
+from gradfuse.compiler.ops.c_syntax import type_name
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.ops.kernel import Kernel
 
@@ -22,8 +24,17 @@ def has_scipy() -> bool:
         return False
 
 
+def portable_name(routine: Routine, dtype: DType) -> str:
+    """Exported C has one routine for each job, which takes matrices of any size and needs no LAPACK."""
+    return f"{routine.name.removeprefix('small_').removeprefix('scipy_')}_{type_name(dtype)}"
+
+
 def _fits(routine: Routine, node: Node, core: tuple[int, ...]) -> bool:
     first, last = node.inputs[0], node.inputs[-1]
+    if support.PORTABLE.get():
+        if not support.is_defined(portable_name(routine, first.dtype)):
+            return False
+        routine = routine._replace(small=0, lapack=False)
     if routine.extents:
         return first.dtype.kind == "f" and routine.extents(node) is not None
     wanted = [first.dtype] * (len(node.inputs) - routine.indexed) + [np.dtype(np.int64)] * routine.indexed
@@ -56,7 +67,7 @@ def ufunc_of(node: Node) -> Ufunc | None:
     if not isinstance(node.op, Elementwise) or node.params or not any(x.type.inexact for x in node.inputs):
         return None
     function = node.op.function
-    if not isinstance(function, np.ufunc):
+    if not isinstance(function, np.ufunc) or support.PORTABLE.get():
         return None
     homes = (m for m in ("numpy", "scipy.special") if getattr(sys.modules.get(m), function.__name__, None) is function)
     module, types = next(homes, ""), Ufunc.types_of([x.dtype for x in node.inputs], [node.dtype])

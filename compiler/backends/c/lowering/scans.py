@@ -26,10 +26,12 @@ from gradfuse.compiler.backends.c.steps import (
     counter,
     elements,
 )
+from gradfuse.compiler.backends.c.support import PORTABLE
 from gradfuse.compiler.backends.numpy.room import complaint
 from gradfuse.compiler.ir import UNTAGGED, Graph, Node, Type, sizes
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops.basic import PART
+from gradfuse.compiler.ops.control.counts import RANGE
 from gradfuse.compiler.ops.control.loop import Loop
 from gradfuse.compiler.ops.control.raising import RAISE
 from gradfuse.compiler.ops.control.scan import SCAN
@@ -109,7 +111,7 @@ def _work(node: Node) -> int:
 def _polled(node: Node, loop: Loop) -> list[Step]:
     """A look for Ctrl-C in each step of a loop that may take long."""
     unbounded = sizes.names_in(loop.length) - (sizes.BOUNDS.get() or {}).keys()
-    if not (loop.open or unbounded or _work(node) > tuning.C_POLLED_SECONDS * 1e9):
+    if PORTABLE.get() or not (loop.open or unbounded or _work(node) > tuning.C_POLLED_SECONDS * 1e9):
         return []
     step = 1 + int(_work(node) / max(SCAN.repeats(node), 1))
     return [Code(c.Do(c.call("POLL", min(step, 1 << 20))), fixed=False)]
@@ -127,7 +129,7 @@ def _growth(low: Lowering, loop: Loop, step: Contents, stacked: Sequence[Buffer]
     ]
     grow = [
         Code(c.Assign(room, c.integer(_GROWTH), "*")),
-        Branch(full, [low.callback([RAISE.node(tag=loop.tag, **params)])]),
+        *([] if PORTABLE.get() else [Branch(full, [low.callback([RAISE.node(tag=loop.tag, **params)])])]),
         Code(*moves, writes=stacked),
     ]
     return Branch(Code(c.Binary(step, "==", room)), grow)
@@ -135,7 +137,8 @@ def _growth(low: Lowering, loop: Loop, step: Contents, stacked: Sequence[Buffer]
 
 @rule(SCAN)
 def _scan(low: Lowering, node: Node) -> None:
-    loop, parts, step = Loop.of(node), low.used_parts(node), counter("step")
+    loop, parts = Loop.of(node), low.used_parts(node)
+    step = counter(next((f"{row.name} step" for row, x in loop.sequences.items() if x.op is RANGE), "step"))
     graph, count, at = loop.body, len(loop.carries), (Affine.of(Lookup(step.element, None)),)
     arrays = {row: low.memory(source) for row, source in loop.sequences.items() if row.ndim}
     numbers = {row: low.read(source, at) for row, source in loop.sequences.items() if not row.ndim}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradfuse.compiler.backends.c.memory import is_variable
+from gradfuse.compiler.backends.c.memory import Scratch, is_variable
 from gradfuse.compiler.backends.c.places import Buffer, Element, Role, product
 from gradfuse.compiler.backends.c.runtime import ask, give_up_if
 from gradfuse.compiler.backends.c.schedules import Schedule
@@ -29,7 +29,7 @@ from gradfuse.compiler.backends.comments import Headings, region_heading
 from gradfuse.compiler.ir import Tag, sizes
 from gradfuse.compiler.ops import c_syntax as c
 
-_ARENA = c.Variable("arena", c.CType("char", pointer=True))
+ARENA = c.Variable("arena", c.CType("char", pointer=True))
 _NEEDED = {  # by the macros of `runtime.h`
     "POLL": c.Declare(c.Variable("ticks", c.INDEX), c.integer(1 << 20)),
     "PILED": c.Declare(c.Variable("pile", c.CType("Pile")), c.Braces((c.ZERO,))),
@@ -42,6 +42,12 @@ def _type_code(buffer: Buffer) -> c.Expr:
 
 def _type_of(buffer: Buffer) -> c.CType:
     return c.CType(c.type_name(buffer.item), buffer.role is Role.GIVEN, not is_variable(buffer))
+
+
+def blocks_of(variables: Variables, region: Region, scratch: Scratch) -> c.Expr:
+    layout = region.step, region.grain, region.sums_grain, region.most_tasks, int(region.alternates)
+    memory = scratch_offsets(variables, scratch)[1], c.integer(scratch.sums.size)
+    return c.Braces((variables.size(region.size), *map(c.integer, layout), *memory), "Blocks")
 
 
 class FunctionBody:
@@ -114,14 +120,14 @@ class FunctionBody:
         symbol = "" if not statement.combine else "|" if target.dtype.kind == "b" else "+"
         store = c.Declare(terms.place(target), found) if new else c.Assign(terms.place(target), found, symbol)
         self._checks |= terms.checks
-        body = [*terms.statements[0], store, *[give_up_if(BAD)] * terms.checks]
+        body = [*terms.statements[0], store, *[give_up_if(BAD, "BAD_INDEX")] * terms.checks]
         return [*self._announced(statement.tag), *self._births(nest, new), *body]
 
     def _nest(self, nest: Nest) -> list[c.Statement]:
         unit = self.units.nest(nest)
         head = [*self._announced(nest.statements[-1].tag), *self._births(nest)]
         call = unit.call(self.variables, nest)
-        return [*head, give_up_if(call) if unit.checks else c.Do(call)]
+        return [*head, give_up_if(call, "BAD_MATRIX" if nest.is_call else "BAD_INDEX") if unit.checks else c.Do(call)]
 
     def _region(self, region: Region) -> list[c.Statement]:
         scratch, variables = self.memory.scratch[region], self.variables
@@ -136,9 +142,7 @@ class FunctionBody:
         )
         given = [c.Braces((pointer,)) for pointer in pointers]
         given += [c.Braces((variables.named_size(name),), member="size") for name in unit.sizes]
-        layout = region.step, region.grain, region.sums_grain, region.most_tasks, int(region.alternates)
-        memory = scratch_offsets(variables, scratch)[1], c.integer(scratch.sums.size)
-        blocks = c.Braces((variables.size(region.size), *map(c.integer, layout), *memory), "Blocks")
+        blocks = blocks_of(variables, region, scratch)
         sums = []
         for buffer in (x for x, fresh in region.sums.items() if fresh and x in region.direct):
             head.append(c.Do(c.call("memset", variables.pointer(buffer), 0, buffer.type.nbytes)))
@@ -147,7 +151,10 @@ class FunctionBody:
             sums.append(c.Braces((variables.pointer(buffer), *map(variables.size, numbers))))
         words = c.Braces(tuple(given or [c.Braces((c.ZERO,))]), "Word[]")
         described = c.Braces(tuple(sums), "Sum[]") if sums else c.NULL
-        return [*head, c.Do(ask("in_blocks", c.Literal(unit.name), words, blocks, len(sums), described))]
+        return [*head, self._blocks_call(ask("in_blocks", c.Literal(unit.name), words, blocks, len(sums), described))]
+
+    def _blocks_call(self, call: c.Call) -> c.Statement:
+        return c.Do(call)
 
     def _callback(self, step: Callback) -> list[c.Statement]:
         variables = self.variables
@@ -197,6 +204,11 @@ class FunctionBody:
             found += [c.Do(ask("free", self.variables.of(x))) for x in dying if not sizes.is_static(x.shape)]
         return found
 
+    def _conditions(self) -> list[c.Statement]:
+        size = self.variables.size
+        tests = (c.Binary(size(a), c.OPPOSITE[symbol], size(b)) for a, symbol, b in self.schedule.shared.conditions)
+        return [give_up_if(test, "BAD_SIZE") for test in tests]
+
     def statements(self, most_threads: int) -> list[c.Statement]:
         variables, schedule = self.variables, self.schedule
         head: list[c.Statement] = []
@@ -207,8 +219,7 @@ class FunctionBody:
         for position, buffer in enumerate(schedule.shared.constants.values()):
             buffer.name = buffer.name or "constant"
             head.append(self._declared(buffer, ask("constant", position)))
-        for a, symbol, b in schedule.shared.conditions:
-            head.append(give_up_if(c.Unary("!", c.Binary(variables.size(a), symbol, variables.size(b)))))
+        head += self._conditions()
         for position, buffer in enumerate(schedule.results):
             buffer.name = buffer.name or "t"
             if sizes.names_in(buffer.shape) <= self.known.keys():
@@ -217,7 +228,7 @@ class FunctionBody:
                 self._undeclared.add(buffer)
         head.append(c.Do(ask("begin", most_threads)))
         if self.memory.arena.offsets:
-            head.append(c.Declare(_ARENA, ask("allocate", self.memory.arena.size)))
+            head.append(c.Declare(ARENA, ask("allocate", self.memory.arena.size)))
         body = self._steps(schedule.steps)
         for position, name in enumerate(self.reported, len(schedule.results)):
             result = c.Cast(c.CType("i64", pointer=True), ask("result", position, c.Literal("I64"), 0, c.NULL))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gradfuse.compiler.backends import comments
+from gradfuse.compiler.backends import comments, wrapping
 from gradfuse.compiler.backends.text import filled, fits, indented
 from gradfuse.compiler.ops import c_syntax as c
 
@@ -29,7 +29,8 @@ def _with_level(tree: c.Expr) -> tuple[str, int]:
         case c.Binary(left, symbol, right):
             level = _LEVELS[symbol]
             chains = level >= _SUM or (isinstance(left, c.Binary) and left.symbol == symbol and level < _COMPARISON)
-            return f"{expression(left, level + (not chains))} {symbol} {expression(right, level + 1)}", level
+            tight = _PRODUCT if level == _BITS else level + 1  # compilers warn of comparisons and sums there
+            return f"{expression(left, level if chains else tight)} {symbol} {expression(right, tight)}", level
         case c.Call(function, arguments, _):
             return f"{function}({_listed(arguments)})", _ATOM
         case c.Item(array, index):
@@ -93,7 +94,7 @@ def _lines(tree: c.Statement) -> list[str]:
             return [""]
         case c.Declare(_, _, note):
             return [f"{_simple(tree)};{f' {comments.C.comment(note)}' * bool(note)}"]
-        case c.If(test, (c.Do() as only,), ()):
+        case c.If(test, (c.Do() | c.Return() as only,), ()):
             return _wrapped(f"if ({expression(test)}) {_simple(only)};")
         case c.If(test, then, otherwise):
             lines = _braced(f"if ({expression(test)})", then)
@@ -119,6 +120,12 @@ def block(statements: c.Block) -> list[str]:
     return lines[lines[:1] == [""] :]
 
 
+def heading(tree: c.Function, linkage: str = "") -> str:
+    """A function's type, name and parameters."""
+    start = f"{linkage} {_declaration(tree.name, tree.result)}(".lstrip()
+    first, *rest = [_declaration(x.name, x.type) for x in tree.parameters] or ["void"]
+    return "\n    ".join(filled([start + first, *rest])) + ")"
+
+
 def function(tree: c.Function, linkage: str = "static") -> str:
-    parameters = "\n    ".join(filled(_declaration(x.name, x.type) for x in tree.parameters)) or "void"
-    return "\n".join(_braced(f"{linkage} {_declaration(tree.name, tree.result)}({parameters})", tree.body))
+    return wrapping.c("\n".join(_braced(heading(tree, linkage), tree.body)))

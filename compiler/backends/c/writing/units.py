@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from gradfuse.compiler.backends.c.memory import Scratch
 from gradfuse.compiler.backends.c.places import Buffer
-from gradfuse.compiler.backends.c.steps import Mapped, Nest, Region
+from gradfuse.compiler.backends.c.steps import Mapped, Nest, Number, Region
 from gradfuse.compiler.backends.c.writing.calls import mapped_calls, product_calls
 from gradfuse.compiler.backends.c.writing.nest_loops import NestLoops
 from gradfuse.compiler.backends.c.writing.ordering import Cut
-from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, LAST, Variables
+from gradfuse.compiler.backends.c.writing.variables import BAD, FIRST, LAST, CNames, Variables
 from gradfuse.compiler.ops import c_syntax as c
 
 _GIVEN = c.Variable("given", c.CType("Word", const=True, pointer=True))
@@ -53,10 +53,19 @@ def _essence(variables: Variables, trees: Sequence[c.Tree]) -> Hashable:
     return bare(tuple(trees))
 
 
+def _results(step: Nest | Region) -> str:
+    """What a function is called after: the last things that it writes."""
+    nests = [step] if isinstance(step, Nest) else step.members
+    stores = [x for nest in nests for x in nest.statements if x.target.buffer in step.writes]
+    names = list(dict.fromkeys(x.target.buffer.name or "copy" for x in stores))[-2:] or ["nothing"]
+    verb = "fill" if all(isinstance(x.value, Number) for x in stores) else "add to" * all(x.adds for x in stores)
+    return f"{verb} {' and '.join(names) if len(''.join(names)) <= 24 else names[-1]}"
+
+
 class Units:
     def __init__(self) -> None:
         self.written: dict[Hashable, c.Function] = {}
-        self._told = 0
+        self._told, self._names = 0, CNames()
 
     def news(self) -> list[c.Function]:
         """Those that were written since it was last asked."""
@@ -64,11 +73,13 @@ class Units:
         return found
 
     def _add(
-        self, variables: Variables, kind: str, parameters: Sequence[c.Variable], body: Sequence[c.Statement]
+        self, variables: Variables, step: Nest | Region, parameters: Sequence[c.Variable], body: Sequence[c.Statement]
     ) -> str:
-        result = c.CType("int" if isinstance(body[-1], c.Return) else "void")
-        function = c.Function(result, f"{kind}_{len(self.written) + 1}", tuple(parameters), tuple(body))
-        return self.written.setdefault(_essence(variables, [*parameters, *body]), function).name
+        if (key := _essence(variables, [*parameters, *body])) not in self.written:
+            name = f"{self._names.take(_results(step))}_{'loop' if isinstance(step, Nest) else 'blocks'}"
+            result = c.CType("int" if isinstance(body[-1], c.Return) else "void")
+            self.written[key] = c.Function(result, name, tuple(parameters), tuple(body))
+        return self.written[key].name
 
     def nest(self, nest: Nest, cut: Cut | None = None, region: Region | None = None) -> Unit:
         def type_of(buffer: Buffer) -> c.CType:
@@ -91,7 +102,7 @@ class Units:
             parameters += [FIRST] if region.is_even else [FIRST, LAST]
             body[:0] = [c.Declare(LAST, c.plus(FIRST, c.integer(region.step)))] * region.is_even
         body = [c.Declare(BAD, c.ZERO), *body, c.Return(BAD)] if checks else body
-        return Unit(self._add(variables, "loop", parameters, body), buffers, list(variables.sizes), checks)
+        return Unit(self._add(variables, nest, parameters, body), buffers, list(variables.sizes), checks)
 
     def region(self, region: Region, scratch: Scratch) -> Unit:
         """The function for one block. It finds the caller's buffers, and then its sizes, in `given`."""
@@ -122,5 +133,5 @@ class Units:
             else:
                 body.append(c.Declare(x, word(given.index(buffer), "array")))
         body += [*[c.Declare(BAD, c.ZERO)] * checks, *calls, c.Return(BAD if checks else c.ZERO)]
-        name = self._add(variables, "region", [_GIVEN, FIRST, LAST, _SCRATCH, _SUMS], body)
+        name = self._add(variables, region, [_GIVEN, FIRST, LAST, _SCRATCH, _SUMS], body)
         return Unit(name, given, list(variables.sizes), checks)

@@ -136,19 +136,25 @@ class Terms:
             return Term(c.number(value.data.array), 0)
         if value not in self._known:
             if isinstance(value, Apply):
-                found = self.define(value.name, value.dtype, self.computed(value))
+                term = self.computed(value)  # as one element of an array, if that has its name
+                name = f"{value.name}_{self._suffix(term.level)}" if self.variables.has(value.name) else value.name
+                found = self.define(name, value.dtype, term)
+            elif isinstance(value, Position) and self.quiet and isinstance(self.affine(value.value), c.Variable):
+                found = Term(self.affine(value.value), 0)
             elif isinstance(value, Position):
                 position = Term(self.affine(value.value), self.level(value.value.loops()))
                 found = self.define("position", value.dtype, position)
             elif value.dtype.kind != "b" and (self.quiet or not self.variables.of(value.buffer).type.pointer):
                 found = Term(self.place(value), 0)
             else:
-                level = self.level(value.loops())
-                counter = next((self.counters[i] for i, own in self.levels.items() if own == level), None)
-                suffix = counter.name if isinstance(counter, c.Variable) else "0"
+                suffix = self._suffix(self.level(value.loops()))
                 found = self.define(f"{self.variables.of(value.buffer).name}_{suffix}", value.dtype, self.load(value))
             self._note(value, found)
         return self._known[value]
+
+    def _suffix(self, level: int) -> str:
+        counter = next((self.counters.get(i) for i, own in self.levels.items() if own == level), None)
+        return counter.name if isinstance(counter, c.Variable) else "0"
 
     def written(self, element: Element, value: Term | None) -> None:
         """Forget what was read from a buffer, and note what this element now holds, if that is known."""

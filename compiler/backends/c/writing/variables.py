@@ -16,9 +16,9 @@ _RESERVED = re.compile(
     r"""auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|inline|int|long
     |register|restrict|return|short|signed|sizeof|static|struct|switch|typedef|union|unsigned|void|volatile|while
     |asm|typeof\w*|alignas|alignof|bool|true|false|nullptr|constexpr|static_assert|thread_local|linux|unix|i386|sun
-    |vector|pixel|errno|math_errhandling|[vmu]?[fiubcBIU]\d+|in_lines|\w+_[vm]?[fiub]\d+|(loop|region)_\d+|size_t|memcpy|memset|gf|call|bad|slot
+    |vector|pixel|errno|math_errhandling|[vmu]?[fiubcBIU]\d+|in_lines|\w+_[vm]?[fiub]\d+|\w+_(loop|blocks)|size_t|memcpy|memset|gf|call|bad|slot
     |arena|ticks|pile|piled|scratch|sums|given|lane|lanes|first|last|checked|wrapped|modulo|floor_divide|least|most|power|count_true|find_true
-    |run_ufunc|(a(sin|cos|tan)h|cbrt|exp2|floor|ceil|trunc|rint|fmod|fmax|fmin|nextafter)f?""",
+    |workspace(_bytes)?|run_ufunc|(a(sin|cos|tan)h|cbrt|exp2|floor|ceil|trunc|rint|fmod|fmax|fmin|nextafter)f?""",
     re.VERBOSE,
 )
 
@@ -52,6 +52,9 @@ class Variables:
         if buffer not in self._buffers:
             self._buffers[buffer] = self.new(buffer.name, self._type_of(buffer))
         return self._buffers[buffer]
+
+    def has(self, name: str) -> bool:
+        return any(buffer.name == name for buffer in self._buffers)
 
     def pointer(self, buffer: Buffer) -> c.Expr:
         variable = self.of(buffer)
