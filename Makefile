@@ -1,12 +1,21 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs clean
+.PHONY: demo test test-frameworks test-export test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs site clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
 
 test: .venv/ready
 	.venv/bin/python -m pytest -n auto --maxprocesses 4
+
+# The tests that need PyTorch and JAX, which `make test` skips unless they are installed.
+test-frameworks: .venv/ready
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 "jax>=0.10"
+	GRADFUSE_REQUIRE_FRAMEWORKS=1 .venv/bin/python -m pytest -n 2 tests/runtime/frameworks "tests/test_docs.py::test_code_blocks[frameworks.md]"
+
+# Every row of the op table as exported C.
+test-export: .venv/ready
+	GRADFUSE_EXPORT_EVERY=1 .venv/bin/python -m pytest -n auto tests/compiler/ops/test_ops.py -k exported
 
 # The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
 # SAMPLE=10 runs ten tests of each file, and CC=clang chooses the compiler for test-native.
@@ -49,13 +58,18 @@ bench-sparse: .venv-bench/ready
 docs: .venv/ready
 	.venv/bin/python -m pytest tests/test_docs.py tests/compiler/backends/test_source.py --update
 
+# The manual as a site with search, in site/.
+site: .venv-site/ready
+	.venv-site/bin/mkdocs build --strict
+
 clean:
-	rm -rf .venv .venv-demo .venv-bench dist
+	rm -rf .venv .venv-demo .venv-bench .venv-site dist site
 
 .venv/ready: EXTRAS = test,lint
 .venv-demo/ready: EXTRAS = demo
 .venv-bench/ready: EXTRAS = bench
-.venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
+.venv-site/ready: EXTRAS = docs
+.venv/ready .venv-demo/ready .venv-bench/ready .venv-site/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
 	touch $@

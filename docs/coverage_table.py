@@ -21,7 +21,7 @@ These functions have a traced form, with a derivative wherever their result is a
 does not handle is an error. Any other NumPy or SciPy function is traced through its own Python source if that works,
 and is otherwise emitted as it stands, which is an error only if a gradient flows through it.
 
-`make docs` generates this page from the code. [The guide](guide.md#limits) lists the exceptions.
+`make docs` generates this page from the code. [Limits](conventions.md#limits) lists the exceptions.
 
 | Namespace | Names |
 |---|---|"""

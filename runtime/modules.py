@@ -113,8 +113,10 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
         _write_constants(constants, module.stored)
 
 
-def _differentiated(source: str) -> tuple[int | tuple[int, ...] | None, bool]:
-    """`argnums` and `has_aux`, for a module that was saved before they were written down."""
+def _differentiated(module: types.ModuleType, source: str) -> tuple[int | tuple[int, ...] | None, bool]:
+    """`argnums` and `has_aux`. A module of an earlier release shows them only in its text."""
+    if hasattr(module, "_ARGNUMS"):
+        return module._ARGNUMS, module._HAS_AUX
     lines = re.findall(r"^    (\S+): .*?(  \(differentiated\))?$", source.split('\n"""')[0], re.MULTILINE)
     argnums = tuple(i for i, (_, mark) in enumerate(lines) if mark)
     return argnums[0] if len(argnums) == 1 else argnums or None, "(_, _aux), _gradient = " in source
@@ -133,9 +135,7 @@ class Loaded:
     def __init__(self, source: str, stored: dict[str, Any], file: str, c_source: str | None = None) -> None:
         self.source, self.c_source, self._stored, self._file = source, c_source, stored, file
         module = execute(source, stored, {}, file, c_source)
-        self._argnums, self._has_aux = (
-            (module._ARGNUMS, module._HAS_AUX) if hasattr(module, "_ARGNUMS") else _differentiated(source)
-        )
+        self._argnums, self._has_aux = _differentiated(module, source)
         self.value, self.grad, self.value_and_grad, self.forward, self.backward = (
             self._function(module, name) for name in ("value", "grad", "value_and_grad", "forward", "backward")
         )

@@ -1,5 +1,6 @@
 """Every code block of the manual runs, and its coverage table is what the code gives."""
 
+import importlib.util
 import pkgutil
 import re
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy
+from exported import STRICT, build
 from helpers import python
 
 from gradfuse import cli
@@ -32,7 +34,12 @@ def test_code_blocks(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     (tmp_path / "model.py").write_text("\n".join(text for kind, text in blocks if kind == "python"))
-    names, printed = runpy.run_path("model.py"), capsys.readouterr().out
+    if page.name == "frameworks.md":  # whose threads would not let later tests fork safely
+        if not all(map(importlib.util.find_spec, ("torch", "jax"))):
+            pytest.skip("PyTorch or JAX is not installed")
+        names, printed = {}, python("import model", tmp_path)
+    else:
+        names, printed = runpy.run_path("model.py"), capsys.readouterr().out
     for kind, text in blocks:
         if kind == "sh":
             for line in text.replace("\\\n", "").splitlines():
@@ -42,10 +49,18 @@ def test_code_blocks(page, tmp_path, monkeypatch, capsys):
             capsys.readouterr()
             run_command(line)
             assert capsys.readouterr().out == output
+        elif kind == "cpp":  # a whole program, for the C that the page exports
+            (tmp_path / "main.c").write_text(text)
+            build(["cc", *STRICT, "main.c", *tmp_path.glob("out/*.c"), "-Iout", "-lm", "-o", "main"])
+            printed += build(["./main"])
+        elif kind == "shell":  # commands that need more than gradfuse
+            assert all(line.split()[0] in ("cc", "pip") for line in text.splitlines())
         elif kind == "py" and "f" not in names:  # an excerpt of gradfuse itself
             assert any(text in path.read_text() for path in (ROOT / "compiler").rglob("*.py"))
+        elif kind == "c":
+            assert text in names.get("native", names["f"]).c_source
         elif kind != "python":
-            assert text in (printed if kind == "text" else getattr(names["f"], {"py": "source", "c": "c_source"}[kind]))
+            assert text in (names["f"].source if kind == "py" else {"text": printed}[kind])
 
 
 def test_coverage_table(matches_file):

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gradfuse.compiler.backends.wrapping import LONGEST_LINE
 from gradfuse.compiler.ir import BACKWARD, FORWARD, RECOMPUTED, Tag
 from gradfuse.compiler.ops.syntax import printable
 from gradfuse.compiler.origin import Origin
 
+_LONGEST_QUOTE = 160
 _HEADING = re.compile(r"(recomputed: )?((?:backward of |tangent of )*)(.*?:\d+)(?:  (.*?)(?: \.\.\.)?)?")
 _IN_BLOCKS = "In blocks of "
 
@@ -32,8 +32,8 @@ PYTHON, C = Style("# ", ""), Style("/* ", " */")
 
 
 def heading(tag: Tag) -> str:
-    """It is cut short where it is laid out."""
-    return f"{tag.label}  {tag.origin.text[:LONGEST_LINE]}"
+    text = tag.origin.text
+    return f"{tag.label}  {text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + ' ...'}"
 
 
 def region_heading(step: int, tags: Iterable[Tag]) -> str:
@@ -81,7 +81,10 @@ def read(lines: Sequence[str], origins: Iterable[Origin], style: Style) -> list[
         if not (match := _HEADING.fullmatch(text)):
             return []
         phase = RECOMPUTED if match[1] else BACKWARD if match[2] else FORWARD
-        return [Tag(x, phase) for x in known.get(match[3], ()) if style.safe(x.text).startswith(match[4] or "")]
+        quoted = (match[4] or "").replace(" ", "")  # or its start, if it goes on below
+        return [
+            Tag(x, phase) for x in known.get(match[3], ()) if style.safe(x.text).replace(" ", "").startswith(quoted)
+        ]
 
     said: dict[int, list[Tag]] = {}
     for span, text in _comments(lines, style):

@@ -11,7 +11,7 @@ from gradfuse.compiler.ops import syntax
 
 LONGEST_LINE = 120
 _TOKEN = re.compile(r"""b?"(?:[^"\\]|\\.)*"|b?'(?:[^'\\]|\\.)*'|#.*|[\w.]+|\*\*|//|[-+*/<>=!]=|\s+|.""")
-_KEYWORDS = "return ", "raise ", "del ", "if ", "while ", "for ", "def ", "with "
+_KEYWORDS = "return ", "raise ", "if ", "while ", "for ", "def ", "with "
 _SIDES = "=", "+=", "-=", "*=", "/=", "in", "from"  # what stands between the expressions of a statement
 _OPERATORS = (
     ("if", "else"),
@@ -99,7 +99,9 @@ def python(line: str) -> list[str]:
     text = line.lstrip()
     indent = line[: -len(text)]
     if text.startswith("#"):
-        return [f"{line[: LONGEST_LINE - 4]} ..."]
+        return words(line, "#     ")
+    if text.startswith("del "):
+        return [f"{indent}del {names.strip(', ')}" for names in words(text[4:], " ", LONGEST_LINE - len(indent) - 4)]
     keyword = next((word for word in _KEYWORDS if text.startswith(word)), "")
     tokens = _TOKEN.findall(text[len(keyword) :])
     if tokens[-1].startswith("#"):  # a shape, which can go
@@ -121,18 +123,22 @@ def words(line: str, deeper: str = "    ", width: int = LONGEST_LINE) -> list[st
     if len(line) <= width:
         return [line]
     indent = line[: -len(line.lstrip())][: width // 2] + deeper
-    return textwrap.wrap(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    is_text = deeper[0] in "#*"  # each line then has its own mark, so no cut can end the comment
+    return textwrap.wrap(line, width, subsequent_indent=indent, break_long_words=is_text, break_on_hyphens=False)
 
 
 def _c_line(line: str, in_macro: bool) -> str:
     if len(line) <= LONGEST_LINE:
         return line
     code, continues = line.removesuffix("\\").rstrip(), line.endswith("\\")
-    if code.lstrip().startswith("/*") and code.endswith("*/") and re.search(r":\d+  ", code):  # the user's line
-        return f"{code[: LONGEST_LINE - 7]} ... */"
-    code = re.sub(r'"[^"]*"', lambda string: string[0].replace(" ", "\0"), code)
+    if not code.lstrip().startswith(("/*", "* ")):
+        code = re.sub(r'"[^"]*"', lambda string: string[0].replace(" ", "\0"), code)
     end = " \\" * (in_macro or continues or code.startswith("#"))
-    lines = words(code, "*   " if code.startswith(" * ") else "    ", LONGEST_LINE - len(end))
+    lines = words(
+        code,
+        "*   " if code.lstrip().startswith(("/*", "* ")) and not code.endswith("*/") else "    ",
+        LONGEST_LINE - len(end),
+    )
     return f"{end}\n".join(lines).replace("\0", " ") + end * continues
 
 

@@ -78,10 +78,8 @@ def subject_of(node: Node) -> str:
 
 
 def item_of(subject: str, row: Node) -> str:
-    return about.value(
-        f"{about.stem(subject).removesuffix('_part').removesuffix('_items')}_{'row' if row.ndim else 'item'}",
-        row.serial,
-    )
+    whole = about.stem(subject).removesuffix("_part").removesuffix("_items").removesuffix("_item")
+    return about.value(f"{whole}_{'row' if row.ndim else 'item'}", row.serial)
 
 
 def _is_current(node: Node) -> bool:

@@ -7,6 +7,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -44,19 +45,20 @@ def _device(tensors: Sequence[torch.Tensor]) -> torch.device:
     return next((x.device for x in tensors if x.device.type != "cpu"), torch.device("cpu"))
 
 
-@torch.library.custom_op("gradfuse::call", mutates_args=())
+@torch.library.custom_op("gradfuse::call", mutates_args=())  # type: ignore[untyped-decorator]
 def _run(tensors: Sequence[torch.Tensor], key: str) -> list[torch.Tensor]:
     results = _FUNCTIONS[key]([x.numpy(force=True) for x in tensors])  # which copies only from another device
     return [torch.from_numpy(x).to(_device(tensors)) for x in results]
 
 
-@_run.register_fake
+@_run.register_fake  # type: ignore[untyped-decorator]
 def _(tensors: Sequence[torch.Tensor], key: str) -> list[torch.Tensor]:
-    types = _FUNCTIONS[key].results
+    with ThreadPoolExecutor(1) as apart:  # where tensors that the function captures are not made fake too
+        types = apart.submit(lambda: _FUNCTIONS[key].results).result()
     return [torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device=_device(tensors)) for x in types]
 
 
-class _Call(torch.autograd.Function):
+class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(flat: Flat, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(_run(tensors, _key(flat)))
@@ -102,35 +104,33 @@ def _same(dtype: DType) -> DType:
     return dtype
 
 
-def _outline(tree: trees.Tree) -> Nested:
-    """A nesting as plain tuples, which Dynamo can hold as a constant."""
-    return (
-        tree.kind,
-        tree.cls.value if tree.kind == "static" else tree.cls,
-        tree.keys,
-        tuple(map(_outline, tree.children)),
-    )
+def _outline(tree: trees.Tree, objects: list[Any]) -> Nested:
+    """A nesting as literals, which Dynamo can hold as a constant. A class or static value is a place in `objects`."""
+    found = tree.cls.value if tree.kind == "static" else tree.cls
+    objects += [] if any(x is found for x in objects) else [found]
+    place = next(i for i, x in enumerate(objects) if x is found)
+    return tree.kind, place, tree.keys, tuple(_outline(child, objects) for child in tree.children)
 
 
-def _filled(outline: Nested, tensors: list[torch.Tensor]) -> Nested:
+def _filled(outline: Nested, objects: list[Any], tensors: list[torch.Tensor]) -> Nested:
     """`Tree.build`, in Python that Dynamo can follow."""
-    kind, cls, keys, children = outline
+    kind, place, keys, children = outline
     if kind in ("leaf", "static"):
-        return tensors.pop(0) if kind == "leaf" else cls
-    items = [_filled(child, tensors) for child in children]
+        return tensors.pop(0) if kind == "leaf" else objects[place]
+    items = [_filled(child, objects, tensors) for child in children]
     if kind in ("tuple", "list"):
         return tuple(items) if kind == "tuple" else items
-    return cls(zip(keys, items)) if kind == "dict" else cls(**dict(zip(keys, items)))
+    return dict(zip(keys, items)) if kind == "dict" else objects[place](**dict(zip(keys, items)))
 
 
 def wrapped(fn: Callable[..., Nested], options: Options) -> Callable[..., Nested]:
-    find, latest = signatures(), threading.local()
+    find, latest, objects = signatures(), threading.local(), list[Any]()
 
     @tracebacks.shortened
     def results(args: Nested, kwargs: Nested) -> tuple[torch.Tensor, ...]:
         leaves, tree = trees.flatten((args, kwargs), arrays=torch.Tensor)
         weak = tuple(i for i, leaf in enumerate(leaves) if type(leaf) in (float, complex))
-        tensors = [x if torch.is_tensor(x) else torch.as_tensor(np.require(x, requirements="CW")) for x in leaves]
+        tensors = [x if torch.is_tensor(x) else torch.as_tensor(np.require(x, requirements=["C", "W"])) for x in leaves]
         types = tuple(map(_type, tensors))
 
         def nested(arrays: Sequence[object]) -> Nested:
@@ -142,7 +142,7 @@ def wrapped(fn: Callable[..., Nested], options: Options) -> Callable[..., Nested
         return found
 
     def outline() -> Nested:
-        return _outline(latest.tree)
+        return _outline(latest.tree, objects)
 
     # Dynamo must not look inside these, where it would meet the compiler. It runs the first on stand-ins.
     torch.compiler.allow_in_graph(results)
@@ -151,6 +151,8 @@ def wrapped(fn: Callable[..., Nested], options: Options) -> Callable[..., Nested
     @functools.wraps(fn, updated=())
     def op(*args: Nested, **kwargs: Nested) -> Nested:
         found = results(args, kwargs)
-        return _filled(outline(), list(found)) if torch.compiler.is_compiling() else latest.tree.build(iter(found))
+        if torch.compiler.is_compiling():
+            return _filled(outline(), objects, list(found))
+        return latest.tree.build(iter(found))
 
     return op

@@ -84,6 +84,6 @@ def report(
     variant = _variant(compiled, args if compiled is fn else ())
     census = compiled._census if variant is compiled._first else None
     text = page.dot(variant) if is_dot(target) else page.html(variant, compiled._options, census)
-    with modules._replacing(target.resolve()) as file:
+    with modules.replacing(target.resolve()) as file:
         file.write(text.encode(errors="backslashreplace"))
     return target

@@ -10,6 +10,9 @@ import math
 import numpy as np
 
 GRADFUSE_FORMAT = 1
+_ARGNUMS, _HAS_AUX = 0, False
+if np.lib.NumpyVersion(np.__version__) < "2.1.2":
+    raise ImportError(f"this module needs NumPy 2.1.2 or newer, and this is NumPy {np.__version__}")
 
 
 @np.errstate(all="ignore")
@@ -19,35 +22,35 @@ def value_and_grad(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    t = shocks[1:]                                      # f64[99]
+    shocks_items = shocks[1:]                       # f64[99]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    level = np.zeros(100)                               # f64[100]
+    level = np.zeros(100)                           # f64[100]
     tape = []
-    for t1, item in zip(range(1, 100), t.tolist()):
+    for t, shocks_item in zip(range(1, 100), shocks_items.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t2 = level.item(t1 - 1)
-        level[t1] = rate * t2 + item
-        tape.append(t2)
+        level_item = level.item(t - 1)
+        level[t] = rate * level_item + shocks_item
+        tape.append(level_item)
 
     # golden_models.py:25  return np.sum(level**2)
     result = float(level.dot(level))
 
     # backward of golden_models.py:25  return np.sum(level**2)
-    d_level = 2.0 * level                               # f64[100]
+    d_level_1 = 2.0 * level                         # f64[100]
 
     # backward of golden_models.py:23  for t in range(1, len(shocks)):
-    d_level_1 = d_level                                 # f64[100]
+    d_level = d_level_1                             # f64[100]
     d_rate = 0.0
-    for kept, t in zip(reversed(tape), range(99, 0, -1)):
+    for level_item, t in zip(reversed(tape), range(99, 0, -1)):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t1 = t - 1
+        level_difference = t - 1
 
         # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t2 = d_level_1.item(t)
-        d_level_1[t] = 0.0
-        d_rate = d_rate + t2 * kept
-        d_level_1[t1] += t2 * rate
+        d_level_sum = d_level.item(t)
+        d_level[t] = 0.0
+        d_rate = d_rate + d_level_sum * level_item
+        d_level[level_difference] += d_level_sum * rate
 
     # If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.
     if not _finite(np.float64(d_rate)):
@@ -67,13 +70,13 @@ def value(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    t = shocks[1:]                                      # f64[99]
+    shocks_items = shocks[1:]                       # f64[99]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    level = np.zeros(100)                               # f64[100]
-    for t1, item in zip(range(1, 100), t.tolist()):
+    level = np.zeros(100)                           # f64[100]
+    for t, shocks_item in zip(range(1, 100), shocks_items.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        level[t1] = rate * level.item(t1 - 1) + item
+        level[t] = rate * level.item(t - 1) + shocks_item
 
     # golden_models.py:25  return np.sum(level**2)
     result = float(level.dot(level))
@@ -86,47 +89,47 @@ def forward(rate, shocks):
     rate = float(rate)
 
     # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-    t = shocks[1:]                                      # f64[99]
+    shocks_items = shocks[1:]                       # f64[99]
 
     # golden_models.py:23  for t in range(1, len(shocks)):
-    level = np.zeros(100)                               # f64[100]
-    t1 = np.empty((99,), np.float64)                    # f64[99]
-    for i, t2, item in zip(range(99), range(1, 100), t.tolist()):
+    level = np.zeros(100)                           # f64[100]
+    level_item_rows = np.empty((99,), np.float64)   # f64[99]
+    for i, t, shocks_item in zip(range(99), range(1, 100), shocks_items.tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t3 = level.item(t2 - 1)
-        level[t2] = rate * t3 + item
-        t1[i] = t3
+        level_item = level.item(t - 1)
+        level[t] = rate * level_item + shocks_item
+        level_item_rows[i] = level_item
 
     # golden_models.py:25  return np.sum(level**2)
     result = float(level.dot(level))
 
-    _saved = np.float64(rate), 1 + np.arange(99), level, t1
+    _saved = np.float64(rate), 1 + np.arange(99), level, level_item_rows
     return np.float64(result), _saved
 
 
 @np.errstate(all="ignore")
 def backward(saved, cotangent):
     """The gradient, from what `forward` saved and the result's cotangent."""
-    rate, t, level, t1 = saved
+    rate, level_range, level, level_item_rows = saved
     d_result = _cotangent(cotangent, "cotangent", (), np.float64)
     rate = float(rate)
     d_result = float(d_result)
 
     # backward of golden_models.py:25  return np.sum(level**2)
-    d_level = _absorbing_multiply(2.0 * d_result, level)  # f64[100]
+    d_level_1 = _absorbing_multiply(2.0 * d_result, level)  # f64[100]
 
     # backward of golden_models.py:23  for t in range(1, len(shocks)):
-    d_level_1 = d_level                                 # f64[100]
+    d_level = d_level_1                             # f64[100]
     d_rate = 0.0
-    for t2, item in zip(t[::-1].tolist(), t1[::-1].tolist()):
+    for t, level_item in zip(level_range[::-1].tolist(), level_item_rows[::-1].tolist()):
         # golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t3 = t2 - 1
+        level_difference = t - 1
 
         # backward of golden_models.py:24  level[t] = rate * level[t - 1] + shocks[t]
-        t4 = d_level_1.item(t2)
-        d_level_1[t2] = 0.0
-        d_rate = d_rate + _absorb(t4, item)
-        d_level_1[t3] += _absorb(t4, rate)
+        d_level_sum = d_level.item(t)
+        d_level[t] = 0.0
+        d_rate = d_rate + _absorb(d_level_sum, level_item)
+        d_level[level_difference] += _absorb(d_level_sum, rate)
 
     return np.float64(d_rate)
 
@@ -182,9 +185,8 @@ def _array(value, name, shape, dtype, sizes=None):
 def _cotangent(value, name, shape, dtype):
     value = np.asarray(value)
     if value.shape != shape or not np.can_cast(value.dtype, dtype, "same_kind"):
-        raise ArgumentError(
-            f"{name} must be {np.dtype(dtype)} of shape {shape}, not {value.dtype} of shape {value.shape}"
-        )
+        found = f"{value.dtype} of shape {value.shape}"
+        raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, not {found}")
     return value.astype(dtype, copy=False)[()]
 
 

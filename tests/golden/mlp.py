@@ -10,6 +10,9 @@ import math
 import numpy as np
 
 GRADFUSE_FORMAT = 1
+_ARGNUMS, _HAS_AUX = 0, False
+if np.lib.NumpyVersion(np.__version__) < "2.1.2":
+    raise ImportError(f"this module needs NumPy 2.1.2 or newer, and this is NumPy {np.__version__}")
 
 
 @np.errstate(all="ignore")
@@ -18,23 +21,25 @@ def value_and_grad(params, x):
     w1, b1, w2, x = _arguments(params, x)
 
     # golden_models.py:16  hidden = np.maximum(x @ params["w1"] + params["b1"], 0)
-    t = x @ w1 + b1                                     # f32[32,16]
-    hidden = np.maximum(t, 0.0)                         # f32[32,16]
+    hidden_sum = x @ w1 + b1                        # f32[32,16]
+    hidden = np.maximum(hidden_sum, 0.0)            # f32[32,16]
 
     # golden_models.py:17  out = hidden @ params["w2"]
-    out = hidden @ w2                                   # f32[32,2]
+    out = hidden @ w2                               # f32[32,2]
 
     # golden_models.py:18  return np.mean(out**2)
     result = np.vdot(out, out) / 64.0
 
     # backward of golden_models.py:17  out = hidden @ params["w2"]
-    d_hidden = out @ w2.T                               # f32[32,16]
-    d_w2 = 0.03125 * (hidden.T @ out)                   # f32[16,2]
+    d_hidden = out @ w2.T                           # f32[32,16]
+    d_w2 = hidden.T @ out                           # f32[16,2]
+    d_w2 = 0.03125 * d_w2                           # f32[16,2]
 
     # backward of golden_models.py:16  hidden = np.maximum(x @ params["w1"] + params["b1"], 0)
-    t = _share(t, 0.0) * d_hidden                       # f32[32,16]
-    d_b1 = 0.03125 * t.sum(axis=0)                      # f32[16]
-    d_w1 = 0.03125 * (x.T @ t)                          # f32[8,16]
+    d_hidden_sum = _share(hidden_sum, 0.0) * d_hidden   # f32[32,16]
+    d_b1 = 0.03125 * d_hidden_sum.sum(axis=0)       # f32[16]
+    d_w1 = x.T @ d_hidden_sum                       # f32[8,16]
+    d_w1 = 0.03125 * d_w1                           # f32[8,16]
 
     # If an inf or NaN has crept in, start again: `backward` is slower, but keeps discarded ones out.
     if not _finite(d_w1, d_b1, d_w2):
@@ -53,10 +58,10 @@ def value(params, x):
     w1, b1, w2, x = _arguments(params, x)
 
     # golden_models.py:16  hidden = np.maximum(x @ params["w1"] + params["b1"], 0)
-    hidden = np.maximum(x @ w1 + b1, 0.0)               # f32[32,16]
+    hidden = np.maximum(x @ w1 + b1, 0.0)           # f32[32,16]
 
     # golden_models.py:17  out = hidden @ params["w2"]
-    out = hidden @ w2                                   # f32[32,2]
+    out = hidden @ w2                               # f32[32,2]
 
     # golden_models.py:18  return np.mean(out**2)
     result = np.vdot(out, out) / 64.0
@@ -68,23 +73,23 @@ def forward(params, x):
     w1, b1, w2, x = _arguments(params, x)
 
     # golden_models.py:16  hidden = np.maximum(x @ params["w1"] + params["b1"], 0)
-    t = x @ w1 + b1                                     # f32[32,16]
-    hidden = np.maximum(t, 0.0)                         # f32[32,16]
+    hidden_sum = x @ w1 + b1                        # f32[32,16]
+    hidden = np.maximum(hidden_sum, 0.0)            # f32[32,16]
 
     # golden_models.py:17  out = hidden @ params["w2"]
-    out = hidden @ w2                                   # f32[32,2]
+    out = hidden @ w2                               # f32[32,2]
 
     # golden_models.py:18  return np.mean(out**2)
     result = np.vdot(out, out) / 64.0
 
-    _saved = w2.copy(), x.copy(), t, hidden, out
+    _saved = w2.copy(), x.copy(), hidden_sum, hidden, out
     return result, _saved
 
 
 @np.errstate(all="ignore")
 def backward(saved, cotangent):
     """The gradient, from what `forward` saved and the result's cotangent."""
-    w2, x, t, hidden, out = saved
+    w2, x, hidden_sum, hidden, out = saved
     d_result = _cotangent(cotangent, "cotangent", (), np.float32)
 
     # backward of golden_models.py:18  return np.mean(out**2)
@@ -95,19 +100,19 @@ def backward(saved, cotangent):
     d_w2 = _absorbed(hidden.T @ d_out, "ij,ik->kj", d_out, hidden)  # f32[16,2]
 
     # backward of golden_models.py:16  hidden = np.maximum(x @ params["w1"] + params["b1"], 0)
-    t1 = _absorbing_multiply(_share(t, 0.0), d_hidden)  # f32[32,16]
-    d_b1 = t1.sum(axis=0)                               # f32[16]
-    d_w1 = _absorbed(x.T @ t1, "ij,ik->kj", t1, x)      # f32[8,16]
+    d_hidden_sum = _absorbing_multiply(_share(hidden_sum, 0.0), d_hidden)  # f32[32,16]
+    d_b1 = d_hidden_sum.sum(axis=0)                 # f32[16]
+    d_w1 = _absorbed(x.T @ d_hidden_sum, "ij,ik->kj", d_hidden_sum, x)  # f32[8,16]
 
     return {"w1": d_w1, "b1": d_b1, "w2": d_w2}
 
 
 def _arguments(params, x):
     """Check the arguments, and take them apart."""
-    items = _mapping(params, "params", ("w1", "b1", "w2"))
-    w1 = _array(items[0], 'params["w1"]', (8, 16), _FLOAT32)
-    b1 = _array(items[1], 'params["b1"]', (16,), _FLOAT32)
-    w2 = _array(items[2], 'params["w2"]', (16, 2), _FLOAT32)
+    params_items = _mapping(params, "params", ("w1", "b1", "w2"))
+    w1 = _array(params_items[0], 'params["w1"]', (8, 16), _FLOAT32)
+    b1 = _array(params_items[1], 'params["b1"]', (16,), _FLOAT32)
+    w2 = _array(params_items[2], 'params["w2"]', (16, 2), _FLOAT32)
     x = _array(x, "x", (32, 8), _FLOAT32)
     return w1, b1, w2, x
 
@@ -183,9 +188,8 @@ def _array(value, name, shape, dtype, sizes=None):
 def _cotangent(value, name, shape, dtype):
     value = np.asarray(value)
     if value.shape != shape or not np.can_cast(value.dtype, dtype, "same_kind"):
-        raise ArgumentError(
-            f"{name} must be {np.dtype(dtype)} of shape {shape}, not {value.dtype} of shape {value.shape}"
-        )
+        found = f"{value.dtype} of shape {value.shape}"
+        raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, not {found}")
     return value.astype(dtype, copy=False)[()]
 
 

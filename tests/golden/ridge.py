@@ -9,6 +9,9 @@
 import numpy as np
 
 GRADFUSE_FORMAT = 1
+_ARGNUMS, _HAS_AUX = 0, False
+if np.lib.NumpyVersion(np.__version__) < "2.1.2":
+    raise ImportError(f"this module needs NumPy 2.1.2 or newer, and this is NumPy {np.__version__}")
 
 
 def value_and_grad(w, x, y):
@@ -16,18 +19,18 @@ def value_and_grad(w, x, y):
     w, x, y, n = _arguments(w, x, y)
 
     # golden_models.py:9  z = x @ w
-    z = x @ w                                           # f64[n]
+    z = x @ w                                       # f64[n]
 
     # golden_models.py:10  residual = z - y
-    residual = z - y                                    # f64[n]
+    residual = z - y                                # f64[n]
 
     # golden_models.py:11  loss = np.mean(residual**2) + 0.1 * np.sum(w**2)
-    t = np.float64(n)
-    loss = residual.dot(residual) / t + 0.1 * w.dot(w)
+    loss_converted = np.float64(n)
+    loss = residual.dot(residual) / loss_converted + 0.1 * w.dot(w)
 
     # backward of golden_models.py:11  loss = np.mean(residual**2) + 0.1 * np.sum(w**2)
-    d_w = 0.2 * w                                       # f64[30]
-    d_residual = 2.0 * (1.0 / t) * residual             # f64[n]
+    d_w = 0.2 * w                                   # f64[30]
+    d_residual = 2.0 * (1.0 / loss_converted) * residual  # f64[n]
 
     # backward of golden_models.py:9  z = x @ w
     d_w += x.T @ d_residual
@@ -45,10 +48,10 @@ def value(w, x, y):
     w, x, y, n = _arguments(w, x, y)
 
     # golden_models.py:9  z = x @ w
-    z = x @ w                                           # f64[n]
+    z = x @ w                                       # f64[n]
 
     # golden_models.py:10  residual = z - y
-    residual = z - y                                    # f64[n]
+    residual = z - y                                # f64[n]
 
     # golden_models.py:11  loss = np.mean(residual**2) + 0.1 * np.sum(w**2)
     loss = residual.dot(residual) / np.float64(n) + 0.1 * w.dot(w)
@@ -60,28 +63,28 @@ def forward(w, x, y):
     w, x, y, n = _arguments(w, x, y)
 
     # golden_models.py:9  z = x @ w
-    z = x @ w                                           # f64[n]
+    z = x @ w                                       # f64[n]
 
     # golden_models.py:10  residual = z - y
-    residual = z - y                                    # f64[n]
+    residual = z - y                                # f64[n]
 
     # golden_models.py:11  loss = np.mean(residual**2) + 0.1 * np.sum(w**2)
-    t = np.float64(n)
-    loss = residual.dot(residual) / t + 0.1 * w.dot(w)
+    loss_converted = np.float64(n)
+    loss = residual.dot(residual) / loss_converted + 0.1 * w.dot(w)
 
-    _saved = w.copy(), x.copy(), residual, t, n
+    _saved = w.copy(), x.copy(), residual, loss_converted, n
     return loss, _saved
 
 
 @np.errstate(all="ignore")
 def backward(saved, cotangent):
     """The gradient, from what `forward` saved and the result's cotangent."""
-    w, x, residual, t, n = saved
+    w, x, residual, loss_converted, n = saved
     d_loss = _cotangent(cotangent, "cotangent", (), np.float64)
 
     # backward of golden_models.py:11  loss = np.mean(residual**2) + 0.1 * np.sum(w**2)
     d_w = _absorbing_multiply(2.0 * (d_loss * 0.1), w)  # f64[30]
-    d_residual = _absorbing_multiply(2.0 * _absorbing_divide(d_loss, t), residual)  # f64[n]
+    d_residual = _absorbing_multiply(2.0 * _absorbing_divide(d_loss, loss_converted), residual)  # f64[n]
 
     # backward of golden_models.py:9  z = x @ w
     d_w += _absorbed(d_residual @ x, "i,ij->j", d_residual, x)
@@ -177,9 +180,8 @@ def _array(value, name, shape, dtype, sizes=None):
 def _cotangent(value, name, shape, dtype):
     value = np.asarray(value)
     if value.shape != shape or not np.can_cast(value.dtype, dtype, "same_kind"):
-        raise ArgumentError(
-            f"{name} must be {np.dtype(dtype)} of shape {shape}, not {value.dtype} of shape {value.shape}"
-        )
+        found = f"{value.dtype} of shape {value.shape}"
+        raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, not {found}")
     return value.astype(dtype, copy=False)[()]
 
 

@@ -110,8 +110,7 @@ def test_c_builds_are_shown_even_when_they_come_later(terminal, monkeypatch):
         terminal.text = ""
         assert "def value(" in f.source  # which also writes the functions that come on demand
         names = f._module.value.__globals__
-        build = names["_shared_library"]
-        names["_shared_library"] = lambda *a, **k: (terminal.wait_for("compiling sum: building C"), build(*a, **k))[1]
+        names["exec"] = lambda *given: (terminal.wait_for("compiling sum: building C"), exec(*given))  # of the builder
         assert f.value(np.ones(3)) == 3
     assert "building C" in terminal.text and terminal.screen() == ""
 

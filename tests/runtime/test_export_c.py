@@ -174,7 +174,7 @@ def test_threads_and_blas_are_macros(dtype, tmp_path):
         ["-DMODEL_THREADS=3", "-fopenmp"],
         *[["-DMODEL_BLAS", "-l:libblas.so.3"]] * bool(ctypes.util.find_library("blas")),
     ]
-    assert len(ways) == 3 or not os.environ.get("GRADFUSE_REQUIRE_FRAMEWORKS")
+    assert len(ways) == 3 or not os.environ.get("GRADFUSE_REQUIRE_BLAS")
     results = []
     for flags in ways:
         # OpenMP's threads would outlive the test, in a process that others fork.

@@ -95,6 +95,7 @@ def test_format_1_still_opens():
     close([value, module(p, x)], [np.tanh(x @ TABLE.T / 100).sum() + 9] * 2)
     for g in gradient, module.grad(p, x), module.backward(module.forward(p, x)[1], 1.0):
         close([*g["w"], g["b"]], [*np.tanh(x @ TABLE.T / 100).sum(0), 6])
+    assert [row.ok for row in gf.check(module, p, x).rows] == [True, True]
 
 
 @pytest.mark.filterwarnings("error")  # its C must still build
@@ -133,3 +134,27 @@ def test_functions_pickled_by_an_earlier_release_still_run():
     close(old["jacobian"](X), np.diag(np.cos(X)))
     assert old["tensor"].requires_grad and old["unravel"](np.arange(4.0))["b"] == 3
     assert old["spec"] == gf.spec(("n", 2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_check_takes_a_loaded_module(dtype, tmp_path):
+    def loss(w, scale, params):
+        return scale * np.sum(np.sin(w) * params["k"] ** 2), np.argmax(w)
+
+    args = X.astype(dtype), 2.0, {"k": X[::-1].astype(dtype)}
+    gf.compile(loss, *args, argnums=(2, 0), has_aux=True).save(path := tmp_path / "saved.py")
+    report = gf.check(gf.load(path), *args)
+    assert report.ok and [row.parameter for row in report.rows] == ['params["k"]', "w"]
+    path.write_text(path.read_text().replace("np.cos(w)", "1.02 * np.cos(w)"))
+    assert [row.ok for row in gf.check(gf.load(path), *args).rows] == [True, False]
+    gf.compile(np.sin, X).save(path)
+    assert gf.check(gf.load(path), X).ok
+    gf.compile(np.sin, X, argnums=None).save(path)
+    assert "has no gradient" in str(report := gf.check(gf.load(path), X)) and not report.ok
+
+
+def test_a_module_says_so_on_an_older_numpy(tmp_path, monkeypatch):
+    gf.compile(np.sum, X).save(tmp_path / "saved.py")
+    monkeypatch.setattr(np, "__version__", "1.26.4")
+    with pytest.raises(ImportError, match=r"needs NumPy 2\.1\.2 or newer, and this is NumPy 1\.26\.4"):
+        gf.load(tmp_path / "saved.py")

@@ -31,7 +31,6 @@ from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, sizes
 from gradfuse.compiler.ops import c_syntax as c
 from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.tracing.trees import Tree
 
@@ -139,8 +138,7 @@ class _Caller(ModuleWriter):
     ) -> tuple[list[str], list[str]]:
         name, results = self._names[graph], [scope.names.take(x.name) for x in self._schedules[graph].results]
         lines = [
-            f"_results = {syntax.call(f'_c_{name}', *passed)}",
-            "if _results is None:",
+            f"if (_results := {syntax.call(f'_c_{name}', *passed)}) is None:",
             f"    return {syntax.call(f'_numpy_{name}', *own)}",
             *interface.wrapped("", results + sized, " = _results"),
             *(f"{size} = int({size})" for size in sized),
@@ -167,15 +165,16 @@ class _Caller(ModuleWriter):
         return head + lines, results
 
 
-def _from_halves(function: Function) -> Function:
-    """Loops make long text, and the NumPy form seldom runs, so only its `forward` and `backward` are written out."""
-    if function.name == "_numpy_value_and_grad":
-        return function._replace(lines=in_halves(function.parameters, "_numpy_"), quiet=False)
-    if function.name == "_numpy_value":
-        return function._replace(
-            lines=[f"return {syntax.call('_numpy_forward', *function.parameters)}[0]"], quiet=False
-        )
-    return function
+def _from_halves(numpy: ModuleWriter, quick: list[Function]) -> list[Function]:
+    """The NumPy form of each function. It seldom runs, so only its `forward` and `backward` are written out."""
+    assert numpy.graphs.halves is not None
+    fused, grad, value = quick[:3]
+    return [
+        fused._replace(lines=in_halves(fused.parameters, "_numpy_"), quiet=False),
+        grad,
+        value._replace(lines=[f"return {syntax.call('_numpy_forward', *value.parameters)}[0]"], quiet=False),
+        *numpy.halves(*numpy.graphs.halves),
+    ]
 
 
 def _assembled(numpy: ModuleWriter, caller: _Caller, functions: list[Function], peak_bytes: int) -> Module:
@@ -209,11 +208,11 @@ def generate(
     numpy = ModuleWriter(program, fallback, bounds, Prelude())
     caller = _Caller(numpy, graphs, budget, whole=True, prebuilt=prebuilt)
     quick, native_bytes = caller.functions()  # first, so that the main function's C is what `generate_main` gave
-    slow, peak_bytes = numpy.functions()
     names = {entry.tree.name for entry in caller.in_c}
-    public = [new._replace(quiet=False) if new.name in names else old for new, old in zip(quick, slow)]
+    is_all_c = budget is None and names == {"value_and_grad", "value", "forward", "backward"}
+    slow, peak_bytes = (_from_halves(numpy, quick), native_bytes) if is_all_c else numpy.functions()
+    compact = [new._replace(lines=list(filter(None, new.lines)), quiet=False) for new in quick]
+    public = [new if new.name in names else old for new, old in zip(compact, slow)]
     renamed = [old._replace(name=f"_numpy_{old.name}") for old in slow if old.name in names]
-    if SCAN in graphs.main.ops and budget is None and {"value_and_grad", "forward", "backward"} <= names:
-        renamed = list(map(_from_halves, renamed))
     peak_bytes = native_bytes if graphs.main in caller._schedules else peak_bytes
     return _assembled(numpy, caller, [*public, *caller.callbacks, *renamed], peak_bytes)

@@ -58,7 +58,7 @@ def _blocks(outer: Body, node: Node) -> int:
     def block(text: str, axis: int | None) -> str:
         return text if axis is None else syntax.subscript(text, *[":"] * axis, rows)
 
-    length = scope.size(params["block"])
+    length = scope.sizes[params["block"]] = scope.names.take(params["block"])
     scope.sizes_read.discard(params["block"])
     body = Body(scope, graph, list(map(block, whole, params["split"])))
     for index, total in totals.items():

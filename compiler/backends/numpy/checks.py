@@ -95,9 +95,8 @@ def layout(value: Any, name: str, order: object) -> None:
 def cotangent(value: object, name: str, shape: Shape, dtype: npt.DTypeLike) -> Any:
     value = np.asarray(value)
     if value.shape != shape or not np.can_cast(value.dtype, dtype, "same_kind"):
-        raise ArgumentError(
-            f"{name} must be {np.dtype(dtype)} of shape {shape}, not {value.dtype} of shape {value.shape}"
-        )
+        found = f"{value.dtype} of shape {value.shape}"
+        raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, not {found}")
     return value.astype(dtype, copy=False)[()]
 
 

@@ -94,7 +94,7 @@ class ModuleWriter:
         parameters = [scope.names.take(argument.name) for argument in self.program.arguments]
         for name in self.named:
             scope.size(name)
-        variables = []
+        variables: list[str] = []
         for argument, parameter in zip(self.program.arguments, parameters):
             names = (scope.names.take(node.name or about.stem(node.about)) for node in argument.leaves)
             variables += [parameter] if argument.tree.kind == "leaf" else names

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.backends import wrapping
 from gradfuse.compiler.ir import Type
 from gradfuse.compiler.library.foreign import import_path
 from gradfuse.compiler.ops import syntax
@@ -63,7 +64,17 @@ def kernel_source(kernel: Any) -> tuple[str, tuple[Any, ...]]:
     for start, end, replacement in sorted(edits, reverse=True):
         raw = raw[:start] + replacement.encode() + raw[end:]
     lines = [line.partition("  # type: ignore")[0].partition("  # noqa")[0] for line in raw.decode().splitlines()]
-    return "\n".join(lines).replace(f"def {kernel.__name__}(", f"def {kernel_name(kernel)}(", 1), tuple(uses)
+    text = "\n".join(lines).replace(f"def {kernel.__name__}(", f"def {kernel_name(kernel)}(", 1)
+    return _within_limit(text), tuple(uses)
+
+
+def _within_limit(text: str) -> str:
+    """Renaming lengthens a line, and so does the mark of a comment in C."""
+    lines = text.split("\n")
+    for node in ast.walk(ast.parse(text)) if max(map(len, lines)) > wrapping.LONGEST_LINE - 2 else ():
+        if isinstance(node, ast.stmt) and node.lineno == node.end_lineno:
+            lines[node.lineno - 1] = "\n".join(line[2:] for line in wrapping.python(f"  {lines[node.lineno - 1]}"))
+    return "\n".join(lines)
 
 
 def imported(module: str, name: str) -> Any:

@@ -1,5 +1,6 @@
 """`gf.to_torch`, against PyTorch's own checks and its own derivatives. test_frameworks.py runs this file."""
 
+import collections
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,13 @@ def test_torch_compile_takes_it_whole(compiler, tmp_path, monkeypatch):
         x = tensor(rows, 3)
         results = [compiled(params, x), in_torch(params, x, 2.0)["loss"]]
         torch.testing.assert_close(*([y, torch.autograd.grad(y, [x, params["w"]])] for y in results))
+
+
+def test_torch_compile_keeps_the_classes_of_results():
+    pair = collections.namedtuple("Pair", "sine note")
+    op, x = gf.to_torch(lambda x, note: pair(np.sin(x), note)), tensor(3)
+    found = torch.compile(lambda x: op(x, "text"), fullgraph=True, backend="aot_eager")(x)
+    assert type(found) is pair and found.note == "text" and torch.allclose(found.sine, x.sin())
 
 
 def test_nothing_is_copied(monkeypatch):

@@ -138,7 +138,7 @@ def test_other_kinds_of_function():
     assert not page(vector, X, argnums=None).find("backward")
     assert "np.sin" in page(gf.vmap(vector), np.ones((2, 3))).linked("return np.sin(x) * 2", "forward")
     assert "np.cos" in page(gf.grad(wave), X).linked("y = np.sin", "backward")
-    assert "np.cos" in page(gf.hessian(wave), X).linked("y = np.sin", "forward")
+    assert "np.cos" in page(gf.hessian(wave), X).linked("y = np.sin", "backward")
     assert page(lambda x: x, 1.0).find("graph", "node")
 
 

@@ -44,7 +44,7 @@ def _probe(levels: dict[str, tuple[str, ...]]) -> str:
 def libraries(text: str) -> dict[str, bytes]:
     """The files of a wheel's `built` folder."""
     base = tuple(filter(None, [_BASES.get(os.uname().machine)]))
-    levels = _X86_LEVELS if base == ("-march=x86-64",) else {"base": ()}
+    levels = _X86_LEVELS if base == ("-march=x86-64",) else dict(list(_X86_LEVELS.items())[:1])
 
     def library(source: str, flags: tuple[str, ...], python: bool = False) -> bytes:
         with contextlib.ExitStack() as held:

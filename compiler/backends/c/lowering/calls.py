@@ -91,7 +91,7 @@ def _routine(low: Lowering, node: Node) -> None:
             items = [times(1 + routine.copies, product(type.shape[each:])) for _, type in inputs]
             items += [product(type.shape[each:]) for _, type in results]
             arrays = [buffer for buffer, _ in results], [buffer for buffer, _ in inputs]
-            return _with_spare(low, node, name, extents, *arrays, flags, functools.reduce(plus, items, 1))
+            return _with_spare(low, node, name, extents, *arrays, flags, functools.reduce(plus, [1, *items]))
     elif "D" in routine.types:  # one routine for real and complex numbers, which is told the items in each
         name, flags = routine.name, [*flags, c.integer(1 + (first.dtype.kind == "c"))]
     function = {"call": runtime.ask, "runtime": runtime.pure, "module": c.call}[routine.home]

@@ -110,18 +110,18 @@ def _expanded(statement: c.Statement, taken: set[str]) -> list[c.Statement]:
 
 def _without_unused(function: c.Function) -> c.Function:
     trees = list(c.walk(function.body))
-    mentions = Counter(x for x in trees if isinstance(x, c.Variable))
+    mentions = Counter[c.Expr](x for x in trees if isinstance(x, c.Variable))
     reads = mentions - Counter(
         x.variable if isinstance(x, c.Declare) else x.target for x in trees if isinstance(x, c.Declare | c.Assign)
     )
 
     def marked(variable: c.Expr) -> list[c.Statement]:
-        return [] if reads[variable] else [c.Do(c.Cast(c.CType("void"), variable))]  # type: ignore[index]
+        return [] if reads[variable] else [c.Do(c.Cast(c.CType("void"), variable))]
 
     def change(statement: c.Statement) -> list[c.Statement]:
         if not isinstance(statement, c.Declare):
             return [statement]
-        is_idle = mentions[statement.variable] == 1 and isinstance(statement.value, c.Literal)  # type: ignore[index]
+        is_idle = mentions[statement.variable] == 1 and isinstance(statement.value, c.Literal)
         return [] if is_idle else [statement, *marked(statement.variable)]
 
     unread = [line for parameter in function.parameters for line in marked(parameter)]

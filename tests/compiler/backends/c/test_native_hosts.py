@@ -90,7 +90,8 @@ def call():
 def test_the_pool_keeps_to_the_quota_unless_told_otherwise(folder, monkeypatch, asked, threads):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
-    code = "saved._cpu_quota = lambda: 1; call(); print(len(os.listdir('/proc/self/task')))"
+    code = "saved.exec = lambda code, tools: (exec(code, tools), tools.update(_cpu_quota=lambda: 1))\n"
+    code += "call(); print(len(os.listdir('/proc/self/task')))"
     assert python(CALL + code, folder) == f"ran in C\n{threads}\n"
 
 
@@ -121,7 +122,8 @@ def test_the_threads_that_c_controls_are_scipys_and_are_given_back(folder):
     code = """
 import ctypes, threadpoolctl
 from scipy.linalg import cython_blas
-get, put = saved._blas_thread_controls(cython_blas.__file__)
+from gradfuse.compiler.backends.c.building.blas import blas_thread_controls
+get, put = blas_thread_controls(cython_blas.__file__)
 def counts():
     return sorted(entry["num_threads"] for entry in threadpoolctl.threadpool_info() if entry["user_api"] == "blas")
 with threadpoolctl.threadpool_limits(3):

@@ -1,0 +1,39 @@
+site_name: gradfuse
+use_directory_urls: false
+exclude_docs: "*.py"
+theme:
+  name: readthedocs
+plugins: [search]
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - from-jax.md
+  - Tasks:
+      - fitting.md
+      - deploying.md
+      - frameworks.md
+      - state.md
+      - training.md
+      - troubleshooting.md
+  - Topics:
+      - loops.md
+      - solvers.md
+      - derivatives.md
+      - sparse.md
+      - memory.md
+      - native.md
+      - formulas.md
+      - distributed.md
+      - diagnosing.md
+      - report.md
+  - Reference:
+      - reference.md
+      - conventions.md
+      - coverage.md
+      - benchmarks.md
+  - Development:
+      - architecture.md
+      - extending.md
