@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from gradfuse.compiler.ops import syntax
 
 LONGEST_LINE = 120
-_TOKEN = re.compile(r"""b?"(?:[^"\\]|\\.)*"|b?'(?:[^'\\]|\\.)*'|#.*|[\w.]+|\*\*|//|[-+*/<>=!]=|\s+|.""")
+_TOKEN = re.compile(r"""[bfr]?"(?:[^"\\]|\\.)*"|[bfr]?'(?:[^'\\]|\\.)*'|#.*|[\w.]+|\*\*|//|[-+*/<>=!]=|\s+|.""")
 _KEYWORDS = "return ", "raise ", "if ", "while ", "for ", "def ", "with "
 _SIDES = "=", "+=", "-=", "*=", "/=", "in", "from"  # what stands between the expressions of a statement
 _OPERATORS = (
@@ -100,6 +100,8 @@ def python(line: str) -> list[str]:
     indent = line[: -len(text)]
     if text.startswith("#"):
         return words(line, "#     ")
+    if text.startswith('"""'):
+        return words(line, "")
     if text.startswith("del "):
         return [f"{indent}del {names.strip(', ')}" for names in words(text[4:], " ", LONGEST_LINE - len(indent) - 4)]
     keyword = next((word for word in _KEYWORDS if text.startswith(word)), "")
@@ -123,7 +125,7 @@ def words(line: str, deeper: str = "    ", width: int = LONGEST_LINE) -> list[st
     if len(line) <= width:
         return [line]
     indent = line[: -len(line.lstrip())][: width // 2] + deeper
-    is_text = deeper[0] in "#*"  # each line then has its own mark, so no cut can end the comment
+    is_text = deeper.startswith(("#", "*"))  # each line then has its own mark, so no cut can end the comment
     return textwrap.wrap(line, width, subsequent_indent=indent, break_long_words=is_text, break_on_hyphens=False)
 
 

@@ -26,17 +26,21 @@ class Listing(NamedTuple):
         )
 
 
-def function_span(lines: list[str], name: str) -> range:
-    """Where a module has a function in NumPy. A native module keeps that under another name."""
+def function_spans(lines: list[str], *names: str) -> list[range]:
+    """Where a module has functions in NumPy. A native module keeps them under other names, and may have only halves."""
     starts = {line[4:].partition("(")[0]: i for i, line in enumerate(lines) if line.startswith("def ")}
-    start = starts.get(f"_numpy_{name}", starts[name])
-    return range(start, next(i for i in range(start, len(lines)) if not lines[i] and not lines[i + 1]))
+    spans = [
+        range(start, next(i for i in range(start, len(lines)) if not lines[i] and not lines[i + 1]))
+        for start in (starts.get(f"_numpy_{name}", starts[name]) for name in names)
+    ]
+    in_halves = lines[spans[0][-1]].startswith("    return _result, _numpy_backward(")
+    return function_spans(lines, "forward", "backward") if in_halves else spans
 
 
 def input_names(source: str, name: str) -> list[str]:
     """The variables that a function takes its arguments apart into; none for `backward`, which is given others."""
     module = source.split("\n")
-    span = function_span(module, name)
+    span = function_spans(module, name)[0]
     targets, found, _ = " ".join(module[span.start + 2 : span.stop]).partition(" = _arguments(")
     return re.findall(r"[^\s(),]+", targets) if found else []
 
@@ -62,8 +66,7 @@ def _linked(texts: list[str], style: comments.Style, first: int, sources: Source
 def python_listings(source: str, names: list[str], sources: Sources) -> list[Listing]:
     """`forward` and `backward`; or one function, cut where its backward pass starts."""
     module, functions = source.split("\n"), []
-    for name in names:
-        span = function_span(module, name)
+    for span in function_spans(module, *names):
         texts = module[span.start : span.stop]
         functions.append(_linked(texts, comments.PYTHON, span.start, sources))
     if len(functions) == 1:

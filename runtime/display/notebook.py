@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gradfuse.compiler.ops import syntax
-from gradfuse.runtime.display.listings import function_span
+from gradfuse.runtime.display.listings import function_spans
 from gradfuse.runtime.display.text import counted, python_tokens, render, size
 
 if TYPE_CHECKING:
@@ -48,8 +48,7 @@ def summary(variant: Variant) -> dict[str, str]:
 
 def notebook_html(variant: Variant) -> str:
     module, lines = variant.text.source.split("\n"), list[str]()
-    for name in main_functions(variant):
-        span = function_span(module, name)
+    for span in function_spans(module, *main_functions(variant)):
         lines += [""] * bool(lines) + module[span.start : span.stop]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = ["", f"# ... and {counted(len(lines) - _MOST_LINES, 'more line')}: see gf.report"]

@@ -101,6 +101,7 @@ LINES = [
     f"for {', '.join([LONG] * 4)} in zip({', '.join([LONG] * 4)}):",
     f"if {' and '.join([f'{LONG} >= 1e-05'] * 5)}:",
     f"raise ValueError({MESSAGE!r}) from None",
+    f"raise ValueError({LONG}, {LONG}, f'{{{LONG}}} is not what it ought to be')",
 ]
 
 
@@ -119,3 +120,9 @@ def test_a_long_deletion_becomes_several():
     names = [f"{LONG}_{i}" for i in range(9)]
     lines = wrapping.python(f"del {', '.join(names)}")
     assert [x.id for line in lines for x in ast.parse(line).body[0].targets] == names and max(map(len, lines)) <= 120
+
+
+def test_a_long_docstring_stays_one():
+    lines = wrapping.python(f'    """{"A word, " * 20}or two."""')
+    assert ast.literal_eval("\n".join(lines).strip()).split() == ["A", "word,"] * 20 + ["or", "two."]
+    assert max(map(len, lines)) <= 120

@@ -257,4 +257,4 @@ def test_a_call_that_is_left_to_numpy_is_noticed(lookup):
     """The other tests rely on this."""
     with numpy_forms() as called, pytest.raises(IndexError):
         lookup[1].value_and_grad(np.ones(2), np.array([2]), np.array([0]), np.int64(0))
-    assert called == ["_numpy_value_and_grad"]
+    assert called == ["_numpy_value_and_grad", "_numpy_forward"]
