@@ -32,6 +32,7 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 
 BOUNDS: ContextVar[dict[str, int] | None] = ContextVar("gradfuse_bounds", default=None)
 COMPUTED = "\0"  # starts the names of sizes that depend on values, apart from any name that a user can give
+_SETTLED = 16
 _PROBES = 720720, 2 * 720720 * 17  # large and divisible by anything that a reshape is likely to ask for
 
 
@@ -247,7 +248,9 @@ def _in_python(a: tuple[str, str], symbol: str, b: tuple[str, str]) -> tuple[str
 
 def larger(a: Dim, b: Dim) -> Dim:
     if isinstance(a, Size) or isinstance(b, Size):
-        return _from_expression(_sympy().Max(_expression(a), _expression(b)))
+        shift, rest = _expression(a).as_coeff_Add()  # taken inside, so that equal sizes have one form
+        choices = rest.args if isinstance(rest, _sympy().Max) else (rest,)
+        return _from_expression(_sympy().Max(*(x + shift for x in choices), _expression(b)))
     return max(a, b)
 
 
@@ -287,6 +290,15 @@ def substitute(value: object, sizes: Mapping[str, int]) -> Any:
     return value
 
 
+@functools.lru_cache(maxsize=1024)
+def _always_equal(a: Dim, b: Dim, name: str) -> bool:
+    """By algebra from some size on, where each `max` and `min` has settled, and by trial below that."""
+    gap, symbol = _expression(a) - _expression(b), _expression(Size(name))
+    if _sympy().expand(gap.xreplace({symbol: symbol + _SETTLED})) != 0:
+        return False
+    return all(gap.xreplace({symbol: _sympy().Integer(n)}) == 0 for n in range(_SETTLED))
+
+
 def agree(a: Dim, b: Dim) -> bool:
     """Whether two sizes can stand for each other. If that holds only for some values, each call checks it."""
     if a == b:
@@ -299,6 +311,8 @@ def agree(a: Dim, b: Dim) -> bool:
         small = [{name: probe + i for i, name in enumerate(names)} for probe in (1, 2)]  # as for `table[:n]`
         if not any(all(substitute(a, at) == substitute(b, at) for at in probes) for probes in (large, small)):
             return False
+        if len(names) == 1 and _always_equal(a, b, names[0]):
+            return True
     trace = context.ACTIVE.get()
     return trace is None or trace.require_equal(a, b)
 

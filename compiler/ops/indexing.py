@@ -49,10 +49,9 @@ class Span(NamedTuple):
             return sizes.smaller(bound, high)
 
         if self.step > 0:
-            # A start past the end needs no clamp. Without one, `v[1:]` is as long as `v[:-1]` in a loop that shrinks v.
-            computed = any(name.startswith(sizes.COMPUTED) for name in sizes.names_in(size))
-            plain = computed and type(self.start) is int and self.start > 0
-            reach = clamp(self.stop, high) - (self.start if plain else clamp(self.start, low))
+            # A start past the end, or a stop before the start, needs no clamp. So `v[1:]` is as long as `v[:-1]`.
+            first = self.start if type(self.start) is int and self.start > 0 else clamp(self.start, low)
+            reach = (size + self.stop if type(self.stop) is int and self.stop < 0 else clamp(self.stop, high)) - first
         else:
             reach = clamp(self.start, high) - clamp(self.stop, low)
         return sizes.larger((reach + abs(self.step) - 1) // abs(self.step), 0)

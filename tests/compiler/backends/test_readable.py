@@ -126,3 +126,25 @@ def test_a_long_docstring_stays_one():
     lines = wrapping.python(f'    """{"A word, " * 20}or two."""')
     assert ast.literal_eval("\n".join(lines).strip()).split() == ["A", "word,"] * 20 + ["or", "two."]
     assert max(map(len, lines)) <= 120
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2),
+        lambda x: np.sum((x[2:] - 2 * x[1:-1] + x[:-2]) ** 2),
+        lambda x: np.sum(np.diff(x, 2) * x[1:-1]) + np.sum(np.diff(x) * x[1:]),
+        lambda x: np.sum(x[1:][:-2] * x[3:] * x[:-1][1:-1]),
+        lambda x: np.sum(np.concatenate([x[2:], x[:2]]) * x),
+    ],
+)
+def test_lengths_that_are_always_equal_need_no_guard(fn):
+    f = gf.compile(fn, gf.spec("n"))
+    assert not f.stats.guards and "raise" not in ast.unparse(function(f.source, "value_and_grad"))
+    for n in range(6):
+        np.testing.assert_allclose(f(X[:n]), fn(X[:n]))
+
+
+def test_lengths_that_differ_in_a_short_array_keep_their_guard():
+    f = gf.compile(lambda x: np.sum(np.concatenate([np.ones(2), x[2:]]) * x), gf.spec("n"))
+    assert "raise PathError" in ast.unparse(function(f.source, "value_and_grad"))
