@@ -95,7 +95,8 @@ class Opaque(Op):
 
     def describe(self, **params: Any) -> str:
         function = params["call"].function
-        return ".".join(filter(None, (getattr(function, "__module__", ""), repr(params["call"]))))
+        module = (getattr(function, "__module__", "") or "").partition("._")[0]  # as the user imports it
+        return ".".join(filter(None, (module, repr(params["call"]))))
 
     def render(self, writer: Writer, node: Node, *inputs: str) -> str:
         call: Invocation = node.params["call"]

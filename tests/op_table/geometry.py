@@ -57,6 +57,7 @@ CASES = [
     Case("centre", lambda x: (ndimage.center_of_mass(x), ndimage.center_of_mass(x, LABELS, [1, 2])), positive(2, 3)),
     Case("rotations", rotations, real(3), real(2, 4), real(2, 3)),
     Case("euler", lambda a: [Rotation.from_euler(seq, a).as_quat() for seq in ("xyz", "ZXZ")], real(2, 3)),
+    Case("angles", lambda v: [(r := Rotation.from_mrp(v) ** 1.5).as_euler("zyx"), r.as_mrp()], real(2, 3)),
     Case("from_matrix", lambda m: Rotation.from_matrix(m + np.eye(3)).as_quat(), between(-0.3, 0.3, 3, 3)),
     Case("assembled", assembled, real(5), positive(3, 2), ROWS),
     Case("banded", banded, real(3)),

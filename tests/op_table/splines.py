@@ -52,7 +52,46 @@ def other_splines(gaps, y, at):
     )
 
 
+SHEET = np.cos(np.add.outer(KNOTS, 2 * KNOTS[:4]))
+GRIDS = [
+    interpolate.RegularGridInterpolator((KNOTS, KNOTS[3::-1]), SHEET, method, bounds_error=False, fill_value=fill)
+    for method, fill in [("linear", None), ("nearest", 2.0), ("cubic", 0.0)]
+]
+SURFACE = interpolate.RectBivariateSpline(KNOTS, KNOTS[:4], SHEET, ky=2)
+
+
+def b_splines(gaps, y, at):
+    x = np.cumsum(gaps.astype(float))
+    spline = interpolate.make_interp_spline(x, y, 2, axis=1)
+    return (
+        spline(at),
+        spline.derivative()(at, 1),
+        spline.integrate(at[0, 0], 2.0),
+        interpolate.make_interp_spline(KNOTS, y[0], bc_type=("natural", [(1, y[1, 0])]))(at / 3),
+        interpolate.splev(at, (np.arange(8.0) - 1, y[1], 2), ext=3),
+    )
+
+
+def akima(gaps, y, at):
+    x = np.cumsum(gaps.astype(float))
+    return [interpolate.Akima1DInterpolator(x, y.T, method=how, extrapolate=True)(at) for how in ("akima", "makima")]
+
+
+def grids(z, at):
+    return (
+        interpolate.interpn((KNOTS, KNOTS[:4]), z, at.astype(float), bounds_error=False, fill_value=None),
+        interpolate.RectBivariateSpline(KNOTS, KNOTS[:4], z, ky=2).ev(at[:, 0], at[:, 1], dx=1),
+    )
+
+
 CASES = [
+    Case(
+        "captured_grids", lambda at: ([f(at.astype(float)) for f in GRIDS], SURFACE.ev(*at.T)), between(-0.5, 2.5, 6, 2)
+    ),
+    Case("grids", grids, real(5, 4), between(-0.5, 2.5, 3, 2)),
     Case("captured", lambda at: ([f(at) for f in CAPTURED], CAPTURED[3](at, nu=1)), between(-1, 4, 3, 4)),
-    *(Case(f.__name__, f, positive(5), real(2, 5), between(0, 7, 3, 2)) for f in (tables, cubics, other_splines)),
+    *(
+        Case(f.__name__, f, positive(5), real(2, 5), between(0, 7, 3, 2))
+        for f in (tables, cubics, other_splines, b_splines, akima)
+    ),
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import random
 import sys
@@ -39,13 +40,21 @@ def _is_given_seed(kwargs: dict[str, Any]) -> bool:
     return any(kwargs.get(name) is not None for name in _SEEDS)
 
 
+def _has_generator(function: Any) -> bool:
+    """Whether a library's function takes a seed, or its object holds one. `signal.resample` does neither."""
+    holder = getattr(function, "__self__", None)
+    if any(is_generator(getattr(holder, name, None)) for name in _SEEDS):
+        return True
+    return inspect.isbuiltin(function) or not inspect.signature(function).parameters.keys().isdisjoint(_SEEDS)
+
+
 def _source(function: object, kwargs: dict[str, Any]) -> Any:
     """The generator that a call draws from, if any."""
     holder = getattr(function, "__self__", None)
     if is_generator(holder):
         return holder
     in_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
-    unseeded = getattr(function, "__name__", "") in _DRAWS and not _is_given_seed(kwargs)
+    unseeded = getattr(function, "__name__", "") in _DRAWS and _has_generator(function) and not _is_given_seed(kwargs)
     if is_entropy(function):
         return random.SystemRandom()
     if unseeded and hasattr(holder, "rng"):  # a quasi-Monte Carlo engine

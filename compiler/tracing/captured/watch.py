@@ -27,6 +27,7 @@ from gradfuse.compiler.tracing.captured import carried
 from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
 from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept
 from gradfuse.compiler.tracing.foreign_arrays import contents, is_foreign_array
+from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trees import Static
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
@@ -186,6 +187,20 @@ class Watch:
         if (id(value), key) not in self._facts and (id(value), key) not in self._written:
             self._facts.add((id(value), key))
             self.require(value, holds)
+
+    def column(self, frame: Any, name: object) -> bool:
+        """Follow one column of a captured DataFrame, so that the others cost nothing. False if `name` is not one."""
+        if not isinstance(name, str) or not _has_column(frame, name) or any(id(frame) == i for i, _ in self._written):
+            return False
+
+        def seen(table: Any) -> list[object]:
+            return [(part.dtype, self._fingerprint(part, self._snapshot)) for part in (table[name], table.index)]
+
+        if id(frame) not in self._whole and (id(frame), ("column", name)) not in self._facts:
+            held = seen(frame)
+            self.fact(frame, ("column", name), lambda new: _has_column(new, name) and seen(new) == held)
+        self.accesses.read(frame)
+        return True
 
     def overwriting(self, value: object) -> None:
         """Note that a captured array is about to be written, so that it is compared as it was before."""
@@ -364,6 +379,10 @@ class Watch:
         if self.volatile:
             return Read(-1, id, bool, (), self.volatile)
         return [values[position] for position in self.hidden]
+
+
+def _has_column(frame: Any, name: str) -> bool:
+    return is_frame(frame) and frame.columns.nlevels == 1 and frame.columns.is_unique and name in frame.columns
 
 
 def _flat_item(position: int) -> Callable[[Any], Any]:

@@ -240,6 +240,8 @@ def attribute(holder: Any, name: str) -> Any:
         has_attribute(holder, name)
         raise
     if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
+        if not hasattr(type(holder), name) and _reads_column(holder, name):
+            return value
         if (
             isinstance(value, types.BuiltinMethodType)
             and value.__self__ is holder
@@ -253,6 +255,13 @@ def attribute(holder: Any, name: str) -> Any:
     elif isinstance(value, types.BuiltinMethodType) and isinstance(holder, list | dict | set | collections.deque):
         writing(holder)
     return value
+
+
+def _reads_column(holder: object, name: object) -> bool:
+    """Whether this is a read of one column of a captured DataFrame, which is then followed."""
+    if not is_frame(holder) or not type(holder).__module__.startswith("pandas") or not (watch := watching(holder)):
+        return False
+    return not current().shadows and watch.column(holder, name)
 
 
 def overwriting(target: Any) -> Any:
@@ -314,6 +323,8 @@ class Items:
             if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
                 return watch.step(holder, (key,), operator.itemgetter(key), f"[{key!r}]", value, hide=True)
             return value
+        if _reads_column(holder, key):
+            return holder[key]
         holder = use(holder)
         if isinstance(holder, np.ndarray) and is_traced(key):
             return aliases.part_of(holder, key)

@@ -59,8 +59,8 @@ def test_captured_operands_are_followed():
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: Rotation.from_rotvec(x).as_mrp(),
-        lambda x: Rotation.from_rotvec(x) ** 2,
+        lambda x: Rotation.from_rotvec(x).reduce(),
+        lambda x: Rotation.from_rotvec(x).mean(),
         lambda x: sp.diags(x) > 0,
         lambda x: sp.diags(x).todense() * x,
         lambda x: np.exp(sp.diags(x).todense()),

@@ -1,5 +1,5 @@
-"""`scipy.interpolate`, in one dimension."""
+"""`scipy.interpolate`."""
 
-from gradfuse.compiler.library.scipy_.interpolate import lookup, splines
+from gradfuse.compiler.library.scipy_.interpolate import bsplines, grids, lookup, splines
 
-__all__ = ["lookup", "splines"]
+__all__ = ["bsplines", "grids", "lookup", "splines"]

@@ -18,11 +18,11 @@ from gradfuse.compiler.tracing.define import as_axis, asarray, cast, implements
 from gradfuse.compiler.tracing.python import exposing
 
 
-def _double(values: Array) -> Array:
+def double(values: Array) -> Array:
     return cast(values, np.result_type(values.dtype, np.float64))
 
 
-def _samples(x: Array, y: Array, axis: int) -> tuple[Array, Array, int]:
+def samples(x: Array, y: Array, axis: int) -> tuple[Array, Array, int]:
     """In double precision, with `axis` first."""
     axis = as_axis(axis, y.ndim)
     if x.ndim != 1 or x.dtype.kind == "c" or not sizes.agree(x.shape[0], y.shape[axis]):
@@ -30,8 +30,8 @@ def _samples(x: Array, y: Array, axis: int) -> tuple[Array, Array, int]:
     if not sizes.is_static(x.shape):
         raise unhandled("a spline", "a named number of knots")
     require(x.size > 1, "a spline needs at least two points")
-    require(np.diff(_double(x)) > 0, "x must be strictly increasing")
-    return _double(x).copy(), np.moveaxis(_double(y), axis, 0), axis
+    require(np.diff(double(x)) > 0, "x must be strictly increasing")
+    return double(x).copy(), np.moveaxis(double(y), axis, 0), axis
 
 
 def _chords(x: Array, y: Array) -> tuple[Array, Array]:
@@ -51,8 +51,8 @@ def _hermite(x: Array, y: Array, slopes: Array, axis: int, extrapolate: Any) -> 
 def cubic_hermite_spline(x: Array, y: Array, dydx: Array, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     if dydx.shape != y.shape:
         raise ShapeError(f"dydx of shape {dydx.shape} does not match y of shape {y.shape}")
-    x, y, axis = _samples(x, y, axis)
-    return _hermite(x, y, np.moveaxis(_double(dydx), axis, 0), axis, extrapolate)
+    x, y, axis = samples(x, y, axis)
+    return _hermite(x, y, np.moveaxis(double(dydx), axis, 0), axis, extrapolate)
 
 
 def _end_condition(condition: Any, h: Array, chord: Array, sign: int, parabola: bool) -> tuple[Any, Any, Array]:
@@ -93,7 +93,7 @@ def _periodic_slopes(x: Array, y: Array) -> Array:
 
 @implements(interpolate.CubicSpline)
 def cubic_spline(x: Array, y: Array, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Piecewise:
-    x, y, axis = _samples(x, y, axis)
+    x, y, axis = samples(x, y, axis)
     if bc_type == "periodic":
         return _hermite(x, y, _periodic_slopes(x, y), axis, bc_type if extrapolate is None else extrapolate)
     h, (widths, chord) = np.diff(x), _chords(x, y)
@@ -119,7 +119,7 @@ def _monotone_end(h: Array, chord: Array) -> Array:
 @implements(interpolate.PchipInterpolator)
 def pchip(x: Array, y: Array, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     require(y.dtype.kind != "c", "a monotone spline needs real values")
-    x, y, axis = _samples(x, y, axis)
+    x, y, axis = samples(x, y, axis)
     h, chord = _chords(x, y)
     if x.size == 2:
         return _hermite(x, y, np.concatenate([chord, chord]), axis, extrapolate)
@@ -130,14 +130,32 @@ def pchip(x: Array, y: Array, axis: int = 0, extrapolate: Any = None) -> Piecewi
     return _hermite(x, y, slopes, axis, extrapolate)
 
 
+@implements(interpolate.Akima1DInterpolator)
+def akima(x: Array, y: Array, axis: int = 0, *, method: str = "akima", extrapolate: Any = None) -> Piecewise:
+    require(
+        y.dtype.kind != "c" and method in ("akima", "makima"), "Akima's spline needs real values, and a known method"
+    )
+    x, y, axis = samples(x, y, axis)
+    m = _chords(x, y)[1]
+    if x.size == 2:
+        return _hermite(x, y, np.concatenate([m, m]), axis, bool(extrapolate))
+    for _ in range(2):
+        m = np.concatenate([2 * m[:1] - m[1:2], m, 2 * m[-1:] - m[-2:-1]])
+    change = abs(np.diff(m, axis=0)) + (abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
+    total = change[2:] + change[:-2]
+    weighted = m[1:-2] + change[:-2] / nonzero_or_one(total) * (m[2:-1] - m[1:-2])
+    slopes = np.where(total > 1e-9 * total.max(), weighted, (m[3:] + m[:-3]) / 2)
+    return _hermite(x, y, slopes, axis, bool(extrapolate))
+
+
 @implements(interpolate.PPoly)
 def ppoly(c: Array, x: Array, extrapolate: Any = None, axis: int = 0) -> Piecewise:
     if x.ndim != 1 or not 0 <= axis < c.ndim - 1 or not sizes.agree(c.shape[axis + 1], x.shape[0] - 1):
         raise ShapeError(f"coefficients of shape {c.shape} do not fit breakpoints of shape {x.shape}")
-    gaps = np.diff(_double(x))
+    gaps = np.diff(double(x))
     require(np.all(gaps >= 0) | np.all(gaps <= 0), "the breakpoints must be in order")
-    c = np.moveaxis(_double(c), (axis, axis + 1), (0, 1))
-    return Piecewise(c, _double(x).copy(), True if extrapolate is None else extrapolate, axis)
+    c = np.moveaxis(double(c), (axis, axis + 1), (0, 1))
+    return Piecewise(c, double(x).copy(), True if extrapolate is None else extrapolate, axis)
 
 
 def _captured(p: Any) -> Piecewise:

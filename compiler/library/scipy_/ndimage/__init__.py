@@ -1,5 +1,5 @@
 """`scipy.ndimage`."""
 
-from gradfuse.compiler.library.scipy_.ndimage import filters, geometry, resampling
+from gradfuse.compiler.library.scipy_.ndimage import filters, geometry, ranks, resampling
 
-__all__ = ["filters", "geometry", "resampling"]
+__all__ = ["filters", "geometry", "ranks", "resampling"]

@@ -1,5 +1,5 @@
 """`scipy.signal`."""
 
-from gradfuse.compiler.library.scipy_.signal import convolution, recursive, smoothing
+from gradfuse.compiler.library.scipy_.signal import convolution, recursive, resampling, smoothing
 
-__all__ = ["convolution", "recursive", "smoothing"]
+__all__ = ["convolution", "recursive", "resampling", "smoothing"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import Rotation, Slerp
 
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array
@@ -18,10 +18,11 @@ from gradfuse.compiler.library.scipy_._stand_in import StandIn
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import asarray, implements
+from gradfuse.compiler.tracing.define import asarray, implements, is_traced
 from gradfuse.compiler.tracing.python import hooks
 
 _SMALL = 1e-6  # below this squared angle, three terms of a series are exact
+_LOCKED = 1e-7  # how near the middle angle may come to its limits
 _ORTHOGONALISES = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
 
 
@@ -87,6 +88,32 @@ class TracedRotation(StandIn):
         rotvec = 2 * v * np.where(square < _SMALL, series, np.arctan2(sine, q[..., 3:]) / sine)
         return np.rad2deg(rotvec) if degrees else rotvec
 
+    def as_mrp(self) -> Array:
+        q = np.where(self._quat[..., 3:] < 0, -self._quat, self._quat)
+        return q[..., :3] / (1 + q[..., 3:])
+
+    def as_euler(self, seq: str, degrees: bool = False, *, suppress_warnings: bool = False) -> Array:
+        """By the method of Bernardes and Viollet (2022), which works on the quaternion."""
+        Rotation.identity().as_euler(seq, suppress_warnings=True)  # checks the sequence
+        order = 1 if seq.islower() else -1
+        i, j, last = ("xyz".index(axis) for axis in seq.lower()[::order])
+        k, hand = 3 - i - j, 1 if (j - i) % 3 == 1 else -1
+        a, b, c, d = self._quat[..., 3], self._quat[..., i], self._quat[..., j], hand * self._quat[..., k]
+        if last == k:  # a quarter turn makes the last axis the first again
+            a, b, c, d = a - c, b + d, c + a, d - b
+        tilt = 2 * np.arctan2(np.hypot(c, d), np.hypot(a, b))
+        require(~(abs(tilt - np.pi / 2) >= np.pi / 2 - _LOCKED), "Euler angles have no derivative in gimbal lock")
+        mean, gap = np.arctan2(b, a), np.arctan2(d, c)
+        found = [mean - gap, tilt - np.pi / 2, hand * (mean + gap)] if last == k else [mean - gap, tilt, mean + gap]
+        angles = np.stack(found[::order], -1)
+        angles = angles - np.where(abs(angles) > np.pi, np.sign(angles) * (2 * np.pi), 0)
+        return np.rad2deg(angles) if degrees else angles
+
+    def __pow__(self, n: object, modulus: None = None) -> TracedRotation:  # type: ignore[override]
+        if not is_traced(n) and n in (1, -1):  # these keep the sign of the quaternion
+            return self if n == 1 else self.inv()
+        return TracedRotation(_of_rotvec(asarray(n) * self.as_rotvec()))
+
     def magnitude(self) -> Array:
         return 2 * np.arctan2(NORM_ROOT(np.sum(self._quat[..., :3] ** 2, -1)), abs(self._quat[..., 3]))
 
@@ -142,8 +169,17 @@ def from_quat(quat: Any, *, scalar_first: bool = False) -> Array:
 
 
 @_constructor
+def from_mrp(mrp: Any) -> Array:
+    v = _checked(mrp, 3)
+    return np.concatenate([2 * v, 1 - _squared(v)], -1) / (1 + _squared(v))
+
+
+@_constructor
 def from_rotvec(rotvec: Any, degrees: bool = False) -> Array:
-    v = np.deg2rad(_checked(rotvec, 3)) if degrees else _checked(rotvec, 3)
+    return _of_rotvec(np.deg2rad(_checked(rotvec, 3)) if degrees else _checked(rotvec, 3))
+
+
+def _of_rotvec(v: Array) -> Array:
     square = _squared(v)
     small = square < _SMALL
     angle = np.sqrt(np.where(small, 1, square))
@@ -210,3 +246,25 @@ def apply(self: Any, vectors: Array, inverse: bool = False) -> Array:
 @implements(Rotation.__getitem__)
 def getitem(self: Any, indexer: Any) -> TracedRotation:
     return _traced(self)[indexer]
+
+
+def _slerp(times: Array, starts: TracedRotation, turns: Array, at: object) -> TracedRotation:
+    t = asarray(at, np.float64)
+    require(t.ndim < 2, "the times must be a number or a vector")
+    require((t >= times[0]) & (t <= times[-1]), "a time lies outside the range of the interpolation")
+    piece = np.searchsorted(times[1:-1], t)
+    share = (t - times[piece]) / (times[piece + 1] - times[piece])
+    return starts[piece] * TracedRotation(_of_rotvec(turns[piece] * share[..., None]))
+
+
+@implements(Slerp)
+def slerp(times: Array, rotations: Any) -> Callable[[Array], TracedRotation]:
+    keys = _traced(rotations)
+    require(times.shape == keys.shape and len(keys) > 1, "Slerp needs two rotations or more, and a time for each")
+    require(np.diff(times) > 0, "the times must be strictly increasing")
+    return functools.partial(_slerp, times.copy(), keys[:-1], (keys[:-1].inv() * keys[1:]).as_rotvec())
+
+
+table.register(
+    Slerp.__call__, lambda f, times: _slerp(asarray(f.times), _traced(f.rotations), asarray(f.rotvecs), times)
+)

@@ -1,0 +1,142 @@
+"""`BSpline` and its makers, where the knots or the coefficients are traced."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+
+from gradfuse.compiler.errors import ShapeError, unhandled
+from gradfuse.compiler.ir import Array
+from gradfuse.compiler.library._require import require
+from gradfuse.compiler.library.foreign import as_it_stands
+from gradfuse.compiler.library.scipy_._stand_in import StandIn
+from gradfuse.compiler.library.scipy_.interpolate.basis import Condition, basis, clamped, combined, not_a_knot, through
+from gradfuse.compiler.library.scipy_.interpolate.piecewise import column, placed
+from gradfuse.compiler.library.scipy_.interpolate.splines import double, samples
+from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, implements
+
+_EXTENSIONS = "extrapolate", "zeros", "raise", "const"
+_NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)], "not-a-knot": []}
+
+
+@dataclass(frozen=True, eq=False)
+class Spline(StandIn):
+    """Stands for a BSpline, with the same attributes."""
+
+    t: Array
+    c: Array
+    k: int
+    extrapolate: bool | str = True
+    axis: int = 0
+
+    _noun, _advice = "a BSpline", "Call it, or use derivative(), antiderivative() or integrate()."
+    tck = property(lambda self: (self.t, self.c, self.k))
+    _count = property(lambda self: self.t.shape[0] - self.k - 1)
+    _ends = property(lambda self: (self.t[self.k], self.t[self._count]))
+
+    def _is(self, cls: type) -> bool:
+        return issubclass(interpolate.BSpline, cls)
+
+    def __call__(self, x: object, nu: int = 0, extrapolate: bool | str | None = None) -> Array:
+        require(nu >= 0, "the order of a derivative must not be negative")
+        at, (low, high) = asarray(x, np.float64), self._ends
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        if extrapolate == "periodic":
+            at = low + (at - low) % (high - low)
+        values = combined(self.c, [basis(self.t, self.k, at, operator.index(nu))])
+        if not extrapolate:
+            values = np.where(column((at < low) | (at > high), self.c), np.nan, values)
+        return fresh(placed(values, at.ndim, self.axis), name="scipy.interpolate.BSpline")
+
+    def derivative(self, nu: int = 1) -> Spline:
+        if nu <= 0:
+            return self.antiderivative(-nu) if nu else self
+        require(nu <= self.k, "the order of a derivative must not pass the degree of the spline")
+        widths = self.t[self.k + 1 : -1] - self.t[1 : self._count]
+        require(widths != 0, "the spline has no derivative at a knot that is repeated so often")
+        c = np.diff(self.c[: self._count], axis=0) * self.k / column(widths, self.c)
+        padded = np.concatenate([c, np.zeros((self.k, *c.shape[1:]))])
+        return replace(self, t=self.t[1:-1], c=padded, k=self.k - 1).derivative(nu - 1)
+
+    def antiderivative(self, nu: int = 1) -> Spline:
+        if nu <= 0:
+            return self.derivative(-nu)
+        widths = self.t[self.k + 1 :] - self.t[: self._count]
+        areas = np.cumsum(self.c[: self._count] * column(widths, self.c), 0) / (self.k + 1)
+        c = np.concatenate([np.zeros_like(areas[:1]), areas, np.repeat(areas[-1:], self.k + 2, 0)])
+        extrapolate = self.extrapolate != "periodic" and self.extrapolate
+        return Spline(clamped(self.t, self.t, 0), c, self.k + 1, extrapolate, self.axis).antiderivative(nu - 1)
+
+    def integrate(self, a: object, b: object, extrapolate: bool | str | None = None) -> Array:
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        if extrapolate == "periodic":
+            raise unhandled("BSpline.integrate", "a periodic spline")
+        start, stop = (asarray(x) if extrapolate else np.clip(asarray(x), *self._ends) for x in (a, b))
+        primitive = self.antiderivative()
+        return primitive(stop, 0, True) - primitive(start, 0, True)
+
+
+@implements(interpolate.BSpline)
+def bspline(t: Array, c: Array, k: int, extrapolate: bool | str = True, axis: int = 0) -> Spline:
+    axis, k = as_axis(axis, c.ndim), operator.index(k)
+    if t.ndim != 1 or k < 0 or not k + 1 <= len(t) - k - 1 <= c.shape[axis]:
+        raise ShapeError(f"knots of shape {t.shape} and coefficients of shape {c.shape} make no spline of degree {k}")
+    require(np.diff(t) >= 0, "the knots must be in order")
+    return Spline(double(t).copy(), np.moveaxis(double(c), axis, 0).copy(), k, extrapolate, axis)
+
+
+def _conditions(end: Any) -> list[Condition]:
+    if isinstance(end, str) and end not in _NAMED_ENDS:
+        raise unhandled("scipy.interpolate.make_interp_spline", f"bc_type={end!r}")
+    pairs = _NAMED_ENDS[end] if isinstance(end, str) else end or ()
+    return [(operator.index(nu), asarray(value)) for nu, value in pairs]
+
+
+@implements(interpolate.make_interp_spline)
+def make_interp_spline(
+    x: Array,
+    y: Array,
+    k: int = 3,
+    t: Array | None = None,
+    bc_type: Any = None,
+    axis: int = 0,
+    check_finite: bool = True,
+) -> Spline:
+    (x, y, axis), k = samples(x, y, axis), operator.index(k)
+    ends = list(map(_conditions, (bc_type, bc_type) if bc_type is None or isinstance(bc_type, str) else bc_type))
+    if check_finite:
+        require(np.isfinite(y), "the values must be finite")
+    if k == 0:
+        require(t is None and not any(ends), "a spline of degree 0 takes no knots or end conditions")
+        return Spline(np.append(x, x[-1]), y.copy(), 0, axis=axis)
+    if t is None:
+        t = clamped(x, x[1:-1], k) if any(ends) else not_a_knot(x, k)
+    require((x[0] >= t[k]) & (x[-1] <= t[-k - 1]), "the points must lie between the knots")
+    return bspline(t, np.moveaxis(through(double(t), k, x, y, ends), 0, axis), k, axis=axis)
+
+
+@implements(interpolate.splev)
+def splev(x: Array, tck: Any, der: int = 0, ext: int = 0) -> Array:
+    t, c, k = tck.tck if isinstance(tck, interpolate.BSpline | Spline) else tck
+    if (c := asarray(c)).ndim > 1:  # a curve, with a row for each coordinate
+        require(isinstance(tck, tuple | list), "splev takes a BSpline only if its values are numbers")
+        return [splev(x, (t, row, k), der, ext) for row in c]
+    require(ext in range(4) and 0 <= der <= k, "ext must be from 0 to 3, and der from 0 to the degree")
+    spline = bspline(t, c, k)
+    low, high = spline._ends
+    if ext == 2:
+        require(~((x < low) | (x > high)), "a value lies outside the range of the spline")
+    if ext == 3 and der:
+        return as_it_stands(interpolate.splev, x, (t, c, k), der, ext)
+    values = spline(np.clip(x, low, high) if ext == 3 else x, der)
+    return np.where((x < low) | (x > high), 0, values) if ext == 1 else values
+
+
+@implements(interpolate.UnivariateSpline.__call__)
+def _call_captured(self: Any, x: Array, nu: int = 0, ext: int | str | None = None) -> Array:
+    mode = self.ext if ext is None else _EXTENSIONS.index(ext) if isinstance(ext, str) else ext
+    return splev(x, self._eval_args, nu, mode)
