@@ -173,7 +173,7 @@ def test_scipy_checks_hold_in_each_call():
         lambda x: signal.filtfilt(B, A, x, method="gust"),
         lambda x: signal.detrend(x, overwrite_data=True),
         lambda x: ndimage.laplace(x, output=x),
-        lambda x: ndimage.median_filter(x, 3),
+        lambda x: ndimage.grey_dilation(x, 3),
         lambda x: interpolate.interp1d(np.arange(12), x, "quadratic")(0.5),
         lambda x: interpolate.CubicSpline(np.arange(2), x).roots(),
         lambda x: interpolate.BPoly([[1.0], [2.0]], [0, 1])(x),

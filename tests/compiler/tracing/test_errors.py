@@ -155,7 +155,7 @@ def test_a_call_without_a_rule_is_fine_where_no_gradient_flows():
 def test_a_call_that_writes_to_its_argument_is_not_emitted_as_it_stands():
     def fn(x, data):
         smooth = np.zeros(3)
-        scipy.ndimage.median_filter(data, 2, None, smooth)
+        scipy.ndimage.grey_dilation(data, 2, None, None, smooth)
         return np.sum(x * smooth)
 
     with pytest.raises(gf.GradfuseError, match="write"):
