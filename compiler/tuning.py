@@ -103,7 +103,7 @@ SHORTEST_RUN = 256  # Elements in a block, where the axis that is cut is the inn
 # 1.1]
 STATEMENT_BYTES = 1 << 14
 LONGEST_EXPRESSION = 6  # In operations [gaussian_process 1.1 | gravity 1.1]
-DELETED_BYTES = 1 << 15  # Dead arrays are deleted when they come to this [gaussian_process 0.9 | lennard_jones 1.0]
+DELETED_BYTES = 1 << 15  # Dead arrays are deleted when they come to this [- | diffusion 1.1, on an Intel Xeon]
 MOST_NAMED_SCALARS = 1000  # In longer scalar code, names are used again, or every value would live until the return
 ROW_OPERAND_BYTES = 1 << 16  # From here, `maximum` gets a row in place of a scalar, for NumPy's vector code [- | -]
 FLOAT_OPERATIONS = 48  # Scalar operations from which a function works on Python floats [hierarchical 1.0 | -]
