@@ -133,14 +133,11 @@ def _c_line(line: str, in_macro: bool) -> str:
     if len(line) <= LONGEST_LINE:
         return line
     code, continues = line.removesuffix("\\").rstrip(), line.endswith("\\")
-    if not code.lstrip().startswith(("/*", "* ")):
+    is_comment = code.lstrip().startswith(("/*", "* "))
+    if not is_comment:
         code = re.sub(r'"[^"]*"', lambda string: string[0].replace(" ", "\0"), code)
     end = " \\" * (in_macro or continues or code.startswith("#"))
-    lines = words(
-        code,
-        "*   " if code.lstrip().startswith(("/*", "* ")) and not code.endswith("*/") else "    ",
-        LONGEST_LINE - len(end),
-    )
+    lines = words(code, "*   " if is_comment and not code.endswith("*/") else "    ", LONGEST_LINE - len(end))
     return f"{end}\n".join(lines).replace("\0", " ") + end * continues
 
 

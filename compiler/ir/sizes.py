@@ -32,7 +32,7 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 
 BOUNDS: ContextVar[dict[str, int] | None] = ContextVar("gradfuse_bounds", default=None)
 COMPUTED = "\0"  # starts the names of sizes that depend on values, apart from any name that a user can give
-_SETTLED = 16
+_SETTLED = 16  # sizes below this are tried one by one
 _PROBES = 720720, 2 * 720720 * 17  # large and divisible by anything that a reshape is likely to ask for
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -151,11 +152,15 @@ class ModuleWriter:
         scope, _, variables = self._scope()
         if function == "backward":
             self._name_gradients(graph.outputs, variables)
-            for node, variable in zip(self.leaves, variables):
-                scope.titles.retire(scope.titles.note(node, variable))
+            self._reserve_parameters(scope, variables)
             return scope.titles.given(graph, ())
         self._name_results(graph, function == "value_and_grad", variables)
         return scope.titles.given(graph, variables)
+
+    def _reserve_parameters(self, scope: Scope, variables: Iterable[str]) -> None:
+        """`backward` may not be given the parameters, but each gradient is still called after its own."""
+        for node, variable in zip(self.leaves, variables):
+            scope.titles.retire(scope.titles.note(node, variable))
 
     def _name_gradients(self, gradients: tuple[Node, ...], variables: list[str]) -> None:
         variable = dict(zip(self.leaves, variables))
@@ -231,9 +236,7 @@ class ModuleWriter:
             scope.names.take(argument.name) if need else "_"
             for argument, need in zip(self.program.differentiated, needed)
         ]
-        original = dict(zip(self.leaves, self._scope()[2]))
-        for node in self.leaves:  # so that each gradient is called after its parameter
-            scope.titles.retire(scope.titles.note(node, scope.names.take(original[node])))
+        self._reserve_parameters(scope, map(scope.names.take, self._scope()[2]))
         scope.titles.learn(first)
         variables = list(map(scope.titles.take, first.outputs[self.result_count :]))
         targets = (

@@ -54,7 +54,7 @@ def _source(function: object, kwargs: dict[str, Any]) -> Any:
     if is_generator(holder):
         return holder
     in_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
-    unseeded = getattr(function, "__name__", "") in _DRAWS and _has_generator(function) and not _is_given_seed(kwargs)
+    unseeded = getattr(function, "__name__", "") in _DRAWS and not _is_given_seed(kwargs) and _has_generator(function)
     if is_entropy(function):
         return random.SystemRandom()
     if unseeded and hasattr(holder, "rng"):  # a quasi-Monte Carlo engine

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 
 from gradfuse.compiler.backends.c.lowering import inlining
@@ -156,4 +157,4 @@ class Exported(FunctionBody):
 
 
 def _any(tests: list[c.Expr]) -> c.Expr:
-    return tests[0] if len(tests) == 1 else c.Binary(_any(tests[:-1]), "||", tests[-1])
+    return functools.reduce(lambda found, test: c.Binary(found, "||", test), tests)
