@@ -6,7 +6,10 @@ import re
 from typing import Any
 
 from gradfuse.compiler import callee
-from gradfuse.compiler.origin import Origin, caller
+from gradfuse.compiler.origin import Origin, Within, caller
+
+
+WAY_ON = "wrap the call in gf.black_box, which takes differences, or in gf.custom_vjp and give its derivative."
 
 
 class GradfuseError(Exception):
@@ -17,6 +20,9 @@ class GradfuseError(Exception):
         self.cause, self.remedy = cause, remedy
         self.origin = caller() if origin is None else origin
         self.callee = callee.now() if origin is None else ""  # the public function that the line calls
+        if isinstance(inner := self.origin, Within):
+            self.origin, self.callee = inner.outer, inner.call
+            self.add_note(f"It arose in {inner.file}:{inner.line}: {inner.text}")
 
     def _named_cause(self) -> str:
         """The cause under the name that the user knows, in place of the name of a function which that one calls."""
@@ -65,5 +71,5 @@ def unhandled(function: str, what: str) -> GradfuseError:
     """The error for an argument that a supported function does not handle when it is traced."""
     return GradfuseError(
         f"{callee.now() or function} cannot be traced with {what}",
-        "Leave that argument out, or wrap the call in gf.custom_vjp and give its derivative.",
+        f"Leave that argument out, or {WAY_ON}",
     )

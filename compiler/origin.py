@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import bisect
+import contextlib
 import dis
 import functools
+import itertools
 import linecache
 import os
+import re
 import sys
+import traceback
 import weakref
-from types import FrameType, FunctionType
+from collections.abc import Iterator
+from types import CodeType, FrameType, FunctionType
 from typing import NamedTuple, TypeGuard
 
 _LIBRARIES = frozenset({"gradfuse", "numpy", "scipy", "pandas", "sympy", "jinja2", "jax", "jaxlib", "torch"})
@@ -20,6 +26,8 @@ _HOOKS = tuple(
     f"gradfuse.compiler.tracing.{name}"
     for name in ("captured.randomness", "python.exposing", "python.hooks", "python.routing", "python.scopes")
 )
+_INSTALLED = "-packages" + os.sep
+_TRACING_STARTS = "trace_program", "_run"
 _NEAR_THE_TOP = 2000  # bytes into a function's code
 _LINE_TABLES: dict[int, list[tuple[int, int]]] = {}  # by the id of a long function's code, for as long as that lives
 
@@ -40,6 +48,13 @@ class Origin(_Line):
     def label(self) -> str:
         """The place without its folder, so that generated source is the same on every machine."""
         return f"{os.path.basename(self.file)}:{self.line}"
+
+
+class Within(Origin):
+    """A line of an installed package. `outer` is the user's own that led there, and `call` what that line calls."""
+
+    outer: Origin
+    call: str
 
 
 NOWHERE = Origin("", 0, "")
@@ -72,7 +87,7 @@ def is_staged(module: str, file: str) -> bool:
 
 def is_installed(module: str) -> bool:
     """Whether a module came with a package that was installed. Its functions are traced, but never searched."""
-    return "-packages" + os.sep in (getattr(sys.modules.get(module), "__file__", None) or "")
+    return _INSTALLED in (getattr(sys.modules.get(module), "__file__", None) or "")
 
 
 def in_library(frame: FrameType) -> bool:
@@ -137,8 +152,57 @@ def deciding() -> str:
     return f"{module.partition('._')[0]}.{frame.f_code.co_name}" if is_foreign else USER
 
 
+def came_installed(frame: FrameType) -> bool:
+    return _INSTALLED in frame.f_code.co_filename
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _written_call(code: CodeType, offset: int) -> str:
+    """The function that an instruction calls, as the source spells it; "" if it is no call."""
+    first, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None), (None,) * 4)
+    if not first or not last:
+        return ""
+    lines = [line.encode() for line in linecache.getlines(code.co_filename)[first - 1 : last]]
+    with contextlib.suppress(SyntaxError, ValueError, IndexError):
+        lines[-1] = lines[-1][:end]
+        if isinstance(call := ast.parse(b"(" + b"".join(lines)[start:] + b")", mode="eval").body, ast.Call):
+            return re.sub(r"\(.*\)", "(...)", ast.unparse(call.func))
+    return ""
+
+
+def _placed(steps: Iterator[tuple[FrameType, int, int]]) -> Origin:
+    """The innermost line of the user's, from frames with their offsets and lines, the innermost first."""
+    frames = []
+    for step in steps:
+        if step[0].f_code.co_name in _TRACING_STARTS and step[0].f_globals.get("__name__", "").startswith("gradfuse."):
+            break
+        if not in_library(step[0]):
+            frames.append(step)
+            if not came_installed(step[0]):
+                break
+    if not frames:
+        return NOWHERE
+    inner = at(frames[0][0].f_code.co_filename, frames[0][2])
+    # If all were installed, the package of the function that is traced is the user's.
+    outermost = frames[-1][0]
+    own = (i for i, (frame, *_) in enumerate(frames) if _package(frame) == _package(outermost))
+    if not (position := next(own) if came_installed(outermost) else len(frames) - 1):
+        return inner
+    frame, offset, line = frames[position]
+    place = Within(*inner)
+    place.outer = at(frame.f_code.co_filename, line)
+    place.call = _written_call(frame.f_code, offset) or _package(frames[position - 1][0])
+    return place
+
+
 def of_frame(frame: FrameType | None) -> Origin:
-    return NOWHERE if frame is None else at(frame.f_code.co_filename, _line_of(frame))
+    if frame is None or not came_installed(frame):
+        return NOWHERE if frame is None else at(frame.f_code.co_filename, _line_of(frame))
+    return _placed((outer, outer.f_lasti, line) for outer, line in traceback.walk_stack(frame))
 
 
 def caller() -> Origin:
@@ -147,9 +211,8 @@ def caller() -> Origin:
 
 def of_exception(error: BaseException) -> Origin:
     """The innermost line of the user's code that an exception passed through."""
-    found, entry = NOWHERE, error.__traceback__
+    steps, entry = [], error.__traceback__
     while entry is not None:
-        if not in_library(entry.tb_frame):
-            found = at(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+        steps.append((entry.tb_frame, entry.tb_lasti, entry.tb_lineno))
         entry = entry.tb_next
-    return found
+    return _placed(reversed(steps))

@@ -6,7 +6,7 @@ import abc
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:  # sizes and ops act on the trace, which makes nodes of them
     from gradfuse.compiler.ir import Array, Graph, Op, Params
@@ -67,6 +67,17 @@ class Composite(Symbolic):
 
     def returned(self) -> object:
         """A nesting of arrays, from which a call's result is made."""
+        raise NotImplementedError
+
+
+class Disguised(Composite):
+    """One that routed code takes for an instance of `kind`, whose methods then run on it."""
+
+    __slots__ = ()
+    kind: type
+
+    def member(self, name: str, after: type | None = None) -> Any:
+        """The instance's attribute; with `after`, as `super(after, instance)` finds it."""
         raise NotImplementedError
 
 

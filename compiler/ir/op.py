@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypedDict, Unpack
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.errors import WAY_ON, GradfuseError
 from gradfuse.compiler.ir import context, sizes
 from gradfuse.compiler.ir.nodes import RECOMPUTED, UNTAGGED, Node, Tag
 from gradfuse.compiler.ir.types import Array, Axes, Type
@@ -112,7 +112,7 @@ class Op:
         """
         raise GradfuseError(
             f"gradfuse has no derivative for {self.describe(**params)}",
-            "Wrap the call in gf.custom_vjp to give one, or its argument in gf.stop_gradient if none is wanted.",
+            f"Put its argument in gf.stop_gradient if none is wanted, or {WAY_ON}",
         )
 
     def vjps(self, *args: Array, **params: Any) -> list[Array | None] | None:

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import origin
-from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.errors import WAY_ON, GradfuseError
 from gradfuse.compiler.ir import Array, Node, Type, context, sizes
 from gradfuse.compiler.ops.basic import SIZE
 from gradfuse.compiler.ops.opaque import OPAQUE, Invocation, Slot, arrays_in
 from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
-from gradfuse.compiler.tracing.python import rewrite, routing
+from gradfuse.compiler.tracing.python import protocols, rewrite, routing
 from gradfuse.compiler.tracing.recording import Recording
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
@@ -47,9 +47,10 @@ def import_path(function: Callable[..., Array]) -> tuple[str, str] | None:
 
 
 def _unsupported(function: Callable[..., Array], why: str = "") -> GradfuseError:
+    name = public_name(function)
+    cause = "it runs compiled code that cannot be traced" if "._" in f".{name}" else ""
     return GradfuseError(
-        f"{public_name(function)} cannot be called on a traced value{why}",
-        "Use a function from docs/coverage.md, or wrap the call in gf.custom_vjp and give its derivative.",
+        cause or f"{name} cannot be called on a traced value{why}", f"Use a function from docs/coverage.md, or {WAY_ON}"
     )
 
 
@@ -73,25 +74,32 @@ def _run_source(inner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return routing.routed_copy(inner)(*args, **kwargs)
 
 
+def _is_sparse(value: object) -> bool:
+    return isinstance(value, context.Composite) and not isinstance(value, context.Disguised)
+
+
 def _constant(function: Callable[..., Array], value: Any) -> object:
     """A loop can leave a stand-in for a matrix that no argument changes. The library's own object then serves."""
-    if not isinstance(value, context.Composite):
+    if not _is_sparse(value):
         return value
     if (found := value.constant()) is None:
         name = ".".join(import_path(function) or [public_name(function)])
         raise GradfuseError(
             f"{name} cannot be called on a sparse matrix of traced values",
-            "Use a function from docs/sparse.md, or wrap the call in gf.custom_vjp and give its derivative.",
+            f"Use a function from docs/sparse.md, or {WAY_ON}",
         )
     return found
 
 
 def _fallback(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The library's own source if that traces, as it then has a derivative; else the call as it stands."""
-    if any(isinstance(value, context.Composite) for value in (*args, *kwargs.values())):
+    if any(_is_sparse(value) for value in (*args, *kwargs.values())):
         given = [_constant(function, x) for x in args]
         named = {key: _constant(function, x) for key, x in kwargs.items()}
         return routing.route(function)(*given, **named)
+    if isinstance(function, type) and not issubclass(function, np.generic):
+        with current().routing():
+            return protocols.construct(function, *args, **kwargs)
     inner = _python_source(function)
     importable = import_path(function) is not None
     if inner is not None and getattr(function, "__name__", "") not in _VARYING:

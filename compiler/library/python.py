@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from gradfuse.compiler.errors import BadTypeError
-from gradfuse.compiler.ir import Array, Op, sizes
+from gradfuse.compiler.ir import Array, Op, context, sizes
 from gradfuse.compiler.ops.elementwise import COMPLEX
 from gradfuse.compiler.ops.ufuncs import GREATER, LESSER
 from gradfuse.compiler.tracing import kinds, table
@@ -41,7 +41,7 @@ def _as_rows(iterable: Any) -> Any:
 
 def python_number(x: Any, dtype: npt.DTypeLike | None = None) -> Array:
     """An array of one element as a traced Python number."""
-    x = asarray(x)
+    x = asarray(x.member("__float__")() if isinstance(x, context.Disguised) and dtype is float else x)
     if not sizes.agree(x.size, 1):
         raise BadTypeError(f"only an array of one element is a number, not one of shape {x.shape}", "Index or sum it.")
     x = cast(x.reshape(()) if x.ndim else x, dtype or _PYTHON_TYPES[x.dtype.kind])
@@ -100,7 +100,7 @@ def plain_type(value: object) -> Any:
     if isinstance(value, TracedList):
         return value.kind
     if not isinstance(value, Tracer):
-        return type(value)
+        return table.class_of(value)
     return _PYTHON_TYPES[value.dtype.kind] if value.weak or value.counts else _numpy_type(value, bool(value.scalar))
 
 
@@ -111,7 +111,10 @@ def _numpy_type(value: Tracer, scalar: bool) -> type:
 def _is_subclass(kind: type, classes: Any) -> bool:
     if isinstance(classes, tuple):
         return any(_is_subclass(kind, cls) for cls in classes)
-    return issubclass(kind, getattr(classes, "target", classes))
+    classes = getattr(classes, "target", classes)
+    if kind is np.ndarray or issubclass(kind, np.number | np.bool_) or kind in _PYTHON_TYPES.values():
+        return isinstance(np.empty(0) if kind is np.ndarray else kind(0), classes)  # type: ignore[call-arg]  # a protocol needs an instance
+    return issubclass(kind, classes)
 
 
 def _isinstance(value: object, classes: Any) -> bool:

@@ -118,7 +118,7 @@ class Ledger(context.Tracing):
         """The tag of a node that is made now."""
         if (tag := self.tag) is None:
             frame = origin.users_frame()
-            if frame is None or self.is_ambient:
+            if frame is None or self.is_ambient or origin.came_installed(frame):
                 return Tag(origin.of_frame(frame), FORWARD, self._checkpoint)
             if (known := self._tags.get(key := (id(frame.f_code), frame.f_lasti))) is None:
                 known = self._tags[key] = Tag(origin.of_frame(frame)), frame.f_code

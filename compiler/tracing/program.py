@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler import origin
-from gradfuse.compiler.errors import BadTypeError, GradfuseError
+from gradfuse.compiler.errors import WAY_ON, BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, about, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.tracing import foreign_arrays, kinds, leaf_names, shortcuts, table, tables, text, trees
@@ -389,6 +389,6 @@ def blaming(place: origin.Origin) -> Iterator[None]:
         raise _also(type(error))(  # type: ignore[arg-type]
             f"{type(error).__name__}: {error}",
             "Check that the function runs on these arguments in plain NumPy. If it does, this line cannot be traced: "
-            "rewrite it, or wrap it in gf.custom_vjp.",
+            f"rewrite it, or {WAY_ON}",
             found if found.file else place,
         ) from error

@@ -35,6 +35,7 @@ _BYTE = 0xA5
 
 
 def _poison(array: Array) -> None:
+    array = np.asarray(array)  # past a subclass's own checks
     if array.dtype.kind in "fc":
         array[...] = complex(_NAN, _NAN) if array.dtype.kind == "c" else _NAN
     else:
@@ -88,9 +89,9 @@ class Shadows:
                 watch.filling(known)
         if (journal := getattr(context.ACTIVE.get(), "journal", None)) is not None and journal.is_old(root):
             raise journal.promotion(array)
-        stand_in = self._lift(root)
+        stand_in = self._lift(np.asarray(root))
         stand_in._view.cell.name = self._name_of(root)
-        self._owners[id(root)], self.views[id(root)] = (root, root.copy()), (root, stand_in)
+        self._owners[id(root)], self.views[id(root)] = (root, np.array(root)), (root, stand_in)
         if watch and (captured := [item for item in (array, root) if watch.knows(item)]):
             self.captured.append((captured[0], [stand_in.node, *self._constants.get(id(root), ())], stand_in))
         _poison(root)
@@ -99,7 +100,7 @@ class Shadows:
     def demote(self, array: Array) -> None:
         """Undo `promote`, after which nothing has been written."""
         root, contents = self._owners.pop(id(owner(array)))
-        root[...] = contents
+        np.asarray(root)[...] = contents
         self.views = {key: pair for key, pair in self.views.items() if owner(pair[0]) is not root}
         self.captured = [entry for entry in self.captured if owner(entry[0]) is not root]
 
@@ -157,7 +158,7 @@ class Shadows:
 
     def restore(self) -> None:
         for root, before in self._owners.values():
-            root[...] = before
+            np.asarray(root)[...] = before
         self._owners.clear()
         self.views.clear()
         self.objects.clear()

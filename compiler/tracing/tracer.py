@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
+from gradfuse.compiler.errors import WAY_ON, BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, DType, Node, context, sizes
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.cells import View
@@ -71,7 +71,7 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tracer], Array]:
 def _escape(what: str) -> GradfuseError:
     return EscapeError(
         f"a traced value was converted to {what} by code that gradfuse cannot see into, which would lose its gradient",
-        "Use a NumPy function instead, or wrap the call in gf.custom_vjp and give its derivative.",
+        f"Use a NumPy function instead, or {WAY_ON}",
     )
 
 
@@ -255,4 +255,5 @@ class Tracer(context.Symbolic):
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
 
+table.PLAIN_TYPES.add(Tracer)
 _PLAIN = frozenset({Tracer, float, int})  # operands that have no say in what an operator means

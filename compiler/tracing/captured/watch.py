@@ -25,7 +25,7 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.origin import Origin, is_installed, is_library
 from gradfuse.compiler.tracing.captured import carried
 from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
-from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept
+from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept, attributes
 from gradfuse.compiler.tracing.foreign_arrays import contents, is_foreign_array
 from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trees import Static
@@ -268,6 +268,8 @@ class Watch:
             if isinstance(item, np.ndarray) and item.dtype == object:
                 members = [(i, member) for i, member in enumerate(item.flat) if not isinstance(member, _ATOMS)]
                 return [self.step(item, (i,), _flat_item(i), f".flat[{i}]", member) for i, member in members]
+            named = attributes(item) if isinstance(item, np.ndarray) and deeper else {}  # its units, say
+            return [self.step(item, f".{n}", operator.attrgetter(n), f".{n}", value) for n, value in named.items()]
         elif (holder := receiver(item)) is not None:
             return [self.step(item, ".__self__", operator.attrgetter("__self__"), "", holder)]
         elif isinstance(item, contextvars.ContextVar):

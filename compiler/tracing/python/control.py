@@ -102,7 +102,7 @@ def can_lower(definition: ast.FunctionDef | ast.Lambda) -> bool:
 class _Function:
     def __init__(self, definition: ast.FunctionDef) -> None:
         self._definition, self._numbers = definition, itertools.count()
-        self._expressions = Expressions(definition)
+        self._expressions = Expressions()
         declared = [node for node in scoped(definition.body) if isinstance(node, ast.Global | ast.Nonlocal)]
         self._globals, self._nonlocals = (
             sorted({name for node in declared if isinstance(node, kind) for name in node.names})
@@ -257,6 +257,6 @@ def lower_definitions(node: N) -> N:
             Matches().visit(node)
         node.body = _Function(node).lowered()
     elif isinstance(node, ast.Lambda) and can_lower(node):
-        node.body = Expressions(node).visit(node.body)
+        node.body = Expressions().visit(node.body)
         ast.fix_missing_locations(node)
     return node

@@ -99,8 +99,7 @@ def _is_plain_target(node: ast.expr) -> bool:
 
 
 class Expressions(ast.NodeTransformer):
-    def __init__(self, definition: ast.FunctionDef | ast.Lambda) -> None:
-        self._self = [arg.arg for arg in (*definition.args.posonlyargs, *definition.args.args)][:1]
+    def __init__(self) -> None:
         self._numbers = itertools.count()
 
     def visit(self, node: ast.AST) -> ast.expr:
@@ -172,13 +171,11 @@ class Expressions(ast.NodeTransformer):
             return self.generic_visit(node)
         left, middle = self._name(), self._name()
         first = ast.Compare(load(left), node.ops[:1], [load(middle)])
-        rest = self.visit(located(ast.Compare(load(middle), node.ops[1:], node.comparators[1:]), node))
+        rest = self.visit(located(ast.Compare(located(load(middle), node), node.ops[1:], node.comparators[1:]), node))
         both = lambda_of([left, middle], hook("both", first, lambda_of([], rest)))
         return Hooked(both, [self.visit(node.left), self.visit(node.comparators[0])], [])
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args and self._self:
-            node.args = [load("__class__"), load(self._self[0])]  # in a nested function it would not find them
         match node:
             case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
                 return hook("transposed", self.visit(node.func), self.visit(rows))

@@ -21,7 +21,7 @@ from gradfuse.compiler.tracing.define import is_counted, is_traced
 from gradfuse.compiler.tracing.flow import aliases, lists, lookups, tabular
 from gradfuse.compiler.tracing.flow.deferred import Choice, Deferred, Undecided
 from gradfuse.compiler.tracing.flow.staging import Unstageable
-from gradfuse.compiler.tracing.python import exposing
+from gradfuse.compiler.tracing.python import exposing, protocols
 from gradfuse.compiler.tracing.shadows import owner
 from gradfuse.compiler.tracing.tables import is_frame
 from gradfuse.compiler.tracing.trace import current
@@ -77,7 +77,7 @@ def latest(value: Any) -> Any:
         return latest(value.resolved())
     if isinstance(value, np.ndarray):
         if (shadow := trace.shadows.find(value)) is not None:
-            return shadow
+            return table.disguised(value) if table.is_subclassed(value) else shadow
         if trace.staging.stale and id(owner(value)) in trace.staging.stale:
             raise trace.staging.stale[id(owner(value))][1]
     value = lists.items_of(value)
@@ -113,10 +113,10 @@ def peek(value: object) -> object:
 def expose(holder: Any) -> None:
     """Put stand-ins in place of an object's arrays, for code that is not routed and would read the plain ones."""
     if current().shadows:
-        for name, old in list(getattr(holder, "__dict__", {}).items()):
+        for name, old in kept.attributes(holder).items():
             if (new := latest(old)) is not old:
-                vars(holder)[name] = new
-                current().cleanups.append(functools.partial(vars(holder).__setitem__, name, old))
+                kept.put_attribute(holder, name, new)
+                current().cleanups.append(functools.partial(kept.put_attribute, holder, name, old))
 
 
 def elements(array: Any) -> Iterator[Any]:
@@ -151,15 +151,18 @@ def note_identity(value: Any) -> Any:
     return value
 
 
-def _store(
-    holder: Any, key: object, old: object, value: object, put: Callable[[Any], None], remove: Callable[[], None]
-) -> None:
-    """Every write of routed code to an attribute or an item. `put(old)` undoes it, or `remove` if there was none."""
+def _is_closed(holder: object) -> bool:
+    """Whether this is a library's object with a stand-in, or with compiled methods, that can hold only plain arrays."""
+    return exposing.is_opaque(holder) and not protocols.carries(holder)
+
+
+def _store(holder: Any, key: object, old: object, value: object, put: Callable[[Any], None]) -> None:
+    """Every write of routed code to an attribute or an item."""
     if isinstance(old, np.ndarray) and latest(old) is value:
         return
     if watch := writing(holder):
         watch.wrote(holder, key, updated=False)
-    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and exposing.is_opaque(holder):
+    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and _is_closed(holder):
         value = current().shadows.holder_for(value)
         current().cleanups.append(lambda: put(old))
     put(value)
@@ -179,20 +182,30 @@ class Attributes:
         if is_frame(holder) and is_traced(value) and hasattr(holder, name):
             Items(holder)[name] = value
             return
-        if isinstance(member := getattr(type(holder), name, None), property) and is_users(member.fset):
-            route(member.fset)(holder, value)
-            return
-        slot = isinstance(member, types.MemberDescriptorType)
-        old = getattr(holder, name, _MISSING) if slot else getattr(holder, "__dict__", {}).get(name, _MISSING)
         if isinstance(holder, np.ndarray) and is_traced(value):
-            holder = current().shadows.promote(holder)
-        remove = functools.partial(kept.put_attribute, holder, name, _MISSING)
-        own = type(holder).__setattr__
-        put = route(own) if is_users(own) and own.__code__.co_filename != "<string>" else setattr
-        _store(holder, f".{name}", old, value, lambda item: put(holder, name, item), remove)
+            is_own = table.is_subclassed(holder)
+            holder = table.disguised(holder, for_good=True) if is_own else current().shadows.promote(holder)
+        if is_users(own := type(holder).__setattr__) and own.__code__.co_filename != "<string>":
+            route(own)(holder, name, value)
+        else:
+            set_attribute(holder, name, value, setattr)
 
     def __delattr__(self, name: str) -> None:
         delattr(object.__getattribute__(self, "holder"), name)
+
+
+def set_attribute(holder: Any, name: str, value: object, put: Callable[..., None] = object.__setattr__) -> None:
+    """`object.__setattr__`, with a descriptor's method routed."""
+    member = next((vars(cls)[name] for cls in type(holder).__mro__ if name in vars(cls)), None)
+    if isinstance(holder, context.Disguised) and put is not setattr:
+        holder.member("__setattr__", holder.kind.__mro__[-2])(name, value)
+    elif is_users(setter := getattr(type(member), "__set__", None)):
+        route(setter)(member, holder, value)
+    elif isinstance(member, property) and is_users(member.fset):
+        route(member.fset)(holder, value)
+    else:
+        old = kept.attributes(holder).get(name, _MISSING)
+        _store(holder, f".{name}", old, value, lambda item: put(holder, name, item))
 
 
 def _member(holder: Any, name: str) -> tuple[Any, Any]:
@@ -219,14 +232,20 @@ def has_attribute(holder: Any, name: str) -> bool:
 
 
 def attribute(holder: Any, name: str) -> Any:
+    if isinstance(holder, context.Disguised):
+        return holder.member(name)
     if exposing.is_opaque(holder := exposing.replacement(holder)) and name not in _DESCRIBING | exposing.WRITERS:
         holder = holder if name in getattr(holder, "__dict__", ()) else exposing.stand_in(holder)
     instance, member = _member(holder, name)
-    if isinstance(member, property) and member.fget is not None:
+    getter = getattr(type(member), "__get__", None)
+    if is_users(getter) and (hasattr(type(member), "__set__") or name not in kept.attributes(instance)):
+        if protocols.carries(instance):
+            return route(getter)(member, instance, type(instance))
+    elif isinstance(member, property) and member.fget is not None:
         return table.call(table.ROUTE, member.fget)(use(instance))
     if isinstance(member, functools.cached_property) and name not in vars(instance):
         setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
-    if isinstance(holder, np.ndarray):
+    if isinstance(holder, np.ndarray) and (hasattr(np.ndarray, name) or not table.is_subclassed(holder)):
         value = getattr(holder if name in _DESCRIBING else use(holder), name)
         if name == "fill":
             unused(holder)
@@ -234,6 +253,9 @@ def attribute(holder: Any, name: str) -> Any:
         return value
     if (watch := current().watch) and (isinstance(holder, types.ModuleType) or is_users_namespace(holder)):
         watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
+    missing = member is None and not isinstance(holder, type) and protocols.special(holder, "__getattr__")
+    if missing and name not in kept.attributes(holder) and protocols.carries(holder):
+        return missing(name)
     try:
         value = getattr(holder, name)
     except AttributeError:
@@ -292,6 +314,13 @@ def _is_stepping(holder: object, key: object) -> bool:
     return not isinstance(holder, dict) and bool(current().staging.loops) and is_counted(key)
 
 
+def _fills_objects(holder: Any, key: object, value: object) -> bool:
+    """Whether traced values go into a row of an array of objects. NumPy would first make an array of them."""
+    if not (isinstance(holder, np.ndarray) and isinstance(key, slice) and isinstance(value, list | tuple | Tracer)):
+        return False
+    return is_traced(value) and getattr(value, "ndim", 1) > 0 and holder[key].shape == (len(value),)
+
+
 class Items:
     """`Items(obj)[key]` is `obj[key]`."""
 
@@ -326,11 +355,13 @@ class Items:
         if _reads_column(holder, key):
             return holder[key]
         holder = use(holder)
+        if table.is_subclassed(holder) and is_traced(key):
+            return table.disguised(holder)[key]
         if isinstance(holder, np.ndarray) and is_traced(key):
             return aliases.part_of(holder, key)
         if current().staging.loops and tabular.is_pandas(holder) and (found := tabular.read(holder, key)) is not None:
             return found
-        if isinstance(holder, Tracer | np.ndarray | type) or not hasattr(type(holder), "__getitem__"):
+        if isinstance(holder, Tracer | np.ndarray | type | context.Disguised) or not hasattr(type(holder), "__getitem__"):
             return holder[key]
         return table.call(table.ROUTE, holder.__getitem__)(key)
 
@@ -339,8 +370,14 @@ class Items:
         _clearing(overwriting(holder), key)
         if isinstance(holder, np.flatiter) and is_traced((key, value)):
             holder = current().shadows.promote(holder.base).flat
-        if isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
+        if isinstance(holder, context.Disguised) or (table.is_subclassed(holder) and is_traced((key, value))):
+            table.disguised(holder, for_good=True)[key] = value  # type: ignore[index]
+        elif isinstance(holder, np.ndarray) and holder.dtype != object and is_traced((key, value)):
             table.call(operator.setitem, holder, key, value)
+        elif _fills_objects(holder, key, value):
+            writing(holder)
+            for position, item in enumerate(value):  # type: ignore[var-annotated, arg-type]
+                holder[key][position] = item
         elif isinstance(holder, lists.TracedList):
             holder[key] = value
         elif type(holder) is list and _is_stepping(holder, key):
@@ -350,9 +387,7 @@ class Items:
         elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
             key = _plain_key(key)
             old = holder.get(key, _MISSING) if isinstance(holder, dict) else holder[key]
-            _store(
-                holder, (key,), old, value, lambda item: holder.__setitem__(key, item), lambda: holder.pop(key, None)
-            )
+            _store(holder, (key,), old, value, lambda item: holder.__setitem__(key, item))
         elif is_users(method := getattr(type(holder), "__setitem__", None)):
             route(method)(holder, key, value)
         elif (target := exposing.written(holder, key, value)) is not None:

@@ -15,7 +15,7 @@ import inspect
 import linecache
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ _OPERATORS = {
     ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
     ast.LShift: "lshift", ast.RShift: "rshift",
 }  # fmt: skip
+_COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _CONTROL = frozenset(
     {ast.If, ast.For, ast.While, ast.IfExp, ast.BoolOp, ast.Not, ast.Compare, ast.comprehension, ast.Assert, ast.Raise}
@@ -149,10 +150,23 @@ def _routed(code: CodeType, source: str, users: bool) -> Routed | None:
             definition = _definitions.__wrapped__(source)[code.co_firstlineno][position][0]
         else:
             definition = pickle.loads(pickle.dumps(definition))
+        if "super" in router.loaded:
+            _spell_out_super(definition)
         definition = lower_definitions(definition) if router.has_control and users else definition
         result = _compile(router.function(definition), owner, code, (*code.co_freevars, HOOKS))
         return Routed(result, frozenset(_unseen(plain, router)))
     return None
+
+
+def _spell_out_super(node: ast.AST, first: Sequence[ast.arg] = ()) -> None:
+    """`super()` finds its arguments in its caller's frame, which is no longer the method's."""
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
+        first = [*node.args.posonlyargs, *node.args.args][:1]
+    match node:
+        case ast.Call(ast.Name("super"), []) if first:
+            node.args = [ast.Name(name, _LOAD, **_at(node)) for name in ("__class__", first[0].arg)]
+    for child in ast.iter_child_nodes(node):
+        _spell_out_super(child, first)
 
 
 def _unseen(plain: CodeType, router: _Router) -> set[str]:
@@ -256,6 +270,8 @@ class _Router(ast.NodeTransformer):
             node.left = _hook("truth", node.left, node.left)
         elif not isinstance(first, ast.Constant):
             node.left, *node.comparators = [_hook("compared", side, side) for side in (node.left, *node.comparators)]
+        if len(node.ops) == 1 and type(node.ops[0]) in _COMPARISONS:
+            return _hook("comparison", node, _COMPARISONS[type(node.ops[0])], node.left, *node.comparators)
         return node
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
@@ -289,6 +305,8 @@ class _Router(ast.NodeTransformer):
             node.slice = self.visit(node.slice)
         elif not isinstance(node, ast.Attribute):
             return self.visit(node)
+        elif node.attr == "__class__" and isinstance(node.ctx, ast.Load) and not holder:
+            return _hook("class_of", node, self.held(node.value))
         hook = holder or ("items" if isinstance(node, ast.Subscript) else "attributes")
         node.value = _hook(hook, node.value, self.held(node.value))
         return node

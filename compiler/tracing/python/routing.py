@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import dataclasses
 import dis
 import functools
 import itertools
@@ -17,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.origin import is_library, is_users
 from gradfuse.compiler.tracing import table, text
 from gradfuse.compiler.tracing.captured import generators, randomness, reach
@@ -25,7 +26,7 @@ from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.flow import branches, errors, gathering, loops, sources
 from gradfuse.compiler.tracing.flow.lists import TracedList
 from gradfuse.compiler.tracing.flow.staging import Unstageable
-from gradfuse.compiler.tracing.python import exposing, hooks, rewrite, scopes
+from gradfuse.compiler.tracing.python import exposing, hooks, protocols, rewrite, scopes
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
@@ -37,13 +38,14 @@ _ALLOCATORS = {
     for name in "array copy empty empty_like eye full full_like identity ones ones_like zeros zeros_like".split()
 }
 _DELEGATING = {id(float): "__float__", id(abs): "__abs__", id(list): "__iter__", id(tuple): "__iter__"}
-_DELEGATING |= {id(np.array): "__array__", id(np.asarray): "__array__"}
+_DELEGATING |= dict.fromkeys(map(id, (np.array, np.asarray, np.asanyarray)), "__array__")
 _PLAINLY_TRACED = {Tracer}, {Tracer, float}, {Tracer, int}  # arguments that nothing need be noted of
 _OF_FIRST = {id(f) for f in (len, np.copyto, np.zeros_like, np.empty_like, np.ones_like)}  # they read no element of it
 _PURE = frozenset(
     "builtins operator _operator functools _functools itertools collections _collections copy dataclasses typing "
     "types bisect _bisect heapq _heapq statistics numbers enum contextlib re fractions decimal".split()
 )
+_SETTING = object, "__setattr__"
 _SCIENTIFIC = ("numpy", "scipy", "math", "cmath")
 
 
@@ -68,11 +70,12 @@ def route(function: Any) -> Any:
 def _delegate(function: Any, /, *args: object, **kwargs: object) -> Any:
     """Call the special method that `function` would, if it is the user's, so that it is routed."""
     name = _DELEGATING[id(function)]
-    if args and is_users(method := getattr(type(args[0]), name, None)):
+    is_kept = name == "__array__" and args and table.is_subclassed(args[0])  # NumPy does not ask an array
+    if args and not is_kept and (method := protocols.special(args[0], name)):
         if name in ("__iter__", "__array__"):
-            args = (hooks.latest(routed_copy(method)(args[0])), *args[1:])
+            args = (hooks.latest(method()), *args[1:])
         elif len(args) == 1:
-            return routed_copy(method)(args[0])
+            return method()
     return _route(function)(*args, **kwargs)
 
 
@@ -95,10 +98,16 @@ def _route(function: Any) -> Any:
         hooks.note_arguments(function.__new__, *hooks.implicit_methods(function))
     if isinstance(function, types.FunctionType) and hasattr(function, "dispatch") and hasattr(function, "registry"):
         return lambda first, *args, **kwargs: route(function.dispatch(route(type)(first)))(first, *args, **kwargs)
-    if isinstance(function, type) and is_users(function.__init__) and type(function).__call__ is type.__call__:  # type: ignore[misc]
-        return functools.partial(_construct, function)
-    if not isinstance(function, type) and is_users(getattr(type(function), "__call__", None)):  # noqa: B004
+    if cls := _made_by(function):
+        return functools.partial(protocols.construct, cls)
+    if is_users(getattr(type(function), "__call__", None)):  # noqa: B004
         return types.MethodType(routed_copy(hooks.attribute(type(function), "__call__")), function)
+    if table.is_subclassed(getattr(function, "__self__", None)) and not isinstance(function, types.MethodType):
+        return functools.partial(_inherited_call, function.__self__, function.__name__, function)
+    if type(function) is types.MethodWrapperType and (function.__objclass__, function.__name__) == _SETTING:
+        return functools.partial(hooks.set_attribute, function.__self__)
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        return lambda first, *args, **kwargs: _inherited_call(first, function.__name__, None, *args, **kwargs)
     if id(function) in _HIGHER_ORDER:
         return lambda first, *args, **kwargs: _watched_call(function)(
             route(first) if callable(first) else first, *args, **kwargs
@@ -109,9 +118,48 @@ def _route(function: Any) -> Any:
         return _library_call(function, table.key_of(function))
     if _package(function) == "logging" or isinstance(getattr(function, "__self__", None), logging.Logger):
         return functools.partial(_log, function)
-    if _package(function) != "gradfuse" and function not in (super, eval, exec, globals):
+    if _package(function) != "gradfuse" and not any(function is own for own in (eval, exec, globals)):
         return _watched_call(function)
     return function
+
+
+def _made_by(function: Any) -> type | None:
+    """The class that this makes an instance of with `type.__call__`, if that runs code of the user's."""
+    is_bound = isinstance(function, types.MethodWrapperType) and function.__objclass__ is type
+    cls = function.__self__ if is_bound and function.__name__ == "__call__" else function
+    if not isinstance(cls, type) or (cls is function and type(cls).__call__ is not type.__call__):
+        return None
+    return cls if is_users(cls.__init__) or is_users(cls.__new__) else None  # type: ignore[misc]
+
+
+def _inherited_call(array: Any, name: str, bound: Any, /, *args: object, **kwargs: object) -> Any:
+    """ndarray's own method, for an instance of a subclass or any other array."""
+    method = getattr(np.ndarray, name)
+    if table.is_subclassed(array) and protocols.carries([array, args, kwargs]):
+        disguised = table.disguised(array)
+        return disguised.member(name, disguised.kind.__mro__[disguised.kind.__mro__.index(np.ndarray) - 1])(
+            *args, **kwargs
+        )
+    if isinstance(array, Tracer):
+        return getattr(array, name)(*args, **kwargs)
+    return _library_call(bound or method.__get__(array), method)(*args, **kwargs)
+
+
+class _Super:
+    """`super(cls, instance)`, which Python would refuse for an instance that is not really of the class."""
+
+    def __init__(self, cls: type, instance: context.Disguised) -> None:
+        self.arguments = cls, instance
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__class__", "__dict__"):
+            return object.__getattribute__(self, name)
+        cls, instance = vars(self)["arguments"]
+        return instance.member(name, cls)
+
+
+def _super(cls: type, instance: object) -> Any:
+    return _Super(cls, instance) if isinstance(instance, context.Disguised) else super(cls, instance)
 
 
 def _ufunc_call(ufunc: np.ufunc, /, *args: Array, **kwargs: Array) -> Array:
@@ -188,6 +236,8 @@ def _accumulate(iterable: Any, func: Any = None, **kwargs: object) -> Any:
 
 
 _FORMS: dict[int, Any] = {
+    id(super): _super,
+    id(object.__setattr__): hooks.set_attribute,
     id(getattr): _getattr,
     id(hasattr): _hasattr,
     id(setattr): lambda holder, name, value: setattr(scopes.Hooks.attributes(holder), name, value),
@@ -203,19 +253,6 @@ _FORMS: dict[int, Any] = {
     id(zip): lambda *iterables, **kwargs: zip(*map(hooks.iterable, iterables), **kwargs),
     id(enumerate): lambda iterable, start=0: enumerate(hooks.iterable(iterable), start),
 }
-
-
-def _construct(cls: Any, /, *args: object, **kwargs: object) -> Any:
-    instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
-    if isinstance(instance, cls):
-        # A dataclass's `__init__` has no source, so it would call this one unrouted.
-        shadowed = is_users(getattr(cls, "__post_init__", None)) and hasattr(instance, "__dict__")
-        if shadowed:
-            vars(instance)["__post_init__"] = route(instance.__post_init__)
-        routed_copy(cls.__init__)(instance, *args, **kwargs)
-        if shadowed:
-            del vars(instance)["__post_init__"]
-    return instance
 
 
 def _watched_call(function: Any) -> Any:
@@ -243,6 +280,11 @@ def _watched_call(function: Any) -> Any:
     return call
 
 
+def _is_written_in_python(key: object) -> bool:
+    """Whether this is SciPy's own Python, with no traced form that would know what to do with an object."""
+    return isinstance(key, types.FunctionType | type) and _package(key) == "scipy" and table.lookup(key) is None
+
+
 def _library_call(function: Any, key: object) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: object) -> Any:
         if "like" in kwargs and is_traced(kwargs["like"]):  # it asks for a NumPy array, which is what that stands for
@@ -254,9 +296,12 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
             hooks.unused(kwargs.get("out", args[0] if args else None))
         if key is not isinstance and key is not len:
             hooks.note_arguments(*holder, *args, *kwargs.values())
-        if id(key) in table.EAGER or is_traced((holder, args, tuple(kwargs.values()))):
+        given = (*holder, *args, *kwargs.values())
+        if id(key) in table.EAGER or is_traced(given) or (_is_written_in_python(key) and protocols.carries(given)):
             randomness.check(function, args, kwargs)
             return table.call(key, *holder, *args, **kwargs)
+        if (theirs := protocols.overridden(key, (*holder, *args), kwargs)) and protocols.carries(given):
+            return theirs()
         return randomness.call(function, args, kwargs)
 
     return call if key is isinstance or key is len else lambda *args, **kwargs: exposing.call(call, args, kwargs)
@@ -295,12 +340,32 @@ def routed_copy(function: Any) -> Any:
 
 
 def _call_unrouted(function: Any, rebound: Any, /, *args: object, **kwargs: object) -> Any:
-    if function.__name__ != "__init__":  # a dataclass's, which fills a new object
+    if function.__name__ == "__init__" and args and dataclasses.is_dataclass(args[0]) and not _has_file(function):
+        return _fill_fields(function, *args, **kwargs)
+    if function.__name__ not in ("__init__", "__new__"):  # which fill a new object
         _require_no_effect(function)
     reach.note_unrouted(function, *args, *kwargs.values())
     for value in () if current().watch else (*args, *kwargs.values()):
         hooks.note_arguments(value)
     return exposing.call(rebound, args, kwargs)
+
+
+def _has_file(function: types.FunctionType) -> bool:
+    return function.__code__.co_filename != "<string>"
+
+
+def _fill_fields(init: Callable[..., None], instance: Any, /, *args: object, **kwargs: object) -> None:
+    """A dataclass's own `__init__` has no source, so it fills a blank, and what it did there is done again, routed."""
+    finishing: list[tuple[object, ...]] = []
+    blank = type("Blank", (), {"__post_init__": lambda _, *given: finishing.append(given)})()
+    init(blank, *args, **kwargs)
+    for name, value in vars(blank).items():
+        if instance.__dataclass_params__.frozen:
+            hooks.set_attribute(instance, name, value)
+        else:
+            setattr(hooks.Attributes(instance), name, value)
+    for given in finishing:
+        route(instance.__post_init__)(*given)
 
 
 class _Routing:
@@ -388,3 +453,4 @@ def _rebound(function: Any) -> Any:
 
 
 table.register(table.ROUTE, route)
+table.register(table.SOURCE, routed_copy)

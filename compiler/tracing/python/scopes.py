@@ -26,13 +26,14 @@ from gradfuse.compiler.tracing.flow.holes import UNSET
 from gradfuse.compiler.tracing.flow.lists import LookBack, TracedList
 from gradfuse.compiler.tracing.flow.sources import Header
 from gradfuse.compiler.tracing.flow.staging import Prepare, Restart, Unstageable
-from gradfuse.compiler.tracing.python import catching, exposing
+from gradfuse.compiler.tracing.python import catching, exposing, protocols
 from gradfuse.compiler.tracing.python.expressions import OWN
 from gradfuse.compiler.tracing.python.hooks import (
     ORDINARY,
     Attributes,
     Items,
     Updating,
+    attribute,
     iterable,
     latest,
     loop,
@@ -48,6 +49,7 @@ from gradfuse.compiler.tracing.tables import is_labelled
 from gradfuse.compiler.tracing.trace import current
 from gradfuse.compiler.tracing.tracer import Tracer
 
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SIGNALS = Unstageable, Prepare, Restart, LookBack
 
 
@@ -57,6 +59,17 @@ def resolved(value: object) -> object:
 
 def _ask(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     return function(*args, **kwargs)
+
+
+def _of_subclasses(name: str, a: Any, b: Any) -> Any:
+    """An operator with an instance of a subclass of ndarray, whose method goes before ndarray's."""
+    plain = name.removeprefix("i")
+    a, b = table.disguised(a, for_good=name != plain), table.disguised(b)
+    attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
+    for mine, method, other in attempts if name == plain or not isinstance(a, Tracer) else ():
+        if (own := protocols.special(mine, f"__{method}__")) and (result := own(other)) is not NotImplemented:
+            return result
+    return getattr(operator, f"__{name}__")(a, b)
 
 
 class Hooks:
@@ -238,9 +251,24 @@ class Hooks:
             current().shadows.note_name(value, name)
 
     @staticmethod
+    def class_of(value: object) -> Any:
+        return table.call(type, value) if isinstance(value, Tracer) else attribute(latest(value), "__class__")
+
+    @staticmethod
     def unary(name: str, a: object) -> Any:
-        method = getattr(type(a), f"__{name}__", None)
-        return route(method)(a) if is_users(method) else getattr(operator, name)(a)
+        method = protocols.special(a, f"__{name}__")
+        return method() if method else getattr(operator, name)(a)
+
+    @staticmethod
+    def comparison(name: str, a: object, b: object) -> Any:
+        if not table.PLAIN_TYPES.issuperset((type(a), type(b))) and protocols.carries([a, b]):
+            a, b = table.disguised(a), table.disguised(b)
+            for mine, method, other in (a, name, b), (b, _MIRRORED[name], a):
+                if (own := protocols.special(mine, f"__{method}__")) is None:
+                    break
+                if (result := own(other)) is not NotImplemented:
+                    return result
+        return getattr(operator, name)(a, b)
 
     @staticmethod
     def binary(name: str, a: object, b: object) -> Any:
@@ -251,6 +279,8 @@ class Hooks:
             a = latest(a)  # evaluating `b` may have written to it
         if type(a) not in ORDINARY or type(b) not in ORDINARY:
             plain = name.removeprefix("i")
+            if (table.is_subclassed(a) or table.is_subclassed(b)) and is_traced((a, b)):
+                return _of_subclasses(name, a, b)
             if isinstance(a, str) and plain == "mod" and is_traced([*b.values()] if type(b) is dict else b):
                 return text.interpolated(a, b, sys._getframe())
             for items, count in ((a, b), (b, a)) if plain == "mul" else ():
