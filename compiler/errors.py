@@ -18,11 +18,14 @@ class GradfuseError(Exception):
     def __init__(self, cause: str, remedy: str = "", origin: Origin | None = None) -> None:
         super().__init__(cause)
         self.cause, self.remedy = cause, remedy
-        self.origin = caller() if origin is None else origin
         self.callee = callee.now() if origin is None else ""  # the public function that the line calls
-        if isinstance(inner := self.origin, Within):
-            self.origin, self.callee = inner.outer, inner.call
-            self.add_note(f"It arose in {inner.file}:{inner.line}: {inner.text}")
+        self.place(caller() if origin is None else origin)
+
+    def place(self, origin: Origin) -> None:
+        self.origin = origin
+        if isinstance(origin, Within):
+            self.origin, self.callee = origin.outer, origin.call
+            self.__notes__ = [f"It arose in {origin.file}:{origin.line}: {origin.text}"]
 
     def _named_cause(self) -> str:
         """The cause under the name that the user knows, in place of the name of a function which that one calls."""

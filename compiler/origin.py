@@ -59,6 +59,7 @@ class Within(Origin):
 
 NOWHERE = Origin("", 0, "")
 USER = "user"
+HOOKS = "_gradfuse_"  # the free variable through which routed code reaches its hooks
 
 
 @functools.lru_cache(maxsize=4096)

@@ -22,6 +22,7 @@ from gradfuse.compiler.backends.numpy import module as numpy_module
 from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph, Pass
+from gradfuse.compiler.ops.activity import active_inputs
 from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.control.cond import COND
@@ -209,8 +210,8 @@ class Pipeline:
         primal = self._primals[batch]
         if batch and has_loops(primal):
             primal = self._run(primal, {"spread": partial(_spread, policy=fission.Policy(not thin))}, observe)
-        primal = primal.everywhere(two_sided)
         sources = [node for argument in program.differentiated for node in argument.leaves]
+        primal = primal.everywhere(partial(two_sided, moving=active_inputs(primal, sources)))
         paths = [path for argument in program.differentiated for path in argument.tree.paths(argument.name)]
 
         def rest() -> tuple[Graph, Halves]:

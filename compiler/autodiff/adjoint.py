@@ -95,7 +95,7 @@ class Sweep:
                     self._pull(node, active, overflowing)
                     self.undoing.undo(node)
         except GradfuseError as error:
-            error.origin = trace.here().origin
+            error.place(trace.here().origin)
             raise
         finally:
             trace.tag, trace.sweep = outer

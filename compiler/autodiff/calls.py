@@ -15,7 +15,8 @@ from gradfuse.compiler.autodiff.closures import rolled, tidy
 from gradfuse.compiler.autodiff.norms import curved_at_zero
 from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Graph, Node, Tag, sizes
-from gradfuse.compiler.ops.basic import IDENTITY
+from gradfuse.compiler.ops.activity import active_inputs, active_nodes
+from gradfuse.compiler.ops.basic import IDENTITY, INPUT
 from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.passes.subjects import describe
@@ -75,9 +76,19 @@ class Call:
             nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
             shortcuts.flag(trace, Graph((*self.sources, *older), nodes, tuple(self.outputs)), self.sources)
             closure = rolled(recording, self.sources, self.outputs).after(describe).after(tidy)
-            ready = functools.partial(for_adjoint, twice=bool(trace.derivatives))
+            moving = active_inputs(closure.graph, closure.graph.inputs[: len(self.sources)])
+            moving |= self._moved_outside(closure) if trace.derivatives else set()
+            ready = functools.partial(for_adjoint, twice=bool(trace.derivatives), moving=moving)
             self.closure = closure.after(lambda graph: graph.everywhere(ready))
             self._given = [node.inputs[0] for node in self.sources]
+
+    @staticmethod
+    def _moved_outside(closure: Closure) -> set[Node]:
+        """The inputs that an outer derivative may move: all but those that come from fixed arguments alone."""
+        nodes, fixed = Graph.reaching((), closure.captures).nodes, current().fixed
+        active = active_nodes(nodes, (node for node in nodes if node.op in (IDENTITY, INPUT) and node not in fixed))
+        inputs = zip(closure.graph.inputs[::-1], closure.captures[::-1])
+        return active_inputs(closure.graph, (inside for inside, outside in inputs if outside in active))
 
     def _marked(self, argument: object, name: str) -> Any:
         """The argument over new nodes, so that what the function captures is constant even if it is this very array."""
@@ -132,8 +143,8 @@ class Call:
         return parts if isinstance(self.argnums, tuple) else parts[0]
 
 
-def for_adjoint(graph: Graph, twice: bool) -> Graph:
-    graph = two_sided(stabilise(graph), twice)
+def for_adjoint(graph: Graph, twice: bool, moving: set[Node] | None = None) -> Graph:
+    graph = two_sided(stabilise(graph), moving, twice)
     return curved_at_zero(graph) if twice else graph
 
 

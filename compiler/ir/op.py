@@ -115,6 +115,10 @@ class Op:
             f"Put its argument in gf.stop_gradient if none is wanted, or {WAY_ON}",
         )
 
+    def has_rule(self, i: int) -> bool:
+        """False if `vjp` would refuse this input."""
+        return True
+
     def vjps(self, *args: Array, **params: Any) -> list[Array | None] | None:
         """`vjps(g, out, *inputs, **params)`: every input's cotangent at once, for ops that cannot give them singly."""
         return None

@@ -19,7 +19,7 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError, ShapeError
 from gradfuse.compiler.ir import context
-from gradfuse.compiler.origin import asking
+from gradfuse.compiler.origin import HOOKS, asking
 
 if TYPE_CHECKING:
     from sympy import Expr
@@ -167,11 +167,11 @@ class Size(context.Symbolic):
     # The compiler compares sizes as expressions. The user's code compares their values.
     def __eq__(self, other: object) -> Array:
         same = self._same(other)
-        return same if same or not _asked_by_user() else self.traced() == other
+        return same if same or not _asked_by_user(self, other) else self.traced() == other
 
     def __ne__(self, other: object) -> Array:
         same = self._same(other)
-        return not same if same or not _asked_by_user() else self.traced() != other
+        return not same if same or not _asked_by_user(self, other) else self.traced() != other
 
     def __index__(self) -> int:
         return operator.index(self.traced())
@@ -213,8 +213,13 @@ def _value_at(size: Size, values: tuple[int, ...]) -> int:
     return size.at(dict(zip(size.names, values)))
 
 
-def _asked_by_user() -> bool:
-    return context.ACTIVE.get() is not None and asking(sys._getframe(2)) is not None
+def _asked_by_user(*compared: object) -> bool:
+    """A library's Python counts too, for sizes that depend on values. It may take a named one not to be 0 or 1."""
+    if context.ACTIVE.get() is None:
+        return False
+    frame = sys._getframe(2)
+    is_routed = frame.f_code.co_qualname == "Hooks.comparison" or HOOKS in frame.f_code.co_freevars
+    return asking(frame) is not None or (is_routed and any(name.startswith(COMPUTED) for name in names_in(compared)))
 
 
 def _sympy() -> ModuleType:

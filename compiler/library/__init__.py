@@ -1,7 +1,7 @@
 """NumPy, SciPy and Python's builtins as ordinary functions over the primitives.
 
 Importing this registers every module here, and in `numpy_`. A module in `scipy_` is named after the SciPy
-subpackage that it covers, and is imported only once the user has imported that.
+subpackage that it covers, and is imported only once the user has imported that. So is `pandas_`.
 """
 
 import importlib
@@ -15,3 +15,4 @@ for _package in __name__, numpy_.__name__:
         importlib.import_module(f"{_package}.{_module.name}")
 for _module in pkgutil.iter_modules(scipy_.__path__):
     table.PENDING[f"scipy.{_module.name}"] = f"{scipy_.__name__}.{_module.name}"
+table.PENDING["pandas"] = f"{__name__}.pandas_.calls"

@@ -7,7 +7,7 @@ import inspect
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import WAY_ON, GradfuseError
 from gradfuse.compiler.ir import Array, Node, Type, context, sizes
 from gradfuse.compiler.ops.basic import SIZE
-from gradfuse.compiler.ops.opaque import OPAQUE, Invocation, Slot, arrays_in
+from gradfuse.compiler.ops.opaque import OPAQUE, Invocation, Slot, arrays_in, fields_of
 from gradfuse.compiler.tracing import table, trees
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
 from gradfuse.compiler.tracing.python import protocols, rewrite, routing
@@ -32,6 +32,7 @@ _VARYING = frozenset(
         "unique_counts unique_inverse unique_values"
     ).split()
 )
+_FIELDS = np.ndarray, np.generic, float, int, str, type(None)  # what a result object may hold
 _PRIMES = 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47
 
 
@@ -144,12 +145,19 @@ def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: object) 
     return _emit(function, args, kwargs, users=False)
 
 
+def searched(kernel: Callable[..., Any], /, *args: Any, varying: bool = False) -> Any:
+    """What one of our kernels finds, which is whole numbers. With `varying`, how many depends on values."""
+    return _emit(kernel, args, {}, users=False, varying=varying)
+
+
 def call_back(function: Callable[..., Any], /, *args: Any) -> Any:
     """Have the generated module call one of the user's functions."""
     return _emit(function, args, {}, users=True)
 
 
-def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], users: bool) -> Any:
+def _emit(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], users: bool, varying: bool = False
+) -> Any:
     trace = current()
     nodes: list[Node] = []
 
@@ -177,14 +185,17 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         trials = [_stand_ins(nodes, 0), _stand_ins(nodes, 1)]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         raw = [call(*values) for values, _ in trials]
-    results = list(map(arrays_in, raw)) if users else raw
+    fields = list(getattr(raw[0], "__dict__", {}).values())
+    is_record = not users and bool(fields) and all(isinstance(x, _FIELDS) for x in fields)
+    results = list(map(arrays_in, raw)) if users else list(map(fields_of, raw)) if is_record else raw
     several = isinstance(results[0], tuple | list)
     parts = [[np.asarray(part) for part in (result if several else [result])] for result in results]
     if not parts[0] or any(part.dtype.kind not in "biufc" for part in parts[0]):
         raise _unsupported(function)
 
     candidates = [size for node in nodes for size in node.shape if isinstance(size, sizes.Size)]
-    varying = not users and function.__name__ in _VARYING and not trace.eager
+    grows = users or varying or function.__name__ in ("arange", "bincount")  # the others pick among their inputs
+    varying = (varying or (not users and function.__name__ in _VARYING)) and not trace.eager
 
     def size_of(part: int, axis: int) -> Any:
         """A number or a size of the inputs that the trials bear out; None if the call decides."""
@@ -196,21 +207,30 @@ def _emit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         return next((s for s in candidates if [s.at(known) for _, known in trials] == seen), None)
 
     expected = tuple((tuple(size_of(i, a) for a in range(p.ndim)), p.dtype.name) for i, p in enumerate(parts[0]))
-    grows = users or function.__name__ in ("arange", "bincount")  # the others pick among their inputs' elements
     bound = None if grows else sum(node.type.elements for node in nodes)
     types_ = [
         Type(tuple(sizes.Size(trace.new_size(bound)) if size is None else size for size in shape), np.dtype(dtype))
         for shape, dtype in expected
     ]
     message = f"{origin.caller().label}: {call} gave a result of another shape or dtype than when it was compiled"
-    call = replace(call, results=Type.several(types_) if len(types_) > 1 else types_[0])
+    call = replace(call, record=is_record, results=Type.several(types_) if len(types_) > 1 else types_[0])
     result = trace.results(trace.add(OPAQUE, tuple(nodes), {"call": call, "expected": expected, "message": message}))
     if not several:
         return result
     items = result if len(types_) > 1 else (result,)
     if users:
         return trees.flatten(raw[0])[1].build(iter(items))
+    if is_record:
+        return _record_like(raw[0], iter(items))
     return results[0]._make(items) if hasattr(results[0], "_make") else tuple(items)
+
+
+def _record_like(example: Any, fields: Iterator[Array]) -> Any:
+    """One of SciPy's result objects, with traced values in place of its numbers."""
+    cls = type(example)
+    made = tuple.__new__(cls, [next(fields) for _ in example]) if isinstance(example, tuple) else object.__new__(cls)
+    vars(made).update({name: next(fields) if fields_of((x,)) else x for name, x in vars(example).items()})
+    return made
 
 
 table.register(table.FALLBACK, _fallback)

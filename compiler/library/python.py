@@ -62,6 +62,10 @@ def tolist(a: Array) -> Any:
     return [tolist(row) for row in a] if a.ndim else python_number(a)
 
 
+table.register(Tracer.__array__, lambda a, dtype=None, copy=None: table.call(np.asarray, a, dtype, copy=copy))
+table.register(Tracer.__float__, lambda a: python_number(a, float))
+
+
 def _numpy_number(dtype: str, value: object = 0, /) -> Array:
     x = asarray(value)
     return x.astype(dtype, copy=False) if x.ndim else current().wrap(cast(x, dtype).node)

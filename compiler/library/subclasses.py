@@ -208,7 +208,9 @@ def _operator(ufunc: np.ufunc, side: str, self: Subclassed, other: object, modul
     return _numpy(ufunc, "__call__", *operands, **({"out": (self,)} if side == "i" else {}))
 
 
-def _reduce(ufunc: np.ufunc, self: Subclassed, axis: Any = None, dtype: Any = None, out: Any = None, **rest: Any) -> Any:
+def _reduce(
+    ufunc: np.ufunc, self: Subclassed, axis: Any = None, dtype: Any = None, out: Any = None, **rest: Any
+) -> Any:
     return _numpy(ufunc, "reduce", self, axis=axis, dtype=dtype, out=out, **rest)
 
 

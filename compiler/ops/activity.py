@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ir import Graph, Node
 from gradfuse.compiler.ir.op import Activity
 from gradfuse.compiler.ops.basic import PART
 
@@ -26,3 +26,14 @@ def active_nodes(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
                     active.add(node)
                 break
     return active
+
+
+def active_inputs(graph: Graph, sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the inputs that they reach of the bodies at any depth."""
+    found = set(sources)
+    active = active_nodes(graph.nodes, found) if any(op.bodies for op in graph.ops) else found
+    for node in (node for node in graph.nodes if node.op.bodies):
+        activity = activity_of(node, active)
+        for body in node.bodies:
+            found |= active_inputs(body, (x for x in body.inputs if activity is None or x in activity.inside))
+    return found

@@ -76,6 +76,9 @@ class Elementwise(Op):
     def evaluate(self, *inputs: Array, **params: Any) -> Array:
         return self.function(*inputs, **params)
 
+    def has_rule(self, i: int) -> bool:
+        return bool(self.rules) and not hasattr(self.rules[i], "refuses")
+
     def vjp(self, i: int, *args: Array, **params: object) -> Array | None:
         if not self.rules:
             return super().vjp(i, *args, **params)

@@ -32,6 +32,11 @@ class Invocation:
     text: str  # the arguments' repr, which tells 1 from 1.0 and True
     results: Type = Type.several(())
     users: bool = False  # the function is the user's, and its result may nest
+    record: bool = False  # its result is an object with fields
+
+    @property
+    def unpacking(self) -> Callable[[Any], list[Any]] | None:
+        return arrays_in if self.users else fields_of if self.record else None
 
     def filled(self, leaf: Callable[[Any], Any], join: Callable[[Any, list[Any]], Any]) -> tuple[Any, dict[str, Any]]:
         def fill(item: Any) -> Any:
@@ -68,6 +73,12 @@ def arrays_in(result: object) -> list[Any]:
     return [result] if isinstance(result, np.ndarray | np.number | np.bool_ | float | complex) else []
 
 
+def fields_of(result: Any) -> list[Any]:
+    """The numbers in one of SciPy's result objects."""
+    parts = [*(result if isinstance(result, tuple) else ()), *getattr(result, "__dict__", {}).values()]
+    return [part for part in parts if not isinstance(part, str | None)]
+
+
 def expect(result: object, types: Any, message: str) -> Any:
     """A call's results as new arrays, after a check of each (shape, dtype). A size of None can be anything."""
     arrays = [np.array(part) for part in (result if isinstance(result, tuple | list) else [result])]
@@ -86,9 +97,13 @@ class Opaque(Op):
         return call.results
 
     def evaluate(self, *inputs: object, call: Invocation, expected: Any, message: str) -> Any:
-        return expect(arrays_in(call(*inputs)) if call.users else call(*inputs), expected, message)
+        result = call(*inputs)
+        return expect(call.unpacking(result) if call.unpacking else result, expected, message)
 
     scratch = Kernel.scratch
+
+    def has_rule(self, i: int) -> bool:
+        return False
 
     def pinned(self, node: Node) -> bool:
         return any(None in shape for shape, _ in node.params["expected"])
@@ -108,7 +123,7 @@ class Opaque(Op):
 
         args, kwargs = call.filled(leaf, syntax.container)
         text = syntax.call(writer.function(call.function), *args, **kwargs)
-        text = syntax.call(writer.function(arrays_in), text) if call.users else text
+        text = syntax.call(writer.function(call.unpacking), text) if call.unpacking else text
         checks = writer.literal(node.params["expected"]), writer.literal(node.params["message"])
         return syntax.call(writer.function(expect), text, *checks)
 

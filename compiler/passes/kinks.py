@@ -7,12 +7,14 @@ which is such a product. On either side all the nodes agree which way z points, 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfuse.compiler.ir import Graph, Node, Op
 from gradfuse.compiler.ops import ufuncs  # noqa: F401  (it defines the ops below)
+from gradfuse.compiler.ops.activity import active_nodes
 from gradfuse.compiler.ops.basic import CONSTANT, DERIVED_AS, fill_value
 from gradfuse.compiler.ops.elementwise import (
     ADD,
@@ -94,13 +96,18 @@ def _meetings(cone: list[Node], seeds: dict[Node, bool], curved: bool) -> list[N
     return found
 
 
-def two_sided(graph: Graph, twice: bool = False) -> Graph:
-    """`twice` says that the graph's derivative, in which each kink is a jump, will be differentiated too."""
+def two_sided(graph: Graph, moving: Container[Node] | None = None, twice: bool = False) -> Graph:
+    """`moving` has those of the graph's inputs that are differentiated, if not all may be. Nothing crosses a point
+    that they do not move. `twice` says that the derivative, in which each kink is a jump, is differentiated too.
+    """
     if _KINKS.isdisjoint(graph.ops) or (not twice and _JUMPS.isdisjoint(graph.ops)):
         return graph
+    active = active_nodes(graph.nodes, (x for x in graph.inputs if moving is None or x in moving))
     points: dict[_Point, dict[Node, bool]] = defaultdict(dict)
     for node in graph.nodes:
         if (node.op in _KINKS or node.op in _JUMPS) and node.inputs[0].dtype.kind == "f":
+            if active.isdisjoint(node.inputs):
+                continue
             point, swapped = _point_of(node)
             points[point][node] = swapped
     cones = Cones(graph)

@@ -104,7 +104,7 @@ class _Finder:
                 rows.append(np.stack(np.broadcast_arrays(*(asarray(x, float) for x in pair)), -1).reshape(-1, 2))
             elif inside := self._inside(node, active):
                 rows += (self._in_arms if node.op is COND else self._in_steps)(new[node], given, inside)
-        return *(trace.wrap(new[output]) for output in graph.outputs), np.concatenate(rows)
+        return *(trace.wrap(new[output]) for output in graph.outputs), np.concatenate(rows or [full((0, 2), 0.0)])
 
     def _in_arms(self, node: Node, given: list[Array], active: set[Node]) -> list[Array]:
         def rows(arm: Graph) -> Function:

@@ -184,9 +184,9 @@ def labelled_like(array: Tracer, example: Any, path: str = "") -> Any:
     """The array as a column, if the example is one."""
     if not tables.is_labelled(example):
         return array
-    traced = isinstance(example, context.Symbolic)
-    labels = example.labels if traced else tables.Labels(example.index, path)
-    return table.call_plain(table.COLUMN, array, labels)
+    if isinstance(example, context.Symbolic):
+        return example.like(array)  # type: ignore[attr-defined]
+    return table.call_plain(table.COLUMN, array, tables.Labels(example.index, path), example.name)
 
 
 def call_routed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -280,6 +280,7 @@ def trace_program(
     def hidden_input(value: object, label: str) -> Tracer:
         hidden.append(trace.input(leaf_type(value, label), np.asarray(value)[()], label))
         trace.arguments.add(hidden[-1])
+        trace.fixed.add(hidden[-1])
         array = traced_leaf(trace, hidden[-1], value)
         array._view.writable = False
         return array
@@ -292,6 +293,7 @@ def trace_program(
         if position in positions(argnums):
             require_floats(name, tree, types, place)
         nodes = [trace.input(t, None if isinstance(x, Spec) else np.asarray(x)[()]) for t, x in zip(types, leaves)]
+        trace.fixed.update(() if position in positions(argnums) else nodes)
         arrays = [traced_leaf(trace, node, leaf) for node, leaf in zip(nodes, leaves)]
         layouts |= {path: x._view.cell.order or () for path, x in zip(tree.paths(name), arrays) if x.ndim}
         scalars |= {path: x for path, x in zip(tree.paths(name), arrays) if not x.ndim}

@@ -23,8 +23,7 @@ SOURCE = object()  # its handler takes any Python function, and returns a routed
 OVERRIDDEN = object()  # its handler takes (function, args, kwargs), and returns what calls an operand's class, or None
 DISGUISED = object()  # its handler takes an instance of a subclass of ndarray, and returns a traced one
 LABELLED = object()  # its handler takes (function, args, kwargs) for any call that involves pandas
-COLUMN = object()  # its handler takes (array, labels), and returns a traced column
-NEW_COLUMN = object()  # its handler takes (frame, key, value) for `frame[key] = traced`
+COLUMN = object()  # its handler takes (array, labels, name), and returns a traced column
 
 PLAIN_TYPES = {np.ndarray, np.ufunc, np.float64, float, int, bool, str, type(None)}  # and Tracer, which adds itself
 EAGER: set[int] = set()  # functions whose handler runs even if no argument is seen to be traced, such as `sum`
@@ -78,7 +77,7 @@ def call(function: object, /, *args: object, **kwargs: object) -> Any:
     if "pandas" in sys.modules:
         of_pandas = str(getattr(function, "__module__", "")).startswith("pandas")
         if of_pandas or any(map(is_labelled, (*args, *kwargs.values()))):
-            return ENTRIES[id(LABELLED)][1](function, args, kwargs)
+            return call_plain(LABELLED, function, args, kwargs)
     return call_plain(function, *args, **kwargs)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.ir import context
 from gradfuse.compiler.ops.basic import PathError
 
 _UNLABELLED = frozenset({np.ndarray, np.ufunc, np.float64, float, int, str, tuple, type(None)})  # quicker to tell
@@ -28,7 +29,7 @@ def is_frame(value: Any) -> bool:
 def is_frozen(value: Any) -> bool:
     """Whether this is a table, or an array or column of something other than numbers."""
     if is_frame(value):
-        return True
+        return not isinstance(value, context.Symbolic)
     if not isinstance(value, np.ndarray) and not type(value).__module__.startswith("pandas"):
         return False
     dtype = getattr(value, "dtype", None) if hasattr(type(value), "__array__") else None

@@ -39,6 +39,7 @@ class Trace(Ledger):
         self.changes: list[Change] = []  # what the function wrote to outside state, once it has ended
         self.catching = 0  # how many of the user's `try` blocks are open
         self.orders = 1  # how many times what is being traced may be differentiated
+        self.fixed: set[Node] = set()  # the inputs of the whole trace that it does not differentiate
         self.derivatives = 0  # how many times it is known to be
         self.seeded: list[object] = []  # random generators that were given a seed inside the function
         self.may_draw = False  # code that is not routed has a random generator within reach

@@ -56,7 +56,9 @@ def verdict(call):
         is_clear = "library_calls.py" in text and not is_private and time.perf_counter() - began < QUICK
         return "refused" if is_clear else "obscure", text
     except Exception as error:
-        is_ours = isinstance(error, AssertionError) and error.__traceback__.tb_next is not None and "Not equal" in str(error)
+        is_ours = (
+            isinstance(error, AssertionError) and error.__traceback__.tb_next is not None and "Not equal" in str(error)
+        )
         return "wrong" if is_ours else "obscure", f"{type(error).__name__}: {' '.join(str(error).split())}"
     return "right", ""
 

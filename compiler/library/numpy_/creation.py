@@ -128,6 +128,11 @@ def view_(a: Array, dtype: npt.DTypeLike | None = None) -> Array:
     return a[...]
 
 
+@implements(np.ndarray.setflags)
+def setflags(a: Array, write: bool | None = None) -> None:
+    a._view.writable = a._view.writable if write is None else bool(write)
+
+
 def _fromiter(iter: Any, dtype: npt.DTypeLike, count: int = -1) -> Array:
     if isinstance(iter, TracedList):
         return array(iter if count < 0 else iter[:count], dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -41,6 +42,10 @@ def replacement(holder: Any) -> Any:
     return objects[id(holder)][1] if id(holder) in objects else holder
 
 
+def is_replaced(holder: object) -> bool:
+    return id(holder) in current().shadows.objects
+
+
 def holds_shadow(value: object) -> bool:
     shadows, opaque = current().shadows, is_opaque(value)
 
@@ -62,10 +67,27 @@ def stand_in(holder: Any) -> Any:
     for make in STAND_INS:
         if (made := make(holder)) is not None:
             return made
+    if type(holder).__module__.startswith("scipy"):  # its own Python is then traced
+        _expose(holder)
+        if not holds_shadow(holder):
+            return holder
     raise GradfuseError(
         f"traced values were written into an array that this {type(holder).__name__} holds, and it cannot read them",
         "Fill the array first, and then make the object from it.",
     )
+
+
+def _expose(holder: Any) -> None:
+    """Put stand-ins in place of an object's arrays, for code that is not routed and would read the plain ones."""
+    trace = current()
+    for name, old in kept.attributes(holder).items() if trace.shadows else ():
+        for key, item in list(old.items()) if type(old) is dict else ():
+            if isinstance(item, np.ndarray) and (shadow := trace.shadows.find(item)) is not None:
+                old[key] = shadow  # type: ignore[index]
+                trace.cleanups.append(functools.partial(operator.setitem, old, key, item))
+        if isinstance(old, np.ndarray) and (shadow := trace.shadows.find(old)) is not None:
+            kept.put_attribute(holder, name, shadow)
+            trace.cleanups.append(functools.partial(kept.put_attribute, holder, name, old))
 
 
 def written(holder: object, *operands: object) -> Any:

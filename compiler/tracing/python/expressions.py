@@ -8,9 +8,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from gradfuse.compiler.origin import HOOKS
+
 N = TypeVar("N", bound=ast.AST)
 
-OWN = "_gradfuse_"  # starts the names that the rewriting adds, and alone is that of the hooks
+OWN = HOOKS  # starts the names that the rewriting adds, and alone is that of the hooks
 
 HEADERS = frozenset(
     "range zip enumerate reversed list tuple tolist product combinations pairwise count repeat islice "

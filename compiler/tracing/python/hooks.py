@@ -151,19 +151,14 @@ def note_identity(value: Any) -> Any:
     return value
 
 
-def _is_closed(holder: object) -> bool:
-    """Whether this is a library's object with a stand-in, or with compiled methods, that can hold only plain arrays."""
-    return exposing.is_opaque(holder) and not protocols.carries(holder)
-
-
 def _store(holder: Any, key: object, old: object, value: object, put: Callable[[Any], None]) -> None:
     """Every write of routed code to an attribute or an item."""
     if isinstance(old, np.ndarray) and latest(old) is value:
         return
     if watch := writing(holder):
         watch.wrote(holder, key, updated=False)
-    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and _is_closed(holder):
-        value = current().shadows.holder_for(value)
+    if isinstance(old, np.ndarray) and isinstance(value, Tracer) and exposing.is_opaque(holder):
+        value = value if protocols.carries(holder) else current().shadows.holder_for(value)
         current().cleanups.append(lambda: put(old))
     put(value)
 
@@ -179,7 +174,7 @@ class Attributes:
 
     def __setattr__(self, name: str, value: Any) -> None:
         holder = exposing.replacement(object.__getattribute__(self, "holder"))
-        if is_frame(holder) and is_traced(value) and hasattr(holder, name):
+        if is_frame(holder) and is_traced(value) and name in holder.columns:
             Items(holder)[name] = value
             return
         if isinstance(holder, np.ndarray) and is_traced(value):
@@ -244,7 +239,7 @@ def attribute(holder: Any, name: str) -> Any:
     elif isinstance(member, property) and member.fget is not None:
         return table.call(table.ROUTE, member.fget)(use(instance))
     if isinstance(member, functools.cached_property) and name not in vars(instance):
-        setattr(Attributes(instance), name, table.call(table.ROUTE, member.func)(use(instance)))
+        set_attribute(instance, name, table.call(table.ROUTE, member.func)(use(instance)))
     if isinstance(holder, np.ndarray) and (hasattr(np.ndarray, name) or not table.is_subclassed(holder)):
         value = getattr(holder if name in _DESCRIBING else use(holder), name)
         if name == "fill":
@@ -281,9 +276,9 @@ def attribute(holder: Any, name: str) -> Any:
 
 def _reads_column(holder: object, name: object) -> bool:
     """Whether this is a read of one column of a captured DataFrame, which is then followed."""
-    if not is_frame(holder) or not type(holder).__module__.startswith("pandas") or not (watch := watching(holder)):
+    if not is_frame(holder) or not tabular.is_pandas(holder) or not (watch := watching(holder)):
         return False
-    return not current().shadows and watch.column(holder, name)
+    return exposing.stand_in(holder) is holder and watch.column(holder, name)
 
 
 def overwriting(target: Any) -> Any:
@@ -361,7 +356,7 @@ class Items:
             return aliases.part_of(holder, key)
         if current().staging.loops and tabular.is_pandas(holder) and (found := tabular.read(holder, key)) is not None:
             return found
-        if isinstance(holder, Tracer | np.ndarray | type | context.Disguised) or not hasattr(type(holder), "__getitem__"):
+        if isinstance(holder, np.ndarray | type | context.Symbolic) or not hasattr(type(holder), "__getitem__"):
             return holder[key]
         return table.call(table.ROUTE, holder.__getitem__)(key)
 
@@ -382,8 +377,6 @@ class Items:
             holder[key] = value
         elif type(holder) is list and _is_stepping(holder, key):
             lists.write(use(holder), key, value)
-        elif is_frame(holder) and is_traced(value):
-            table.call_plain(table.NEW_COLUMN, holder, key, value)
         elif type(holder) in _PLAIN_CONTAINERS and not isinstance(key, slice):
             key = _plain_key(key)
             old = holder.get(key, _MISSING) if isinstance(holder, dict) else holder[key]
@@ -393,9 +386,8 @@ class Items:
         elif (target := exposing.written(holder, key, value)) is not None:
             target[key] = value
         else:
-            if current().journal is not None and not isinstance(
-                holder, (np.ndarray, Tracer, dict, list, collections.deque)
-            ):
+            followed = np.ndarray, Tracer, dict, list, collections.deque
+            if current().journal is not None and not isinstance(holder, followed):
                 raise Unstageable(f"it assigns to an item of a {type(holder).__name__}")
             writing(holder)
             exposing.stand_in(holder)[key] = value
@@ -479,8 +471,8 @@ class Updating:
         holder = object.__getattribute__(self, "holder")
         if isinstance(overwriting(holder), np.ndarray) and (watch := watching(holder)):
             watch.accesses.read(holder)
-        if is_frame(holder):
-            return _UpdatedColumn(use(holder)[key])
+        if tabular.is_pandas(holder):
+            return _UpdatedColumn(Items(holder)[key])
         if hasattr(type(holder), "tocsr"):
             return _UpdatedEntries(holder, key)
         if type(holder) not in _PLAIN_CONTAINERS or isinstance(key, slice) or _is_stepping(holder, key):

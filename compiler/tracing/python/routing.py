@@ -87,7 +87,7 @@ def _route(function: Any) -> Any:
         return _library_call(function, table.key_of(function))
     if current().journal is not None and isinstance(function, types.MethodType) and _package(function) == "tqdm":
         return lambda *args, **kwargs: None  # like `print`, on a path that may not be taken
-    if is_users(function):
+    if is_users(function) or (type(function) is types.FunctionType and rewrite.HOOKS in function.__code__.co_freevars):
         return routed_copy(function)
     if isinstance(function, types.MethodType) and is_users(function.__func__):
         return types.MethodType(routed_copy(function.__func__), function.__self__)
@@ -281,8 +281,9 @@ def _watched_call(function: Any) -> Any:
 
 
 def _is_written_in_python(key: object) -> bool:
-    """Whether this is SciPy's own Python, with no traced form that would know what to do with an object."""
-    return isinstance(key, types.FunctionType | type) and _package(key) == "scipy" and table.lookup(key) is None
+    """Whether this is a library's own Python, with no traced form that would know what to do with an object."""
+    is_python = isinstance(key, types.FunctionType | types.MethodType | type)
+    return is_python and _package(key) in ("scipy", "pandas") and table.lookup(key) is None
 
 
 def _library_call(function: Any, key: object) -> Callable[..., Any]:

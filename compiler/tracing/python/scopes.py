@@ -293,10 +293,7 @@ class Hooks:
             if is_labelled(a) and is_traced(b) and not is_traced(a):
                 if plain == "matmul":
                     return table.call(table.OPERATOR, np.matmul, a, b)
-                if plain != name:
-                    raise GradfuseError(
-                        "a pandas object cannot be updated in place with a traced value", "Write a = a + b for a += b."
-                    )
+                a = a if plain == name else exposing.written(a, b)
             attempts = [(a, name, b), (a, plain, b), (b, f"r{plain}", a)]
             for mine, method, other in attempts:
                 bound = getattr(mine, f"__{method}__", None) if not isinstance(mine, type) else None

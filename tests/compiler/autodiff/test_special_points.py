@@ -172,3 +172,21 @@ def test_long_sums_in_float32(name, backend):
     found = gf.value_and_grad(fn, backend=backend)(np.ones(2, "f"), TENTHS, HALVES)
     assert found[1].dtype == np.float32
     close([found[0], *found[1]], [value, slope, slope], rtol=3e-6)
+
+
+def test_a_jump_in_what_is_not_differentiated_has_no_sides():
+    counts, w = np.array([0.0, 1.0, 2.0]), np.array([0.5, 0.0, 2.0])
+
+    def mean(w, n):
+        return np.sum(np.where(n >= 1, (w**2 + w) / np.maximum(n, 1), 0.0))
+
+    def looped(w, n):
+        total = 0.0
+        for _ in range(40):
+            total = 0.5 * total + mean(w, n) / 2 + 0 * np.sin(total)
+        return total
+
+    for fn in mean, looped:
+        np.testing.assert_allclose(gf.grad(fn)(w, counts), [0, 1, 2.5])
+        np.testing.assert_allclose(gf.jacobian(fn)(w, counts), [0, 1, 2.5])
+    np.testing.assert_allclose(gf.hessian(mean)(w, counts), np.diag([0, 2, 1]))

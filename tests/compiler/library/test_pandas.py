@@ -61,10 +61,13 @@ def test_a_series_can_be_differentiated():
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda w: (w * S + S.sort_index()).sum(),
-        lambda w: (w * S).rolling(2).sum().sum(),
-        lambda w: (w * S).sum(min_count=9),
-        lambda w: (FRAME[["x"]] * w[0]).sum().sum(),
+        lambda w: FRAME.assign(y=w).groupby("y").x.sum().sum(),
+        lambda w: FRAME.assign(y=w).set_index("y").x.sum(),
+        lambda w: FRAME.assign(y=w).merge(FRAME.assign(y=w), on="y").x_x.sum(),
+        lambda w: (w * S).rolling(2, win_type="triang").sum().sum(),
+        lambda w: (w * S).interpolate("cubic").sum(),
+        lambda w: (w * S).mode().sum(),
+        lambda w: (FRAME[["x", "s"]] * w[0]).sum().sum(),
     ],
 )
 def test_refusals(fn):
@@ -128,5 +131,6 @@ def test_traced_columns_in_a_frame():
     assert gf.check(fn, W, FRAME).ok
     assert gf.check(lambda w: FRAME.assign(y=w, z=2.0).y.std(), W).ok
     for then in (lambda fs: fs[0].sum(numeric_only=True).x), (lambda fs: pd.concat(fs).x.sum()):
-        with pytest.raises(gf.GradfuseError, match="holds a traced column"):
-            gf.compile(fn, W, FRAME, then)
+        assert gf.check(fn, W, FRAME, then).ok
+    with pytest.raises(gf.GradfuseError, match="holds traced values"):
+        gf.compile(fn, W, FRAME, lambda fs: len(fs.__repr__()))

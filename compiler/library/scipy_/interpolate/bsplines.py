@@ -17,7 +17,7 @@ from gradfuse.compiler.library.scipy_._stand_in import StandIn
 from gradfuse.compiler.library.scipy_.interpolate.basis import Condition, basis, clamped, combined, not_a_knot, through
 from gradfuse.compiler.library.scipy_.interpolate.piecewise import column, placed
 from gradfuse.compiler.library.scipy_.interpolate.splines import double, samples
-from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, implements
+from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, full, implements, is_traced
 
 _EXTENSIONS = "extrapolate", "zeros", "raise", "const"
 _NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)], "not-a-knot": []}
@@ -119,6 +119,81 @@ def make_interp_spline(
     return bspline(t, np.moveaxis(through(double(t), k, x, y, ends), 0, axis), k, axis=axis)
 
 
+@implements(interpolate.make_lsq_spline)
+def make_lsq_spline(
+    x: Array, y: Array, t: Array, k: int = 3, w: Array | None = None, axis: int = 0, check_finite: bool = True
+) -> Spline:
+    axis, found = as_axis(axis, y.ndim), basis(double(t), k, double(x))
+    design = full((x.shape[0], t.shape[0] - k - 1), 0.0).copy()
+    design[np.arange(x.shape[0])[:, None], found.numbers] = found.values
+    y, scale = np.moveaxis(double(y), axis, 0), 1 if w is None else w[:, None]
+    q, r = np.linalg.qr(design * scale)
+    c = np.linalg.solve(r, q.T @ (y.reshape(x.shape[0], -1) * scale))
+    return Spline(double(t).copy(), c.reshape(-1, *y.shape[1:]), k, axis=axis)
+
+
+def _fitted(name: str, x: Array, y: Array, w: Array | None, k: int, s: object, inner: Array | None = None) -> Spline:
+    """FITPACK's spline. It chooses the knots of one that smooths by a search, which has no derivative."""
+    if inner is not None:
+        return make_lsq_spline(x, y, clamped(x, inner, k), k, w)
+    if is_traced(s) or s != 0:
+        raise unhandled(f"scipy.interpolate.{name}", "smoothing: pass s=0, or give the knots")
+    return make_interp_spline(x, y, k)
+
+
+@implements(interpolate.splrep)
+def splrep(x: Array, y: Array, w: Array | None = None, *, k: int = 3, s: object = None, t: Array | None = None) -> Any:
+    found = _fitted("splrep", x, y, w, k, 0 if s is None and w is None else s, t)
+    return found.t, np.concatenate([found.c, np.zeros(k + 1)]), k
+
+
+@dataclass(frozen=True, eq=False)
+class Univariate(StandIn):
+    """Stands for a UnivariateSpline."""
+
+    spline: Spline
+    ext: int | str
+
+    _noun, _advice = "a UnivariateSpline", "Call it, or use derivative(), antiderivative() or integral()."
+    _eval_args = property(lambda self: self.spline.tck)
+
+    def _is(self, cls: type) -> bool:
+        return issubclass(interpolate.InterpolatedUnivariateSpline, cls)
+
+    def __call__(self, x: object, nu: int = 0, ext: int | str | None = None) -> Array:
+        return _call_univariate(self, x, nu, ext)
+
+    def derivative(self, n: int = 1) -> Univariate:
+        return Univariate(self.spline.derivative(n), 1 if self.ext in (3, "const") else self.ext)
+
+    def antiderivative(self, n: int = 1) -> Univariate:
+        return Univariate(self.spline.antiderivative(n), self.ext)
+
+    def integral(self, a: object, b: object) -> Array:
+        return self.spline.integrate(a, b, False)
+
+    def get_coeffs(self) -> Array:
+        return self.spline.c[: self.spline._count].copy()
+
+    def get_knots(self) -> Array:
+        return self.spline.t[self.spline.k : self.spline._count + 1].copy()
+
+
+@implements(interpolate.UnivariateSpline)
+def univariate(x: Array, y: Array, w: Array | None = None, *, k: int = 3, s: object = None, ext: Any = 0) -> Univariate:
+    return Univariate(_fitted("UnivariateSpline", x, y, w, k, s), ext)
+
+
+@implements(interpolate.InterpolatedUnivariateSpline)
+def interpolated(x: Array, y: Array, w: Array | None = None, *, k: int = 3, ext: Any = 0) -> Univariate:
+    return Univariate(make_interp_spline(x, y, k), ext)
+
+
+@implements(interpolate.LSQUnivariateSpline)
+def least_squares(x: Array, y: Array, t: Array, w: Array | None = None, *, k: int = 3, ext: Any = 0) -> Univariate:
+    return Univariate(_fitted("LSQUnivariateSpline", x, y, w, k, None, t), ext)
+
+
 @implements(interpolate.splev)
 def splev(x: Array, tck: Any, der: int = 0, ext: int = 0) -> Array:
     t, c, k = tck.tck if isinstance(tck, interpolate.BSpline | Spline) else tck
@@ -137,6 +212,6 @@ def splev(x: Array, tck: Any, der: int = 0, ext: int = 0) -> Array:
 
 
 @implements(interpolate.UnivariateSpline.__call__)
-def _call_captured(self: Any, x: Array, nu: int = 0, ext: int | str | None = None) -> Array:
-    mode = self.ext if ext is None else _EXTENSIONS.index(ext) if isinstance(ext, str) else ext
-    return splev(x, self._eval_args, nu, mode)
+def _call_univariate(self: Any, x: Array, nu: int = 0, ext: int | str | None = None) -> Array:
+    mode = self.ext if ext is None else ext
+    return splev(x, self._eval_args, nu, _EXTENSIONS.index(mode) if isinstance(mode, str) else mode)

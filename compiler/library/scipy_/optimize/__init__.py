@@ -1,5 +1,5 @@
 """`scipy.optimize`."""
 
-from gradfuse.compiler.library.scipy_.optimize import fits, minima, roots
+from gradfuse.compiler.library.scipy_.optimize import elementwise, fits, minima, roots
 
-__all__ = ["fits", "minima", "roots"]
+__all__ = ["elementwise", "fits", "minima", "roots"]

@@ -1,5 +1,5 @@
 """`scipy.spatial`."""
 
-from gradfuse.compiler.library.scipy_.spatial import distances, rotation
+from gradfuse.compiler.library.scipy_.spatial import distances, neighbours, rotation
 
-__all__ = ["distances", "rotation"]
+__all__ = ["distances", "neighbours", "rotation"]

@@ -18,7 +18,7 @@ from gradfuse.compiler.library.scipy_._stand_in import StandIn
 from gradfuse.compiler.ops.basic import STOP_GRADIENT
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import asarray, implements, is_traced
+from gradfuse.compiler.tracing.define import as_axes, asarray, implements, is_traced
 from gradfuse.compiler.tracing.python import hooks
 
 _SMALL = 1e-6  # below this squared angle, three terms of a series are exact
@@ -114,6 +114,38 @@ class TracedRotation(StandIn):
             return self if n == 1 else self.inv()
         return TracedRotation(_of_rotvec(asarray(n) * self.as_rotvec()))
 
+    def as_davenport(self, axes: Any, order: str, degrees: bool = False, *, suppress_warnings: bool = False) -> Array:
+        """Euler angles in the frame of the first two axes, after a turn that takes the third to the first."""
+        Rotation.identity().as_davenport(axes, order, suppress_warnings=True)  # checks the arguments
+        step = 1 if order in ("e", "extrinsic") else -1
+        first, second, third = (np.asarray(axes, float) / np.linalg.norm(axes, axis=-1, keepdims=True))[::step]
+        offset = np.arctan2(third @ np.cross(first, second), third @ first)
+        sign = -1 if offset < 0 else 1
+        frame = Rotation.from_matrix(np.transpose([first, sign * second, sign * np.cross(first, second)]))
+        turned = _traced(frame.inv() * Rotation.from_rotvec(offset * second)) * self * frame
+        angles = ((turned.as_euler("xyx") - [0, abs(offset), 0]) * [1, sign, 1])[..., ::step]
+        return np.rad2deg(angles) if degrees else angles
+
+    def mean(self, weights: Any = None, axis: Any = None) -> TracedRotation:
+        w = np.ones(self.shape) if weights is None else asarray(weights, np.float64)
+        require(w >= 0, "the weights must not be negative")
+        axes = as_axes(axis, len(self.shape))
+        return _principal(np.sum(w[..., None, None] * self._quat[..., None] * self._quat[..., None, :], axes))
+
+    def approx_equal(self, other: Any, atol: float | None = None, degrees: bool = False) -> Array:
+        limit = 1e-8 if atol is None else np.deg2rad(atol) if degrees else atol
+        return (self * _traced(other).inv()).magnitude() < limit
+
+    def reduce(self, left: Any = None, right: Any = None, return_indices: bool = False) -> Any:
+        """The smallest of the rotations `left[i] * self * right[j]`."""
+        lefts, rights = (np.eye(4)[3:] if x is None else np.atleast_2d(_traced(x)._quat) for x in (left, right))
+        before, middle, after = np.broadcast_arrays(lefts[:, None], self._quat[..., None, None, :], rights)
+        options = _compose(_compose(before, middle), after).reshape(*self.shape, -1, 4)
+        best = np.argmax(abs(options[..., 3]), -1)
+        found = TracedRotation(np.take_along_axis(options, best[..., None, None], -2)[..., 0, :])
+        places = (None if x is None else i for x, i in zip((left, right), np.divmod(best, len(rights))))
+        return (found, *places) if return_indices else found
+
     def magnitude(self) -> Array:
         return 2 * np.arctan2(NORM_ROOT(np.sum(self._quat[..., :3] ** 2, -1)), abs(self._quat[..., 3]))
 
@@ -143,6 +175,11 @@ class TracedRotation(StandIn):
 
     def __iter__(self) -> Iterator[TracedRotation]:
         return map(self.__getitem__, range(len(self)))
+
+
+def _principal(matrix: Array) -> TracedRotation:
+    """The quaternion that makes a quadratic form largest."""
+    return TracedRotation(np.linalg.eigh(matrix)[1][..., -1])
 
 
 def _traced(rotation: Any) -> TracedRotation:
@@ -232,6 +269,32 @@ def from_matrix(matrix: Any, *, assume_valid: bool = False) -> Array:
 
 
 @_constructor
+def from_davenport(axes: Any, order: str, angles: Any, degrees: bool = False) -> Array:
+    axes, angles = np.atleast_2d(_checked(axes, 3)), np.atleast_1d(asarray(angles, np.float64))
+    require(order in ("e", "extrinsic", "i", "intrinsic"), "the order must be extrinsic or intrinsic")
+    turns = _of_rotvec(_unit(axes) * (np.deg2rad(angles) if degrees else angles)[..., None])
+    return functools.reduce(_compose, list(np.moveaxis(turns, -2, 0))[:: 1 if order[0] == "i" else -1])
+
+
+@implements(Rotation.align_vectors)
+def align_vectors(a: Array, b: Array, weights: Array | None = None) -> tuple[TracedRotation, Array]:
+    """By Davenport's method, which needs one eigenvector, and so holds where singular values are equal."""
+    a, b = np.atleast_2d(_checked(a, 3)), np.atleast_2d(_checked(b, 3))
+    w = np.ones(a.shape[:1]) if weights is None else weights.reshape(-1)
+    require(a.shape == b.shape and w.shape == a.shape[:1], "the vectors and the weights must be as many")
+    require((w >= 0) & np.isfinite(w), "the weights must be finite, and not negative")
+    if a.shape[0] == 1:  # the shortest way
+        u, v = _unit(b[0]), _unit(a[0])
+        require(u @ v > -1 + 1e-14, "opposite vectors have no shortest rotation between them")
+        best = TracedRotation(_unit(np.append(np.cross(u, v), 1 + u @ v)))
+    else:
+        outer, twist = (w[:, None] * a).T @ b, w @ np.cross(b, a)
+        top = np.column_stack([outer + outer.T - np.trace(outer) * np.eye(3), twist])
+        best = _principal(np.vstack([top, np.append(twist, np.trace(outer))]))
+    return best, NORM_ROOT(w @ np.sum((a - best.apply(b)) ** 2, -1))
+
+
+@_constructor
 def concatenate(rotations: Any) -> Array:
     if isinstance(rotations, TracedRotation):
         return rotations._quat
@@ -241,6 +304,10 @@ def concatenate(rotations: Any) -> Array:
 @implements(Rotation.apply)
 def apply(self: Any, vectors: Array, inverse: bool = False) -> Array:
     return _traced(self).apply(vectors, inverse)
+
+
+for _name in "mean", "approx_equal", "reduce", "__pow__", "__mul__":
+    table.register(getattr(Rotation, _name), lambda self, *a, _name=_name, **k: getattr(_traced(self), _name)(*a, **k))
 
 
 @implements(Rotation.__getitem__)

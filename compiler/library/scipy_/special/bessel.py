@@ -9,16 +9,31 @@ import numpy as np
 from scipy import special
 
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.scipy_.special.rules import define, define_several, no_rule
-from gradfuse.compiler.ops.basic import DERIVED_AS
+from gradfuse.compiler.library.scipy_.special.rules import define, define_several
+from gradfuse.compiler.ops.basic import DERIVED_AS, STOP_GRADIENT
 from gradfuse.compiler.ops.c_forms import helper
 from gradfuse.compiler.ops.elementwise import Elementwise
 from gradfuse.compiler.tracing.define import cast, implements
+
+_CENTRAL = 4 / 5, -1 / 5, 4 / 105, -1 / 280  # of the eighth order
 
 
 def _neighbours(function: Callable[..., Array], v: Any, x: Array, sign: int) -> Array:
     below, above = function(v - 1, x), function(v + 1, x)
     return (below + above if sign > 0 else below - above) / 2
+
+
+def _in_order(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The slope in the order has no closed form. The functions are entire in it, so differences give 11 digits."""
+
+    def slope(out: Array, v: Array, x: Array) -> Array:
+        v, x = cast(v, float), cast(x, np.result_type(x.dtype, float))
+        rate = 2 + np.log1p(2 * (1 + abs(v)) / np.where(x == 0, 1, abs(x)))  # at most this, per unit of the order
+        step = STOP_GRADIENT(0.08 / rate)
+        pairs = (w * (function(v + k * step, x) - function(v - k * step, x)) for k, w in enumerate(_CENTRAL, 1))
+        return np.where((x == 0) & (out == 0), 0, sum(pairs) / step)
+
+    return slope
 
 
 def _scaled_slope(out: Array, v: Any, x: Array, sign: int, closed: Array) -> Array:
@@ -84,12 +99,17 @@ define(special.i1e, _i1e_slope, c=helper("i1e", 60))
 define(special.k0e, lambda out, x: _scaled_slope(out, 0, x, 1, out - special.k1e(x)))
 define(special.k1e, lambda out, x: _scaled_slope(out, 1, x, 1, out - special.k0e(x) - out / x))
 for _function in special.jv, special.yv, special.yn, special.hankel1, special.hankel2:
-    define(_function, "v", lambda out, v, x, function=_function: _neighbours(function, v, x, -1))
-define(special.iv, "v", lambda out, v, x: _neighbours(special.iv, v, x, 1))
-define(special.kv, "v", lambda out, v, x: -_neighbours(special.kv, v, x, 1))
+    _order = "n" if _function is special.yn else _in_order(_function)
+    define(_function, _order, lambda out, v, x, function=_function: _neighbours(function, v, x, -1))
+define(special.iv, _in_order(special.iv), lambda out, v, x: _neighbours(special.iv, v, x, 1))
+define(special.kv, _in_order(special.kv), lambda out, v, x: -_neighbours(special.kv, v, x, 1))
 define(special.kn, "n", lambda out, n, x: -_neighbours(special.kn, n, x, 1))
-define(special.kve, "v", lambda out, v, x: _scaled_slope(out, v, x, 1, out - _neighbours(special.kve, v, x, 1)))
-Elementwise(special.ive, no_rule(special.ive, "v"), _ive_in_x)
+define(
+    special.kve,
+    _in_order(special.kve),
+    lambda out, v, x: _scaled_slope(out, v, x, 1, out - _neighbours(special.kve, v, x, 1)),
+)
+Elementwise(special.ive, lambda g, *values: g * _in_order(special.ive)(*values), _ive_in_x)
 _spherical(special.spherical_jn)
 _spherical(special.spherical_yn)
 define_several(special.airy, lambda out, x: (out[1], x * out[0], out[3], x * out[2]))

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.errors import WAY_ON, GradfuseError
 from gradfuse.compiler.ir import Array, Facts, Type
 from gradfuse.compiler.ops.c_forms import Form
 from gradfuse.compiler.ops.elementwise import Elementwise
@@ -20,9 +20,10 @@ def no_rule(function: Callable[..., Array], argument: str) -> Callable[..., Arra
     def refuse(*args: Any, **params: object) -> Array:
         raise GradfuseError(
             f"gradfuse has no derivative for scipy.special.{function.__name__} in its argument {argument}",
-            "Wrap the call in gf.custom_vjp to give one, or that argument in gf.stop_gradient.",
+            f"Put that argument in gf.stop_gradient, or {WAY_ON}",
         )
 
+    vars(refuse)["refuses"] = True
     return refuse
 
 

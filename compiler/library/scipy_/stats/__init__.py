@@ -1,5 +1,5 @@
 """scipy.stats."""
 
-from gradfuse.compiler.library.scipy_.stats import multivariate, summaries, univariate
+from gradfuse.compiler.library.scipy_.stats import densities, moments, multivariate, summaries, univariate
 
-__all__ = ["multivariate", "summaries", "univariate"]
+__all__ = ["densities", "moments", "multivariate", "summaries", "univariate"]

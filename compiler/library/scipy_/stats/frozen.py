@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.errors import WAY_ON, GradfuseError
 from gradfuse.compiler.tracing.python import hooks
 
 
 def unsupported(name: str, method: str) -> GradfuseError:
-    if method == "rvs":
-        return GradfuseError(
-            f"scipy.stats.{name}.rvs cannot draw with traced parameters",
-            "Draw standard noise outside, pass it as an argument, and transform it: loc + scale * noise, or ppf.",
-        )
     return GradfuseError(
         f"scipy.stats.{name}.{method} cannot be called with traced values",
-        "Write out its formula with NumPy and scipy.special, or wrap the call in gf.custom_vjp.",
+        f"Write out its formula with NumPy and scipy.special, or {WAY_ON}",
     )
 
 
 class Frozen:
     """Stands for a frozen distribution with traced parameters, which SciPy's own cannot hold."""
 
-    def __init__(self, name: str, methods: dict[str, Callable[..., Any]]) -> None:
+    def __init__(self, name: str, methods: dict[str, Any]) -> None:
         self._name = name
         vars(self).update(methods)
 

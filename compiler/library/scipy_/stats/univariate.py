@@ -15,9 +15,9 @@ from scipy import stats
 
 from gradfuse.compiler.errors import unhandled
 from gradfuse.compiler.ir import Array
-from gradfuse.compiler.library.scipy_.stats import continuous, discrete
+from gradfuse.compiler.library.scipy_.stats import continuous, derived, discrete
 from gradfuse.compiler.library.scipy_.stats.family import Family, Formula
-from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held, unsupported
+from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, is_traced
 
@@ -25,7 +25,6 @@ _NAMES = {type(getattr(stats, name)): name for name in (*continuous.FAMILIES, *d
 # The values below and above the support.
 _TAILS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
 _SHARED = (*_TAILS, "ppf", "isf")
-_REFUSED = "rvs stats entropy moment median mean var std interval support expect fit nnlf"
 
 
 def _array(value: object) -> Array:
@@ -75,24 +74,36 @@ def _standardised(x: Array, loc: Array, scale: Array) -> Array:
     return (x if _is_plain(scale, 1) else x / scale).astype(float)
 
 
-def _name(dist: Any, method: str) -> str:
+def family_of(dist: Any) -> Family:
+    """Ours, whose formulas keep their slopes far into the tails; else the one that SciPy's own methods make."""
     name = _NAMES.get(type(dist))
     if name is None or (dist.a, dist.b) != (getattr(stats, name).a, getattr(stats, name).b):
-        raise unsupported(dist.name, method)
-    return name
+        return derived.family(dist)
+    return discrete.FAMILIES.get(name) or continuous.FAMILIES[name]
 
 
+def parameters(dist: Any, /, *args: Any, **kwargs: Any) -> tuple[list[Array], Array, Array]:
+    """The shapes, the location and the scale."""
+    shapes, loc, scale = dist._parse_args(*args, **kwargs)
+    loc, scale, *shapes = map(_array, (loc, scale, *shapes))
+    if any(value.dtype.kind == "c" for value in (loc, scale, *shapes)):
+        raise unhandled(f"scipy.stats.{dist.name}", "complex values")
+    return [shape.astype(float) for shape in shapes], loc, scale
+
+
+def is_invalid(family: Family, shapes: list[Array], scale: Array) -> Array:
+    checks = [shape > 0 for shape in shapes] if family.valid is None else [family.valid(*shapes)]
+    return _any(*[np.logical_not(check) for check in (*checks, scale > 0)])
+
+
+@np.errstate(all="ignore")
 def evaluate(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Array:
-    name = _name(dist, method)
-    whole = name in discrete.FAMILIES
-    family = (discrete if whole else continuous).FAMILIES[name]
+    family, whole = family_of(dist), isinstance(dist, stats.rv_discrete)
     keyword = "q" if method in ("ppf", "isf") else "k" if whole else "x"
     x, *args = args or (kwargs.pop(keyword),)  # type: ignore[assignment]
-    shapes, loc, scale = dist._parse_args(*args, **kwargs)
-    x, loc, scale, *shapes = map(_array, (x, loc, scale, *shapes))
-    if any(value.dtype.kind == "c" for value in (x, loc, scale, *shapes)):
-        raise unhandled(f"scipy.stats.{name}.{method}", "complex values")
-    shapes = [shape.astype(float) for shape in shapes]
+    shapes, loc, scale = parameters(dist, *args, **kwargs)
+    if (x := _array(x)).dtype.kind == "c":
+        raise unhandled(f"scipy.stats.{dist.name}.{method}", "complex values")
     z, scale = _standardised(x, loc, scale), scale.astype(float)
     low, high = family.support(*shapes) if callable(family.support) else family.support
 
@@ -103,60 +114,54 @@ def evaluate(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> Array:
         result = result if _is_plain(scale, 1) else result - np.log(scale)
         # Where the density is 0 its logarithm has no slope to multiply that by.
         result = np.where(result == -np.inf, 0, np.exp(result)) if method == "pdf" else result
-    elif (formula := family.formula(method)) is None:
-        raise unsupported(name, method)
     elif method in _TAILS:
-        below, above = _TAILS[method]
+        formula, (below, above) = derived.completed(dist, family, method), _TAILS[method]
         result = _unless(z >= high, above, formula(np.floor(z) if whole else z, *shapes))
         result = _unless(z < low if whole else z <= low, below, result)
     else:
         ends = (low, high) if method == "ppf" else (high, low)
-        result = _quantile(formula, x.astype(float), shapes, ends, scale) + loc
+        result = _quantile(derived.completed(dist, family, method), x.astype(float), shapes, ends, scale) + loc
 
-    checks = [shape > 0 for shape in shapes] if family.valid is None else [family.valid(*shapes)]
-    invalid = _any(*[~check for check in (*checks, scale > 0)])
+    invalid = is_invalid(family, shapes, scale)
     if whole and method == "logcdf":  # here alone, SciPy lets the end of the support outrank invalid parameters
         invalid = invalid & ~(z >= high)
     return fresh(asarray(_unless(invalid, np.nan, result)))
 
 
-def _bound(method: str, dist: Any, args: Any, kwargs: Any) -> Callable[..., Array]:
-    def call(*given: Any, **named: Any) -> Array:
-        (x,) = *given, *named.values()
-        with np.errstate(all="ignore"):
-            return evaluate(method, dist, x, *args, **kwargs)
+METHODS: dict[str, Callable[..., Any]] = {}  # each takes the distribution, and then what SciPy's does
+_FIRST_TAKES = {"moment": "order", "interval": "confidence"} | dict.fromkeys(_SHARED, "x")
+_FIRST_TAKES |= dict.fromkeys(("pdf", "logpdf", "pmf", "logpmf"), "x")
+_FROZEN = type(stats.norm()), type(stats.poisson(1))
 
-    return call
+
+def _bound(method: str, dist: Any, args: Any, kwargs: Any, /, *given: Any, **named: Any) -> Any:
+    """A frozen distribution's method."""
+    if method in _FIRST_TAKES:
+        return METHODS[method](dist, *given, *named.values(), *args, **kwargs)
+    if method == "expect":
+        shapes, loc, scale = dist._parse_args(*args, **kwargs)
+        return METHODS[method](dist, *given[:1] or [named.pop("func", None)], shapes, loc, scale, *given[1:], **named)
+    options = dict(zip({"stats": ["moments"], "rvs": ["size", "random_state"]}.get(method, ()), given))
+    return METHODS[method](dist, *args, **kwargs, **options, **named)
 
 
 def _freeze(dist: Any, /, *args: Any, **kwargs: object) -> Frozen:
-    name = _name(dist, "freeze")
     dist._parse_args(*args, **kwargs)
-    densities = ("pmf", "logpmf") if name in discrete.FAMILIES else ("pdf", "logpdf")
-    return Frozen(name, {method: _bound(method, dist, args, kwargs) for method in (*densities, *_SHARED)})
+    methods = {name: functools.partial(_bound, name, dist, args, kwargs) for name in METHODS if hasattr(dist, name)}
+    return Frozen(dist.name, methods | {"dist": dist, "args": args, "kwds": kwargs})
 
 
-def _register(cls: type, frozen_cls: type, method: str) -> None:
-    def of_frozen(frozen: Any, /, *args: Any, **kwargs: object) -> Array:
-        return _bound(method, frozen.dist, held(frozen, "args"), held(frozen, "kwds"))(*args, **kwargs)
+def register(method: str, form: Callable[..., Any]) -> None:
+    def of_frozen(frozen: Any, /, *args: Any, **kwargs: object) -> Any:
+        return _bound(method, frozen.dist, held(frozen, "args"), held(frozen, "kwds"), *args, **kwargs)
 
-    table.register(getattr(cls, method), np.errstate(all="ignore")(functools.partial(evaluate, method)))
-    table.register(getattr(frozen_cls, method), of_frozen)
-
-
-def _refuse(method: str, dist: Any, /, *args: Any, **kwargs: object) -> None:
-    raise unsupported(getattr(dist, "dist", dist).name, method)
+    METHODS[method] = form
+    for owners, handler in ((stats.rv_continuous, stats.rv_discrete), form), (_FROZEN, of_frozen):
+        for owner in (owner for owner in owners if hasattr(owner, method)):
+            table.register(getattr(owner, method), handler)
 
 
-for _cls, _frozen, _density in (
-    (stats.rv_continuous, type(stats.norm()), "pdf"),
-    (stats.rv_discrete, type(stats.poisson(1)), "pmf"),
-):
-    for _method in _density, f"log{_density}", *_SHARED:
-        _register(_cls, _frozen, _method)
-    table.register(_cls.__call__, _freeze)
-    table.register(_cls.freeze, _freeze)
-    for _owner in _cls, _frozen, *_NAMES:
-        for _method in _REFUSED.split():
-            if hasattr(_owner, _method):
-                table.register(getattr(_owner, _method), functools.partial(_refuse, _method))
+for _method in "pdf", "logpdf", "pmf", "logpmf", *_SHARED:
+    register(_method, functools.partial(evaluate, _method))
+table.register(stats.rv_continuous.__call__, _freeze)
+table.register(stats.rv_continuous.freeze, _freeze)
