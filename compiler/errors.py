@@ -8,7 +8,6 @@ from typing import Any
 from gradfuse.compiler import callee
 from gradfuse.compiler.origin import Origin, Within, caller
 
-
 WAY_ON = "wrap the call in gf.black_box, which takes differences, or in gf.custom_vjp and give its derivative."
 
 

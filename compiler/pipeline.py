@@ -33,6 +33,7 @@ from gradfuse.compiler.passes.fuse import fuse
 from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.layout import layout
 from gradfuse.compiler.passes.loops.counting import counted
+from gradfuse.compiler.passes.loops.draws import draw_ahead
 from gradfuse.compiler.passes.loops.roll import roll
 from gradfuse.compiler.passes.loops.snapshots import count_known_masks, keep_snapshots
 from gradfuse.compiler.passes.loops.tapes import thin_tapes
@@ -91,7 +92,7 @@ def _spread(graph: Graph, policy: fission.Policy) -> Graph:
 def before_adjoint(batch: bool) -> dict[str, Pass]:
     return {
         "prepare": lambda graph: _tidy(partial(simplify, final=False), _loops(False, batch), _everywhere(free_signs))(
-            cse(dce(graph)).everywhere(keep_snapshots)
+            cse(dce(graph.everywhere(draw_ahead) if batch and has_loops(graph) else graph)).everywhere(keep_snapshots)
         ),
         "stabilise": _everywhere(stabilise),
     }

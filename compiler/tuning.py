@@ -164,3 +164,5 @@ C_WIDE_RUN = 8  # Vectors in a row, from which ones of twice the width pay [- | 
 C_MOST_UNROLLED = 128  # Instructions [gmm 1.1 | mlp_large in 5MiB 0.9]
 C_STAGE_COST = 32  # Instructions in one stage of a loop: about one exp or tanh [hierarchical 0.9 | gru 0.9]
 C_MOST_INLINED = 60  # Calls of exp and its kin; each inlined one adds to the build's time [- | -]
+
+LARGEST_DRAW_AHEAD = 1024  # Random numbers in a step, past which a call for each step costs little [- | -]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Hashable
 from typing import TypeAlias, TypeVar
@@ -12,7 +13,7 @@ from gradfuse.compiler.backends.numpy.checks import ArgumentError
 from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.ops.basic import PathError
-from gradfuse.compiler.tracing import foreign_arrays, kinds, program, tables, trees
+from gradfuse.compiler.tracing import foreign_arrays, kinds, objects, program, tables, trees
 from gradfuse.compiler.tracing.captured.watch import Read, Watch
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime.eager import taping
@@ -42,6 +43,13 @@ def _instead(eager: Callable[..., T], args: Args, kwargs: Keywords) -> T:
         taping.WAS_TRACED.reset(token)
 
 
+def _by_kinds(tree: trees.Tree) -> trees.Tree:
+    """A signature that is the same for another generator, or another object with parameters of the same types."""
+    if isinstance(tree.cls, trees.Static) and (kind := trees.interchangeable(tree.cls.value)):
+        return tree._replace(cls=(kind, *((x.shape, x.dtype) for x in objects.parameters(tree.cls.value).values())))
+    return tree._replace(children=tuple(map(_by_kinds, tree.children))) if tree.children else tree
+
+
 class Dispatcher(Locking):
     """The one policy for a failed guard. Subclasses say which variants there are, and what they capture."""
 
@@ -50,7 +58,7 @@ class Dispatcher(Locking):
         self.fn, self.options, self._warned = fn, options, False
         self._lasting: set[str] = set()  # failures inside a loop or an arm, which tracing again has not mended
 
-    def _hidden(self, variant: Variant) -> list[Array] | None:
+    def _hidden(self, variant: Variant, given: Args) -> list[Array] | None:
         """What a variant takes beyond the arguments; None if it is out of date."""
         raise NotImplementedError
 
@@ -91,7 +99,7 @@ class Dispatcher(Locking):
         given, passed, new = (*args, *kwargs.values()), set(failures), False
         while not any(isinstance(failure, LinAlgError) for failure in failures.values()):
             variant = next((variant for variant in variants[::-1] if variant not in passed), None)
-            hidden = None if variant is None else self._hidden(variant)
+            hidden = None if variant is None else self._hidden(variant, given)
             if variant is None:
                 if failures:
                     self._require_another_way(*next(iter(failures.items())), eager is not None)
@@ -156,15 +164,23 @@ class Snapshot(Dispatcher):
                 failure = error
         return self._dispatch(self._variants, run, eager, args, {}, {self.first: failure})
 
-    def _hidden(self, variant: Variant) -> list[Array] | None:
-        return None if variant.watch is not None and variant.watch.changed(in_arguments=True) else []
+    def _hidden(self, variant: Variant, given: Args) -> list[Array] | None:
+        return None if variant.watch is not None and variant.watch.changed(True, given) else []
 
     def _compile(self, args: Args, kwargs: Keywords) -> tuple[Variant, list[Array]]:
-        watch = Watch(snapshot=True, warned=self.first.watch is not None and self.first.watch.warned)
-        count = len(args) - len(self.first.keywords)
-        return Variant(
-            self.plain(), args[:count], dict(zip(self.first.keywords, args[count:])), self.options, watch
-        ), []
+        first, count = self.first.watch, len(args) - len(self.first.keywords)
+
+        def variant(opened: set[int]) -> Variant:
+            watch = Watch(snapshot=True, warned=first is not None and first.warned)
+            watch.opened = opened
+            return Variant(
+                self.plain(), args[:count], dict(zip(self.first.keywords, args[count:])), self.options, watch
+            )
+
+        if first is not None and first.changed(True, args):  # the objects' arrays will change again
+            with contextlib.suppress(GradfuseError):  # something that can be done to a constant
+                return variant(set(range(len(args)))), []
+        return variant(set()), []
 
     def traceable(self, reason: str) -> Callable[..., Nested]:
         """The plain function, as long as tracing it again would give the one that was compiled."""
@@ -195,9 +211,10 @@ class Following(Dispatcher):
         names, last = sorted(kwargs), self.last
         kwargs, failures = {name: kwargs[name] for name in names} if kwargs else kwargs, {}
         alike = last is not None and last[1] == len(args) and last[2] == names
-        if last is not None and alike and (hidden := self._hidden(last[0])) is not None:
+        given = (*args, *kwargs.values()) if kwargs else args
+        if last is not None and alike and (hidden := self._hidden(last[0], given)) is not None:
             try:
-                return self._run(last[0], (*args, *kwargs.values(), *hidden))
+                return self._run(last[0], (*given, *hidden))
             except (*_MISSES, LinAlgError) as error:
                 failures[last[0]] = error
         if has_tensors((args, kwargs)):
@@ -213,6 +230,7 @@ class Following(Dispatcher):
 
     def _for_signature(self, args: Args, kwargs: Keywords) -> list[Variant]:
         leaves, tree = trees.flatten(foreign_arrays.converted((*args, *kwargs.values())))
+        tree = _by_kinds(tree)
         if any(isinstance(leaf, trees.Spec | context.Symbolic) for leaf in leaves):
             raise BadTypeError(
                 "this call needs arrays, not a gf.spec or a traced value", "Pass the data, or use gf.compile."
@@ -225,9 +243,9 @@ class Following(Dispatcher):
                 del self._variants[next(iter(self._variants))]
         return variants
 
-    def _hidden(self, variant: Variant) -> list[Array] | None:
+    def _hidden(self, variant: Variant, given: Args) -> list[Array] | None:
         assert variant.watch is not None
-        if not isinstance(hidden := variant.watch.replay(), Read):
+        if not isinstance(hidden := variant.watch.replay(given), Read):
             return hidden
         self._changed = self._changed or hidden
         self._follow.add(hidden.path)

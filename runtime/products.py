@@ -14,6 +14,7 @@ from gradfuse.compiler.autodiff import derivatives
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.tracing import trees
+from gradfuse.compiler.tracing.captured import randomness
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import positions
 from gradfuse.runtime import observers, tracebacks
@@ -103,6 +104,10 @@ class Pullback:
 
     def _traced(self, primals: Any, cotangent: object) -> Any:
         fn, _, has_aux, variant, _, hidden = self.__state__
+        if variant is not None and variant.draws:
+            raise GradfuseError(
+                f"a pullback cannot be traced, because {variant.name} draws random numbers", "Call gf.vjp inside."
+            )
         if variant is not None and variant.watch is not None:
             now = variant.watch.replay()
             if not isinstance(now, list) or not all(np.array_equal(a, b, True) for a, b in zip(now, hidden)):
@@ -121,7 +126,12 @@ def _forwards(fn: Callable[..., Any], options: Options) -> Following:
         return result, Pullback(fn, given[:count], has_aux, variant, saved, given[count:])
 
     def eager(*primals: object) -> tuple[Any, Pullback]:
-        result = eagerly(lambda *given: derivatives.vjp(fn, given, has_aux)[::2], *primals)
+        def forward(*given: object) -> object:
+            found = derivatives.vjp(fn, given, has_aux)[::2]
+            randomness.require_no_draws("gf.vjp, where it runs eagerly,")
+            return found
+
+        result = eagerly(forward, *primals)
         result = result if has_aux else result[0]
         return result, Pullback(fn, primals, has_aux, None, None, ())
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy.module import Module
 from gradfuse.compiler.ir import FORWARD, RECOMPUTED, Node
+from gradfuse.compiler.ops.differences import DIFFERENCED
 from gradfuse.compiler.passes.memory.storage import Storage
 from gradfuse.compiler.tracing.flow.staging import Note
 
@@ -34,9 +35,10 @@ class Stats:
     numpy_calls: list[str] = field(default_factory=list)  # on the native back end, the ops that have no C form
     guards: list[Note] = field(default_factory=list)  # the decisions that Python took, which each call checks
     unrolled: list[Note] = field(default_factory=list)  # the loops that Python ran step by step
+    approximate: list[Note] = field(default_factory=list)  # the calls whose derivatives are finite differences
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"guards": [], "unrolled": []} | state)  # older pickles have neither
+        vars(self).update({"guards": [], "unrolled": [], "approximate": []} | state)  # older pickles lack these
 
     def in_python(self) -> list[tuple[str, str, str]]:
         """The kind, line and reason of each guard and unrolled loop."""
@@ -53,6 +55,7 @@ class Stats:
             f"disconnected  {', '.join(self.disconnected) or 'none'}",
             *[f"numpy calls   {', '.join(self.numpy_calls)}"] * bool(self.numpy_calls),
             *(f"{kind:14}{line}: {reason}" for kind, line, reason in self.in_python()),
+            *(f"approximate   {line}: {reason}" for line, reason in self.approximate),
             "nodes",
         ]
         return "\n".join([*lines, *(f"  {name:12}{count:>9,}" for name, count in self.nodes.items())])
@@ -76,6 +79,8 @@ def summarise(graphs: Graphs, module: Module, nodes: dict[str, int], guards: lis
     again = [node for node in repeated if node in storage.bytes or node.type.parts]
     cost = sum(repeated.values()) / (graphs.value.seconds() or 1) if repeated else 0.0
     values = list(map(_value, kept)), list(map(_value, again))
-    return Stats(
-        module.peak_bytes, graphs.disconnected, nodes, *values, cost, list(module.numpy_calls), guards, unrolled
-    )
+    whole = graph if graphs.value_and_grad or not graphs.halves else graphs.halves[1]
+    boxes = (node for node in whole.walk() if node.op is DIFFERENCED and node.params["path"])
+    approximate = list(dict.fromkeys(Note(x.origin.label, x.op.describe(**x.params)) for x in boxes))
+    calls = list(module.numpy_calls)
+    return Stats(module.peak_bytes, graphs.disconnected, nodes, *values, cost, calls, guards, unrolled, approximate)

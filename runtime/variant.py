@@ -121,6 +121,7 @@ def _user_lines(program: Program) -> set[Origin]:
 class Variant:
     _watching = False
     _pipeline: Callable[..., pipeline.Pipeline] | None = None  # which a pickle does not have
+    draws = False  # it draws random numbers in each call
     keywords: tuple[str, ...] = ()  # the last parameters, which the function is given by name
     inner_checks: frozenset[str] = frozenset()  # the messages of the guards inside its loops and arms
 
@@ -190,6 +191,7 @@ class Variant:
         inner = (node for outer in program.graph.nodes for body in outer.bodies for node in body.walk())
         self.inner_checks = frozenset(node.params["message"] for node in inner if node.op is GUARD)
         self.name, self.place, self.parameters = program.name, program.place, [a.name for a in program.arguments]
+        self.draws = bool(program.streams)
         self.single = any(node.dtype.char in "efF" for node in program.graph.nodes)
         self.no_gradient = "" if graphs.value_and_grad else why_no_gradient(program)
         self.patterns = [(path, tree.cls) for path, tree in program.value.walk("result") if tree.kind == "sparse"]
@@ -224,7 +226,8 @@ class Variant:
             return
 
         def checked(function: Callable[..., Nested], /, *args: Nested, **kwargs: Nested) -> Nested:
-            if changed := watch.changed(in_arguments=True):
+            given = (*args, *(kwargs.get(name) for name in self.parameters[len(args) :]))
+            if changed := watch.changed(True, given):
                 raise PathError(f"{changed.label} is compiled in, and has changed since gf.compile")
             return function(*args, **kwargs)
 

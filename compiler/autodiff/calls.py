@@ -21,6 +21,7 @@ from gradfuse.compiler.passes.kinks import two_sided
 from gradfuse.compiler.passes.stabilise import stabilise
 from gradfuse.compiler.passes.subjects import describe
 from gradfuse.compiler.tracing import program, shortcuts, trees
+from gradfuse.compiler.tracing.captured import streams
 from gradfuse.compiler.tracing.define import asarray, cast
 from gradfuse.compiler.tracing.program import ArgNums
 from gradfuse.compiler.tracing.python import hooks
@@ -74,7 +75,9 @@ class Call:
             self._given = self.sources
         else:
             nodes, older = Graph.since(recording.start, [*self.outputs, *recording.pinned], set(self.sources))
-            shortcuts.flag(trace, Graph((*self.sources, *older), nodes, tuple(self.outputs)), self.sources)
+            recorded = Graph((*self.sources, *older), nodes, tuple(self.outputs))
+            streams.require_pathwise(recorded, self.sources)
+            shortcuts.flag(trace, recorded, self.sources)
             closure = rolled(recording, self.sources, self.outputs).after(describe).after(tidy)
             moving = active_inputs(closure.graph, closure.graph.inputs[: len(self.sources)])
             moving |= self._moved_outside(closure) if trace.derivatives else set()
@@ -93,7 +96,7 @@ class Call:
     def _marked(self, argument: object, name: str) -> Any:
         """The argument over new nodes, so that what the function captures is constant even if it is this very array."""
         trace = current()
-        leaves, tree = trees.flatten(argument)
+        leaves, tree = program.opened(argument)
         program.require_floats(name, tree, list(map(program.leaf_type, leaves, tree.paths(name))), self.place)
         nodes = [trace.add(IDENTITY, (trace.lift(hooks.use(leaf)).node,), {}) for leaf in leaves]
         for node in nodes:
@@ -164,7 +167,9 @@ def matched(tree: trees.Tree, like: Iterator[Node], value: object, path: str, st
         return []
     if tree.kind == "leaf":
         return [_fitted(value, next(like), path)]
-    found = trees.entries(value)
+    if tree.kind == "shared":
+        return []
+    found = trees.entries(value, trees.ALL)
     if found is None or set(found[1]) != set(tree.keys):
         raise BadTypeError(
             f"{path} must be a {tree.kind} with the items {list(tree.keys)}", "Nest it like the value that it is for."

@@ -7,7 +7,7 @@ import inspect
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +15,11 @@ import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.errors import WAY_ON, GradfuseError
-from gradfuse.compiler.ir import Array, Node, Type, context, sizes
+from gradfuse.compiler.ir import Array, Node, Op, Type, context, sizes
 from gradfuse.compiler.ops.basic import SIZE
 from gradfuse.compiler.ops.opaque import OPAQUE, Invocation, Slot, arrays_in, fields_of
 from gradfuse.compiler.tracing import table, trees
+from gradfuse.compiler.tracing.captured import randomness
 from gradfuse.compiler.tracing.define import asarray, is_traced, public_name
 from gradfuse.compiler.tracing.python import protocols, rewrite, routing
 from gradfuse.compiler.tracing.recording import Recording
@@ -102,7 +103,7 @@ def _fallback(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dic
         with current().routing():
             return protocols.construct(function, *args, **kwargs)
     inner = _python_source(function)
-    importable = import_path(function) is not None
+    importable = import_path(function) is not None and not randomness.draws_in_graph(function, args, kwargs)
     if inner is not None and getattr(function, "__name__", "") not in _VARYING:
         attempt = Recording()
         with contextlib.suppress(Exception) if importable else contextlib.nullcontext():
@@ -134,6 +135,7 @@ def as_it_stands(function: Callable[..., Any], /, *args: Any, **kwargs: object) 
     """Emit a call unchanged. It is an error only if a gradient turns out to flow through it."""
     if import_path(function) is None:
         raise _unsupported(function)
+    randomness.check(function, args, kwargs)
     named = kwargs
     with contextlib.suppress(TypeError, ValueError):
         named = inspect.signature(function).bind(*args, **kwargs).arguments
@@ -150,13 +152,21 @@ def searched(kernel: Callable[..., Any], /, *args: Any, varying: bool = False) -
     return _emit(kernel, args, {}, users=False, varying=varying)
 
 
-def call_back(function: Callable[..., Any], /, *args: Any) -> Any:
-    """Have the generated module call one of the user's functions."""
-    return _emit(function, args, {}, users=True)
+def call_back(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Any = (), op: Op = OPAQUE, params: Any = ()
+) -> Any:
+    """Have the generated module call one of the user's functions, by an op that may take further parameters."""
+    return _emit(function, tuple(args), dict(kwargs), users=True, op=op, params=params)
 
 
 def _emit(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], users: bool, varying: bool = False
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    users: bool,
+    varying: bool = False,
+    op: Op = OPAQUE,
+    params: Any = (),
 ) -> Any:
     trace = current()
     nodes: list[Node] = []
@@ -214,7 +224,7 @@ def _emit(
     ]
     message = f"{origin.caller().label}: {call} gave a result of another shape or dtype than when it was compiled"
     call = replace(call, record=is_record, results=Type.several(types_) if len(types_) > 1 else types_[0])
-    result = trace.results(trace.add(OPAQUE, tuple(nodes), {"call": call, "expected": expected, "message": message}))
+    result = trace.results(trace.add(op, tuple(nodes), dict(params, call=call, expected=expected, message=message)))
     if not several:
         return result
     items = result if len(types_) > 1 else (result,)

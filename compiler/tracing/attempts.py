@@ -11,7 +11,7 @@ from typing import TypeVar
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.ops.basic import GUARD
-from gradfuse.compiler.tracing.captured.watch import Watch
+from gradfuse.compiler.tracing.captured.watch import Reopen, Watch
 from gradfuse.compiler.tracing.flow.lists import LookBack
 from gradfuse.compiler.tracing.flow.loops import LengthError
 from gradfuse.compiler.tracing.flow.staging import Note, Prepare, Restart, Site, Staging, Unstageable
@@ -49,6 +49,8 @@ def _attempted(make: Callable[[Staging], T], watch: Watch, announce: Callable[[s
                 if restart.site in refused:
                     raise
                 refused[restart.site] = restart.reason
+                watch.restart()
+            except Reopen:
                 watch.restart()
 
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +13,8 @@ def _keys(tree: Tree, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     if tree.kind == "leaf":
         yield path
     for key, child in zip(tree.keys, tree.children):
-        yield from _keys(child, (*path, str(key) if isinstance(key, str | int) else type(key).__name__))
+        word = str(key) if isinstance(key, str | int) else type(key).__name__
+        yield from _keys(child, (*path, *(re.findall(r"\w+", word) if tree.kind == "object" else [word])))
 
 
 def _endings(path: tuple[str, ...]) -> list[str]:

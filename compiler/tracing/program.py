@@ -15,8 +15,10 @@ from gradfuse.compiler import origin
 from gradfuse.compiler.errors import WAY_ON, BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Array, Graph, Node, Tag, Type, about, context, sizes
 from gradfuse.compiler.ops.basic import INPUT
-from gradfuse.compiler.tracing import foreign_arrays, kinds, leaf_names, shortcuts, table, tables, text, trees
-from gradfuse.compiler.tracing.captured import buffers, randomness
+from gradfuse.compiler.tracing import foreign_arrays, kinds, leaf_names, objects, shortcuts, table, tables, text, trees
+from gradfuse.compiler.tracing.captured import buffers, randomness, streams
+from gradfuse.compiler.tracing.captured.given import Given
+from gradfuse.compiler.tracing.captured.streams import Source
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
 from gradfuse.compiler.tracing.flow import lists
@@ -39,7 +41,10 @@ class Argument:
 
 @dataclass
 class Program:
-    """The graph's inputs are the arguments' leaves, in order, and then the hidden inputs."""
+    """The graph's inputs are the arguments' leaves, in order, and then the hidden inputs.
+
+    Its outputs are the result's leaves, and then the last state of each stream.
+    """
 
     name: str
     arguments: list[Argument]
@@ -48,12 +53,13 @@ class Program:
     graph: Graph
     result: Tree
     place: origin.Origin
-    hidden: int = 0
+    passed: list[Node] = field(default_factory=list)  # the further inputs for which each call is given something
     layouts: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by path, if the result depends on them
     ordered: set[str] = field(default_factory=set)  # paths of the dicts that the function iterated over
     columns: dict[str, tables.Reliance] = field(default_factory=dict)  # the Series among the arguments, by path
     loops: list[LoopMarks] = field(default_factory=list)
     scalars: dict[str, tuple[type, ...]] = field(default_factory=dict)  # by path, where not every kind would do
+    streams: dict[Node, Source] = field(default_factory=dict)  # the inputs that are states of random generators
 
     @property
     def differentiated(self) -> list[Argument]:
@@ -151,8 +157,9 @@ def require_floats(name: str, tree: Tree, types: Sequence[Type], place: origin.O
             )
     if not types:
         raise BadTypeError(
-            f"{name} holds no float to differentiate: ints, bools, strings and other objects are part of the signature",
-            "Pass a float, as in 3.0, or a float array, or choose another argument with argnums.",
+            f"{name} holds no float to differentiate: ints, bools and strings are part of the signature",
+            "Pass a float, as in 3.0, or a float array, or choose another argument with argnums. In an object, only "
+            "float arrays are parameters: write np.array(3.0) there.",
             place,
         )
 
@@ -189,6 +196,16 @@ def labelled_like(array: Tracer, example: Any, path: str = "") -> Any:
     return table.call_plain(table.COLUMN, array, tables.Labels(example.index, path), example.name)
 
 
+def opened(value: object) -> tuple[list[Any], Tree]:
+    """`flatten`, with the float arrays of any objects as leaves."""
+    leaves, tree = trees.flatten(value, opens=trees.ALL)
+    for found in (trees.reached(value, route) for route, part in tree.routes() if part.kind == "object"):
+        is_open = all(isinstance(x, context.Symbolic) for x in objects.parameters(found).values())
+        if not is_open and (watch := hooks.watching(found)):
+            watch.open(found)
+    return leaves, tree
+
+
 def call_routed(fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return routing.route(fn)(*args, **kwargs)
 
@@ -201,8 +218,11 @@ def with_float_value(result: Any, has_aux: bool) -> Any:
 
 
 def result_leaves(trace: Trace, result: object, has_aux: bool) -> tuple[list[Node], Tree]:
-    leaves, tree = trees.flatten(with_float_value(trees.returned(lists.spelled_out(result)), has_aux))
+    result = with_float_value(trees.returned(lists.spelled_out(result)), has_aux)
+    leaves, tree = trees.flatten(result, opens=trees.TRACED)
     for path, part in tree.walk("the result"):
+        if isinstance(part.cls, trees.Static):
+            hooks.note_identity(part.cls.value)
         if isinstance(part.cls, tables.Frozen):
             raise BadTypeError(
                 f"{path} is a table, or an array of something other than numbers", "Return numeric arrays."
@@ -272,6 +292,9 @@ def trace_program(
     arguments: list[Argument] = []
     traced: list[Any] = []
     hidden: list[Node] = []
+    passed: list[Node] = []
+    sources: dict[Node, Source] = {}
+    states: dict[Node, Tracer] = {}
     layouts: dict[str, tuple[int, ...]] = {}
     scalars: dict[str, Tracer] = {}
     spies: dict[str, Any] = {}
@@ -281,12 +304,15 @@ def trace_program(
         hidden.append(trace.input(leaf_type(value, label), np.asarray(value)[()], label))
         trace.arguments.add(hidden[-1])
         trace.fixed.add(hidden[-1])
+        passed.append(hidden[-1])
         array = traced_leaf(trace, hidden[-1], value)
         array._view.writable = False
         return array
 
     names, values = [*argument_names(fn, len(args)), *kwargs], foreign_arrays.converted([*args, *kwargs.values()], -1)
-    flat = list(map(trees.flatten, values))
+    wanted = {*positions(argnums), *(watch.opened if watch else ())}
+    flat = [trees.flatten(value, opens=trees.ALL if i in wanted else None) for i, value in enumerate(values)]
+    given = Given(watch)
     titles = leaf_names.of_leaves([(name, tree) for name, (_, tree) in zip(names, flat)])
     for position, (name, value, (leaves, tree)) in enumerate(zip(names, values, flat)):
         types = [leaf_type(leaf, path) for leaf, path in zip(leaves, tree.paths(name))]
@@ -303,11 +329,20 @@ def trace_program(
         seen = list(map(labelled_like, arrays, leaves, tree.paths(name)))
         labels |= {path: x.labels for path, x in zip(tree.paths(name), seen) if tables.is_labelled(x)}
         traced.append(_with_spies(tree.build(iter(seen), example=value), name, spies))
-        for path, part in tree.walk(name):
-            if watch is not None and isinstance(part.cls, trees.Static):
-                watch.argument(part.cls.value, path)
+        given.note(position, name, tree, value, traced[-1])
+
+    def follow_generator(generator: object) -> Tracer | None:
+        if (source := given.source_of(generator, trace.fresh)) is None:
+            return None
+        state = streams.state_array(generator)
+        node = trace.input(Type(state.shape, state.dtype), state, "random_state")
+        trace.arguments.add(node)
+        sources[node], states[node] = source, trace.wrap(node)
+        passed.extend([node] * (source.how == "passed"))
+        return states[node]
+
     if watch is not None:
-        watch.make_input = hidden_input
+        watch.make_input, trace.follow_generator = hidden_input, follow_generator
         watch.root(fn, "")
         watch.root(getattr(fn, "__self__", None), "self")
 
@@ -318,9 +353,11 @@ def trace_program(
                 require_pair(result, place)
             trace.tag = Tag(place)
             outputs, tree = result_leaves(trace, result, has_aux)
+            kept = given.place_results(tree, result)
+            outputs += [state.node for state in states.values()]
             trace.staging.check()
         if watch is not None:
-            watch.report(trace.changes, buffers.fed_on(trace, outputs), place)
+            watch.report([x for x in trace.changes if id(x.holder) not in kept], buffers.fed_on(trace, outputs), place)
     finally:
         if watch is not None:
             watch.finish()
@@ -332,14 +369,16 @@ def trace_program(
         if title and node.inputs and not node.about:
             node.about = about.value(title, node.serial)
     inputs = [node for argument in arguments for node in argument.leaves]
-    graph = Graph.reaching([*inputs, *hidden], outputs, trace.pinned)
+    graph = Graph.reaching([*inputs, *hidden, *sources], outputs, trace.pinned)
     if sum(node.op is INPUT for node in graph.nodes) > len(graph.inputs):
         raise GradfuseError(
             "a value from inside a gf.scan step is used outside it, or one from under gf.vmap is",
             "Return it from that function.",
             place,
         )
-    shortcuts.flag(trace, graph, [node for position in positions(argnums) for node in arguments[position].leaves])
+    differentiated = [node for position in positions(argnums) for node in arguments[position].leaves]
+    streams.require_pathwise(graph, differentiated)
+    shortcuts.flag(trace, graph, differentiated)
     ordered = {path for path, spy in spies.items() if getattr(spy, "iterated", True) and len(spy) > 1}
     layouts = layouts if trace.layout_matters else {}
     columns = {path: found.reliance() for path, found in labels.items()}
@@ -351,12 +390,13 @@ def trace_program(
         graph,
         tree,
         place,
-        len(hidden),
+        passed,
         layouts,
         ordered,
         columns,
         trace.loops,
         {path: served for path, x in scalars.items() if (served := kinds.served(x.weak, x.scalar, x.dtype))},
+        sources,
     )
 
 

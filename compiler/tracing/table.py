@@ -22,6 +22,8 @@ ROUTE = object()  # its handler takes any callable, and returns what routed code
 SOURCE = object()  # its handler takes any Python function, and returns a routed copy
 OVERRIDDEN = object()  # its handler takes (function, args, kwargs), and returns what calls an operand's class, or None
 DISGUISED = object()  # its handler takes an instance of a subclass of ndarray, and returns a traced one
+DRAWING = object()  # its handler takes (generator, the name of a method, args, kwargs)
+SEEDING = object()  # its handler takes (seed, the name of a maker of generators), and returns a state
 LABELLED = object()  # its handler takes (function, args, kwargs) for any call that involves pandas
 COLUMN = object()  # its handler takes (array, labels, name), and returns a traced column
 

@@ -15,6 +15,7 @@ from gradfuse.compiler.ops.basic import CONSTANT, PART, SIZE, Data
 from gradfuse.compiler.ops.elementwise import EQUAL
 from gradfuse.compiler.ops.shape import BROADCAST, TRANSPOSE
 from gradfuse.compiler.tracing.captured.kept import Change, Kept
+from gradfuse.compiler.tracing.captured.streams import Stream
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import Cell, View, order_of
 from gradfuse.compiler.tracing.flow.journal import Journal
@@ -42,6 +43,10 @@ class Trace(Ledger):
         self.fixed: set[Node] = set()  # the inputs of the whole trace that it does not differentiate
         self.derivatives = 0  # how many times it is known to be
         self.seeded: list[object] = []  # random generators that were given a seed inside the function
+        self.fresh: list[object] = []  # and those that it made with none
+        self.streams: dict[int, Stream] = {}  # the generators whose draws are in the graph
+        self.follow_generator: Callable[[object], Tracer | None] | None = None  # makes an input of one's state
+        self.drew = False
         self.may_draw = False  # code that is not routed has a random generator within reach
         self.lists: dict[int, context.Symbolic] = {}  # by id, a view of each list that a loop or an arm has filled
         self.cleanups: list[Callable[[], object]] = []

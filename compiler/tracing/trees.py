@@ -1,10 +1,10 @@
-"""Nested arguments and results: tuples, lists, dicts, namedtuples and dataclasses around arrays."""
+"""Nested arguments and results: tuples, lists, dicts, namedtuples, dataclasses and other objects around arrays."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,12 +12,18 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Type, context
 from gradfuse.compiler.ir.sizes import Shape, Size
-from gradfuse.compiler.ops import syntax
-from gradfuse.compiler.tracing import tables
+from gradfuse.compiler.ops import draws, syntax
+from gradfuse.compiler.tracing import objects, tables
+from gradfuse.compiler.tracing.captured.generators import is_followed
 from gradfuse.compiler.tracing.patterns import Entries
 
 Nested: TypeAlias = Any  # an argument or a result: leaves and other objects, in containers
 
+Opens: TypeAlias = type | None  # an ordinary object is a container if one of its parameters is of this class
+Route: TypeAlias = tuple[tuple[str, Any], ...]  # the kind of each container on the way to an item, and the key in it
+
+ALL: Opens = object
+TRACED: Opens = context.Symbolic
 MAX_DEPTH = 64
 
 
@@ -69,7 +75,30 @@ class Static:
         return self.value is other.value or (type(self.value).__hash__ is not None and bool(self.value == other.value))
 
 
-def entries(value: Any) -> tuple[str, tuple[Any, ...], list[Any]] | None:
+class Template:
+    """An object whose parameters are leaves, kept for its settings. Equal to that of any object of its class."""
+
+    def __init__(self, value: Any, arrays: dict[str, Any]) -> None:
+        blanks = {id(array): np.empty(0) for array in arrays.values()}
+        self.value = objects.with_parameters(value, {path: blanks[id(array)] for path, array in arrays.items()})
+        self.__name__ = type(value).__name__
+        self.origin: tuple[Route, bool] | None = None  # of a result: an argument that it is like, and if as a gradient
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Template) and type(self.value) is type(other.value)
+
+
+def interchangeable(value: object) -> Hashable:
+    """For a static value that another of its kind can replace in a call, that kind. What is read of it is watched."""
+    if is_followed(value):
+        return type(value), draws.state_dict(value)["bit_generator"]
+    return type(value) if type(value).__eq__ is object.__eq__ and objects.parameters(value) else None  # type: ignore[comparison-overlap]
+
+
+def entries(value: Any, opens: Opens = None) -> tuple[str, tuple[Any, ...], list[Any]] | None:
     """A container's kind, keys and items; None for anything else."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return "namedtuple", tuple(value._fields), list(value)
@@ -84,12 +113,14 @@ def entries(value: Any) -> tuple[str, tuple[Any, ...], list[Any]] | None:
         # What `__post_init__` derives from the fields differs from call to call just as they do.
         names += tuple(name for name in getattr(value, "__dict__", ()) if name not in names and name[:2] != "__")
         return "dataclass", names, [getattr(value, name) for name in names]
+    if opens and (found := objects.parameters(value)) and any(isinstance(x, opens) for x in found.values()):
+        return "object", tuple(found), list(found.values())
     return None
 
 
 def step_to(kind: str, key: Any) -> str:
     """How an item is reached from its container, as the user would write it."""
-    if kind in ("namedtuple", "dataclass", "sparse"):
+    if kind in ("namedtuple", "dataclass", "sparse", "object"):
         return f".{key}"
     return f"[{syntax.string(key) if isinstance(key, str) else repr(key)}]"
 
@@ -108,7 +139,10 @@ def like(example: Any, items: dict[Any, Any]) -> Any:
 
 
 class Tree(NamedTuple):
-    """A nesting with its leaves taken out. `kind` is "leaf", "static" or a kind of container."""
+    """A nesting with its leaves taken out. `kind` is "leaf", "static" or a kind of container.
+
+    Or it is "shared", for a parameter of an object that has been met before: `cls` says how many leaves back.
+    """
 
     kind: str
     cls: Any = None  # a container's class, or the Static value
@@ -117,28 +151,51 @@ class Tree(NamedTuple):
 
     def build(self, leaves: Iterator[Any], statics: bool = True, example: Any = None) -> Any:
         """The nesting around new leaves. Without `statics`, as in a gradient, static values become None."""
+        return self._build(leaves, [], statics, example)
+
+    def _build(self, leaves: Iterator[Any], past: list[Any], statics: bool, example: Any) -> Any:
         if self.kind == "leaf":
-            return next(leaves)
+            past.append(next(leaves))
+            return past[-1]
+        if self.kind == "shared":
+            return past[-self.cls]
         if self.kind == "static":
             if statics and isinstance(self.cls, tables.Frozen):
                 return self.cls.value.copy()  # the function may write to it
             return self.cls.value if statics else None
         found = entries(example)
         examples = dict(zip(found[1], found[2])) if found else {}
-        items = [child.build(leaves, statics, examples.get(key)) for key, child in zip(self.keys, self.children)]
+        items = [child._build(leaves, past, statics, examples.get(key)) for key, child in zip(self.keys, self.children)]
+        if self.kind == "object":
+            is_whole = example is not None and tuple(objects.parameters(example)) == self.keys
+            return objects.with_parameters(
+                example if is_whole else self.cls.value, dict(zip(self.keys, items)), not statics
+            )
         if self.kind in ("tuple", "list"):
             return tuple(items) if self.kind == "tuple" else items
         if self.kind == "namedtuple":
             return self.cls._make(items)
         if self.kind == "sparse":
             return self.cls.holding(*items)
-        return like(self.cls.__new__(self.cls) if example is None else example, dict(zip(self.keys, items)))
+        return like(example if found else self.cls.__new__(self.cls), dict(zip(self.keys, items)))
 
     def walk(self, path: str = "") -> Iterator[tuple[str, Tree]]:
         """This tree and all below it, with their paths."""
         yield path, self
         for key, child in zip(self.keys, self.children):
             yield from child.walk(path + step_to(self.kind, key))
+
+    def routes(self, route: Route = ()) -> Iterator[tuple[Route, Tree]]:
+        yield route, self
+        for key, child in zip(self.keys, self.children):
+            yield from child.routes((*route, (self.kind, key)))
+
+    def with_dicts(self) -> Tree:
+        """The same leaves, with a dict by path for each object."""
+        if self.kind != "object":
+            return self._replace(children=tuple(child.with_dicts() for child in self.children))
+        keys = tuple(key for key, child in zip(self.keys, self.children) if child.kind == "leaf")
+        return Tree("dict", dict, keys, (LEAF,) * len(keys))
 
     def paths(self, root: str = "") -> list[str]:
         return [path for path, tree in self.walk(root) if tree.kind == "leaf"]
@@ -147,15 +204,32 @@ class Tree(NamedTuple):
 LEAF = Tree("leaf")
 
 
-def flatten(value: Any, numbers: bool = False, arrays: type | None = None) -> tuple[list[Any], Tree]:
+def reached(value: Any, route: Route) -> Any:
+    for kind, key in route:
+        value = getattr(value, key) if kind in ("namedtuple", "dataclass") else value[key]
+    return value
+
+
+def flatten(
+    value: Any, numbers: bool = False, arrays: type | None = None, opens: Opens = None
+) -> tuple[list[Any], Tree]:
     """With `numbers`, Python ints and bools are leaves too. `arrays` is a framework's class of them."""
     leaves: list[Any] = []
+
+    places: dict[int, int] = {}
+
+    def parameter(array: Any) -> Tree:
+        if id(array) in places:
+            return Tree("shared", len(leaves) - places[id(array)])
+        places[id(array)] = len(leaves)
+        leaves.append(array)
+        return LEAF
 
     def visit(item: Any, depth: int) -> Tree:
         if (arrays and isinstance(item, arrays)) or is_leaf(item) or (numbers and isinstance(item, int)):
             leaves.append(item)
             return LEAF
-        found = entries(item)
+        found = entries(item, opens)
         if found is None:
             return Tree("static", tables.Frozen(item) if tables.is_frozen(item) else Static(item))
         if depth > MAX_DEPTH:
@@ -164,25 +238,27 @@ def flatten(value: Any, numbers: bool = False, arrays: type | None = None) -> tu
                 "Hold the arrays in a flatter list or dict.",
             )
         kind, keys, items = found
+        if kind == "object":
+            return Tree(kind, Template(item, dict(zip(keys, items))), keys, tuple(map(parameter, items)))
         cls = item.pattern if kind == "sparse" else type(item)
         return Tree(kind, cls, keys, tuple([visit(child, depth + 1) for child in items]))
 
     return leaves, visit(value, 0)
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], value: Any, opens: Opens = None) -> Any:
     def mapped(leaf: Any) -> Any:
         result: Any = function(leaf)
         column = tables.is_labelled(leaf) and hasattr(type(leaf), "like")  # a traced column stays one
         return leaf.like(result) if column and hasattr(type(result), "scalar") else result
 
-    leaves, tree = flatten(value)
+    leaves, tree = flatten(value, opens=opens)
     return tree.build(map(mapped, leaves), example=value)
 
 
 def returned(value: Any) -> Any:
     """A traced function's result, with each sparse matrix in the form in which it leaves."""
-    leaves, tree = flatten(value)
+    leaves, tree = flatten(value, opens=TRACED)
     if not any(isinstance(leaf, context.Composite) for leaf in leaves):
         return value
     return tree.build((x.returned() if isinstance(x, context.Composite) else x for x in leaves), example=value)
@@ -198,6 +274,8 @@ def describe(tree: Tree, types: Iterator[Type]) -> str:
     """A nesting of types, for a docstring."""
     if tree.kind == "leaf":
         return str(next(types))
+    if tree.kind == "shared":
+        return "shared"
     if tree.kind == "static":
         value = tree.cls.value
         return repr(value) if is_literal(value) else str(getattr(value, "__name__", type(value).__name__))

@@ -39,8 +39,8 @@ def _run(trace: Trace, fn: Callable[..., Any], args: Nested, kwargs: Nested) -> 
     with trace.active():
         args, kwargs = trees.map_leaves(private_copy, (args, kwargs))
         result = trees.returned(fn(*args, **kwargs))
-        nodes = [trace.lift(leaf).node for leaf in trees.flatten(result)[0]]
-        return trees.map_leaves(lambda leaf: np.array(trace.values[trace.lift(leaf).node])[()], result), nodes
+        nodes = [trace.lift(leaf).node for leaf in trees.flatten(result, opens=trees.TRACED)[0]]
+        return trees.map_leaves(lambda x: np.array(trace.values[trace.lift(x).node])[()], result, trees.TRACED), nodes
 
 
 def _run_watched(users: Callable[..., Any], fn: Callable[..., Any], args: Nested, kwargs: Nested) -> Nested:
@@ -48,7 +48,7 @@ def _run_watched(users: Callable[..., Any], fn: Callable[..., Any], args: Nested
     trace = Trace(eager=True, watch=(watch := Watch()))
     for path, part in trees.flatten((args, kwargs))[1].walk("arguments"):
         if isinstance(part.cls, trees.Static):
-            watch.argument(part.cls.value, path)
+            watch.root(part.cls.value, path)
     watch.root(users, "")
     watch.root(getattr(users, "__self__", None), "self")
     result, outputs = _run(trace, fn, args, kwargs)

@@ -17,6 +17,7 @@ from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import Array, DType, Type, context
 from gradfuse.compiler.tracing import program, trees
 from gradfuse.compiler.tracing.attempts import attempted
+from gradfuse.compiler.tracing.captured import randomness
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.define import asarray
 from gradfuse.compiler.tracing.flow import lists
@@ -34,7 +35,9 @@ _ANY_ARRAYS = inspect.signature(lambda *array: None)
 
 class _Lazy(Lazy):
     def _traced(self, args: tuple[Nested, ...], kwargs: dict[str, Nested]) -> Nested:
-        return self._settings[0](*args)
+        results = self._settings[0](*args)
+        randomness.require_no_draws("an op of PyTorch or JAX")
+        return results
 
 
 def _replaced(arrays: Arrays, positions: Positions, new: Arrays) -> list[Array]:

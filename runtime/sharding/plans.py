@@ -100,6 +100,10 @@ class Plan:
         try:
             variant = Variant(self._fn, (params, *tree.build(iter(leaves))), {}, options, Watch(snapshot=True))
             variant.require_gradient()
+            if variant.draws:
+                raise GradfuseError(
+                    "a sharded function cannot draw random numbers", "Put them in the data.", variant.place
+                )
         except GradfuseError as error:
             return error
         for shipment in self._all():

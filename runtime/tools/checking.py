@@ -73,6 +73,7 @@ class Report:
     tolerances: Tolerances
     void: str = ""  # why the comparison proves nothing
     inside: list[tuple[str, Report]] = field(default_factory=list)  # for the derivatives that the function takes
+    approximate: tuple[str, ...] = ()  # the lines whose derivatives are themselves differences
     saved: bool = False  # then the module's other functions stand in for NumPy and the eager tape
 
     @property
@@ -94,6 +95,7 @@ class Report:
         lines.append(f"value vs {'value_and_grad' if self.saved else 'NumPy'}: {self.value_error:.1e}  {verdict}")
         if any(not row.ok and row.eager <= self.tolerances.eager for row in self.rows):
             lines.append("Differences also disagree at a kink or jump, and through gf.stop_gradient or a custom rule.")
+        lines += [f"approximate at {line}: gf.black_box takes differences there" for line in self.approximate]
         lines += [self.void] if self.void else []
         for title, report in self.inside:
             lines += [f"{title}:", *(f"  {line}" for line in report._lines())]
@@ -130,8 +132,12 @@ def _labelled_like(x: Array, example: Array) -> Array:
     return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
 
 
+def _doubled(x: Array) -> Array:
+    return x if type(x) is float else _labelled_like(double(x), x)
+
+
 def _numbers(result: Nested) -> list[Array]:
-    leaves, tree = trees.flatten(result, numbers=True)
+    leaves, tree = trees.flatten(result, numbers=True, opens=trees.ALL)
     others = (part.cls.value for _, part in tree.walk() if part.kind == "static")
     return leaves + [x @ np.cos(np.arange(x.shape[-1])) for x in others if hasattr(type(x), "tocsr")]
 
@@ -151,6 +157,8 @@ class _Check:
         self.compiled, self.rewound = compiled, rewound
         self.plain, self.options = compiled._dispatcher.plain(), compiled._options
         self.tolerances = _SINGLE if compiled._first.single else _DOUBLE
+        if compiled.stats.approximate:  # rounding in the differences depends on the order of the work
+            self.tolerances = self.tolerances._replace(eager=self.tolerances.differences)
         self.scalar = not compiled._first.no_gradient
         self.stats: Stats | None = compiled.stats
 
@@ -168,6 +176,7 @@ class _Check:
         if self.scalar:
             found.append(self.rewound(self.compiled.value_and_grad, *args)[0])
         report = Report(max(_value_error(value, expected) for value in found), [], self.tolerances, inside=inside)
+        report = replace(report, approximate=tuple(note.line for note in self.stats.approximate) if self.stats else ())
         if _value_error(self.rewound(self.plain, *args), expected) > self.tolerances.value:
             return replace(report, void=_UNSTEADY)
         if not any(np.isfinite(double(x)).any() for x in _numbers(self._without_aux(expected))):
@@ -210,7 +219,9 @@ class _Check:
                 return result.item() if type(x) in (float, complex) else _labelled_like(result, x)
             return result
 
-        return tuple(trees.map_leaves(moved, arg) if i in self._chosen(args) else arg for i, arg in enumerate(args))
+        return tuple(
+            trees.map_leaves(moved, arg, trees.ALL) if i in self._chosen(args) else arg for i, arg in enumerate(args)
+        )
 
     def _rows(self, args: Args) -> list[Row]:
         """A result that is not a real scalar is checked through its product with a random cotangent."""
@@ -240,10 +251,10 @@ class _Check:
         eager = taping.value_and_grad(
             lambda *a: projected(program.call_routed(self.plain, a, {})), self.options.argnums
         )
-        theirs = trees.flatten(pulled(*args) if isinstance(compiled, Loaded) else self.rewound(eager, *args)[1])[0]
+        theirs = self._leaves(pulled(*args) if isinstance(compiled, Loaded) else self.rewound(eager, *args)[1])
         floor = tolerances.eager * norm([norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
         rows = []
-        for (path, x, given), g, reference in zip(self._parameters(args), trees.flatten(ours)[0], theirs, strict=True):
+        for (path, x, given), g, reference in zip(self._parameters(args), self._leaves(ours), theirs, strict=True):
             to_eager = relative_error(g, reference, floor)
             error, sharp = differences.compare(
                 functools.partial(at, given), x, double(g), floor, tolerances.differences, self.rounds_to_single
@@ -252,18 +263,25 @@ class _Check:
             rows.append(Row(path, str(Type(g.shape, g.dtype)), norm(g), to_eager, error, ok, sharp))
         return rows
 
+    def _leaves(self, gradient: Nested) -> list[Array]:
+        parts = gradient if isinstance(self.options.argnums, tuple | list) else [gradient]
+        return [leaf for part in parts for leaf in program.opened(part)[0]]
+
     def _parameters(self, args: Args) -> Iterator[tuple[str, Array, Callable[[Array], Args]]]:
         """Each one's path, its value in double precision, and a function that puts another among the arguments."""
-        exact = trees.map_leaves(lambda x: x if type(x) is float else _labelled_like(double(x), x), args)
+        exact = tuple(
+            trees.map_leaves(_doubled, arg, trees.ALL if i in self._chosen(args) else None)
+            for i, arg in enumerate(args)
+        )
         names = program.argument_names(self.plain, len(args))
 
         def given(position: int, i: int, x: Array) -> Args:
-            leaves, nesting = trees.flatten(exact[position])
+            leaves, nesting = program.opened(exact[position])
             leaves[i] = _labelled_like(x, leaves[i])
             return (*exact[:position], nesting.build(iter(leaves), example=exact[position]), *exact[position + 1 :])
 
         for position in self._chosen(args):
-            leaves, nesting = trees.flatten(exact[position])
+            leaves, nesting = program.opened(exact[position])
             for i, path in enumerate(nesting.paths(names[position])):
                 yield path, np.asarray(leaves[i]), functools.partial(given, position, i)
 
@@ -272,12 +290,12 @@ class _SavedCheck(_Check):
     """Differences are taken of the module's own value, in the precision that it was compiled for."""
 
     def __init__(self, module: Loaded, args: Args) -> None:
-        examples = trees.flatten(args)[0]
+        examples = program.opened(args)[0]
 
         @functools.wraps(module.value, updated=())
         def plain(*given: Nested) -> Nested:
             pairs = iter(examples)
-            return module.value(*trees.map_leaves(lambda x: _typed_like(x, next(pairs)), given))
+            return module.value(*trees.map_leaves(lambda x: _typed_like(x, next(pairs)), given, trees.ALL))
 
         self.compiled, self.plain, self.stats = module, plain, None
         self.rewound = lambda function, *given: function(*given)

@@ -7,6 +7,7 @@ interface. The rest is private.
 from gradfuse import eager, nn, optim, testing
 from gradfuse._sympy import from_sympy, to_sympy
 from gradfuse.compiler.errors import GradfuseError
+from gradfuse.compiler.library.gradfuse_.black_box import black_box
 from gradfuse.compiler.library.gradfuse_.custom import custom_vjp, stop_gradient
 from gradfuse.compiler.library.gradfuse_.ravel import ravel
 from gradfuse.compiler.library.gradfuse_.scan import checkpoint, scan
@@ -25,6 +26,7 @@ from gradfuse.runtime.transforms import hessian, hvp, jacobian, vmap
 
 __all__ = [
     "GradfuseError",
+    "black_box",
     "check",
     "checkpoint",
     "compile",

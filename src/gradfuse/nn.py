@@ -15,12 +15,16 @@ from gradfuse.compiler.ir.types import AxisLike
 from gradfuse.compiler.library.gradfuse_.custom import stop_gradient
 from gradfuse.compiler.ops.elementwise import absorb, nonzero_or_one
 from gradfuse.compiler.tracing import define
+from gradfuse.compiler.tracing.python import hooks
 
 __all__ = [
     "attention",
     "avg_pool2d",
+    "batch_norm",
     "conv2d",
     "cross_entropy",
+    "dropout",
+    "embedding",
     "gelu",
     "layer_norm",
     "linear",
@@ -99,6 +103,79 @@ def layer_norm(x: Array, weight: Array | None = None, bias: Array | None = None,
     return result if bias is None else result + bias
 
 
+@np.errstate(all="ignore")
+def batch_norm(
+    x: Array,
+    running_mean: Array | None,
+    running_var: Array | None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> tuple[Array, Array | None, Array | None]:
+    """Normalise each channel, which is axis 1. Returns the result, and the next running mean and variance.
+
+    In training the batch's own statistics are used, and the running ones move towards them; they may then be None.
+    Otherwise the running ones are used, and stay. No gradient reaches them.
+    """
+    x, weight, bias, *running = floats("batch_norm", x, weight, bias, *stop_gradient((running_mean, running_var)))
+    if x.ndim < 2 or not all(v is None or _same(v.shape, x.shape[1:2]) for v in (weight, bias, *running)):
+        raise ShapeError(
+            f"the statistics, weight and bias must each have one value for each channel of an input of shape {x.shape}",
+            "The input is (batch, channels, ...).",
+        )
+    if not training and any(v is None for v in running):
+        raise BadTypeError("batch_norm needs running statistics, unless it is training", "Pass training=True.")
+    axes, across = (0, *range(2, x.ndim)), (slice(None), *[None] * (x.ndim - 2))
+    mean, variance = running
+    if training:
+        count, share = sizes.count(x.shape[axis] for axis in axes), number("momentum", momentum, None, 1)
+        if count == 1:
+            raise ShapeError("one value for each channel has no variance", "Train on larger batches.")
+        mean = x.mean(axes)
+        variance = np.square(x - mean[across]).mean(axes)
+        fresh = stop_gradient((mean, variance * as_array(count / (count - 1), x.dtype)))
+        running = [
+            old if old is None else old + as_array(share, x.dtype) * (new - old) for old, new in zip(running, fresh)
+        ]
+    factor = 1 / np.sqrt(variance + as_array(number("eps", eps), x.dtype))
+    result = (x - mean[across]) * (factor if weight is None else factor * weight)[across]
+    return result if bias is None else result + bias[across], running[0], running[1]
+
+
+@np.errstate(all="ignore")
+def dropout(x: Array, p: float = 0.5, training: bool = True, *, rng: Any = None) -> Array:
+    """Set each element to 0 with probability `p`, and divide the others by 1 - p.
+
+    Those are dropped where `rng.random(x.shape) < p`. `rng` is a NumPy generator, by default the global one.
+    """
+    (x,), p = floats("dropout", x), stop_gradient(number("p", p, below=None, at_most=1))
+    if not training or is_zero(p):
+        return x.copy()
+    if not (rng is None or isinstance(rng, np.random.Generator | np.random.RandomState)):
+        raise BadTypeError(f"rng must be a NumPy generator, not {rng!r}", "Pass np.random.default_rng(seed).")
+    kept = hooks.route((np.random if rng is None else rng).random)(x.shape) >= p
+    return np.where(kept, x * (1 / (1 - as_array(p, x.dtype))), 0)[()]
+
+
+def embedding(indices: Array, weight: Array, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` that `indices` name. The row `padding_idx` gets no gradient."""
+    (weight,), indices = floats("embedding", weight), as_array(indices)
+    if indices.dtype.kind not in "iu" or weight.ndim != 2:
+        raise BadTypeError(
+            f"embedding takes integers and a matrix, not {indices.dtype} and shape {weight.shape}",
+            "Call embedding(indices, weight), with a row of the weight for each entry.",
+        )
+    weight = define.asarray(weight) if define.is_traced(indices) else weight
+    rows = np.take(weight, _checked_labels(as_array(indices, np.intp), weight.shape[0], "index", "rows"), axis=0)
+    if padding_idx is None:
+        return rows
+    if not -weight.shape[0] <= padding_idx < weight.shape[0]:
+        raise BadIndexError(f"padding_idx={padding_idx} is not among the {weight.shape[0]} rows")
+    return np.where((indices == padding_idx % weight.shape[0])[..., None], stop_gradient(rows), rows)
+
+
 def _masked(scores: Array, mask: Array) -> Array:
     if mask.dtype.kind not in "bf":
         raise BadTypeError(
@@ -156,13 +233,15 @@ def mse(x: Array, target: Array, reduction: str = "mean") -> Array:
     return _reduced(np.square(x - target), reduction)
 
 
-def _checked_labels(labels: Array, classes: Any) -> Array:
+def _checked_labels(labels: Array, classes: Any, one: str = "label", many: str = "classes") -> Array:
     """Labels that cannot count from the end: indexing refuses all that are out of range."""
     if isinstance(labels, np.ndarray) and isinstance(classes, int):
         for label in labels[(labels < 0) | (labels >= classes)][:1]:
             raise BadIndexError(
-                f"the label {label} is not among the {classes} classes",
-                "Number the classes from 0, and pass ignore_index for a label that marks padding.",
+                f"the {one} {label} is not among the {classes} {many}",
+                f"Number the {many} from 0"
+                + ", and pass ignore_index for a label that marks padding" * (one == "label")
+                + ".",
             )
         return labels
     return np.where(labels < 0, classes, labels)

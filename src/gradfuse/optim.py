@@ -44,6 +44,8 @@ def _aligned(tree: trees.Tree, value: object, path: str, remedy: str) -> Iterato
         yield path, value
     elif value is None:
         yield from ((below, None) for below in tree.paths(path))
+    elif tree.kind == "shared":
+        return
     elif tree.kind == "static":
         if trees.flatten(value)[0]:
             raise BadTypeError(
@@ -51,7 +53,7 @@ def _aligned(tree: trees.Tree, value: object, path: str, remedy: str) -> Iterato
                 "Make the parameter a float or a float array. " + remedy,
             )
     else:
-        kind, keys, items = trees.entries(value) or (type(value).__name__, None, [])
+        kind, keys, items = trees.entries(value, trees.ALL) or (type(value).__name__, None, [])
         alike = kind == tree.kind or {kind, tree.kind} == {"list", "tuple"}
         if keys is None or not alike or set(keys) != set(tree.keys):
             raise ShapeError(
@@ -108,15 +110,18 @@ class Optimizer:
         return ("step", "skipped") if self.skip_nonfinite else ("step",)
 
     def init(self, params: object) -> State:
-        """The state before the first step: a dict of counters, and of moments that are nested like `params`."""
-        leaves, tree = trees.flatten(params)
+        """The state before the first step: a dict of counters, and of moments that are nested like `params`.
+
+        An object's are in a dict, by the paths of its arrays.
+        """
+        leaves, tree = program.opened(params)
         arrays = list(map(_real_array, leaves, tree.paths("params")))
         if not any(array.dtype.kind == "f" for array in arrays):
             raise BadTypeError(
-                "params holds no float to train", "Pass float arrays, in tuples, lists, dicts or dataclasses."
+                "params holds no float to train", "Pass float arrays, in tuples, lists, dicts or objects."
             )
         state: State = {name: np.int64(0) for name in self._counters()}
-        return state | {name: tree.build(map(_zeros, arrays), False, params) for name in self._moments()}
+        return state | {name: tree.with_dicts().build(map(_zeros, arrays), False, params) for name in self._moments()}
 
     @np.errstate(all="ignore")
     def update(self, params: object, grads: object, state: State) -> tuple[Any, State]:
@@ -128,10 +133,13 @@ class Optimizer:
                 f"the state must be a dict of {list(names)}, not {found}",
                 f"{_FROM_INIT} The order is update(params, grads, state).",
             )
-        leaves, tree = trees.flatten(params)
+        leaves, tree = program.opened(params)
+        program.opened(grads)
         remedy = "Pass a gradient that is nested and shaped like the parameters."
         given = list(_aligned(tree, grads, "grads", remedy))
-        held = [list(_aligned(tree, state[name], f'state["{name}"]', _FROM_INIT)) for name in self._moments()]
+        held = [
+            list(_aligned(tree.with_dicts(), state[name], f'state["{name}"]', _FROM_INIT)) for name in self._moments()
+        ]
         rows = [[leaf, *(column[i][1] for column in held)] for i, leaf in enumerate(leaves)]
 
         gradients = {}
@@ -153,7 +161,7 @@ class Optimizer:
         if finite is not None:
             after = {"step": step + finite, "skipped": as_array(state["skipped"], np.int64) + ~finite}
         for position, name in enumerate(self._moments(), 1):
-            after[name] = tree.build((row[position] for row in rows), False, params)
+            after[name] = tree.with_dicts().build((row[position] for row in rows), False, params)
         return tree.build((row[0] for row in rows), example=params), after
 
 
@@ -288,7 +296,7 @@ def clip_by_global_norm(grads: object, max_norm: float) -> Any:
     max_norm = number("max_norm", max_norm, below=None)
     if is_zero(max_norm):
         raise BadValueError("max_norm=0 would remove the whole gradient", "Pass math.inf to clip nothing.")
-    leaves, tree = trees.flatten(grads)
+    leaves, tree = program.opened(grads)
     arrays = list(map(_real_array, leaves, tree.paths("grads")))
     floats = [array for array in arrays if array.dtype.kind == "f" and array.size != 0]
     if not floats:

@@ -61,8 +61,17 @@ def scipy_calls():
 
 
 def sklearn_calls():
-    from sklearn import base, decomposition, gaussian_process, linear_model, metrics, mixture, neural_network
-    from sklearn import pipeline, preprocessing
+    from sklearn import (
+        base,
+        decomposition,
+        gaussian_process,
+        linear_model,
+        metrics,
+        mixture,
+        neural_network,
+        pipeline,
+        preprocessing,
+    )
     from sklearn.gaussian_process import kernels
 
     logistic = linear_model.LogisticRegression().fit(X, LABELS)

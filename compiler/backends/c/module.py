@@ -64,6 +64,8 @@ def peak_bytes(graph: Graph) -> int:
 
 def _pattern(tree: Tree, leaves: Iterator[str]) -> str | None:
     """A nesting as `binding.h` matches it, or None if only `_arguments` can check it."""
+    if tree.kind == "object":
+        return None
     if tree.kind in ("leaf", "static"):
         value = ... if tree.kind == "leaf" else tree.cls.value
         return next(leaves) if tree.kind == "leaf" else ascii(value) if type(value) in _PLAIN else None
@@ -104,6 +106,7 @@ class _Caller(ModuleWriter):
         leaves = ("{" + ", ".join(interface.kinds_source(types)) + "}" if types else "..." for types in kinds)
         items = [item for argument in self.program.arguments if (item := _pattern(argument.tree, leaves)) is not None]
         plain = len(items) == len(self.program.arguments) and not self.program.layouts and not self.program.columns
+        plain = plain and not self.program.streams
         return syntax.tuple_of(items + ["..."] * len(self.hidden)) if plain else "None"
 
     def _known_sizes(self) -> dict[str, tuple[int, int]]:

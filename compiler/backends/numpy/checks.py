@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from gradfuse.compiler.ir.sizes import Shape
 from gradfuse.compiler.ops.basic import PathError
+from gradfuse.compiler.tracing.objects import parameters
 
 
 class ArgumentError(TypeError, ValueError):
@@ -76,6 +77,25 @@ def record(value: object, name: str, kind: str, fields: Any) -> Any:
     if type(value).__name__ != kind or not all(hasattr(value, field) for field in fields):
         raise ArgumentError(f"{name} must be a {kind} with the fields {', '.join(fields)}, not {type(value).__name__}")
     return [getattr(value, field) for field in fields]
+
+
+def instance(value: object, name: str, kind: str) -> None:
+    if type(value).__qualname__ != kind:
+        raise ArgumentError(f"{name} must be a {kind}, not {type(value).__name__}")
+
+
+def holder(value: object, name: str, kind: str, paths: Any) -> Any:
+    found = parameters(value)
+    if type(value).__name__ != kind or tuple(found) != paths:
+        raise ArgumentError(f"{name} must be a {kind} with float arrays at {', '.join(paths)}")
+    return list(found.values())
+
+
+def tied(name: str, arrays: list[Any], firsts: Any) -> None:
+    """`firsts` says, for each array, where it first comes."""
+    places: dict[int, int] = {}
+    if tuple(places.setdefault(id(array), i) for i, array in enumerate(arrays)) != firsts:
+        raise ArgumentError(f"{name} does not share its weights as it did when the function was compiled")
 
 
 def static(value: Any, name: str, expected: Any) -> None:

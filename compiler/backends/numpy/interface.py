@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from gradfuse.compiler.backends.text import filled, fits, indented
 from gradfuse.compiler.ir import Node, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.tracing import tables, trees
+from gradfuse.compiler.tracing.objects import parameters, with_parameters
 from gradfuse.compiler.tracing.patterns import sparse_result
 from gradfuse.compiler.tracing.program import Program
-from gradfuse.compiler.tracing.trees import Tree, is_literal, like
+from gradfuse.compiler.tracing.trees import Route, Tree, is_literal, like
 
 
 def static_source(scope: Scope, value: object) -> str:
@@ -56,6 +57,20 @@ class Unpacker:
     def __init__(self, scope: Scope, check_leaf: Callable[[str, str, Node], str | None], ordered: set[str]) -> None:
         self.scope, self.check_leaf, self.ordered = scope, check_leaf, ordered
         self.lines: list[str] = []
+        self._held: list[str] = []  # the variables that hold the parameters of an argument's objects
+
+    def argument(self, variable: str, name: str, tree: Tree, leaves: Iterator[tuple[Node, str]]) -> None:
+        self._held = []
+        self.unpack(variable, name, tree, leaves)
+        firsts: list[int] = []
+        places: list[int] = []  # of each leaf, among the objects' parameters
+        for route, part in tree.routes():
+            places += [len(firsts)] * (part.kind == "leaf")
+            if route and route[-1][0] == "object":
+                firsts.append(places[-(part.cls or 1)])
+        if self._held:
+            given = syntax.string(name), " + ".join(self._held), self.scope.literal(tuple(firsts))
+            self.lines.append(syntax.call(self.scope.function(checks.tied), *given))
 
     def unpack(
         self, variable: str, path: str, tree: Tree, leaves: Iterator[tuple[Node, str]], statics: bool = True
@@ -66,8 +81,13 @@ class Unpacker:
             if checked := self.check_leaf(variable, path, node):
                 self.lines.append(f"{name} = {checked}")
             return
+        if tree.kind == "shared":
+            return
         if tree.kind == "static":
-            if statics and isinstance(tree.cls, tables.Frozen):
+            if statics and trees.interchangeable(tree.cls.value):
+                kind = syntax.string(type(tree.cls.value).__qualname__)
+                self.lines.append(syntax.call(scope.function(checks.instance), variable, label, kind))
+            elif statics and isinstance(tree.cls, tables.Frozen):
                 self.lines.append(syntax.call(scope.function(tables.frozen), variable, label, f'"{tree.cls.digest}"'))
             elif statics:
                 expected = static_source(scope, tree.cls.value)
@@ -78,11 +98,11 @@ class Unpacker:
         else:
             keys = syntax.tuple_of([_key_source(scope, key) for key in tree.keys])
             options = {"ordered": "True"} if path in self.ordered else {}
-            check, *kind = (
-                (checks.mapping,) if tree.kind == "dict" else (checks.record, syntax.string(tree.cls.__name__))
-            )
-            text = syntax.call(scope.function(check), variable, label, *kind, keys, **options)
+            check = {"dict": checks.mapping, "object": checks.holder}.get(tree.kind, checks.record)
+            named = [] if tree.kind == "dict" else [syntax.string(tree.cls.__name__)]
+            text = syntax.call(scope.function(check), variable, label, *named, keys, **options)  # type: ignore[arg-type]
         items = scope.names.take(f"{path} items")
+        self._held += [items] * (tree.kind == "object")
         self.lines.append(f"{items} = {text}")
         for i, (key, child) in enumerate(zip(tree.keys, tree.children)):
             self.unpack(f"{items}[{i}]", path + trees.step_to(tree.kind, key), child, leaves, statics)
@@ -105,10 +125,36 @@ def check_array(scope: Scope, program: Program, variable: str, path: str, node: 
     return syntax.call(scope.function(checks.array), variable, syntax.string(path), shape, dtype, *named)
 
 
-def pack(scope: Scope, tree: Tree, leaves: Iterator[str], example: str = "") -> str:
+def reach(scope: Scope, arguments: Sequence[str], route: Route) -> str:
+    """An expression for something among the arguments."""
+    (_, position), *rest = route
+    steps = (f".{key}" if kind in ("namedtuple", "dataclass") else f"[{_key_source(scope, key)}]" for kind, key in rest)
+    return arguments[position] + "".join(steps)
+
+
+def pack(scope: Scope, tree: Tree, leaves: Iterator[str], example: str = "", arguments: Sequence[str] = ()) -> str:
     """An expression for a nesting. With `example`, an argument's source, this is a gradient of that argument."""
-    if tree.kind == "leaf":
-        return next(leaves)
+    return _packed(scope, tree, leaves, example, arguments, [])
+
+
+def _object(scope: Scope, tree: Tree, items: list[str], example: str, arguments: Sequence[str]) -> str:
+    """A shared parameter's expression is there twice, and the kernel keeps one of its values."""
+    as_gradient = bool(example)
+    if not example and tree.cls.origin is not None:
+        example, as_gradient = reach(scope, arguments, tree.cls.origin[0]), tree.cls.origin[1]
+    elif not example:
+        scope.prelude.unsavable.append(f"the function returns a {tree.cls.__name__} that is like none of its arguments")
+        example = scope.prelude.stand_in("OBJECT", tree.cls.value, "None")
+    pairs = ", ".join(f"{syntax.string(key)}: {item}" for key, item in zip(tree.keys, items))
+    return syntax.call(scope.function(with_parameters), example, f"{{{pairs}}}", *["True"] * as_gradient)
+
+
+def _packed(
+    scope: Scope, tree: Tree, leaves: Iterator[str], example: str, arguments: Sequence[str], past: list[str]
+) -> str:
+    if tree.kind in ("leaf", "shared"):
+        past += [next(leaves)] if tree.kind == "leaf" else []
+        return past[-(tree.cls or 1)]
     if tree.kind == "static":
         value = tree.cls.value
         if not example and not is_literal(value):
@@ -122,7 +168,10 @@ def pack(scope: Scope, tree: Tree, leaves: Iterator[str], example: str = "") -> 
     steps = [
         f".{key}" if tree.kind in ("namedtuple", "dataclass") else f"[{text}]" for key, text in zip(tree.keys, keys)
     ]
-    items = [pack(scope, child, leaves, example and example + step) for child, step in zip(tree.children, steps)]
+    below = zip(tree.children, (example and example + step for step in steps))
+    items = [_packed(scope, child, leaves, inner, arguments, past) for child, inner in below]
+    if tree.kind == "object":
+        return _object(scope, tree, items, example, arguments)
     if tree.kind in ("tuple", "list"):
         return syntax.tuple_of(items) if tree.kind == "tuple" else f"[{', '.join(items)}]"
     pairs = "{" + ", ".join(f"{key}: {item}" for key, item in zip(keys, items)) + "}"
@@ -157,4 +206,7 @@ def skeleton(value: object) -> Any:
     if isinstance(value, dict):
         return like(value, {key: skeleton(item) for key, item in value.items()})
     fields = [name for name in getattr(value, "__dataclass_fields__", ()) if hasattr(value, name)]
-    return like(value, {name: skeleton(getattr(value, name)) for name in fields}) if fields else None
+    if fields:
+        return like(value, {name: skeleton(getattr(value, name)) for name in fields})
+    found = parameters(value)
+    return with_parameters(value, {path: np.empty(0) for path in found}) if found else None

@@ -23,9 +23,10 @@ from gradfuse.compiler.backends.numpy.statements import Body, indented
 from gradfuse.compiler.backends.signatures import signature, title, why_no_gradient
 from gradfuse.compiler.backends.text import templates
 from gradfuse.compiler.ir import Graph, Node, about, sizes
-from gradfuse.compiler.ops import syntax
+from gradfuse.compiler.ops import draws, syntax
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.elementwise import WHERE
+from gradfuse.compiler.tracing.captured.streams import Source
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.versions import OLDEST_NUMPY
 
@@ -99,8 +100,31 @@ class ModuleWriter:
         for argument, parameter in zip(self.program.arguments, parameters):
             names = (scope.names.take(node.name or about.stem(node.about)) for node in argument.leaves)
             variables += [parameter] if argument.tree.kind == "leaf" else names
-        hidden = [scope.names.take(node.name) for node in self.hidden]
-        return scope, parameters + hidden, variables + hidden
+        hidden = {node: scope.names.take(node.name) for node in self.hidden}
+        streams = self.program.streams
+        passed = [scope.names.take(streams[x].where) if x in streams else hidden[x] for x in self.program.passed]
+        return scope, parameters + passed, [*variables, *hidden.values()]
+
+    def _generators(self, scope: Scope, parameters: list[str]) -> str:
+        """An expression for the random generators that the function draws from."""
+        passed = dict(zip(self.program.passed, parameters[len(self.program.arguments) :]))
+
+        def found(node: Node, source: Source) -> str:
+            if source.how == "held":
+                scope.prelude.unsavable.append("it draws from a generator that it captures; pass that as an argument")
+                return scope.prelude.stand_in("GENERATOR", source.where, "None")
+            if source.how == "argument":
+                return interface.reach(scope, parameters, source.where)
+            return passed.get(node) or ("np.random" if source.how == "global" else f"np.random.{source.bits}()")
+
+        return syntax.tuple_of([found(*pair) for pair in self.program.streams.items()])
+
+    def _result(self, scope: Scope, parameters: list[str], results: list[str]) -> str:
+        text = pack(scope, self.program.result, iter(results), arguments=parameters)
+        if not (count := len(self.program.streams)):
+            return text
+        states = syntax.tuple_of(results[self.result_count - count : self.result_count])
+        return syntax.call(scope.function(draws.advanced), text, self._generators(scope, parameters), states)
 
     def arguments(self) -> Function:
         scope, parameters, variables = self._scope()
@@ -108,7 +132,7 @@ class ModuleWriter:
         unpacker = Unpacker(scope, check, self.program.ordered)
         leaves = zip(self.leaves, variables)
         for argument, parameter in zip(self.program.arguments, parameters):
-            unpacker.unpack(parameter, argument.name, argument.tree, leaves)
+            unpacker.argument(parameter, argument.name, argument.tree, leaves)
         lines = ["_sizes = {}"] * bool(self.named) + ["_indexes = {}"] * bool(self.program.columns) + unpacker.lines
         paths = [path for argument in self.program.arguments for path in argument.tree.paths(argument.name)]
         for path, variable in zip(paths, variables):
@@ -118,6 +142,10 @@ class ModuleWriter:
         hidden = [
             name if node.ndim else f"np.float64({name})" for node, name in zip(self.hidden, variables[len(paths) :])
         ]
+        if streams := self.program.streams:
+            bits = scope.literal(tuple(source.bits for source in streams.values()))
+            call = syntax.call(scope.function(draws.states_of), self._generators(scope, parameters), bits)
+            lines += wrapped("", hidden[-len(streams) :], f" = {call}")
         for name, bound in sorted(self.bounds.items()):
             lines.append(syntax.call(scope.function(checks.bounded), syntax.string(name), "_sizes", str(bound)))
         found = [f"_sizes[{syntax.string(name)}][0]" for name in self.named]
@@ -180,13 +208,13 @@ class ModuleWriter:
 
     def value(self) -> Function:
         scope, parameters, lines, results = self._entry(self.graphs.value)
-        lines.append(f"return {pack(scope, self.program.result, iter(results))}")
+        lines.append(f"return {self._result(scope, parameters, results)}")
         return Function("value", parameters, "The function's result.", lines, protects(self.graphs.value))
 
     def value_and_grad(self, graph: Graph) -> Function:
         scope, parameters, lines, results = self._entry(graph, gradients=True)
         gradients = results[self.result_count :]
-        value = pack(scope, self.program.result, iter(results))
+        value = self._result(scope, parameters, results)
         lines.append("")
         if suspects := [results[position] for position in sorted(self.graphs.doubtful)]:
             lines += [
@@ -227,7 +255,7 @@ class ModuleWriter:
         scope, parameters, lines, results = self._entry(first)
         needed = [interface.needs_example(argument.tree) for argument in self.program.differentiated]
         saved = self._saved(scope, parameters, results[self.result_count :])
-        lines += ["", *wrapped("_saved = ", saved), f"return {pack(scope, self.program.result, iter(results))}, _saved"]
+        lines += ["", *wrapped("_saved = ", saved), f"return {self._result(scope, parameters, results)}, _saved"]
         forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, protects(first))
 
         scope = Scope(self.prelude, second, self.graphs.budgeted)

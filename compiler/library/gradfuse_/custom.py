@@ -40,7 +40,7 @@ def stop_gradient(x: Any) -> Any:
         array = current().lift(leaf)
         return current().wrap(STOP_GRADIENT(array).node, array.weak)
 
-    return trees.map_leaves(stopped, x)
+    return trees.map_leaves(stopped, x, trees.TRACED)
 
 
 def _private(leaf: Any) -> Any:
@@ -78,7 +78,7 @@ def _inline_or_call_back(
     except Exception:  # if the function is at fault and not the tracing, calling it will say so
         pass
     attempt.abandon()
-    return call_back(named or function, *args)
+    return call_back(named or function, args)
 
 
 class custom_vjp:  # noqa: N801  (it is used as a decorator, and JAX has the same name)

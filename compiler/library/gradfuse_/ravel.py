@@ -63,12 +63,12 @@ def ravel(tree: Any) -> tuple[Array, Unravel]:
 
     Both can be traced. Dicts are taken in the order of their sorted keys.
     """
-    leaves, nesting = trees.flatten(tree)
+    leaves, nesting = program.opened(tree)
     if not leaves:
         raise BadTypeError("there is no array or float to ravel", "Write 1.0 for 1: ints are part of the structure.")
     if any(isinstance(leaf, trees.Spec) for leaf in leaves):
         raise BadTypeError("gf.ravel needs arrays, not a gf.spec", "Pass the data.")
     types, order = list(map(program.leaf_type, leaves, nesting.paths("the tree"))), _order(nesting)
     flat = np.concatenate([_array(leaves[number]).ravel() for number in order])
-    skeleton = nesting.build(iter([None] * len(leaves)), example=tree)
+    skeleton = nesting.build((np.empty(0) for _ in leaves), example=tree)
     return flat, Unravel(nesting, tuple((number, types[number]) for number in order), skeleton)

@@ -13,6 +13,7 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Type, context, sizes
 from gradfuse.compiler.ops.control.scan import SCAN
 from gradfuse.compiler.tracing import kinds, program, trees
+from gradfuse.compiler.tracing.captured.streams import NotCarriedError, Stream
 from gradfuse.compiler.tracing.define import asarray, cast, is_traced, result_type
 from gradfuse.compiler.tracing.python import hooks
 from gradfuse.compiler.tracing.recording import Recording
@@ -36,7 +37,7 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 def _numbers(value: object) -> tuple[list[Any], trees.Tree]:
     """Like `flatten`, but Python ints and bools are values too, as a counter in a carry must be."""
-    return trees.flatten(value, numbers=True)
+    return trees.flatten(value, numbers=True, opens=trees.TRACED)
 
 
 def _step(f: Callable[..., Any], carry: Any, x: Any, tree: trees.Tree) -> tuple[list[Any], list[Any], trees.Tree]:
@@ -104,14 +105,29 @@ def _python_loop(f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length:
 def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees.Tree, length: Any) -> tuple[Any, Any]:
     leaves, tree = _numbers(init)
     firsts = [trace.lift(hooks.use(leaf)) for leaf in leaves]
+    streams: list[Stream] = []  # the states of the generators that a step draws from are the last carries
     for _ in itertools.count():  # a Python number takes the dtype that the step gives it
-        recording = Recording()
+        recording, outer = Recording(), [stream.state for stream in streams]
         carries = [trace.input(first.node.type) for first in firsts]
         items = [trace.input(Type(np.shape(array)[1:], asarray(array).dtype)) for array in rows]
-        with trace.in_step():
-            carry = tree.build(trace.wrap(node, first.weak) for node, first in zip(carries, firsts))
-            after, ys, y_tree = _step(f, carry, x_tree.build(map(trace.wrap, items)), tree)
-        nexts = list(map(trace.lift, after))
+        try:
+            with trace.in_step():
+                given = (trace.wrap(node, first.weak) for node, first in zip(carries, firsts))
+                carry = tree.build(given)
+                for stream in streams:
+                    stream.state = next(given)
+                after, ys, y_tree = _step(f, carry, x_tree.build(map(trace.wrap, items)), tree)
+            nexts = list(map(trace.lift, after)) + [stream.state for stream in streams]
+        except NotCarriedError as cue:
+            if cue.stream in streams:  # it is under a gf.vmap in the step
+                raise
+            recording.abandon()
+            streams.append(cue.stream)
+            firsts.append(trace.wrap(cue.stream.state.node))
+            continue
+        finally:
+            for stream, state in zip(streams, outer):
+                stream.state = state
         changed = False
         for i, (first, new) in enumerate(zip(firsts, nexts)):
             dtype = result_type(first, new)
@@ -135,4 +151,6 @@ def _traced_loop(trace: Trace, f: Any, init: Any, rows: list[Any], x_tree: trees
     inputs = (*(first.node for first in firsts), *(asarray(array).node for array in rows), *captures)
     params = {"body": body, "carries": len(carries), "sequences": len(items), "length": length, "reverse": False}
     results = trace.results(trace.add(SCAN, inputs, params))
+    for stream, state in zip(streams, results[len(leaves) :]):
+        stream.move_on(state)
     return tree.build(iter(results)), y_tree.build(iter(results[len(carries) :]))

@@ -7,6 +7,8 @@ import random
 import sys
 from typing import Any
 
+from gradfuse.compiler.ops.draws import state_dict
+
 
 def is_generator(value: object) -> bool:
     if isinstance(value, random.Random):
@@ -24,3 +26,11 @@ def state_of(generator: Any) -> bytes:
     if hasattr(generator, "manual_seed"):
         return bytes(generator.get_state().numpy())
     return b"" if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+def is_followed(value: object) -> bool:
+    """Whether this is one of NumPy's generators, over one of its own bit generators. Their draws can be traced."""
+    module = sys.modules.get("numpy.random")
+    if module is None or type(value) not in (module.Generator, module.RandomState):
+        return False
+    return hasattr(module, state_dict(value)["bit_generator"])

@@ -1,4 +1,8 @@
-"""Random draws. One that was compiled in would be the same on every call, so only seeded ones are allowed."""
+"""Random draws. One that was compiled in would be the same on every call, which is right only after a seed.
+
+So a generator that the function has seeded just runs, a draw from any other of NumPy's goes into the graph, and the
+rest are refused.
+"""
 
 from __future__ import annotations
 
@@ -14,26 +18,33 @@ from typing import Any
 import numpy as np
 
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
+from gradfuse.compiler.ir import Array, Graph, Node
+from gradfuse.compiler.ops import draws
+from gradfuse.compiler.ops.basic import IDENTITY
+from gradfuse.compiler.tracing import table
+from gradfuse.compiler.tracing.captured.generators import is_followed, is_generator, state_of
+from gradfuse.compiler.tracing.captured.streams import Stream, core_of, state_array
+from gradfuse.compiler.tracing.define import is_traced
 from gradfuse.compiler.tracing.flow.staging import Unstageable
 from gradfuse.compiler.tracing.trace import current
 
 _MAKERS = frozenset(
     "default_rng Generator RandomState Random SeedSequence PCG64 PCG64DXSM MT19937 Philox SFC64".split()
 )
-_NO_DRAW = frozenset({"get_state", "getstate"})
+_NO_DRAW = frozenset({"isinstance", "type", "get_state", "getstate"})
 _DRAWS = frozenset("rvs random rand random_array random_base2 sample resample".split())  # in SciPy and pandas
 _SEEDS = ("random_state", "seed", "rng")
 
 PROGRESS_THREAD = "gradfuse progress"  # the name of a thread that draws no numbers
 
 
-def _numpy_random() -> Any:
-    return sys.modules.get("numpy.random")
-
-
 def is_entropy(function: object) -> bool:
     return function is os.urandom or getattr(function, "__module__", None) == "secrets"
+
+
+def global_generator() -> Any:
+    """The RandomState whose methods are the functions of np.random."""
+    return np.random.normal.__self__  # type: ignore[attr-defined]
 
 
 def _is_given_seed(kwargs: dict[str, Any]) -> bool:
@@ -50,45 +61,145 @@ def _has_generator(function: Any) -> bool:
 
 def _source(function: object, kwargs: dict[str, Any]) -> Any:
     """The generator that a call draws from, if any."""
-    holder = getattr(function, "__self__", None)
+    holder, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if is_generator(holder):
         return holder
-    in_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
-    unseeded = getattr(function, "__name__", "") in _DRAWS and not _is_given_seed(kwargs) and _has_generator(function)
     if is_entropy(function):
         return random.SystemRandom()
-    if unseeded and hasattr(holder, "rng"):  # a quasi-Monte Carlo engine
-        return holder.rng  # type: ignore[union-attr]
-    if unseeded or (in_numpy and getattr(function, "__name__", "") not in _MAKERS):
-        return _global_generator()
-    return None
+    if name in _DRAWS and not _is_given_seed(kwargs) and _has_generator(function):
+        return next(filter(is_generator, (getattr(holder, seed, None) for seed in _SEEDS)), global_generator())
+    in_numpy = str(getattr(function, "__module__", "")).startswith("numpy.random")
+    return global_generator() if in_numpy and name not in _MAKERS else None
 
 
-def _require_seeded(generator: object) -> None:
+def _is_seeded(generator: object) -> bool:
+    return any(core_of(generator) is core_of(known) for known in current().seeded)
+
+
+def is_plain(generator: object) -> bool:
+    """Whether a generator can simply be run."""
     trace = current()
-    if trace.journal is not None:
+    return trace.eager or (trace.journal is None and _is_seeded(generator) and not _in_graph(generator))
+
+
+def _in_graph(generator: object) -> bool:
+    return bool(current().step_start) or id(core_of(generator)) in current().streams
+
+
+def stream_of(generator: Any, first: Array = None) -> Stream:
+    """A generator's state in the graph. It is taken to be older than all the loops and arms that are open."""
+    trace, key = current(), id(core_of(generator))
+    if trace.eager or key not in trace.streams:
+        if first is None and not trace.eager and not _is_seeded(generator):
+            if trace.follow_generator is None or (first := trace.follow_generator(generator)) is None:
+                _require_plain(generator)
+            first._view.cell.born = first._view.cell.since = 0
+        elif first is None:
+            first = trace.lift(state_array(generator))
+            first._view.cell.born = first._view.cell.since = 0
+        trace.streams[key] = Stream(generator, first, state_of(generator))
+    return trace.streams[key]
+
+
+def taped(node: Node) -> tuple[Graph, list[Node]]:
+    """What a node on a tape follows from, and the values among that which are differentiated."""
+    graph = Graph.reaching((), [node])
+    return graph, [x for x in graph.nodes if x.op is IDENTITY]
+
+
+def _require_plain(generator: object) -> None:
+    if is_plain(generator):
+        return
+    if current().journal is not None:
         raise Unstageable("it draws random numbers")
-    if not trace.eager and not any(generator is known for known in trace.seeded):
-        raise GradfuseError(
-            "a random draw would be compiled in as a constant, the same on every call",
-            "Draw the noise outside and pass it as an argument, or seed a generator inside the function.",
-        )
+    raise GradfuseError(
+        "this random draw cannot be traced, and as a constant it would be the same on every call",
+        "Draw with a method of a NumPy generator, or draw outside and pass the numbers as an argument.",
+    )
+
+
+def _handed(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[object]:
+    """The generators that a call draws from, or is given."""
+    if getattr(function, "__name__", "") in _NO_DRAW:
+        return []
+    return [x for x in (_source(function, kwargs), *args, *kwargs.values()) if is_generator(x)]
+
+
+def draws_in_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call must be traced for the sake of its draws, even if all that it is given is plain."""
+    is_theirs = str(getattr(function, "__module__", "")).startswith("scipy")
+    return is_theirs and any(is_followed(x) and not is_plain(x) for x in _handed(function, args, kwargs))
 
 
 def check(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Refuse a call that draws from, or is handed, a generator that the function has not seeded."""
-    if getattr(function, "__name__", "") in ("isinstance", *_NO_DRAW):
-        return
-    for value in (_source(function, kwargs), *args, *kwargs.values()):
-        if is_generator(value):
-            _require_seeded(value)
+    """Refuse a call that cannot be looked into, if it draws from a generator or is handed one."""
+    for generator in _handed(function, args, kwargs):
+        _require_plain(generator)
+
+
+def own_method(function: Any) -> Callable[..., Any] | None:
+    """What to call for a method of one of NumPy's generators, or for what makes one. None for any other function."""
+    name, holder = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if not str(getattr(function, "__module__", None) or type(holder).__module__).startswith("numpy.random"):
+        return None
+    if name in _MAKERS:
+        return lambda *args, **kwargs: _made(function, args, kwargs)
+    generator = _source(function, {})
+    if not is_followed(generator) or name in _NO_DRAW or name.startswith("_") or not hasattr(generator, _own(name)):
+        return None
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if name in ("seed", "set_state"):
+            return _reseeded(generator, function, args, kwargs)
+        current().drew = True
+        if is_plain(generator) and not is_traced((args, list(kwargs.values()))):
+            return call(function, args, kwargs)
+        return table.call_plain(table.DRAWING, generator, name, args, kwargs)
+
+    return method
+
+
+def _own(name: str) -> str:
+    return "random" if name in ("ranf", "sample") else name
+
+
+def _made(maker: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = [x for x in (*args, *kwargs.values()) if x is not None]
+    trace = current()
+    if len(given) == 1 and is_traced(given) and maker.__name__ in ("default_rng", "RandomState") and not trace.eager:
+        stream_of(made := maker(0), table.call_plain(table.SEEDING, given[0], maker.__name__))
+        return made
+    made = maker(*args, **kwargs)
+    if not given:
+        trace.fresh.append(made)
+    elif not is_generator(given[0]) or _is_seeded(given[0]) or _is_reusable(given[0]):
+        trace.seeded.append(made)
+        if (trace.journal is not None or trace.step_start) and is_followed(made):  # each step starts anew
+            stream_of(made, trace.lift(state_array(made)))
+    return made
+
+
+def _is_reusable(generator: object) -> bool:
+    """A seed sequence gives the same generator each time."""
+    return isinstance(generator, np.random.SeedSequence) and not any(generator is x for x in current().fresh)
+
+
+def _reseeded(generator: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    trace, given = current(), [x for x in (*args, *kwargs.values()) if x is not None]
+    if not given and not trace.eager:
+        raise GradfuseError("a generator cannot be seeded from the system's entropy here", "Make a new one instead.")
+    if trace.eager or not (is_traced(given) or trace.journal is not None or _in_graph(generator)):
+        trace.seeded.append(generator)
+        return function(*args, **kwargs)  # type: ignore[no-any-return]
+    if function.__name__ != "seed":
+        _require_plain(generator)
+    return stream_of(generator).move_on(table.call_plain(table.SEEDING, given[0], "RandomState"))
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a library's function on plain values, and keep track of the generators that it seeds."""
     name, seeded = getattr(function, "__name__", ""), current().seeded
-    has_seed = any(value is not None for value in (*args[:1], kwargs.get("entropy"), kwargs.get("a"), kwargs.get("x")))
-    has_seed = has_seed or _is_given_seed(kwargs) or "key" in kwargs or "bit_generator" in kwargs
+    has_seed = any(value is not None for value in (*args[:1], kwargs.get("a"), kwargs.get("x")))
     if name == "seed" and (generator := _source(function, kwargs)) is not None:
         seeded[:] = [known for known in seeded if known is not generator] + [generator] * has_seed
     check(function, args, kwargs)
@@ -121,18 +232,18 @@ def call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run
 def _require_unmoved(states: list[tuple[object, bytes]]) -> None:
     for generator, before in states:
         if state_of(generator) != before:
-            _require_seeded(generator)
+            _require_plain(generator)
 
 
-def _global_generator() -> object:
-    """The RandomState whose methods are the functions of np.random."""
-    return np.random.normal.__self__  # type: ignore[attr-defined]
+def require_no_draws(what: str) -> None:
+    """For a caller that would run the function a second time, and so draw other numbers."""
+    trace = current()
+    if trace.drew and (trace.eager or any(not trace.is_constant(x.state.node) for x in trace.streams.values())):
+        raise GradfuseError(f"{what} cannot take a function that draws random numbers", "Pass them as an argument.")
 
 
-def _global_state() -> Any:
-    if (module := _numpy_random()) is None:
-        return None
-    return [np.asarray(part).tobytes() for part in module.get_state(legacy=False)["state"].values()]
+def _global_state() -> bytes | None:
+    return draws.packed(draws.state_dict(np.random)) if "numpy.random" in sys.modules else None
 
 
 @contextlib.contextmanager
@@ -141,8 +252,9 @@ def no_hidden_draws() -> Iterator[None]:
     ours = sum(thread.name == PROGRESS_THREAD for thread in threading.enumerate())
     before = _global_state() if threading.active_count() - ours <= 1 else None
     yield
-    if watch := current().watch:
-        _require_unmoved(watch.generators)
+    trace = current()
+    _require_unmoved(trace.watch.generators if trace.watch else [])
+    _require_unmoved([(x.generator, x.before) for x in trace.streams.values() if x.generator is not global_generator()])
     # SciPy draws too, to estimate norms, so a change alone proves nothing.
-    if before is not None and current().may_draw and before != _global_state():
-        _require_seeded(_global_generator())
+    if before is not None and trace.may_draw and before != _global_state():
+        _require_plain(global_generator())

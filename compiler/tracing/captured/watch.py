@@ -14,7 +14,7 @@ import hashlib
 import operator
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Hashable, Iterator, Mapping, MappingView, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,13 +22,15 @@ import numpy as np
 
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError
-from gradfuse.compiler.origin import Origin, is_installed, is_library
+from gradfuse.compiler.ir import context
+from gradfuse.compiler.origin import Origin, is_installed, is_library, is_users
 from gradfuse.compiler.tracing.captured import carried
 from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
 from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept, attributes
 from gradfuse.compiler.tracing.foreign_arrays import contents, is_foreign_array
+from gradfuse.compiler.tracing.objects import holdings
 from gradfuse.compiler.tracing.tables import is_frame
-from gradfuse.compiler.tracing.trees import Static
+from gradfuse.compiler.tracing.trees import Route, Static, reached
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
 _BY_IDENTITY = (types.FunctionType, types.CodeType, types.ModuleType, type, np.ufunc, enum.Enum)
@@ -60,6 +62,10 @@ def receiver(value: object) -> Any:
     return None if isinstance(holder, types.ModuleType) else holder
 
 
+class Reopen(BaseException):
+    """The trace must start again, with the parameters of another argument's objects as inputs."""
+
+
 @dataclass
 class Read:
     parent: int  # the read that gave the holder; -1 for a root
@@ -85,7 +91,9 @@ class Watch:
         self.generators: list[tuple[object, bytes]] = []  # the captured ones, as they were when first reached
         self.reads: list[Read] = []
         self.of_arguments: list[int] = []  # the reads that start from an object among the arguments
-        self._arguments: set[Hashable] = set()
+        self._arguments: dict[Hashable, int] = {}  # the start of a path, and its argument's position
+        self.opened: set[int] = set()  # the arguments whose objects' parameters are inputs, though not differentiated
+        self._originals: dict[int, object] = {}
         self.hidden: dict[int, Any] = {}  # read -> the traced input that stands for it
         self.make_input: Callable[[Any, str], Any] | None = None
         self.volatile = ""  # state that the function both changes and reads: no call can reuse this trace
@@ -101,7 +109,7 @@ class Watch:
     def restart(self) -> None:
         """Forget what has been read, and undo what has been written, for another attempt at the same trace."""
         self.kept.rewind()
-        vars(self).update(vars(Watch(self.follow, self._snapshot, self.warned)))
+        vars(self).update(vars(Watch(self.follow, self._snapshot, self.warned)), opened=self.opened)
 
     def knows(self, value: object) -> bool:
         return id(value) in self._index
@@ -113,10 +121,44 @@ class Watch:
     def label(self, value: object) -> str:
         return self.reads[self._index[id(value)]].label
 
-    def argument(self, value: object, label: str) -> None:
-        if not isinstance(value, _BY_IDENTITY):
-            self._arguments.add(id(value))
-        self.root(value, label)
+    def argument(self, value: object, label: str, route: Route, original: object = None) -> None:
+        """An object at this place among the arguments of each call. The function may have a copy of the `original`."""
+        if isinstance(value, _BY_IDENTITY + _ATOMS):
+            return self.root(value, label)
+        first, key = value if original is None else original, ("argument", route)
+        self._arguments[key] = route[0][1]
+        read = Read(
+            -1,
+            lambda args: first if args is None else reached(args, route),
+            lambda new: type(new) is type(first),
+            (key,),
+            label,
+        )
+        read.alias = self._index.get(id(value), -1)
+        self._add(read, value)
+        if original is not None:
+            pairs = zip(holdings(value)[1].values(), holdings(original)[1].values())
+            self._originals |= {id(copy): old for (_, copy), (_, old) in pairs}
+        return None
+
+    def original(self, value: object) -> object:
+        return self._originals.get(id(value), value)
+
+    def open(self, value: object) -> None:
+        """Note that a captured object's parameters are needed as leaves. If it is in an argument, so are that one's."""
+        position = self._arguments.get(self.reads[self._index[id(value)]].path[0])
+        if position is not None and position not in self.opened:
+            self.opened.add(position)
+            raise Reopen
+        self.whole(value)
+
+    def passing(self, generator: object) -> bool:
+        """Have each call be given a captured generator, if it can be given anything; else require this one."""
+        if self.follow is None:
+            self.fact(generator, "is", lambda new: new is generator)
+        else:
+            self.hidden[self._index[id(generator)]] = generator
+        return self.follow is not None
 
     def _add(self, read: Read, value: object) -> int:
         if not isinstance(value, _ATOMS):
@@ -135,6 +177,8 @@ class Watch:
         """Note that `get(holder)` gave `value`, and return what the function should see."""
         if hide:
             self.accesses.read(holder, key)
+        if isinstance(value, context.Symbolic):
+            return value
         if (updated := self._written.get((id(holder), key))) is not None:
             self.volatile = self.volatile or (label if updated else "")
             return value
@@ -148,6 +192,10 @@ class Watch:
             position = self._steps[parent, key] = self._add(read, value)
             if receiver(value) is not None:
                 self.step(value, ".__self__", operator.attrgetter("__self__"), "", value.__self__)
+            if isinstance(value, types.FunctionType) and value.__closure__ and above.path[0] in self._arguments:
+                read.holds = lambda new: getattr(new, "__code__", None) is value.__code__  # each object has its own
+                for i, cell in enumerate(value.__closure__):
+                    self.step(value, ("cell", i), lambda new, i=i: new.__closure__[i], "", cell)  # type: ignore[misc]
             if hide and isinstance(value, float) and read.path in (self.follow or ()):
                 read.holds = lambda new: type(new) is type(value)
                 self._hide(position)
@@ -168,7 +216,8 @@ class Watch:
             return lambda new: type(new) is type(value) and new.__name__ == value.__name__
         if isinstance(value, enum.Enum):
             return lambda new: new is value
-        if isinstance(value, _CONTAINERS) or not (isinstance(value, _BY_IDENTITY) or callable(value)):
+        is_code = isinstance(value, _BY_IDENTITY) or (callable(value) and not is_users(type(value).__call__))
+        if isinstance(value, _CONTAINERS) or not is_code:
             return lambda new: type(new) is type(value)
         return lambda new: new is value or Static(new) == Static(value)
 
@@ -351,28 +400,37 @@ class Watch:
         """Drop what only the trace needed."""
         self.hidden = {position: self._values[position] for position in self.hidden}
         self.make_input, self.accesses, self.generators = None, carried.Accesses(), []
-        for table in self._values, self._index, self._steps, self._whole, self._facts, self._written, self._fed:
+        for table in (
+            self._originals,
+            self._values,
+            self._index,
+            self._steps,
+            self._whole,
+            self._facts,
+            self._written,
+            self._fed,
+        ):
             table.clear()
 
-    def changed(self, in_arguments: bool) -> Read | None:
+    def changed(self, in_arguments: bool, args: Sequence[object] | None = None) -> Read | None:
         """The first read that now gives something else, of those from objects among the arguments or of the others."""
-        values: dict[int, Any] = {}
+        values: dict[int, Any] = {-1: args}
         for position in self.of_arguments if in_arguments else sorted({*range(len(self.reads))} - {*self.of_arguments}):
             read = self.reads[position]
             try:
                 value = values[position] = read.get(values.get(read.parent))
             except (LookupError, AttributeError, ValueError, TypeError):
                 return read
-            if not read.holds(value) or value is not values.get(read.alias, value):
+            if not read.holds(value) or (read.alias >= 0 and value is not values.get(read.alias, value)):
                 return read
         return Read(-1, id, bool, (), self.volatile) if self.volatile and not in_arguments else None
 
-    def replay(self) -> list[Any] | Read:
+    def replay(self, args: Sequence[object] | None = None) -> list[Any] | Read:
         """The hidden inputs as they are now, or the first read that gives something else."""
         values: list[Any] = []
         for read in self.reads:
             try:
-                value = read.get(values[read.parent] if read.parent >= 0 else None)
+                value = read.get(values[read.parent] if read.parent >= 0 else args)
             except (LookupError, AttributeError, ValueError, TypeError):
                 return read
             if not read.holds(value) or (read.alias >= 0 and value is not values[read.alias]):

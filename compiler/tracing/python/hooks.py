@@ -145,7 +145,8 @@ def note_identity(value: Any) -> Any:
     """An object that is compared, or is a key. Another of its class would not do, as it otherwise does."""
     if type(value) not in ORDINARY and (watch := watching(value)):
         if type(value).__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
-            watch.fact(value, "is", lambda new: new is value)
+            copy, value = value, watch.original(value)
+            watch.fact(copy, "is", lambda new: new is value)
         elif not isinstance(value, _PLAIN_CONTAINERS):
             watch.whole(value)
     return value
@@ -256,7 +257,9 @@ def attribute(holder: Any, name: str) -> Any:
     except AttributeError:
         has_attribute(holder, name)
         raise
-    if (watch := watching(holder)) and not isinstance(value, context.Symbolic):
+    if (watch := watching(holder)) and isinstance(value, context.Symbolic):
+        watch.accesses.read(holder, f".{name}")
+    elif watch:
         if not hasattr(type(holder), name) and _reads_column(holder, name):
             return value
         if (

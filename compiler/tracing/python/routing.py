@@ -94,6 +94,8 @@ def _route(function: Any) -> Any:
     if isinstance(function, functools.partial):
         args, keywords = (hooks.use(hooks.attribute(function, name)) for name in ("args", "keywords"))
         return functools.partial(route(hooks.attribute(function, "func")), *args, **keywords)
+    if (own := randomness.own_method(function)) is not None:
+        return own
     if isinstance(function, type):
         hooks.note_arguments(function.__new__, *hooks.implicit_methods(function))
     if isinstance(function, types.FunctionType) and hasattr(function, "dispatch") and hasattr(function, "registry"):
@@ -271,7 +273,8 @@ def _watched_call(function: Any) -> Any:
             reach.note_unrouted(wrapped)
         # A container's own methods only move its items about.
         if isinstance(getattr(function, "__self__", None), list | dict | set | collections.deque):
-            return function(*args, **kwargs)
+            looks_up = function.__name__ in ("get", "index", "count", "pop", "setdefault", "__contains__")
+            return function(*map(hooks.note_identity, args[:looks_up]), *args[looks_up:], **kwargs)
         result = randomness.call_other(function, args, kwargs, lambda: exposing.call(function, args, kwargs))
         if hasattr(function, "cache_clear") and is_traced((args, result)):
             current().cleanups.append(function.cache_clear)
@@ -298,6 +301,8 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
         if key is not isinstance and key is not len:
             hooks.note_arguments(*holder, *args, *kwargs.values())
         given = (*holder, *args, *kwargs.values())
+        if randomness.draws_in_graph(function, args, kwargs):
+            return table.call(key, *holder, *args, **kwargs)
         if id(key) in table.EAGER or is_traced(given) or (_is_written_in_python(key) and protocols.carries(given)):
             randomness.check(function, args, kwargs)
             return table.call(key, *holder, *args, **kwargs)

@@ -90,7 +90,7 @@ def _preconditioner(arguments: Arguments, b: Array) -> Function | None:
     try:
         return held(_traced(arguments, product, b))
     except GradfuseError:
-        return _traced(arguments, lambda x: foreign.call_back(given.matvec, x), b)
+        return _traced(arguments, lambda x: foreign.call_back(given.matvec, [x]), b)
 
 
 @solver(*(getattr(linalg, name) for name in _METHODS))

@@ -11,14 +11,15 @@ import numpy as np
 from scipy import stats
 
 from gradfuse.compiler.errors import unhandled
-from gradfuse.compiler.ir import Array
+from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.stats.derived import each, ends, expected, first_that_traces, flat, own
-from gradfuse.compiler.library.scipy_.stats.frozen import unsupported
+from gradfuse.compiler.library.scipy_.stats.frozen import held, unsupported
 from gradfuse.compiler.library.scipy_.stats.univariate import evaluate, family_of, is_invalid, parameters, register
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import asarray, fresh, is_traced
-from gradfuse.compiler.tracing.python import hooks
+from gradfuse.compiler.tracing.captured.generators import is_generator
+from gradfuse.compiler.tracing.define import as_shape, asarray, fresh, is_traced
+from gradfuse.compiler.tracing.python import hooks, protocols
 
 _KINDS = "mvsk"
 
@@ -151,6 +152,28 @@ def _nnlf(dist: Any, /, theta: Any, x: Any) -> Array:
     return np.where(is_invalid(family_of(dist), shapes, scale), np.inf, -np.sum(log, 0))[()]
 
 
+def _rvs(dist: Any, /, *args: Any, size: Any = None, random_state: Any = None, **kwargs: Any) -> Array:
+    """By the class's own method, whose draws are traced. The default one is the quantile of a uniform draw."""
+    if random_state is None:
+        random_state = held(dist, "_random_state")
+    elif not is_generator(random_state):
+        random_state = hooks.route(np.random.RandomState)(random_state)
+    standard = Standard(dist, *args, **kwargs)
+    shapes, loc, scale = standard.shapes, standard.loc, standard.scale
+    require(~asarray(is_invalid(standard.family, shapes, scale)) | (scale == 0), "a parameter is out of range")
+    shape = sizes.broadcast(*map(np.shape, (loc, scale, *shapes))) if size is None else as_shape(size)
+    if own(dist, "_rvs"):
+        given = (
+            x if x.dtype.kind != "f" or not info.integrality else x.astype(int)
+            for x, info in zip(shapes, dist._shape_info())
+        )
+        found = protocols.routed(type(dist)._rvs)(dist, *given, size=shape, random_state=random_state)
+    else:
+        found = evaluate("ppf", dist, hooks.route(random_state.uniform)(size=shape), *shapes)
+    found = asarray(hooks.use(found) * scale + loc)
+    return (found.astype(np.int64) if isinstance(dist, stats.rv_discrete) else found)[()]
+
+
 def _fit(dist: Any, /, *args: Any, **kwargs: Any) -> None:
     raise unsupported(dist.name, "fit")
 
@@ -160,6 +183,6 @@ register("mean", functools.partial(_stats, moments="m"))
 register("var", functools.partial(_stats, moments="v"))
 register("std", lambda *args, **kwargs: np.sqrt(_stats(*args, moments="v", **kwargs)))
 register("median", lambda dist, *args, **kwargs: evaluate("ppf", dist, 0.5, *args, **kwargs))
-for _form in _moment, _entropy, _support, _interval, _expect, _nnlf:
+for _form in _moment, _entropy, _support, _interval, _expect, _nnlf, _rvs:
     register(_form.__name__[1:], _form)
 table.register(stats.rv_continuous.fit, _fit)
