@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-frameworks test-export test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs site clean
+.PHONY: demo test test-frameworks test-export test-libraries test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs site clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -12,6 +12,10 @@ test: .venv/ready
 test-frameworks: .venv/ready
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 "jax>=0.10"
 	GRADFUSE_REQUIRE_FRAMEWORKS=1 .venv/bin/python -m pytest -n 2 tests/runtime/frameworks "tests/test_docs.py::test_code_blocks[frameworks.md]"
+
+# Documented calls of other packages, each held against differences. CALLS=astropy runs one package's.
+test-libraries: .venv-libraries/ready
+	.venv-libraries/bin/python tests/libraries/survey.py $(CALLS)
 
 # Every row of the op table as exported C.
 test-export: .venv/ready
@@ -63,13 +67,14 @@ site: .venv-site/ready
 	.venv-site/bin/mkdocs build --strict
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-site dist site
+	rm -rf .venv .venv-libraries .venv-demo .venv-bench .venv-site dist site
 
 .venv/ready: EXTRAS = test,lint
 .venv-demo/ready: EXTRAS = demo
 .venv-bench/ready: EXTRAS = bench
 .venv-site/ready: EXTRAS = docs
-.venv/ready .venv-demo/ready .venv-bench/ready .venv-site/ready: pyproject.toml
+.venv-libraries/ready: EXTRAS = libraries
+.venv/ready .venv-libraries/ready .venv-demo/ready .venv-bench/ready .venv-site/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
 	touch $@

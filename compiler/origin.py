@@ -154,7 +154,11 @@ def deciding() -> str:
 
 
 def came_installed(frame: FrameType) -> bool:
-    return _INSTALLED in frame.f_code.co_filename
+    file = frame.f_code.co_filename  # which names no folder for Cython's code, or a dataclass's
+    return (
+        _INSTALLED in (file if file.endswith(".py") else frame.f_globals.get("__file__") or "")
+        or file == "<stringsource>"
+    )
 
 
 def _package(frame: FrameType) -> str:
@@ -204,6 +208,12 @@ def of_frame(frame: FrameType | None) -> Origin:
     if frame is None or not came_installed(frame):
         return NOWHERE if frame is None else at(frame.f_code.co_filename, _line_of(frame))
     return _placed((outer, outer.f_lasti, line) for outer, line in traceback.walk_stack(frame))
+
+
+def called() -> str:
+    """The function that the user's innermost line is calling, as it is spelled there."""
+    frame = users_frame()
+    return _written_call(frame.f_code, frame.f_lasti) if frame else ""
 
 
 def caller() -> Origin:

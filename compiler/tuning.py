@@ -166,3 +166,5 @@ C_STAGE_COST = 32  # Instructions in one stage of a loop: about one exp or tanh 
 C_MOST_INLINED = 60  # Calls of exp and its kin; each inlined one adds to the build's time [- | -]
 
 LARGEST_DRAW_AHEAD = 1024  # Random numbers in a step, past which a call for each step costs little [- | -]
+LARGEST_SETTING = 32  # Values in an installed package's own container; one with more is a registry [- | -]
+LARGEST_TABLE = 256  # Entries in a dict with no arrays that its object holds in public, likewise [- | -]

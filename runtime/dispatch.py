@@ -14,7 +14,8 @@ from gradfuse.compiler.errors import BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.ops.basic import PathError
 from gradfuse.compiler.tracing import foreign_arrays, kinds, objects, program, tables, trees
-from gradfuse.compiler.tracing.captured.watch import Read, Watch
+from gradfuse.compiler.tracing.captured.thinning import Read
+from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime.eager import taping
 from gradfuse.runtime.eager.tensor import has_tensors

@@ -222,7 +222,7 @@ class Variant:
 
     def watch_arguments(self) -> None:
         """Make each call fail as a guard does, once an object among the arguments holds other values."""
-        if (watch := self.watch) is None or all(watch.reads[at].parent < 0 for at in watch.of_arguments):
+        if (watch := self.watch) is None or not watch.reads_arguments:
             return
 
         def checked(function: Callable[..., Nested], /, *args: Nested, **kwargs: Nested) -> Nested:

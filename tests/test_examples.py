@@ -113,3 +113,16 @@ def test_gpt2_keeps_to_its_smallest_budget_when_a_nan_forces_a_second_attempt(gp
     f = gf.compile(gpt2.loss, params, tokens, memory_budget=budget)
     params["ln_f.bias"][0] = np.nan
     assert gpt2.measured_peak(f, params, tokens) <= budget
+
+
+def test_dropout_network():
+    pytest.importorskip("sklearn")
+    assert runpy.run_path(EXAMPLES / "dropout_network.py")["main"](epochs=8) > 0.93
+
+
+def test_variational_posterior():
+    example = runpy.run_path(EXAMPLES / "variational.py")
+    (mean, covariance), (exact_mean, exact_covariance) = example["main"]()
+    spread = np.sqrt(np.diag(exact_covariance))
+    assert np.all(abs(mean - exact_mean) < 0.15 * spread)
+    assert np.all(abs(covariance - exact_covariance) < 0.15 * np.outer(spread, spread))

@@ -42,6 +42,9 @@ class Tracing(abc.ABC):
     def require_equal(self, a: Dim, b: Dim) -> bool:
         """Have every call check that two sizes are equal. False if they differ in the example."""
 
+    def note_copy(self, copy: object, original: object) -> None:  # noqa: B027
+        """An object has been made with the settings of another, which may be watched."""
+
 
 class Symbolic:
     """Base of the objects that stand for run-time values while a function is traced."""

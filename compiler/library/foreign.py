@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler import origin
+from gradfuse.compiler import callee, origin
 from gradfuse.compiler.errors import WAY_ON, GradfuseError
 from gradfuse.compiler.ir import Array, Node, Op, Type, context, sizes
 from gradfuse.compiler.ops.basic import SIZE
@@ -30,7 +30,7 @@ from gradfuse.compiler.tracing.tracer import Tracer
 _VARYING = frozenset(
     (
         "arange argwhere bincount intersect1d setdiff1d setxor1d trim_zeros union1d unique unique_all "
-        "unique_counts unique_inverse unique_values"
+        "unique_counts unique_inverse unique_values find_peaks argrelextrema argrelmax argrelmin"
     ).split()
 )
 _FIELDS = np.ndarray, np.generic, float, int, str, type(None)  # what a result object may hold
@@ -50,10 +50,11 @@ def import_path(function: Callable[..., Array]) -> tuple[str, str] | None:
 
 def _unsupported(function: Callable[..., Array], why: str = "") -> GradfuseError:
     name = public_name(function)
-    cause = "it runs compiled code that cannot be traced" if "._" in f".{name}" else ""
-    return GradfuseError(
-        cause or f"{name} cannot be called on a traced value{why}", f"Use a function from docs/coverage.md, or {WAY_ON}"
-    )
+    is_public = import_path(function) or (callee.now().endswith(name.rpartition(".")[2]) and "._" not in f".{name}")
+    cause = f"{name} cannot be called on a traced value{why}" if is_public else "it runs code that cannot be traced"
+    error = GradfuseError(cause, f"Use a function from docs/coverage.md, or {WAY_ON}")
+    error.callee = error.callee or origin.called()
+    return error
 
 
 def _python_source(function: Callable[..., Array]) -> types.FunctionType | None:
@@ -176,6 +177,8 @@ def _emit(
             return (list if isinstance(value, list) else tuple)(map(slotted, value))
         if type(value) is dict:
             return {key: slotted(item) for key, item in value.items()}
+        if table.is_subclassed(value):
+            raise _unsupported(function, f" together with a {table.class_of(value).__name__}")
         if is_traced(value) or hasattr(value, "__array__") and not isinstance(value, type):
             nodes.append(asarray(value).node)
             return Slot(len(nodes) - 1)
@@ -197,7 +200,10 @@ def _emit(
         raw = [call(*values) for values, _ in trials]
     fields = list(getattr(raw[0], "__dict__", {}).values())
     is_record = not users and bool(fields) and all(isinstance(x, _FIELDS) for x in fields)
-    results = list(map(arrays_in, raw)) if users else list(map(fields_of, raw)) if is_record else raw
+    if any(map(table.is_subclassed, arrays_in(raw[0]))):
+        raise _unsupported(function, ", since it gives a subclass of ndarray")
+    nests = users or (type(raw[0]) is tuple and any(type(part) is dict for part in raw[0]))
+    results = list(map(arrays_in, raw)) if nests else list(map(fields_of, raw)) if is_record else raw
     several = isinstance(results[0], tuple | list)
     parts = [[np.asarray(part) for part in (result if several else [result])] for result in results]
     if not parts[0] or any(part.dtype.kind not in "biufc" for part in parts[0]):
@@ -223,16 +229,16 @@ def _emit(
         for shape, dtype in expected
     ]
     message = f"{origin.caller().label}: {call} gave a result of another shape or dtype than when it was compiled"
-    call = replace(call, record=is_record, results=Type.several(types_) if len(types_) > 1 else types_[0])
+    call = replace(call, record=is_record, nests=nests, results=Type.several(types_) if len(types_) > 1 else types_[0])
     result = trace.results(trace.add(op, tuple(nodes), dict(params, call=call, expected=expected, message=message)))
     if not several:
         return result
     items = result if len(types_) > 1 else (result,)
-    if users:
+    if nests:
         return trees.flatten(raw[0])[1].build(iter(items))
     if is_record:
         return _record_like(raw[0], iter(items))
-    return results[0]._make(items) if hasattr(results[0], "_make") else tuple(items)
+    return tuple.__new__(type(raw[0]), items) if isinstance(raw[0], tuple) else tuple(items)
 
 
 def _record_like(example: Any, fields: Iterator[Array]) -> Any:

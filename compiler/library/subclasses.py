@@ -116,7 +116,11 @@ for _name in (*(side + name for name in _BINARY for side in ("", "r", "i")), *_C
 
 def _made(array: Array, cls: type) -> Subclassed:
     made = object.__new__(Subclassed)
-    kept.put_attribute(made, "_gradfuse_array", as_array(asarray(array)))
+    kept.put_attribute(
+        made,
+        "_gradfuse_array",
+        array if isinstance(array, Tracer) and array.scalar is False else as_array(asarray(array)),
+    )
     kept.put_attribute(made, "_gradfuse_class", cls)
     return made
 
@@ -141,8 +145,15 @@ def _disguised(instance: Any, for_good: bool) -> Subclassed:
     return made
 
 
+def _like(array: Array, example: Any) -> Subclassed:
+    """An argument, with its example's class and attributes."""
+    made = _made(array, class_of(example))
+    vars(made).update(vars(example) if isinstance(example, Subclassed) else kept.attributes(example))
+    return made
+
+
 def _bare(value: Any) -> Any:
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple) and any(map(is_subclassed, protocols.operands(value))):
         return type(value)(map(_bare, value))
     if not is_subclassed(value):
         return value
@@ -185,6 +196,11 @@ def _function(self: Subclassed, function: Any, types_: object, args: Any, kwargs
     """NumPy's own Python decides what keeps its class, as it does for plain instances."""
     source = getattr(function, "_implementation", None)
     has_any = any(map(is_subclassed, protocols.operands([*args, *kwargs.values()])))
+    if function in (np.broadcast_to, np.broadcast_arrays):  # whose Python asks an iterator for the result
+        result = _call(function, *args, **kwargs)
+        pairs = zip(args, [result] if function is np.broadcast_to else result)
+        kept_classes = [_viewed(x, class_of(a), a) if is_subclassed(a) and kwargs.get("subok") else x for a, x in pairs]
+        return kept_classes[0] if function is np.broadcast_to else tuple(kept_classes)
     if has_any and isinstance(source, types.FunctionType) and rewrite.routed(source.__code__, source.__globals__):
         return routed(source)(*args, **kwargs)
     keeps = function in _KEEPING and kwargs.get("subok", True) and _foremost(args)
@@ -311,8 +327,8 @@ def _keeping(function: Callable[..., Array], always: bool) -> None:
     plain = table.ENTRIES[id(function)][1]
 
     def convert(*args: Any, **kwargs: Any) -> Any:
-        result = plain(*args, **kwargs)
-        if not (args and isinstance(first := args[0], Subclassed) and (always or kwargs.get("subok"))):
+        result = plain(*_bare(args), **kwargs)
+        if not (args and isinstance(first := args[0], Subclassed) and kwargs.get("subok", always)):
             return result
         is_same = result._view is first.values._view
         return first if is_same else _viewed(result, first.kind, first)
@@ -327,7 +343,9 @@ def _new(cls: type, shape: Any, dtype: Any = float, buffer: Any = None, **option
 
 
 _keeping(np.array, always=False)
+_keeping(np.asarray, always=False)
 _keeping(np.asanyarray, always=True)
 table.register(np.ndarray.view, _view)
 table.register(np.ndarray.__new__, _new)
 table.register(table.DISGUISED, _disguised)
+table.register(table.DISGUISED_LIKE, _like)

@@ -32,11 +32,12 @@ class Invocation:
     text: str  # the arguments' repr, which tells 1 from 1.0 and True
     results: Type = Type.several(())
     users: bool = False  # the function is the user's, and its result may nest
+    nests: bool = False  # as that of some of SciPy's does
     record: bool = False  # its result is an object with fields
 
     @property
     def unpacking(self) -> Callable[[Any], list[Any]] | None:
-        return arrays_in if self.users else fields_of if self.record else None
+        return arrays_in if self.users or self.nests else fields_of if self.record else None
 
     def filled(self, leaf: Callable[[Any], Any], join: Callable[[Any, list[Any]], Any]) -> tuple[Any, dict[str, Any]]:
         def fill(item: Any) -> Any:

@@ -60,6 +60,7 @@ class Program:
     loops: list[LoopMarks] = field(default_factory=list)
     scalars: dict[str, tuple[type, ...]] = field(default_factory=dict)  # by path, where not every kind would do
     streams: dict[Node, Source] = field(default_factory=dict)  # the inputs that are states of random generators
+    quantities: set[str] = field(default_factory=set)  # paths of the arrays whose class computes in its own way
 
     @property
     def differentiated(self) -> list[Argument]:
@@ -128,6 +129,7 @@ def checked_argnums(argnums: object, count: int) -> ArgNums:
 def leaf_type(leaf: object, path: str) -> Type:
     if isinstance(leaf, np.ma.MaskedArray | np.matrix):
         raise BadTypeError(f"{path} is a {type(leaf).__name__}", "Pass a plain array: np.asarray, or .filled().")
+    leaf = leaf.values if isinstance(leaf, context.Disguised) else leaf  # type: ignore[attr-defined]
     array: Array = (
         leaf if isinstance(leaf, Spec | context.Symbolic) and not isinstance(leaf, sizes.Size) else np.asarray(leaf)
     )
@@ -175,6 +177,8 @@ def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
     cell = array._view.cell
     if isinstance(example, Tracer):
         array.weak, array.scalar, cell.order = example.weak, example.scalar, example._view.order()
+    elif table.is_subclassed(example) and not node.ndim:
+        array.scalar = False
     elif not node.ndim:
         kind = example.kind if isinstance(example, Spec) else kinds.kind_of(example)
         array.weak, array.scalar = kinds.assume(kind, node.dtype)
@@ -188,7 +192,9 @@ def traced_leaf(trace: Trace, node: Node, example: object) -> Tracer:
 
 
 def labelled_like(array: Tracer, example: Any, path: str = "") -> Any:
-    """The array as a column, if the example is one."""
+    """The array as a column, or as an instance of a subclass, if the example is one."""
+    if table.is_subclassed(example):
+        return table.call_plain(table.DISGUISED_LIKE, array, example)
     if not tables.is_labelled(example):
         return array
     if isinstance(example, context.Symbolic):
@@ -293,6 +299,7 @@ def trace_program(
     traced: list[Any] = []
     hidden: list[Node] = []
     passed: list[Node] = []
+    subclassed: dict[str, type] = {}
     sources: dict[Node, Source] = {}
     states: dict[Node, Tracer] = {}
     layouts: dict[str, tuple[int, ...]] = {}
@@ -329,6 +336,7 @@ def trace_program(
         seen = list(map(labelled_like, arrays, leaves, tree.paths(name)))
         labels |= {path: x.labels for path, x in zip(tree.paths(name), seen) if tables.is_labelled(x)}
         traced.append(_with_spies(tree.build(iter(seen), example=value), name, spies))
+        subclassed |= {path: type(x) for path, x in zip(tree.paths(name), leaves) if table.is_subclassed(x)}
         given.note(position, name, tree, value, traced[-1])
 
     def follow_generator(generator: object) -> Tracer | None:
@@ -397,6 +405,7 @@ def trace_program(
         trace.loops,
         {path: served for path, x in scalars.items() if (served := kinds.served(x.weak, x.scalar, x.dtype))},
         sources,
+        {path for path, cls in subclassed.items() if cls.__array_ufunc__ is not np.ndarray.__array_ufunc__},  # type: ignore[attr-defined]
     )
 
 

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradfuse.compiler.errors import GradfuseError, ShapeError
+from gradfuse.compiler.errors import WAY_ON, GradfuseError, ShapeError
 from gradfuse.compiler.ir import Array, Node, context
 from gradfuse.compiler.ops.indexing import GATHER
+from gradfuse.compiler.origin import Within, caller
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.cells import order_of
 from gradfuse.compiler.tracing.foreign_arrays import contents
@@ -59,6 +60,7 @@ class Shadows:
         self.views: dict[int, tuple[Array, Tracer]] = {}  # id -> an owner or a view of one, and its stand-in
         self.objects: dict[int, tuple[object, object]] = {}  # id -> a library's object, and what has replaced it
         self.captured: list[tuple[Array, list[Node], Tracer]] = []  # the caller's arrays: as constants, and shadows
+        self._filled_at: Within | None = None  # where an installed package made the last shadow
         self._constants: dict[int, list[Node]] = {}
 
     def note_name(self, array: Array, name: str) -> None:
@@ -94,6 +96,7 @@ class Shadows:
         self._owners[id(root)], self.views[id(root)] = (root, np.array(root)), (root, stand_in)
         if watch and (captured := [item for item in (array, root) if watch.knows(item)]):
             self.captured.append((captured[0], [stand_in.node, *self._constants.get(id(root), ())], stand_in))
+        self._filled_at = place if isinstance(place := caller(), Within) else None
         _poison(root)
         return self.promote(array)
 
@@ -121,7 +124,10 @@ class Shadows:
         if self._owners and _is_poisoned(constant):
             raise GradfuseError(
                 "this value comes from an array that was filled with traced values, by code that cannot see them",
-                "Pass that code the array itself, or make the array with np.stack or np.array in place of filling it.",
+                "Pass that code the array itself, or make the array with np.stack or np.array in place of filling it."
+                if self._filled_at is None
+                else f"You can {WAY_ON}",
+                self._filled_at,
             )
 
     def __bool__(self) -> bool:

@@ -60,5 +60,5 @@ def fit(
     return args, {
         name: value
         for name, value in kwargs.items()
-        if value is not NO_VALUE and (name in ours or not _changes_nothing(name, value, theirs))
+        if value is not NO_VALUE and (name in ours or not (name == "_no_deco" or _changes_nothing(name, value, theirs)))
     }

@@ -22,6 +22,7 @@ ROUTE = object()  # its handler takes any callable, and returns what routed code
 SOURCE = object()  # its handler takes any Python function, and returns a routed copy
 OVERRIDDEN = object()  # its handler takes (function, args, kwargs), and returns what calls an operand's class, or None
 DISGUISED = object()  # its handler takes an instance of a subclass of ndarray, and returns a traced one
+DISGUISED_LIKE = object()  # its handler takes (array, such an instance), and returns a traced one
 DRAWING = object()  # its handler takes (generator, the name of a method, args, kwargs)
 SEEDING = object()  # its handler takes (seed, the name of a maker of generators), and returns a state
 LABELLED = object()  # its handler takes (function, args, kwargs) for any call that involves pandas
@@ -100,4 +101,4 @@ def key_of(function: Any) -> Any:
     if isinstance(function, types.MethodType) and lookup(function.__func__) is not None:  # a class method
         return function.__func__
     unbound = getattr(type(function), "__call__", None)  # noqa: B004
-    return unbound if isinstance(unbound, types.FunctionType) else function
+    return unbound if isinstance(unbound, types.FunctionType) or id(unbound) in ENTRIES else function

@@ -36,7 +36,8 @@ def is_frozen(value: Any) -> bool:
     return dtype is not None and not (isinstance(dtype, np.dtype) and dtype.kind in "biufc")
 
 
-def digest(value: Any) -> str:
+def digest(value: Any, strict: bool = True) -> str:
+    """Unless `strict`, an object of an unknown class is known by its repr."""
     found, stack = hashlib.sha256(), [value]
     while stack:
         item = stack.pop()
@@ -64,8 +65,10 @@ def digest(value: Any) -> str:
             elif hasattr(kind, "names"):
                 stack += list(item.names)
             stack += [getattr(item.dtype, "categories", None), getattr(item.dtype, "ordered", None)]
-        elif isinstance(item, str | bytes | int | float | complex | np.generic | None) or (
-            kind.__module__.partition(".")[0] in ("pandas", "datetime", "decimal", "fractions")
+        elif (
+            not strict
+            or isinstance(item, str | bytes | int | float | complex | np.generic | None)
+            or (kind.__module__.partition(".")[0] in ("pandas", "datetime", "decimal", "fractions"))
         ):
             found.update(repr(item).encode())
         else:
@@ -73,12 +76,70 @@ def digest(value: Any) -> str:
     return found.hexdigest()[:32]
 
 
-def frozen(value: Any, name: str, expected: str) -> None:
+def outline(value: Any) -> tuple[list[Any], list[Any]]:
+    """A table as things that never change and arrays, which can all be compared without a look at any string."""
+    parts = [part.array for _, part in value.items()] if hasattr(type(value), "columns") else [value.array]
+    names = value.attrs, value.ndim > 1 or value.name, [list(axis.names) for axis in value.axes]
+    fixed, arrays = [type(value), *value.axes, repr(names)], []
+    for part in parts:
+        fixed.append(part.dtype)
+        if hasattr(part, "codes") or getattr(part.dtype, "storage", "") == "pyarrow":
+            fixed.append(part.categories if hasattr(part, "codes") else part.__arrow_array__())
+            arrays += [part.codes] if hasattr(part, "codes") else []
+        else:
+            arrays.append(np.asarray(getattr(part, "asi8", part)))
+    return fixed, arrays
+
+
+def unchanged(now: tuple[list[Any], list[Any]], then: tuple[list[Any], list[Any]]) -> bool:
+    """An array of objects is compared by their addresses."""
+
+    def same(a: Any, b: Any) -> bool:
+        if a is b or type(a) is not type(b):
+            return a is b
+        return a.is_(b) if hasattr(a, "is_") else not hasattr(a, "chunks") and bool(a == b)
+
+    def alike(a: Any, b: Any) -> bool:
+        if a.dtype.hasobject or a.itemsize != 8:
+            return a.dtype == b.dtype and a.tobytes() == b.tobytes()  # type: ignore[no-any-return]
+        return a.dtype == b.dtype and np.array_equal(a.view(np.int64), b.view(np.int64))
+
+    (fixed, arrays), (fixed_then, arrays_then) = now, then
+    return len(fixed) == len(fixed_then) and all(map(same, fixed, fixed_then)) and all(map(alike, arrays, arrays_then))
+
+
+def kept_outline(value: Any) -> tuple[list[Any], list[Any]]:
+    """One that no table matches, if a cell could change without being replaced."""
+    fixed, arrays = outline(value)
+    kinds = {kind for array in arrays if array.dtype.hasobject for kind in set(map(type, array))}
+    return [] if any(kind.__hash__ is None for kind in kinds) else fixed, [array.copy() for array in arrays]
+
+
+def frozen(value: Any, name: str, expected: str, passed: dict[str, Any]) -> None:
+    """`passed` has the outline of the last table that did."""
+    is_table = hasattr(type(value), "iloc")
+    if is_table and passed and unchanged(outline(value), passed[name]):
+        return
     if digest(value) != expected:
         raise PathError(
             f"the contents of {name} are compiled in, and this call's are different; "
             "compile for them, or pass the numeric columns as arguments of their own"
         )
+    passed.update({name: kept_outline(value)} if is_table else {})
+
+
+class Sighting:
+    """A captured table as it was."""
+
+    def __init__(self, value: Any) -> None:
+        self._outline, self._digest = kept_outline(value), digest(value, strict=False)
+
+    def matches(self, value: Any) -> bool:
+        if not unchanged(outline(value), self._outline):
+            if digest(value, strict=False) != self._digest:
+                return False
+            self._outline = kept_outline(value)
+        return True
 
 
 def column(value: Any, name: str, needed: bool, index: str | None, group: str, seen: Any) -> Any:

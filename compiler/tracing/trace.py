@@ -28,6 +28,12 @@ _PYTHON_NUMBERS = frozenset({int, float, complex})
 _REFUSED = np.ma.MaskedArray, np.matrix
 
 
+def _refusal(cls: type) -> BadTypeError:
+    return BadTypeError(
+        f"a {cls.__name__} cannot be traced here", "Take a plain array from it: np.asarray, or .filled()."
+    )
+
+
 class Trace(Ledger):
     array_class: type[Tracer] = Tracer
     journal: Journal | None
@@ -95,7 +101,7 @@ class Trace(Ledger):
     def constant(self, value: object) -> Node:
         array = np.asarray(value)
         if isinstance(value, _REFUSED):
-            raise BadTypeError(f"a {type(value).__name__} cannot be traced", "Use a plain array, and np.where or @.")
+            raise _refusal(type(value))
         if array.dtype.kind not in "biufc":
             what = f"an array of {array.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
             raise BadTypeError(f"numbers are needed here, not {what}", "Convert it to a numeric array first.")
@@ -125,6 +131,8 @@ class Trace(Ledger):
             return self.wrap(self.constant(value), weak=True)
         if isinstance(value, sizes.Size):
             return self.size_value(value)
+        if isinstance(value, context.Disguised) and issubclass(value.kind, _REFUSED):
+            raise _refusal(value.kind)
         if isinstance(value, context.Symbolic):  # a column
             return self.lift(cast(Array, value).values)
         if isinstance(value, np.ndarray) and (shadow := self.shadows.find(value)) is not None:
@@ -135,6 +143,10 @@ class Trace(Ledger):
             self.shadows.note_constant(value, array.node)
             array.scalar, array._view.cell.order = False, order_of(value.shape, value.strides)
         return array
+
+    def note_copy(self, copy: object, original: object) -> None:
+        if self.watch is not None:
+            self.watch.note_copy(copy, original)
 
     def size_value(self, size: sizes.Size) -> Tracer:
         return self.wrap(self.add(SIZE, (), {"size": size}), weak=True)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from gradfuse.compiler import origin
 from gradfuse.compiler.errors import WAY_ON, BadTypeError, EscapeError, GradfuseError
 from gradfuse.compiler.ir import Array, DType, Node, context, sizes
 from gradfuse.compiler.tracing import table, text
@@ -69,10 +70,12 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tracer], Array]:
 
 
 def _escape(what: str) -> GradfuseError:
-    return EscapeError(
+    error = EscapeError(
         f"a traced value was converted to {what} by code that gradfuse cannot see into, which would lose its gradient",
         f"Use a NumPy function instead, or {WAY_ON}",
     )
+    error.callee = error.callee or origin.called()
+    return error
 
 
 def _unpickled(token: str) -> Array:
@@ -130,6 +133,10 @@ class Tracer(context.Symbolic):
     mT = property(lambda self: np.swapaxes(self, -1, -2))
     real = property(lambda self: table.call(np.real, self), lambda self, value: self.real.__setitem__(..., value))
     imag = property(lambda self: table.call(np.imag, self), lambda self, value: self.imag.__setitem__(..., value))
+
+    flat = property(
+        lambda self: table.call(np.ndarray.flat, self), lambda self, x: self.flat.__setitem__(slice(None), x)
+    )
 
     def __getattr__(self, name: str) -> Any:
         member = None if name.startswith("_") else getattr(np.ndarray, name, None)

@@ -75,12 +75,19 @@ class Static:
         return self.value is other.value or (type(self.value).__hash__ is not None and bool(self.value == other.value))
 
 
+def _copied(value: object, arrays: dict[str, Any], as_gradient: bool = False) -> Any:
+    made = objects.with_parameters(value, arrays, as_gradient)
+    if (trace := context.ACTIVE.get()) is not None and not as_gradient:
+        trace.note_copy(made, value)
+    return made
+
+
 class Template:
     """An object whose parameters are leaves, kept for its settings. Equal to that of any object of its class."""
 
     def __init__(self, value: Any, arrays: dict[str, Any]) -> None:
         blanks = {id(array): np.empty(0) for array in arrays.values()}
-        self.value = objects.with_parameters(value, {path: blanks[id(array)] for path, array in arrays.items()})
+        self.value = _copied(value, {path: blanks[id(array)] for path, array in arrays.items()})
         self.__name__ = type(value).__name__
         self.origin: tuple[Route, bool] | None = None  # of a result: an argument that it is like, and if as a gradient
 
@@ -168,9 +175,7 @@ class Tree(NamedTuple):
         items = [child._build(leaves, past, statics, examples.get(key)) for key, child in zip(self.keys, self.children)]
         if self.kind == "object":
             is_whole = example is not None and tuple(objects.parameters(example)) == self.keys
-            return objects.with_parameters(
-                example if is_whole else self.cls.value, dict(zip(self.keys, items)), not statics
-            )
+            return _copied(example if is_whole else self.cls.value, dict(zip(self.keys, items)), not statics)
         if self.kind in ("tuple", "list"):
             return tuple(items) if self.kind == "tuple" else items
         if self.kind == "namedtuple":

@@ -27,7 +27,7 @@ def private_copy(leaf: Any) -> Any:
     """For a function that may write to its arguments."""
     if tables.is_labelled(leaf):
         return leaf.copy()
-    return leaf.copy("K") if type(leaf) is np.ndarray else leaf
+    return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
 
 
 def run_eagerly(fn: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:

@@ -12,7 +12,8 @@ import cloudpickle  # type: ignore[import-untyped]
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import sizes
 from gradfuse.compiler.tracing import program, trees
-from gradfuse.compiler.tracing.captured.watch import Read, Watch
+from gradfuse.compiler.tracing.captured.thinning import Read
+from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.trees import Spec, Tree
 from gradfuse.runtime.sharding import tasks
 from gradfuse.runtime.sharding.failures import blamed

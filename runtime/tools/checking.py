@@ -13,7 +13,7 @@ import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.tracing import program, tables, trees
+from gradfuse.compiler.tracing import program, table, tables, trees
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.compiled import Compiled
@@ -85,12 +85,12 @@ class Report:
         return self.ok
 
     def _lines(self) -> list[str]:
-        table = [("parameter", "type", "|gradient|", "vs backward" if self.saved else "vs eager", "vs differences", "")]
-        table += [
+        cells = [("parameter", "type", "|gradient|", "vs backward" if self.saved else "vs eager", "vs differences", "")]
+        cells += [
             (r.parameter, r.type, f"{r.norm:.3g}", f"{r.eager:.1e}", f"{r.differences:.1e}", r.verdict)
             for r in self.rows
         ]
-        lines = aligned(table) if self.rows else []
+        lines = aligned(cells) if self.rows else []
         verdict = "ok" if self.value_error <= self.tolerances.value else "FAILED"
         lines.append(f"value vs {'value_and_grad' if self.saved else 'NumPy'}: {self.value_error:.1e}  {verdict}")
         if any(not row.ok and row.eager <= self.tolerances.eager for row in self.rows):
@@ -129,6 +129,9 @@ def check(fn: Callable[..., Nested], *args: object, **options: object) -> Report
 
 
 def _labelled_like(x: Array, example: Array) -> Array:
+    if table.is_subclassed(example):
+        vars(made := np.asarray(x).view(type(example))).update(vars(example))
+        return made
     return type(example)(x, example.index, name=example.name) if tables.is_labelled(example) else x[()]
 
 

@@ -14,11 +14,14 @@ import sys
 import time
 import warnings
 
+import library_calls
+import more_calls
 import numpy as np
-from library_calls import PACKAGES, P
+from library_calls import P
 
 import gradfuse as gf
 
+PACKAGES = library_calls.PACKAGES | {f"{name}+": make for name, make in more_calls.PACKAGES.items()}
 HUNG_AFTER, QUICK = 60, 10  # seconds
 
 
@@ -52,8 +55,10 @@ def verdict(call):
         compare(call)
     except gf.GradfuseError as error:
         text = " ".join(str(error).split())
-        is_private = re.search(r"[\w)]\._[a-z]|\b_[a-z]\w+\(", text)
-        is_clear = "library_calls.py" in text and not is_private and time.perf_counter() - began < QUICK
+        is_private = re.search(r"\b_[A-Za-z]\w+", error.cause + " " + error.callee)
+        is_vague = re.match(r"\w+Error: |a traced value was converted", error.cause) and not error.callee
+        is_clear = error.origin.file.endswith("_calls.py") and not (is_private or is_vague)
+        is_clear = is_clear and time.perf_counter() - began < QUICK
         return "refused" if is_clear else "obscure", text
     except Exception as error:
         is_ours = (

@@ -74,6 +74,39 @@ CASES = [
         tolerance=5,
     ),
     Case(
+        "orders_of_bessel_functions",
+        lambda v, x: [f(v, x) for f in (sp.jv, sp.yv, sp.iv, sp.kv, sp.ive, sp.kve)],
+        between(0.1, 4, 5),
+        between(0.2, 9, 5),
+        single=False,
+    ),
+    Case(
+        "incomplete_elliptic",
+        lambda u, m: [
+            sp.ellipkinc(u, m),
+            sp.ellipeinc(u, m),
+            sp.ellipkm1(m),
+            *sp.ellipj(u, m),
+            sp.ellipeinc(u, m / 1e6),
+        ],
+        between(-4, 4, 5),
+        between(0.1, 0.9, 5),
+        single=False,
+    ),
+    Case(
+        "tails_of_chi_square_and_f",
+        lambda v, x: [
+            sp.chdtr(v, x),
+            sp.chdtrc(v, x),
+            sp.chdtri(v, x / 3),
+            sp.fdtr(v, x + 1, x),
+            sp.fdtrc(v, x + 1, x),
+        ],
+        positive(4),
+        positive(4),
+        single=False,
+    ),
+    Case(
         "logsumexp",
         lambda x, b: [
             sp.logsumexp(x),

@@ -35,6 +35,17 @@ def pulled_back(fn, x, cotangent):
     return compiled, gradient
 
 
+def flat_batch_norm(x, weight, bias, **options):
+    return np.concatenate([part.ravel() for part in nn.batch_norm(x, weight=weight, bias=bias, **options)])
+
+
+ADAPTED = {
+    "batch_norm": flat_batch_norm,
+    "dropout": lambda x, p: nn.dropout(x, p, rng=np.random.default_rng(0)),
+    "embedding": lambda weight, indices, **options: nn.embedding(indices, weight, **options),
+}
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_agrees_with_pytorch(name):
     function, arrays, options = LAYERS[name]
@@ -48,7 +59,7 @@ def test_agrees_with_pytorch(name):
             for key, value in options.items()
             if np.asarray(value).dtype == float and np.ndim(value)
         }
-        return getattr(nn, function)(*inputs, **options | floats)
+        return (ADAPTED.get(function) or getattr(nn, function))(*inputs, **options | floats)
 
     def loss(inputs):
         result = layer(inputs)
@@ -233,3 +244,24 @@ X, IMAGES = values(2, 3), values(1, 2, 4, 4)
 def test_bad_input(call, message):
     with pytest.raises(gf.GradfuseError, match=message):
         call()
+
+
+def test_dropout_at_its_ends():
+    x = values(3, 4)
+    close(nn.dropout(x, 0.9, training=False), x)
+    close(nn.dropout(x, 0.0), x)
+    close(gf.grad(lambda x: nn.dropout(x, 1.0).sum())(x), 0 * x)
+    with pytest.raises(gf.GradfuseError, match="p must be"):
+        nn.dropout(x, 1.5)
+
+
+def test_bad_indices_and_statistics():
+    for indices in [-1], [4]:
+        with pytest.raises(IndexError):
+            nn.embedding(indices, values(4, 2))
+        with pytest.raises(IndexError):
+            gf.grad(lambda w, i: nn.embedding(i, w).sum())(values(4, 2), np.array(indices))
+    with pytest.raises(gf.GradfuseError, match="no variance"):
+        nn.batch_norm(values(1, 3), None, None, training=True)
+    with pytest.raises(gf.GradfuseError, match="needs running statistics"):
+        nn.batch_norm(values(2, 3), None, None)

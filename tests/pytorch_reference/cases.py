@@ -26,6 +26,7 @@ def probabilities(*shape):
 LINE = [np.array([-9.0, -3.0, -0.7, -1e-3, 0.0, 1e-3, 0.4, 2.5, 9.0])]
 LABELS, CLASS_WEIGHTS = np.array([2, 0, 3, 2, 1]), np.array([0.5, 2.0, 1.0, 0.25])
 PADDED = np.array([2, -100, 3, 2, -100])
+RUNNING = {"running_mean": values(3, seed=3), "running_var": values(3, seed=4) ** 2}
 IMAGES = arrays((2, 2, 5, 6))
 QKV = arrays((2, 3, 4), (2, 5, 4), (2, 5, 2))
 MASK = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [0, 1, 1, 0, 1]], bool)
@@ -34,6 +35,14 @@ MASK = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [0, 1, 1, 0, 1]], bool)
 LAYERS = {
     "linear": ("linear", arrays((2, 3, 4), (5, 4), (5,)), {}),
     "linear of a vector": ("linear", arrays((4,), (3, 4)), {}),
+    "batch_norm in training": (
+        "batch_norm",
+        arrays((4, 3, 2), (3,), (3,)),
+        RUNNING | {"training": True, "momentum": 0.3},
+    ),
+    "batch_norm in use": ("batch_norm", arrays((5, 3), (3,), (3,)), RUNNING | {"eps": 0.1}),
+    "dropout": ("dropout", arrays((4, 6)), {"p": 0.3}),
+    "embedding": ("embedding", arrays((4, 3)), {"indices": LABELS[None], "padding_idx": -1}),
     "relu": ("relu", LINE, {}),
     "sigmoid": ("sigmoid", LINE, {}),
     "gelu": ("gelu", LINE, {}),

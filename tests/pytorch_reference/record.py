@@ -6,7 +6,23 @@ from cases import LAYERS, OPTIMISERS, PARAMETERS, STEPS, STORED, flat, gradients
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+
+def batch_norm(x, weight, bias, running_mean, running_var, **options):
+    """The result, and then the statistics, which PyTorch updates in place."""
+    result = functional.batch_norm(x, running_mean, running_var, weight, bias, **options)
+    return torch.cat([result.ravel(), running_mean, running_var])
+
+
+def dropout(x, p):
+    """PyTorch's, for elements that it keeps where NumPy's first draws say so."""
+    kept = torch.tensor(np.random.default_rng(0).random(x.shape) >= p)
+    return x * kept * functional.dropout(torch.ones(99, dtype=x.dtype), p).max()
+
+
 RENAMED = {
+    "batch_norm": batch_norm,
+    "dropout": dropout,
+    "embedding": lambda weight, indices, **options: functional.embedding(indices, weight, **options),
     "softmax": lambda x, axis=-1: functional.softmax(x, axis),
     "log_softmax": lambda x, axis=-1: functional.log_softmax(x, axis),
     "layer_norm": lambda x, *affine, **options: functional.layer_norm(x, x.shape[-1:], *affine, **options),

@@ -106,7 +106,7 @@ class _Caller(ModuleWriter):
         leaves = ("{" + ", ".join(interface.kinds_source(types)) + "}" if types else "..." for types in kinds)
         items = [item for argument in self.program.arguments if (item := _pattern(argument.tree, leaves)) is not None]
         plain = len(items) == len(self.program.arguments) and not self.program.layouts and not self.program.columns
-        plain = plain and not self.program.streams
+        plain = plain and not self.program.streams and not self.program.quantities
         return syntax.tuple_of(items + ["..."] * len(self.hidden)) if plain else "None"
 
     def _known_sizes(self) -> dict[str, tuple[int, int]]:

@@ -88,7 +88,8 @@ class Unpacker:
                 kind = syntax.string(type(tree.cls.value).__qualname__)
                 self.lines.append(syntax.call(scope.function(checks.instance), variable, label, kind))
             elif statics and isinstance(tree.cls, tables.Frozen):
-                self.lines.append(syntax.call(scope.function(tables.frozen), variable, label, f'"{tree.cls.digest}"'))
+                given = variable, label, f'"{tree.cls.digest}"', scope.prelude.define("PASSED", path, lambda: "{}")
+                self.lines.append(syntax.call(scope.function(tables.frozen), *given))
             elif statics:
                 expected = static_source(scope, tree.cls.value)
                 self.lines.append(syntax.call(scope.function(checks.static), variable, label, expected))
@@ -113,6 +114,11 @@ def kinds_source(kinds: tuple[type, ...]) -> list[str]:
 
 
 def check_array(scope: Scope, program: Program, variable: str, path: str, node: Node) -> str:
+    if path in program.quantities:
+        scope.prelude.unsavable.append(
+            f"it could not check the attributes of {path}, such as its units; pass plain numbers"
+        )
+        variable = syntax.call("np.asarray", variable)
     if path in program.scalars:
         dtype, kinds = scope.prelude.dtype(node.dtype), syntax.tuple_of(kinds_source(program.scalars[path]))
         return syntax.call(scope.function(checks.scalar), variable, syntax.string(path), dtype, kinds)

@@ -79,7 +79,7 @@ def _within_limit(text: str) -> str:
 
 def imported(module: str, name: str) -> Any:
     """One of the user's functions, imported when it is first called."""
-    return lambda *args: functools.reduce(getattr, name.split("."), importlib.import_module(module))(*args)  # type: ignore[operator]
+    return lambda *a, **k: functools.reduce(getattr, name.split("."), importlib.import_module(module))(*a, **k)  # type: ignore[operator]
 
 
 def kernel_name(kernel: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -131,6 +132,13 @@ def view_(a: Array, dtype: npt.DTypeLike | None = None) -> Array:
 @implements(np.ndarray.setflags)
 def setflags(a: Array, write: bool | None = None) -> None:
     a._view.writable = a._view.writable if write is None else bool(write)
+
+
+@implements(np.broadcast)
+def broadcast(*arrays: Any) -> types.SimpleNamespace:
+    """Its shape alone."""
+    shape = sizes.broadcast(*(asarray(x).shape for x in arrays))
+    return types.SimpleNamespace(shape=shape, ndim=len(shape), nd=len(shape), size=sizes.count(shape))
 
 
 def _fromiter(iter: Any, dtype: npt.DTypeLike, count: int = -1) -> Array:

@@ -96,6 +96,12 @@ def _pandas_call(function: Callable[..., Array], args: tuple[Any, ...], kwargs: 
         return getattr(as_table(first), name)(*args[1:], **kwargs)
     if name == "pipe":
         return hooks.route(args[1])(first, *args[2:], **kwargs)
+    traced = [x for x in (*args, *kwargs.values()) if isinstance(x, Table | Tracer)]
+    if traced and all(x.ndim < 2 and x.dtype.kind in "biu" for x in traced):  # a mask or positions
+        return function(*map(moving.as_key, args), **{key: moving.as_key(x) for key, x in kwargs.items()})
+    if isinstance(first, Tracer) and not any(map(is_labelled, (*args, *kwargs.values()))):  # its own Python may serve
+        with contextlib.suppress(GradfuseError, TypeError):
+            return table.call_plain(function, *args, **kwargs)
     raise refusal(f"pandas' {name} with a traced value")
 
 

@@ -132,7 +132,9 @@ class Table(context.Symbolic):
         elif isinstance(self, Frame) and name in self.columns:
             self[name] = value
         else:
-            raise refusal(f"setting .{name} of a {self.kind.__name__}")
+            if hasattr(self.kind, name) or name in vars(self):
+                raise refusal(f"setting .{name} of a {self.kind.__name__}")
+            vars(self)[name] = value
 
     def __getitem__(self, key: object) -> Any:
         return METHODS["__getitem__"](self, key)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfuse.compiler.tracing import objects, trees
+from gradfuse.compiler.tracing import objects, table, trees
 from gradfuse.compiler.tracing.captured import randomness
 from gradfuse.compiler.tracing.captured.streams import Source, core_of, kind_of
 from gradfuse.compiler.tracing.captured.watch import Watch
@@ -28,6 +28,13 @@ class Given:
             if isinstance(part.cls, trees.Static):
                 self._statics.setdefault(id(part.cls.value), route)
                 self._watch.argument(part.cls.value, path, route)
+            elif (
+                part.kind == "leaf"
+                and "object" not in dict(inner)
+                and table.is_subclassed(array := trees.reached(value, inner))
+            ):
+                self._watch.argument(array, path, route)
+                self._watch.attributes(array)
             elif part.kind == "object":
                 self._opened.append((route, part, trees.reached(value, inner), trees.reached(seen, inner)))
                 self._watch.argument(self._opened[-1][3], path, route, self._opened[-1][2])

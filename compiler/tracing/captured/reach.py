@@ -16,11 +16,10 @@ import numpy as np
 from gradfuse.compiler.ir import context
 from gradfuse.compiler.origin import is_installed, is_library, is_users
 from gradfuse.compiler.tracing.captured.generators import is_generator
+from gradfuse.compiler.tracing.captured.kept import MISSING
 from gradfuse.compiler.tracing.captured.watch import Watch, receiver
 from gradfuse.compiler.tracing.python import rewrite
 from gradfuse.compiler.tracing.trace import current
-
-_MISSING = object()
 
 
 @functools.lru_cache(maxsize=256)
@@ -36,7 +35,7 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
     assert watch is not None
     holder: Any = function.__globals__
     key: object = (name,)
-    get: Callable[[Any], Any] = lambda namespace: namespace.get(name, _MISSING)  # noqa: E731
+    get: Callable[[Any], Any] = operator.methodcaller("get", name, MISSING)
     if name in function.__code__.co_freevars and function.__closure__:
         key = ".cell_contents"
         holder, get = (
@@ -49,7 +48,7 @@ def note_outer(function: types.FunctionType, name: str, hide: bool = False) -> A
     with contextlib.suppress(ValueError):  # a cell that is not yet filled
         value = get(holder)
         return value if isinstance(value, context.Symbolic) else watch.step(holder, key, get, name, value, hide)
-    return _MISSING
+    return MISSING
 
 
 def is_users_namespace(value: object) -> bool:

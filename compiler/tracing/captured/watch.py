@@ -15,7 +15,6 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, MappingView, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,14 @@ import numpy as np
 from gradfuse.compiler import tuning
 from gradfuse.compiler.errors import GradfuseError
 from gradfuse.compiler.ir import context
-from gradfuse.compiler.origin import Origin, is_installed, is_library, is_users
-from gradfuse.compiler.tracing.captured import carried
+from gradfuse.compiler.origin import Origin, came_installed, is_installed, is_library, is_users, users_frame
+from gradfuse.compiler.tracing.captured import carried, thinning
 from gradfuse.compiler.tracing.captured.generators import is_generator, state_of
 from gradfuse.compiler.tracing.captured.kept import MISSING, Change, Kept, attributes
+from gradfuse.compiler.tracing.captured.thinning import Read
 from gradfuse.compiler.tracing.foreign_arrays import contents, is_foreign_array
 from gradfuse.compiler.tracing.objects import holdings
-from gradfuse.compiler.tracing.tables import is_frame
+from gradfuse.compiler.tracing.tables import Sighting, is_frame, is_labelled
 from gradfuse.compiler.tracing.trees import Route, Static, reached
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
@@ -66,16 +66,6 @@ class Reopen(BaseException):
     """The trace must start again, with the parameters of another argument's objects as inputs."""
 
 
-@dataclass
-class Read:
-    parent: int  # the read that gave the holder; -1 for a root
-    get: Callable[[Any], Any]
-    holds: Callable[[Any], bool]
-    path: tuple[Hashable, ...]
-    label: str
-    alias: int = -1  # an earlier read that must give this very object
-
-
 class Watch:
     """`follow` holds the paths that have been seen to change; None makes no hidden inputs at all.
 
@@ -90,7 +80,10 @@ class Watch:
         self.kept, self.accesses = Kept(), carried.Accesses()
         self.generators: list[tuple[object, bytes]] = []  # the captured ones, as they were when first reached
         self.reads: list[Read] = []
-        self.of_arguments: list[int] = []  # the reads that start from an object among the arguments
+        self.checks: list[tuple[int, Read]] = []  # once the trace has ended, those that each call makes again
+        self._fixed: dict[int, Any] = {}  # and the values that those start from
+        self._halves: dict[bool, list[tuple[int, Read]]] = {}
+        self._is_broad = False  # while all of something is being noted
         self._arguments: dict[Hashable, int] = {}  # the start of a path, and its argument's position
         self.opened: set[int] = set()  # the arguments whose objects' parameters are inputs, though not differentiated
         self._originals: dict[int, object] = {}
@@ -141,6 +134,22 @@ class Watch:
             self._originals |= {id(copy): old for (_, copy), (_, old) in pairs}
         return None
 
+    def attributes(self, array: object) -> None:
+        """Follow the attributes of an argument whose elements are an input, such as its units."""
+        self.require(array, lambda new: True)
+        for name, value in attributes(array).items():
+            self.whole(self.step(array, f".{name}", operator.attrgetter(name), f".{name}", value))
+
+    def note_copy(self, copy: object, original: object) -> None:
+        """What is read of the one is checked in the other."""
+        if self.knows(original):
+            self._know(copy, self._index[id(original)])
+
+    def _know(self, value: object, position: int) -> None:
+        if not isinstance(value, _ATOMS) and not self.knows(value):
+            self._index[id(value)] = position
+            self.kept.note(value)  # which also keeps it alive
+
     def original(self, value: object) -> object:
         return self._originals.get(id(value), value)
 
@@ -165,8 +174,7 @@ class Watch:
             self._index.setdefault(id(value), len(self.reads))
             self.kept.note(value)
             self.generators += [(value, state_of(value))] if is_generator(value) else []
-        if read.path[0] in self._arguments:
-            self.of_arguments.append(len(self.reads))
+        read.theirs, read.broad = _is_theirs(), self._is_broad
         self.reads.append(read)
         self._values.append(value)
         return len(self.reads) - 1
@@ -180,13 +188,15 @@ class Watch:
         if isinstance(value, context.Symbolic):
             return value
         if (updated := self._written.get((id(holder), key))) is not None:
-            self.volatile = self.volatile or (label if updated else "")
+            if updated and (not _is_theirs() or thinning.is_state(key, value, holder)):
+                self.volatile = self.volatile or label
             return value
         parent = self._index[id(holder)]
         position = self._steps.get((parent, key))
         if position is None:
             above = self.reads[parent]
             read = Read(parent, get, self._test(value), (*above.path, key), (above.label + label).lstrip("."))
+            read.same = ... if isinstance(value, np.ndarray) else value
             if not isinstance(value, _ATOMS):
                 read.alias = self._index.get(id(value), -1)
             position = self._steps[parent, key] = self._add(read, value)
@@ -199,6 +209,9 @@ class Watch:
             if hide and isinstance(value, float) and read.path in (self.follow or ()):
                 read.holds = lambda new: type(new) is type(value)
                 self._hide(position)
+        self._know(value, position)
+        if (read := self.reads[position]).theirs or read.broad:
+            read.theirs, read.broad = read.theirs and _is_theirs(), read.broad and self._is_broad
         if isinstance(value, float) and position in self.hidden and not hide:
             self.reads[position].holds = self._test(value)
         return self.hidden[position] if hide and isinstance(value, float) and position in self.hidden else value
@@ -242,12 +255,9 @@ class Watch:
         if not isinstance(name, str) or not _has_column(frame, name) or any(id(frame) == i for i, _ in self._written):
             return False
 
-        def seen(table: Any) -> list[object]:
-            return [(part.dtype, self._fingerprint(part, self._snapshot)) for part in (table[name], table.index)]
-
         if id(frame) not in self._whole and (id(frame), ("column", name)) not in self._facts:
-            held = seen(frame)
-            self.fact(frame, ("column", name), lambda new: _has_column(new, name) and seen(new) == held)
+            held = Sighting(frame[name])
+            self.fact(frame, ("column", name), lambda new: _has_column(new, name) and held.matches(new[name]))
         self.accesses.read(frame)
         return True
 
@@ -261,6 +271,8 @@ class Watch:
     def wrote(self, holder: object, key: object, updated: bool) -> None:
         self.kept.writing(holder)
         self.accesses.wrote(holder, key, updated)
+        if key is None and isinstance(holder, dict | set) and _is_theirs():  # a cache
+            return
         self._written.setdefault((id(holder), key), updated)
 
     def use(self, value: object) -> Any:
@@ -295,7 +307,11 @@ class Watch:
                     item, (np.ndarray, *_CONTAINERS, *_METHODS)
                 ):
                     depth -= 1
-                stack += [(child, depth) for child in self._contents(item, depth >= 0)]
+                self._is_broad = True
+                try:
+                    stack += [(child, depth) for child in self._contents(item, depth >= 0)]
+                finally:
+                    self._is_broad = False
 
     def _contents(self, item: Any, deeper: bool) -> list[Any]:
         read = self.reads[self._index[id(item)]]
@@ -325,6 +341,8 @@ class Watch:
             return [self.step(item, ".get()", operator.methodcaller("get", None), ".get()", item.get(None))]
         elif isinstance(item, MappingView):
             return [self.step(item, "list", list, "", list(item))]  # type: ignore[call-overload]
+        elif is_labelled(item) and type(item).__module__.startswith("pandas"):
+            compare(Sighting(item).matches)
         elif hasattr(type(item), "to_numpy"):
             parts = [self._fingerprint(part, digest) for part in (item, *getattr(item, "axes", ()))]
             compare(lambda new: [self._fingerprint(x, digest) for x in (new, *getattr(new, "axes", ()))] == parts)
@@ -399,46 +417,51 @@ class Watch:
     def finish(self) -> None:
         """Drop what only the trace needed."""
         self.hidden = {position: self._values[position] for position in self.hidden}
-        self.make_input, self.accesses, self.generators = None, carried.Accesses(), []
-        for table in (
-            self._originals,
-            self._values,
-            self._index,
-            self._steps,
-            self._whole,
-            self._facts,
-            self._written,
-            self._fed,
-        ):
+        positions, fixed = thinning.needed(self.reads, self._values, list(self.hidden))
+        self._fixed, wanted = {position: self._values[position] for position in fixed}, set(positions)
+        self.checks = [(i, self.reads[i]) for i in positions if i not in fixed]
+        for _, read in self.checks:
+            read.alias = read.alias if read.alias in wanted else -1
+        self.make_input, self.accesses, self.generators, self.reads = None, carried.Accesses(), [], []
+        for table in self._originals, self._values, self._index, self._steps, self._whole, self._facts, self._written:
             table.clear()
+        self._fed.clear()
+
+    @property
+    def reads_arguments(self) -> bool:
+        """Whether the function has looked into an object among its arguments."""
+        return any(read.path[0] in self._arguments and max(read.parent, read.alias) >= 0 for _, read in self.checks)
+
+    def _checked(self, checks: list[tuple[int, Read]], args: Sequence[object] | None) -> dict[int, Any] | Read:
+        values = self._fixed | {-1: args}
+        try:
+            for position, read in checks:
+                value = values[position] = read.get(values[read.parent])
+                if value is not read.same and not read.holds(value):
+                    return read
+                if read.alias >= 0 and value is not values.get(read.alias, value):
+                    return read
+        except (LookupError, AttributeError, ValueError, TypeError):
+            return read
+        return values
 
     def changed(self, in_arguments: bool, args: Sequence[object] | None = None) -> Read | None:
         """The first read that now gives something else, of those from objects among the arguments or of the others."""
-        values: dict[int, Any] = {-1: args}
-        for position in self.of_arguments if in_arguments else sorted({*range(len(self.reads))} - {*self.of_arguments}):
-            read = self.reads[position]
-            try:
-                value = values[position] = read.get(values.get(read.parent))
-            except (LookupError, AttributeError, ValueError, TypeError):
-                return read
-            if not read.holds(value) or (read.alias >= 0 and value is not values.get(read.alias, value)):
-                return read
+        if in_arguments not in self._halves:
+            self._halves[in_arguments] = [x for x in self.checks if (x[1].path[0] in self._arguments) == in_arguments]
+        if isinstance(found := self._checked(self._halves[in_arguments], args), Read):
+            return found
         return Read(-1, id, bool, (), self.volatile) if self.volatile and not in_arguments else None
 
     def replay(self, args: Sequence[object] | None = None) -> list[Any] | Read:
         """The hidden inputs as they are now, or the first read that gives something else."""
-        values: list[Any] = []
-        for read in self.reads:
-            try:
-                value = read.get(values[read.parent] if read.parent >= 0 else args)
-            except (LookupError, AttributeError, ValueError, TypeError):
-                return read
-            if not read.holds(value) or (read.alias >= 0 and value is not values[read.alias]):
-                return read
-            values.append(value)
-        if self.volatile:
-            return Read(-1, id, bool, (), self.volatile)
-        return [values[position] for position in self.hidden]
+        if isinstance(values := self._checked(self.checks, args), Read):
+            return values
+        return Read(-1, id, bool, (), self.volatile) if self.volatile else [values[i] for i in self.hidden]
+
+
+def _is_theirs() -> bool:
+    return (frame := users_frame()) is not None and came_installed(frame)
 
 
 def _has_column(frame: Any, name: str) -> bool:

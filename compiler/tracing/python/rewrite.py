@@ -297,6 +297,7 @@ class _Router(ast.NodeTransformer):
     def held(self, node: Any, holder: str = "") -> Any:
         if isinstance(node, ast.Name):
             outside = node.id not in self.bound and isinstance(node.ctx, ast.Load) and node.id != "super"
+            outside = outside and not node.id.startswith(OWN)
             return _hook("outer", node, node, node.id) if outside else node
         reads = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and not holder
         if reads and self.has_control and isinstance(node.slice, ast.Name | ast.Attribute):

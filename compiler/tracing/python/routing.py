@@ -55,6 +55,8 @@ def _package(function: Any) -> str:
         return "gradfuse"
     if type(holder).__name__ == "SuperLU":  # which names no module
         return "scipy"
+    if isinstance(function, types.MethodType) and str(function.__module__).startswith("scipy."):  # it is inherited
+        return "scipy"
     if holder is not None and not isinstance(holder, types.ModuleType):
         return (holder if isinstance(holder, type) else type(holder)).__module__.partition(".")[0]
     return str(getattr(function, "__module__", None) or type(function).__module__).partition(".")[0]
@@ -217,8 +219,9 @@ def _getattr(holder: Any, name: str, *default: object) -> Any:
 
 
 def _hasattr(holder: Any, name: str) -> bool:
-    traced = type(holder) is Tracer
-    return hasattr(table.call(type, holder), name) if traced else hooks.has_attribute(holder, name)
+    if type(holder) is not Tracer:
+        return hooks.has_attribute(holder, name)
+    return name != "__dict__" and hasattr(table.call(type, holder), name)
 
 
 def _vars(*holder: Any) -> Any:
@@ -286,7 +289,14 @@ def _watched_call(function: Any) -> Any:
 def _is_written_in_python(key: object) -> bool:
     """Whether this is a library's own Python, with no traced form that would know what to do with an object."""
     is_python = isinstance(key, types.FunctionType | types.MethodType | type)
-    return is_python and _package(key) in ("scipy", "pandas") and table.lookup(key) is None
+    is_masked = str(getattr(key, "__module__", "")).startswith("numpy.ma")
+    return is_python and (is_masked or _package(key) in ("scipy", "pandas")) and table.lookup(key) is None
+
+
+def _has_array_inside(value: object) -> bool:
+    """Whether this is an object of the user's, or of a package's, that a library would take a traced array from."""
+    is_array = type(value) not in table.PLAIN_TYPES and is_users(getattr(type(value), "__array__", None))
+    return is_array and protocols.carries(value)
 
 
 def _library_call(function: Any, key: object) -> Callable[..., Any]:
@@ -301,6 +311,8 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
         if key is not isinstance and key is not len:
             hooks.note_arguments(*holder, *args, *kwargs.values())
         given = (*holder, *args, *kwargs.values())
+        if key is np.ndarray.item and isinstance(given[0], np.ndarray) and given[0].dtype == object:
+            return function(*args, **kwargs)
         if randomness.draws_in_graph(function, args, kwargs):
             return table.call(key, *holder, *args, **kwargs)
         if id(key) in table.EAGER or is_traced(given) or (_is_written_in_python(key) and protocols.carries(given)):
@@ -308,6 +320,8 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
             return table.call(key, *holder, *args, **kwargs)
         if (theirs := protocols.overridden(key, (*holder, *args), kwargs)) and protocols.carries(given):
             return theirs()
+        if not theirs and key is not isinstance and key is not len and any(map(_has_array_inside, args)):
+            return call(*(route(np.asarray)(x) if _has_array_inside(x) else x for x in args), **kwargs)
         return randomness.call(function, args, kwargs)
 
     return call if key is isinstance or key is len else lambda *args, **kwargs: exposing.call(call, args, kwargs)

@@ -17,6 +17,7 @@ from gradfuse.compiler.library.scipy_._stand_in import StandIn
 from gradfuse.compiler.library.scipy_.interpolate.basis import Condition, basis, clamped, combined, not_a_knot, through
 from gradfuse.compiler.library.scipy_.interpolate.piecewise import column, placed
 from gradfuse.compiler.library.scipy_.interpolate.splines import double, samples
+from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import as_axis, asarray, fresh, full, implements, is_traced
 
 _EXTENSIONS = "extrapolate", "zeros", "raise", "const"
@@ -87,6 +88,12 @@ def bspline(t: Array, c: Array, k: int, extrapolate: bool | str = True, axis: in
         raise ShapeError(f"knots of shape {t.shape} and coefficients of shape {c.shape} make no spline of degree {k}")
     require(np.diff(t) >= 0, "the knots must be in order")
     return Spline(double(t).copy(), np.moveaxis(double(c), axis, 0).copy(), k, extrapolate, axis)
+
+
+table.register(
+    interpolate.BSpline.construct_fast.__func__,
+    lambda cls, t, c, k, *a, **named: Spline(asarray(t), asarray(c), k, *a, **named),
+)
 
 
 def _conditions(end: Any) -> list[Condition]:

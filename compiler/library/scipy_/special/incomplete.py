@@ -19,7 +19,7 @@ from gradfuse.compiler.library.scipy_.special.gamma import trigamma
 from gradfuse.compiler.library.scipy_.special.gaps import psi_gap
 from gradfuse.compiler.library.scipy_.special.rules import define
 from gradfuse.compiler.ops.elementwise import Elementwise, absorb, nonzero_or_one
-from gradfuse.compiler.tracing.define import cast
+from gradfuse.compiler.tracing.define import cast, implements
 
 
 def tail_integral(integrand: Callable[[Array], Array], start: Array, step: Array, decay: Array) -> Array:
@@ -178,3 +178,8 @@ _distribution(special.gammaincc, special.gammainccinv, -1, _gammainc_in_a, _gamm
 _distribution(special.betainc, special.betaincinv, 1, *_BETA_SLOPES)
 _distribution(special.betaincc, special.betainccinv, -1, *_BETA_SLOPES)
 _distribution(special.stdtr, special.stdtrit, 1, _stdtr_in_df, lambda df, t: np.exp(t_log_density(df, t)))
+implements(special.chdtr)(lambda v, x: special.gammainc(v / 2, x / 2))
+implements(special.chdtrc)(lambda v, x: special.gammaincc(v / 2, x / 2))
+implements(special.chdtri)(lambda v, p: 2 * special.gammainccinv(v / 2, p))
+implements(special.fdtr)(lambda dfn, dfd, x: special.betainc(dfn / 2, dfd / 2, dfn * x / (dfd + dfn * x)))
+implements(special.fdtrc)(lambda dfn, dfd, x: special.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x)))

@@ -17,7 +17,7 @@ from gradfuse.compiler.ir import Array
 from gradfuse.compiler.ir.types import ShapeLike
 from gradfuse.compiler.library._require import require
 from gradfuse.compiler.library.scipy_.special.gaps import gammaln_gap
-from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held, unsupported
+from gradfuse.compiler.library.scipy_.stats.frozen import Frozen, held
 from gradfuse.compiler.tracing import table
 from gradfuse.compiler.tracing.define import asarray, fresh, full, inexact, is_traced
 
@@ -113,15 +113,10 @@ def _register(name: str, density: str, log: Callable[..., Array], example: Any) 
     def freeze(dist: Any, /, *args: Any, seed: Any = None, **kwargs: object) -> Frozen:
         return Frozen(name, {key: lambda x, f=f: fresh(f(x, *args, **kwargs)) for key, f in forms.items()})
 
-    def refuse(method: str, /, *args: Any, **kwargs: object) -> None:
-        raise unsupported(name, method)
-
     for owner, handler in (cls, call), (type(example), of_frozen):
         for method, function in vars(owner).items():
             if method in forms:
                 table.register(function, functools.partial(handler, forms[method]))
-            elif inspect.isfunction(function) and not method.startswith("_"):
-                table.register(function, functools.partial(refuse, method))
     table.register(cls.__call__, freeze)
 
 
