@@ -15,6 +15,7 @@ nav:
       - fitting.md
       - deploying.md
       - frameworks.md
+      - libraries.md
       - state.md
       - training.md
       - troubleshooting.md

@@ -26,6 +26,19 @@ and is otherwise emitted as it stands, which is an error only if a gradient flow
 | Namespace | Names |
 |---|---|"""
 
+OTHERS = """
+Any other distribution, and the moments, `entropy`, `expect` and `nnlf` of all, are traced through SciPy's own formulas.
+
+## Other packages
+
+`make test-libraries` differentiates 289 documented calls, which are in `tests/libraries`, and holds each against the plain call and
+central differences at two points. 278 are right, and the rest are refused at their line.
+[Other people's libraries](libraries.md) says how this works, and what to do about a refusal.
+
+| Package | Works | Refused |
+|---|---|---|
+@ROWS@"""
+
 
 def namespace(path):
     module, _, member = path.partition(":")
@@ -53,3 +66,4 @@ def main():
     print(f"| `scipy.stats` multivariate densities | {multivariate} |")
     univariate = ", ".join(sorted(continuous.FAMILIES | discrete.FAMILIES))
     print(f"| `scipy.stats` densities and tails, frozen or not | {univariate} |")
+    print(OTHERS)

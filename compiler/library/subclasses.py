@@ -231,7 +231,8 @@ def _reduce(
 
 
 def _accumulate(ufunc: np.ufunc, self: Subclassed, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return _numpy(ufunc, "accumulate", self.ravel() if axis is None else self, axis=axis or 0, dtype=dtype, out=out)
+    flat = operator.methodcaller("ravel")(self) if axis is None else self
+    return _numpy(ufunc, "accumulate", flat, axis=axis or 0, dtype=dtype, out=out)
 
 
 def _mean(self: Subclassed, axis: Any = None, dtype: Any = None, out: Any = None, ddof: int = 0, **rest: Any) -> Any:
@@ -271,7 +272,7 @@ def _set(self: Subclassed, name: str, value: object) -> None:
 
 
 def _rows(self: Subclassed) -> Iterator[Any]:
-    return (self[i] for i in range(len(self.values)))
+    return (self[i] for i in range(len(self.values)))  # type: ignore[index]
 
 
 _METHODS: dict[str, Callable[..., Any]] = {

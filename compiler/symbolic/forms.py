@@ -281,6 +281,9 @@ _SPECIAL: dict[str, Form] = {
     "expn": sp.expint,
     "ellipk": sp.elliptic_k,
     "ellipe": sp.elliptic_e,
+    "ellipkm1": lambda p: sp.elliptic_k(1 - p),
+    "ellipkinc": sp.elliptic_f,
+    "ellipeinc": sp.elliptic_e,
     "lambertw": lambda z, k, tol: sp.LambertW(z, k),
 }
 

@@ -11,13 +11,13 @@ import enum
 import functools
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
-@functools.lru_cache(maxsize=1024)
-def home_of(cls: type) -> str | None:
+def _home_of(cls: type) -> str | None:
     """The installed package that an ordinary class is from, or "" for the user's. None for any other class."""
     package = cls.__module__.partition(".")[0]
     if cls is types.SimpleNamespace:
@@ -27,6 +27,9 @@ def home_of(cls: type) -> str | None:
     if any(base.__module__ in ("builtins", "numpy") or base is enum.Enum for base in cls.__mro__[:-1]):
         return None
     return package if "-packages" in (getattr(sys.modules.get(cls.__module__), "__file__", None) or "") else ""
+
+
+home_of: Callable[[type], str | None] = functools.lru_cache(maxsize=1024)(_home_of)
 
 
 def parts_of(holder: Any) -> dict[Any, Any]:
@@ -90,8 +93,8 @@ def with_parameters(root: Any, arrays: dict[str, Any], as_gradient: bool = False
             return types.MethodType(item.__func__, new(item.__self__))
         if isinstance(item, types.FunctionType):
             cells = [types.CellType() for _ in item.__closure__ or ()]
-            made[id(item)] = types.FunctionType(item.__code__, item.__globals__, None, item.__defaults__, tuple(cells))
-            made[id(item)].__kwdefaults__ = item.__kwdefaults__
+            function = types.FunctionType(item.__code__, item.__globals__, None, item.__defaults__, tuple(cells))
+            made[id(item)], function.__kwdefaults__ = function, item.__kwdefaults__
             for cell, target in zip(cells, referents(item)):
                 cell.cell_contents = new(target)
             return made[id(item)]

@@ -52,7 +52,7 @@ class Trace(Ledger):
         self.fresh: list[object] = []  # and those that it made with none
         self.streams: dict[int, Stream] = {}  # the generators whose draws are in the graph
         self.follow_generator: Callable[[object], Tracer | None] | None = None  # makes an input of one's state
-        self.drew = False
+        self.drew = 0  # how many draws there have been
         self.may_draw = False  # code that is not routed has a random generator within reach
         self.lists: dict[int, context.Symbolic] = {}  # by id, a view of each list that a loop or an arm has filled
         self.cleanups: list[Callable[[], object]] = []

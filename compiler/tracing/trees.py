@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -98,7 +98,7 @@ class Template:
         return isinstance(other, Template) and type(self.value) is type(other.value)
 
 
-def interchangeable(value: object) -> Hashable:
+def interchangeable(value: object) -> object:
     """For a static value that another of its kind can replace in a call, that kind. What is read of it is watched."""
     if is_followed(value):
         return type(value), draws.state_dict(value)["bit_generator"]

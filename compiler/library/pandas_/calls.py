@@ -7,8 +7,8 @@ import functools
 import inspect
 import operator
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -71,7 +71,8 @@ def _with_function(function: Callable[..., Any], holder: Any, args: tuple[Any, .
 
 
 def _pandas_call(function: Callable[..., Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name, first = getattr(function, "__name__", type(function).__name__), args[0] if args else None
+    name = getattr(function, "__name__", type(function).__name__)
+    first: Any = args[0] if args else None
     if (handler := table.lookup(function)) is not None:
         return handler(*args, **kwargs)
     if function is pd.Series or function is pd.DataFrame:
@@ -195,7 +196,7 @@ def _replaced(plain: Any) -> Any:
         raise Unstageable(f"it changes a {cls.__name__}")
     hooks.note_arguments(plain)
     trace.shadows.objects[id(plain)] = plain, as_table(plain)
-    object.__setattr__(plain, "__class__", _retired(cls))
+    object.__setattr__(plain, "__class__", _retired(cast(Hashable, cls)))
     trace.cleanups.append(lambda: object.__setattr__(plain, "__class__", cls))
     return exposing.replacement(plain)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -56,7 +56,7 @@ def elementwise(
         values = [x.item() if getattr(x, "shape", None) == () else x for x in values]
     if fill is not None:
         both = np.isnan(values[0]) & np.isnan(values[1])
-        values = [np.where(np.isnan(x) & ~both, fill, x) for x in values]
+        values = [np.where(np.isnan(x) & ~both, cast(float, fill), x) for x in values]
     result = table.call(key, ufunc, *values, **kwargs)
     whole = ufunc in (np.floor_divide, np.remainder) and result.dtype.kind != "f"
     if whole and not (type(values[1]) is int and values[1]):  # pandas gives floats if any divisor is zero

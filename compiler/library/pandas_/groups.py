@@ -188,7 +188,7 @@ class Grouped(Deferring):
 
     def _reducing(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[Array], Array]:
         options = self.options(name, args, kwargs)
-        if "skipna" in options or np.ndim(options.get("q")):
+        if "skipna" in options or np.ndim(options.get("q", 0.5)):
             raise unhandled(f"groupby.{name}", "skipna=False, or several quantiles")
         return lambda x: self.members.reduced(name, x, gaps_of(x), **options)
 

@@ -78,7 +78,7 @@ class Table(context.Symbolic):
 
     __array_priority__ = 1000
     __pandas_priority__ = 5000
-    kind: type
+    kind: Any  # pandas' own class
     ndim: int
     labels: Labels
 
@@ -120,7 +120,7 @@ class Table(context.Symbolic):
             return functools.partial(METHODS[name], self)
         if name in PROPERTIES:
             return PROPERTIES[name](self)
-        if not name.startswith("_") and not hasattr(self.kind, name) and name in self:
+        if not name.startswith("_") and not hasattr(self.kind, name) and name in self:  # type: ignore[attr-defined]
             return self[name]
         raise NoAttributeError(f"a {self.kind.__name__} of traced values has no .{name}", REMEDY)
 
@@ -287,7 +287,7 @@ class Frame(Table):
         return Frame([functools.partial(taken, j) for j in range(len(self.columns))], labels, self.columns, length)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.columns)
+        yield from self.columns
 
     def __contains__(self, label: Any) -> bool:
         return label in self.columns

@@ -25,9 +25,9 @@ class Windowed(Deferring):
 
     def __init__(self, owner: Table | Grouped, name: str, options: dict[str, Any]) -> None:
         self._owner, self._name, self._options = owner, name, options
-        is_grouped = isinstance(owner, Grouped)
-        self._grouping: Callable[[Any], Any] = owner._make if is_grouped else lambda plain: plain
-        super().__init__(owner._table if is_grouped else owner, self._window, owner._chosen if is_grouped else None)
+        self._grouping: Callable[[Any], Any] = owner._make if isinstance(owner, Grouped) else lambda plain: plain
+        whole, chosen = (owner._table, owner._chosen) if isinstance(owner, Grouped) else (owner, None)
+        super().__init__(whole, self._window, chosen)
 
     def _window(self, plain: Any) -> Any:
         return getattr(self._grouping(plain), self._name)(**self._options)
@@ -55,7 +55,7 @@ class Rolling(Windowed):
             least = window if isinstance(window := self._options.get("window"), int | np.integer) else 1
 
         def compute(x: Array) -> Array:  # an infinite value counts as a missing one here
-            return ranges.reduced(name, x, gaps_of(x, ~np.isfinite(x)), least, **options)
+            return ranges.reduced(name, x, gaps_of(x, ~np.isfinite(x)), int(least), **options)
 
         return self.computed(compute, name, *args, **kwargs)
 

@@ -92,7 +92,7 @@ def stream_of(generator: Any, first: Array = None) -> Stream:
     if trace.eager or key not in trace.streams:
         if first is None and not trace.eager and not _is_seeded(generator):
             if trace.follow_generator is None or (first := trace.follow_generator(generator)) is None:
-                _require_plain(generator)
+                raise _refusal()
             first._view.cell.born = first._view.cell.since = 0
         elif first is None:
             first = trace.lift(state_array(generator))
@@ -108,11 +108,14 @@ def taped(node: Node) -> tuple[Graph, list[Node]]:
 
 
 def _require_plain(generator: object) -> None:
-    if is_plain(generator):
-        return
+    if not is_plain(generator):
+        raise _refusal()
+
+
+def _refusal() -> BaseException:
     if current().journal is not None:
-        raise Unstageable("it draws random numbers")
-    raise GradfuseError(
+        return Unstageable("it draws random numbers")
+    return GradfuseError(
         "this random draw cannot be traced, and as a constant it would be the same on every call",
         "Draw with a method of a NumPy generator, or draw outside and pass the numbers as an argument.",
     )
@@ -129,6 +132,14 @@ def draws_in_graph(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     """Whether a call must be traced for the sake of its draws, even if all that it is given is plain."""
     is_theirs = str(getattr(function, "__module__", "")).startswith("scipy")
     return is_theirs and any(is_followed(x) and not is_plain(x) for x in _handed(function, args, kwargs))
+
+
+def call_drawing(function: Any, kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
+    """`run` such a call. A sampler that makes no draw where we can see it has its randomness from elsewhere."""
+    before, result = current().drew, run()
+    if current().drew == before and (generator := _source(function, kwargs)) is not None:
+        _require_plain(generator)
+    return result
 
 
 def check(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -151,7 +162,7 @@ def own_method(function: Any) -> Callable[..., Any] | None:
     def method(*args: Any, **kwargs: Any) -> Any:
         if name in ("seed", "set_state"):
             return _reseeded(generator, function, args, kwargs)
-        current().drew = True
+        current().drew += 1
         if is_plain(generator) and not is_traced((args, list(kwargs.values()))):
             return call(function, args, kwargs)
         return table.call_plain(table.DRAWING, generator, name, args, kwargs)

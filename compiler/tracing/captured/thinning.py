@@ -88,7 +88,7 @@ def needed(reads: Sequence[Read], values: Sequence[Any], inputs: Sequence[int]) 
             (gone if type(value) in (tuple, frozenset) else fixed).add(position)
         elif is_theirs and _is_method(value, holder):
             gone.add(position)
-        elif is_theirs and not is_state(read.path[-1], value, holder) and read.fails(values):
+        elif is_theirs and not (_is_data(holder) or is_state(read.path[-1], value, holder)) and read.fails(values):
             gone.add(position)  # the trace itself has filled a cache here
     wanted = {*inputs, *(set(range(len(reads))) - fixed - gone)}
     for position in reversed(range(len(reads))):

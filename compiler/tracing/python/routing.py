@@ -314,7 +314,7 @@ def _library_call(function: Any, key: object) -> Callable[..., Any]:
         if key is np.ndarray.item and isinstance(given[0], np.ndarray) and given[0].dtype == object:
             return function(*args, **kwargs)
         if randomness.draws_in_graph(function, args, kwargs):
-            return table.call(key, *holder, *args, **kwargs)
+            return randomness.call_drawing(function, kwargs, lambda: table.call(key, *holder, *args, **kwargs))
         if id(key) in table.EAGER or is_traced(given) or (_is_written_in_python(key) and protocols.carries(given)):
             randomness.check(function, args, kwargs)
             return table.call(key, *holder, *args, **kwargs)

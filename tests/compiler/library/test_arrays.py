@@ -198,7 +198,7 @@ def test_shares_memory():
         (lambda x: np.pad(x, 1, "edge", constant_values=1), "no mode"),
         (lambda x: np.pad(x[:0], 1, "wrap"), "empty axis"),
         (lambda x: sliding_window_view(x, 5), "does not fit"),
-        (lambda x: sliding_window_view(x, 2, writeable=True), "writeable"),
+        (lambda x: sliding_window_view(x * 2, 2, writeable=True).fill(0), "read-only"),
         (lambda x: sliding_window_view(x * 2, 2).fill(0), "read-only"),
         (lambda x: as_strided(x, (5,), x.strides), "outside the array"),
         (lambda x: np.shares_memory(x[:2], x[1:]), "two views"),

@@ -137,17 +137,27 @@ SHIFTED = Shifted(name="shifted")
 
 
 @pytest.mark.parametrize(
+    "fn",
+    [
+        SHIFTED.logpdf,
+        stats.levy.logpdf,
+        lambda x: stats.levy(x).pdf(1.0),
+        lambda x: stats.vonmises.cdf(x, 1.0),
+        lambda x: x * stats.poisson.ppf(0.9, x),
+        stats.gamma.entropy,
+        lambda x: stats.norm(x).expect(),
+    ],
+)
+def test_through_scipys_own_code(fn):
+    expected = fn(0.5), (fn(0.5 + 1e-5) - fn(0.5 - 1e-5)) / 2e-5
+    np.testing.assert_allclose(gf.value_and_grad(lambda x: fn(x))(0.5), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("fn", "message"),
     [
-        (lambda x: stats.levy.logpdf(x), "levy.logpdf"),
-        (lambda x: stats.levy(x).pdf(1.0), "levy"),
-        (lambda x: SHIFTED.logpdf(x), "shifted.logpdf"),
-        (lambda x: stats.vonmises.cdf(x, 1.0), "vonmises.cdf"),
-        (lambda x: stats.poisson.ppf(0.5, x), "poisson.ppf"),
-        (lambda x: stats.gamma.entropy(x), "gamma.entropy"),
-        (lambda x: stats.norm(x).expect(), "norm.expect"),
-        (lambda x: stats.norm(x).rvs(), "noise"),
-        (lambda x: stats.norm.rvs(x), "noise"),
+        (lambda x: stats.nct.pdf(x, 3, 1), "nct.pdf"),
+        (lambda x: stats.gamma.rvs(x), "no derivative in its argument shape"),
         (lambda x: stats.multivariate_normal.cdf([x, x], [0, 0]), "multivariate_normal.cdf"),
         (lambda x: stats.multivariate_normal.logpdf([x, x], cov=np.ones((2, 2)), allow_singular=True), "definite"),
         (lambda x: stats.skew([x, x], nan_policy="omit"), "nan_policy"),

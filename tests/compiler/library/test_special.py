@@ -117,7 +117,7 @@ def test_zero_counts_have_no_slope_at_zero_probability():
     np.testing.assert_array_equal(slope(lambda p: sp.rel_entr(counts, p), p), [0, -4])
 
 
-@pytest.mark.parametrize("function", [sp.jv, sp.ive, sp.kv, sp.eval_legendre, lambda a, x: sp.hyp1f1(a, 2.0, x)])
+@pytest.mark.parametrize("function", [sp.eval_legendre, lambda a, x: sp.hyp1f1(a, 2.0, x)])
 def test_an_argument_without_a_rule_is_refused(function):
     with pytest.raises(gf.GradfuseError, match="no derivative for scipy.special"):
         slope(function, 1.5, 0.5)

@@ -27,7 +27,7 @@ OPS = {name: op for name, op in Op.registry.items() if isinstance(op, Elementwis
 UNPROVED = {
     **dict.fromkeys(("nextafter", "spacing"), "it is about the floats, and has no form over the reals"),
     **dict.fromkeys(
-        "owens_t skewnorm_cdf stdtr stdtrit gammaincinv gammainccinv betaincinv betainccinv".split(),
+        "amplitude owens_t skewnorm_cdf stdtr stdtrit gammaincinv gammainccinv betaincinv betainccinv".split(),
         "SymPy lacks the function",
     ),
     **dict.fromkeys(("gamma_tail", "beta_tail"), "it is a quadrature"),
@@ -36,6 +36,9 @@ UNPROVED = {
         "the slope in a shape is a quadrature",
     ),
     **dict.fromkeys(("riemann_zeta", ("hurwitz_zeta", 0)), "the slope in s is a truncated series"),
+    **dict.fromkeys(
+        itertools.product("jv yv iv ive kv kve hankel1 hankel2".split(), [0]), "the slope in the order is a difference"
+    ),
     "voigt_profile": "SymPy cannot take the real part of erfc",
 }
 

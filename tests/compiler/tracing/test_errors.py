@@ -107,14 +107,19 @@ def test_generated_code_raises_what_numpy_would():
         lambda: RNG.standard_normal(3),
         lambda: np.random.default_rng().random(3),
         lambda: np.random.Generator(np.random.PCG64()).random(3),
-        lambda: random.random(),
-        lambda: random.Random().gauss(0, 1),
         lambda: scipy.stats.norm.rvs(size=3),
         lambda: scipy.stats.norm(0, 1).rvs(3, random_state=RNG),
+        lambda: scipy.stats.gaussian_kde([1.0, 2.0]).resample(1).sum(),
     ],
 )
-def test_a_random_draw_is_refused(draw):
-    with pytest.raises(gf.GradfuseError, match="test_errors.py.*random draw(.|\n)*pass it as an argument"):
+def test_each_call_draws_anew(draw):
+    f = gf.compile(lambda x: np.sum(x * draw()), X)
+    assert np.all(f.grad(X) != f.grad(X))
+
+
+@pytest.mark.parametrize("draw", [lambda: random.random(), lambda: random.Random().gauss(0, 1)])
+def test_pythons_own_draws_are_refused(draw):
+    with pytest.raises(gf.GradfuseError, match="test_errors.py.*random draw(.|\n)*as an argument"):
         gf.compile(lambda x: np.sum(x * draw()), X)
 
 
@@ -172,7 +177,6 @@ class Noise:
     [
         lambda: scipy.sparse.random(2, 2, 1.0).sum(),
         lambda: scipy.stats.qmc.Sobol(1).random(1).sum(),
-        lambda: scipy.stats.gaussian_kde([1.0, 2.0]).resample(1).sum(),
         lambda: os.urandom(1)[0],
         lambda: len(Noise()),
     ],

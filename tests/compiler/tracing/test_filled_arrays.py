@@ -164,7 +164,6 @@ def test_the_coefficients_of_a_spline():
     [
         (lambda a: pd.Series(a, copy=False), lambda series: (series > 0).sum()),
         (lambda a: pd.DataFrame(a[:, None], copy=False), lambda frame: frame[0].sum()),
-        (lambda a: interpolate.BSpline(np.arange(5.0), a, 1), lambda spline: spline(1.5)),
     ],
 )
 def test_other_objects_over_a_filled_array_are_refused(make, read):
@@ -176,3 +175,13 @@ def test_other_objects_over_a_filled_array_are_refused(make, read):
 
     with pytest.raises(gf.GradfuseError, match=r"test_filled_arrays.py:\d+: traced values were written"):
         gf.grad(fn)(X)
+
+
+def test_a_spline_over_a_filled_array():
+    def fn(x):
+        array = np.zeros(3)
+        spline = interpolate.BSpline(np.arange(5.0), array, 1)
+        array[:] = x
+        return spline(1.5) * x.sum()
+
+    agrees(fn, X)

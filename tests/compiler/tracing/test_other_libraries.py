@@ -62,7 +62,7 @@ def test_draws_from_pytorch():
     torch = pytest.importorskip("torch")
     generator, layer = torch.Generator(), torch.nn.Dropout()
     for draw in lambda: torch.randn(3), lambda: torch.rand(3, generator=generator), lambda: layer(torch.ones(3)):
-        with pytest.raises(gf.GradfuseError, match=r"test_other_libraries.py:\d+: a random draw"):
+        with pytest.raises(gf.GradfuseError, match=r"test_other_libraries.py:\d+: this random draw"):
             gf.grad(lambda x, draw=draw: x @ draw().numpy())(X)
     for draw in (
         lambda: torch.randn(3, generator=torch.Generator().manual_seed(1)),

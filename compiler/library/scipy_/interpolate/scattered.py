@@ -84,12 +84,14 @@ def nearest_value(x: Any, y: Array, rescale: bool = False) -> Interpolant:
 
 
 @implements(interpolate.CloughTocher2DInterpolator)
-def cubic(points: Any, values: Array, fill_value: Any = np.nan, rescale: bool = False) -> Interpolant:
+def cubic(
+    points: Any, values: Array, fill_value: Any = np.nan, tol: float = 1e-6, maxiter: int = 400, rescale: bool = False
+) -> Interpolant:
     """It is linear in the values, so SciPy gives the weight of each."""
     plain, values = concrete(_points(points), "the points of a cubic interpolation"), inexact(values).copy()
     if len(plain) > _MOST_CUBIC_POINTS:
         raise unhandled("CloughTocher2DInterpolator", f"more than {_MOST_CUBIC_POINTS:,} points")
-    units = interpolate.CloughTocher2DInterpolator(plain, np.eye(len(plain)), tol=1e-10, rescale=rescale)
+    units = interpolate.CloughTocher2DInterpolator(plain, np.eye(len(plain)), np.nan, min(tol, 1e-10), maxiter, rescale)
 
     def at(*xi: Any) -> Array:
         weights = units(concrete(_points(xi, 2), "the places of a cubic interpolation"))
@@ -111,7 +113,7 @@ def griddata(
         return nearest_value(points, values, rescale)(xi)
     if method not in ("linear", "cubic"):
         raise unhandled("scipy.interpolate.griddata", f"method={method!r}")
-    return (linear if method == "linear" else cubic)(points, values, fill_value, rescale)(xi)
+    return (linear if method == "linear" else cubic)(points, values, fill_value, rescale=rescale)(xi)
 
 
 def _held(plain: Any, name: str) -> Any:

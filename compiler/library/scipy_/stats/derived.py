@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import integrate, stats
@@ -68,9 +68,9 @@ def flat(formula: Formula) -> Formula:
     """SciPy gives its methods vectors of one length."""
 
     def apply(*args: Array) -> Array:
-        shape = sizes.broadcast((), *map(np.shape, args))
+        shape: Any = sizes.broadcast((), *map(np.shape, args))
         result = formula(*(np.broadcast_to(x, shape).astype(float).reshape(-1) for x in args))
-        return np.broadcast_to(result, sizes.count(shape)).reshape(shape)[()]
+        return np.broadcast_to(result, cast(int, sizes.count(shape))).reshape(shape)[()]
 
     return apply
 
@@ -151,9 +151,10 @@ def quantiles(name: str, method: str, q: Any, *shapes: Any) -> Any:
 
 def _exact_quantile(dist: Any, method: str, *args: Array) -> Array:
     """SciPy's value, with no derivative."""
-    if type(getattr(stats, dist.name, None)) is not type(dist):
-        raise unsupported(dist.name, method)
-    return searched(quantiles, dist.name, method, *(STOP_GRADIENT(asarray(x)) for x in args))
+    name: str = dist.name
+    if type(getattr(stats, name, None)) is not type(dist):
+        raise unsupported(name, method)
+    return searched(quantiles, name, method, *(STOP_GRADIENT(asarray(x)) for x in args))
 
 
 def _quantile(dist: Any, family: Family, method: str, q: Array, *shapes: Array) -> Array:
