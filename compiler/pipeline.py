@@ -27,7 +27,10 @@ from gradfuse.compiler.ops.basic import INPUT
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.control.cond import COND
 from gradfuse.compiler.ops.control.scan import SCAN
+from gradfuse.compiler.ops.devices import AVERAGE
 from gradfuse.compiler.passes import halves
+from gradfuse.compiler.passes.autocast import autocast
+from gradfuse.compiler.passes.buckets import bucketed, with_averages
 from gradfuse.compiler.passes.cleanup import cse, dce, drop_marks, fold
 from gradfuse.compiler.passes.fuse import fuse
 from gradfuse.compiler.passes.kinks import two_sided
@@ -128,6 +131,11 @@ def for_c(doubtful: set[int] | None) -> dict[str, Pass]:
         "layout": _everywhere(_tidy(sink_transposes, partial(layout, short=tuning.C_SHORT_AXIS))),
         "recompute": recompute_checkpointed,
     }
+
+
+def for_torch(doubtful: set[int] | None) -> dict[str, Pass]:
+    """A test for NaN would wait for the device, and moving a factor past a product would undo a loss's scaling."""
+    return {"outer": _tidy(join_outer_products), "recompute": recompute_checkpointed}
 
 
 class Target(NamedTuple):
@@ -301,6 +309,25 @@ class Pipeline:
         if graphs.value_and_grad is None or graphs.budgeted:  # compiling takes memory that a budget does not cover
             return Output(graphs, generate())
         return Output(graphs, generate(whole=False), generate)
+
+    def torch(self, bounds: dict[str, int], device: str, narrow: str | None, all_reduce: bool) -> Output:
+        from gradfuse.compiler.backends.torch import module as torch_module  # which imports PyTorch
+
+        graphs = self._lower(Target(for_torch, lambda graph, shrink: graph, torch_module.peak_bytes), self._observe)
+        if narrow:
+            graphs = graphs.mapped(_everywhere(_tidy(partial(autocast, to=narrow))))
+            self._observe("autocast", graphs.main)
+        if all_reduce:
+            value, whole, both = graphs.value, graphs.value_and_grad, graphs.halves
+            whole = whole and with_averages(whole, len(value.outputs))
+            both = both and (both[0], with_averages(both[1], 0))
+            graphs = replace(graphs, value_and_grad=whole, rest=lambda: (value, both))
+            if not any(node.op is AVERAGE for node in (both[1] if both else value).walk()):
+                remedy = "Take a gradient with gf.grad or gf.value_and_grad, or leave all_reduce out."
+                raise GradfuseError("there is no gradient for all_reduce to average", remedy, self._program.place)
+            graphs = graphs.mapped(_everywhere(bucketed))
+            self._observe("buckets", graphs.main)
+        return Output(graphs, torch_module.generate(self._program, graphs, bounds, device, narrow))
 
     def exported(self, bounds: dict[str, int], name: str) -> files.Files:
         token = support.PORTABLE.set(True)

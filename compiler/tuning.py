@@ -168,3 +168,7 @@ C_MOST_INLINED = 60  # Calls of exp and its kin; each inlined one adds to the bu
 LARGEST_DRAW_AHEAD = 1024  # Random numbers in a step, past which a call for each step costs little [- | -]
 LARGEST_SETTING = 32  # Values in an installed package's own container; one with more is a registry [- | -]
 LARGEST_TABLE = 256  # Entries in a dict with no arrays that its object holds in public, likewise [- | -]
+
+# Averaging over processes
+BUCKET_BYTES = 25 << 20  # A bucket of gradients closes at this size, as in PyTorch's DistributedDataParallel [- | -]
+FEWEST_BUCKETS = 4  # So that a small model's averaging overlaps its backward pass too [- | -]

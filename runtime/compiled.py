@@ -15,7 +15,7 @@ from gradfuse.compiler.tracing import program
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.trees import Nested
-from gradfuse.runtime import exporting, modules, observers, tracebacks
+from gradfuse.runtime import exporting, modules, observers, tensors, tracebacks
 from gradfuse.runtime.dispatch import Args, Keywords, Snapshot
 from gradfuse.runtime.display.notebook import notebook_html
 from gradfuse.runtime.display.passes import Census
@@ -155,7 +155,7 @@ class Compiled:
         return taping.value_and_grad(self._traceable(), self._options.argnums, self._options.has_aux)(*args)
 
     def __reduce__(self) -> tuple[Nested, ...]:
-        return Compiled, (None, self._options, self._first)
+        return type(self), (None, self._options, self._first)
 
     def __repr__(self) -> str:
         first = self._first
@@ -165,9 +165,30 @@ class Compiled:
         return notebook_html(self._first)
 
 
+class CompiledForTorch(Compiled):
+    """Under torch.compile a call goes straight to the module, so there a failed guard is an error."""
+
+    def __init__(self, *args: Nested) -> None:
+        super().__init__(*args)
+        self._value, self._both = self._module.value, self._module.value_and_grad
+
+    def value(self, /, *args: Nested, **kwargs: Nested) -> Nested:
+        return self._value(*args, **kwargs) if tensors.is_compiling() else super().value(*args, **kwargs)
+
+    __call__ = value
+
+    def value_and_grad(self, /, *args: Nested, **kwargs: Nested) -> Nested:
+        return (
+            self._both(*args, **kwargs)
+            if tensors.is_compiling()
+            else super().value_and_grad(*args, **kwargs)
+        )
+
+
 def compiled_for(fn: Callable[..., Nested], args: Args, kwargs: Keywords, options: Options) -> Compiled:
     census = Census()
-    return Compiled(fn, options, Variant(fn, args, kwargs, options, Watch(snapshot=True), census.observe), census)
+    kind = CompiledForTorch if options.backend == "torch" else Compiled
+    return kind(fn, options, Variant(fn, args, kwargs, options, Watch(snapshot=True), census.observe), census)
 
 
 @tracebacks.shortened
@@ -181,13 +202,19 @@ def compile(
     optimize: bool = True,
     max_sizes: dict[str, int] | None = None,
     max_nodes: int = MAX_NODES,
+    device: str | None = None,
+    autocast: str | None = None,
+    all_reduce: bool = False,
 ) -> Compiled:
     """Compile `fn` and its gradient for arguments like these, with a snapshot of the values that it captures.
 
     `argnums` picks the arguments to differentiate; None compiles the value alone. With `has_aux`, `fn` returns
     `(value, aux)`, and only the value is differentiated. `optimize=False` skips the passes. `memory_budget`, in
     bytes or as text such as "64MiB", bounds what a gradient call allocates beyond its results; with it, `max_sizes`
-    must bound each named size. A trace of more than `max_nodes` operations is refused.
+    must bound each named size. A trace of more than `max_nodes` operations is refused. `device`, `autocast` and
+    `all_reduce` are for `backend="torch"`.
     """
-    options = Options(argnums, has_aux, backend, memory_budget, optimize, max_sizes, max_nodes)
+    options = Options(
+        argnums, has_aux, backend, memory_budget, optimize, max_sizes, max_nodes, device, autocast, all_reduce
+    )
     return compiled_for(fn, example_args, {}, options)

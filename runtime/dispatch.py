@@ -17,6 +17,7 @@ from gradfuse.compiler.tracing import foreign_arrays, kinds, objects, program, t
 from gradfuse.compiler.tracing.captured.thinning import Read
 from gradfuse.compiler.tracing.captured.watch import Watch
 from gradfuse.compiler.tracing.trees import Nested
+from gradfuse.runtime import tensors
 from gradfuse.runtime.eager import taping
 from gradfuse.runtime.eager.tensor import has_tensors
 from gradfuse.runtime.forks import Locking
@@ -98,6 +99,8 @@ class Dispatcher(Locking):
         Without `eager`, a variant is compiled however many there are.
         """
         given, passed, new = (*args, *kwargs.values()), set(failures), False
+        if eager is not None and self.options.backend == "torch":  # the tape would not average, and a rank would wait
+            eager = None if self.options.all_reduce else tensors.on_tensors(eager, self.options.device)
         while not any(isinstance(failure, LinAlgError) for failure in failures.values()):
             variant = next((variant for variant in variants[::-1] if variant not in passed), None)
             hidden = None if variant is None else self._hidden(variant, given)

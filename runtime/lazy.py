@@ -140,8 +140,12 @@ def _maker(name: str, with_value: bool, doc: str) -> Callable[..., Nested]:
         memory_budget: int | str | None = None,
         optimize: bool = True,
         max_nodes: int = MAX_NODES,
+        device: str | None = None,
+        autocast: str | None = None,
+        all_reduce: bool = False,
     ) -> Nested:
-        options = Options(argnums, has_aux, backend, memory_budget, optimize, max_nodes=max_nodes)
+        placed = device, autocast, all_reduce
+        options = Options(argnums, has_aux, backend, memory_budget, optimize, None, max_nodes, *placed)
         return decorating(fn, Gradient, options, with_value)
 
     make.__name__, make.__qualname__, make.__doc__ = name, name, doc

@@ -34,10 +34,12 @@ def execute(
     if not file:
         file = f"<gradfuse {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # for tracebacks
-    module = types.ModuleType(tracebacks.GENERATED)
+    module = types.ModuleType("gradfuse.generated")
     vars(module).update(__file__=file, _STORED=stored, _C_SOURCE=c_source)
     exec(compile(source, file, "exec"), vars(module))
     vars(module).update(live, ArgumentError=ArgumentError, PathError=PathError)
+    if "_DEVICE" in vars(module):  # torch.compile would import a module that has a name
+        del module.__name__
     return module
 
 

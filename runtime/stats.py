@@ -32,13 +32,16 @@ class Stats:
     kept: list[Value]  # the arrays that the forward pass keeps for the backward pass
     recomputed: list[Value]  # the arrays and loops that the backward pass computes again, once for each time
     recompute_cost: float  # the estimated time for that, in forward passes
-    numpy_calls: list[str] = field(default_factory=list)  # on the native back end, the ops that have no C form
+    numpy_calls: list[str] = field(default_factory=list)  # the ops that have no form in C, or on tensors
     guards: list[Note] = field(default_factory=list)  # the decisions that Python took, which each call checks
     unrolled: list[Note] = field(default_factory=list)  # the loops that Python ran step by step
     approximate: list[Note] = field(default_factory=list)  # the calls whose derivatives are finite differences
+    waits: list[Note] = field(default_factory=list)  # on the PyTorch back end, where a call waits for the device
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"guards": [], "unrolled": [], "approximate": []} | state)  # older pickles lack these
+        vars(self).update(
+            {"guards": [], "unrolled": [], "approximate": [], "waits": []} | state
+        )  # older pickles lack these
 
     def in_python(self) -> list[tuple[str, str, str]]:
         """The kind, line and reason of each guard and unrolled loop."""
@@ -56,6 +59,7 @@ class Stats:
             *[f"numpy calls   {', '.join(self.numpy_calls)}"] * bool(self.numpy_calls),
             *(f"{kind:14}{line}: {reason}" for kind, line, reason in self.in_python()),
             *(f"approximate   {line}: {reason}" for line, reason in self.approximate),
+            *(f"waits         {line}: {reason}" for line, reason in self.waits),
             "nodes",
         ]
         return "\n".join([*lines, *(f"  {name:12}{count:>9,}" for name, count in self.nodes.items())])
@@ -83,4 +87,5 @@ def summarise(graphs: Graphs, module: Module, nodes: dict[str, int], guards: lis
     boxes = (node for node in whole.walk() if node.op is DIFFERENCED and node.params["path"])
     approximate = list(dict.fromkeys(Note(x.origin.label, x.op.describe(**x.params)) for x in boxes))
     calls = list(module.numpy_calls)
-    return Stats(module.peak_bytes, graphs.disconnected, nodes, *values, cost, calls, guards, unrolled, approximate)
+    notes = guards, unrolled, approximate, list(module.waits)
+    return Stats(module.peak_bytes, graphs.disconnected, nodes, *values, cost, calls, *notes)

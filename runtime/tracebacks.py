@@ -15,7 +15,6 @@ from gradfuse.compiler.ir import context
 P = ParamSpec("P")
 T = TypeVar("T")
 
-GENERATED = "gradfuse.generated"  # the name of every generated module
 
 
 def wanted_in_full() -> bool:
@@ -25,7 +24,7 @@ def wanted_in_full() -> bool:
 def _shown(entry: TracebackType | None) -> list[TracebackType]:
     entries = []
     while entry is not None:
-        if not origin.in_library(entry.tb_frame) or entry.tb_frame.f_globals.get("__name__") == GENERATED:
+        if not origin.in_library(entry.tb_frame) or "GRADFUSE_FORMAT" in entry.tb_frame.f_globals:
             entries.append(entry)
         entry = entry.tb_next
     return entries

@@ -19,6 +19,7 @@ from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ir import Graph, context, sizes
 from gradfuse.compiler.ops.basic import GUARD, PathError
 from gradfuse.compiler.ops.control.deferred import SOLVER_STEPS
+from gradfuse.compiler.ops.devices import AVERAGING
 from gradfuse.compiler.origin import Origin
 from gradfuse.compiler.passes.memory.budget import parse_bytes
 from gradfuse.compiler.passes.memory.limits import STEP_LIMITS
@@ -29,7 +30,7 @@ from gradfuse.compiler.tracing.flow.staging import Staging
 from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.compiler.tracing.program import ArgNums, Program, listed_argnums, name_of, trace_program
 from gradfuse.compiler.tracing.trees import Nested
-from gradfuse.runtime import forks, kept_source, modules, progress
+from gradfuse.runtime import forks, kept_source, modules, progress, tensors
 from gradfuse.runtime.stats import summarise
 
 T = TypeVar("T")
@@ -48,10 +49,14 @@ class Options:
     optimize: bool = True
     max_sizes: Mapping[str, int] | None = None
     max_nodes: int = MAX_NODES
+    device: str | None = None
+    autocast: str | None = None
+    all_reduce: bool = False
 
     def __post_init__(self) -> None:
-        if self.backend not in ("numpy", "native"):
-            raise GradfuseError(f"there is no backend {self.backend!r}", 'Use backend="numpy" or backend="native".')
+        if self.backend not in ("numpy", "native", "torch"):
+            raise GradfuseError(f"there is no backend {self.backend!r}", 'Use "numpy", "native" or "torch".')
+        tensors.require_options(self.backend, self.device, self.autocast, self.all_reduce)
         if self.argnums is not None:
             listed_argnums(self.argnums)
         if self.memory_budget is not None:
@@ -121,6 +126,7 @@ def _user_lines(program: Program) -> set[Origin]:
 class Variant:
     _watching = False
     _pipeline: Callable[..., pipeline.Pipeline] | None = None  # which a pickle does not have
+    backend = ""  # which an older pickle does not have
     draws = False  # it draws random numbers in each call
     keywords: tuple[str, ...] = ()  # the last parameters, which the function is given by name
     inner_checks: frozenset[str] = frozenset()  # the messages of the guards inside its loops and arms
@@ -134,7 +140,7 @@ class Variant:
         watch: Watch,
         observe: pipeline.Observer | None = None,
     ) -> None:
-        self.keywords = tuple(kwargs)
+        self.keywords, self.backend = tuple(kwargs), options.backend
         with progress.compiling(name_of(fn), "tracing"):
             generate = functools.partial(self._generate, fn, args, kwargs, options, watch, observe)
             attempts.attempted(generate, watch, progress.stage)
@@ -165,9 +171,13 @@ class Variant:
                 observe(name, graph)
 
         with _compiling(bounds):
-            program = trace_program(
-                fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes, staging
-            )
+            token = AVERAGING.set(options.all_reduce and options.argnums is None)
+            try:
+                program = trace_program(
+                    fn, args, kwargs, options.argnums, options.has_aux, watch, options.max_nodes, staging
+                )
+            finally:
+                AVERAGING.reset(token)
             unbounded = _require_bounds(program, options, bounds)
             budget = None if options.memory_budget is None else parse_bytes(options.memory_budget)
 
@@ -176,6 +186,8 @@ class Variant:
                 limits = dict.fromkeys(unbounded, most) if most < tuning.UNKNOWN_STEPS else {}
                 self._pipeline = functools.partial(pipeline.Pipeline, program, options.optimize, budget, limits=limits)
                 passes = self._pipeline(count)
+                if options.backend == "torch":
+                    return passes.torch(bounds, str(options.device or "cpu"), options.autocast, options.all_reduce)
                 return passes.native(bounds) if options.backend == "native" else passes.numpy(bounds)
 
             graphs, self._text, whole = (

@@ -11,6 +11,7 @@ from gradfuse.compiler.autodiff.calls import Call, matched
 from gradfuse.compiler.autodiff.closures import derived
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Node
+from gradfuse.compiler.ops.devices import AVERAGE, AVERAGING
 from gradfuse.compiler.tracing import trees
 from gradfuse.compiler.tracing.define import full
 from gradfuse.compiler.tracing.program import ArgNums
@@ -39,6 +40,8 @@ def value_and_grad(
             call.place,
         )
     result, gradients = _pair(call, lambda: call.pull({0: full((), 1, call.values[0].dtype).node}, sparse=False))
+    if AVERAGING.get() and not current().derivatives:
+        gradients = [current().add(AVERAGE, (gradient,), {}) for gradient in gradients]
     return result, call.as_gradient(gradients)
 
 

@@ -26,7 +26,12 @@ def contents(value: Any) -> Array:
 def converted(value: trees.Nested, depth: int = 0) -> trees.Nested:
     """An argument with NumPy's arrays in place of other libraries'. Generated modules take either."""
     if is_foreign_array(value):
-        return np.asarray(value)
+        is_meta = getattr(value, "is_meta", False)  # it has a shape and a dtype, and no values
+        return (
+            trees.Spec(tuple(value.shape), contents(value.new_empty(0, device="cpu")).dtype)
+            if is_meta
+            else contents(value)
+        )  # type: ignore[union-attr]
     if depth > trees.MAX_DEPTH or (found := trees.entries(value)) is None:
         return value
     kind, keys, old = found

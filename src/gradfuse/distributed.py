@@ -123,12 +123,15 @@ class Sharded(Locking):
 
 
 def _checked_options(options: dict[str, Any]) -> Options:
-    allowed = [field.name for field in dataclasses.fields(Options) if field.name not in ("argnums", "max_sizes")]
+    others = "argnums", "max_sizes", "device", "autocast", "all_reduce"
+    allowed = [field.name for field in dataclasses.fields(Options) if field.name not in others]
     if unknown := sorted(options.keys() - allowed):
         raise BadTypeError(
             f"sharded_value_and_grad has no option {unknown[0]}",
             f"Its options are {', '.join(allowed)}. It differentiates the first argument, and measures the shards.",
         )
+    if options.get("backend") == "torch":
+        raise BadTypeError("shards are summed as NumPy arrays", "Spread PyTorch's work with all_reduce=True instead.")
     return Options(**options)
 
 

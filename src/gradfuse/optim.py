@@ -23,7 +23,7 @@ from gradfuse.compiler.ops.elementwise import NORM_ROOT
 from gradfuse.compiler.tracing import define, program, trees
 from gradfuse.compiler.tracing.python import hooks
 
-__all__ = ["Optimizer", "adam", "adamw", "clip_by_global_norm", "sgd"]
+__all__ = ["LossScaled", "Optimizer", "adam", "adamw", "clip_by_global_norm", "loss_scaled", "sgd"]
 
 Rate: TypeAlias = float | Callable[[Any], Any]
 State: TypeAlias = dict[str, Any]
@@ -285,6 +285,60 @@ def adamw(
 ) -> Optimizer:
     """Adam, with the weight decay applied to the parameters. `skip_nonfinite` is as in `sgd`."""
     return _adam(lr, betas, eps, weight_decay, skip_nonfinite, decoupled=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class LossScaled:
+    """What `loss_scaled` returns. Its state is the optimiser's, with "scale" and "streak", the steps since that changed."""
+
+    optimizer: Optimizer
+    init_scale: float
+    growth_factor: float
+    backoff_factor: float
+    growth_interval: int
+
+    def init(self, params: object) -> State:
+        return self.optimizer.init(params) | {"scale": np.float32(self.init_scale), "streak": np.int64(0)}
+
+    def scale(self, loss: Array, state: State) -> Array:
+        """The loss to differentiate."""
+        return _times(stop_gradient(state["scale"]), as_array(loss))
+
+    @np.errstate(all="ignore")
+    def update(self, params: object, grads: object, state: State) -> tuple[Any, State]:
+        """The next parameters and state, from the gradient of the scaled loss."""
+        if not isinstance(state, dict) or not {"scale", "streak"} <= set(dict.keys(state)):
+            raise ShapeError('the state must be a dict that holds "scale" and "streak"', _FROM_INIT)
+        scale, (leaves, tree) = as_array(state["scale"], np.float32), program.opened(grads)
+        arrays = map(_real_array, leaves, tree.paths("grads"))
+        grads = tree.build((x / as_array(scale, x.dtype) for x in arrays), example=grads)
+        inner = {name: state[name] for name in state if name not in ("scale", "streak")}
+        params, after = self.optimizer.update(params, grads, inner)
+        finite, streak = after["skipped"] == as_array(inner["skipped"]), as_array(state["streak"], np.int64) + 1
+        grows = finite & (streak >= self.growth_interval)
+        moved = _times(np.where(finite, np.where(grows, self.growth_factor, 1.0), self.backoff_factor), scale)
+        usable = np.isfinite(moved) & (moved >= np.finfo(np.float32).tiny)  # it could not come back from inf or 0
+        return params, after | {"scale": np.where(usable, moved, scale)[()], "streak": streak * (finite & ~grows)}
+
+
+def loss_scaled(
+    optimizer: Optimizer,
+    init_scale: float = 65536.0,
+    growth_factor: float = 2.0,
+    backoff_factor: float = 0.5,
+    growth_interval: int = 2000,
+) -> LossScaled:
+    """Dynamic loss scaling, which keeps small gradients within float16's range.
+
+    A step that overflows is skipped, and shrinks the scale. It grows after `growth_interval` steps that do not.
+    """
+    if not isinstance(optimizer, Optimizer):
+        raise BadTypeError(f"an optimiser is needed, not a {type(optimizer).__name__}", "Pass adam(), say.")
+    if not (0 < init_scale < 2.0**127 and growth_factor > 1 and 0 < backoff_factor < 1 and growth_interval >= 1):
+        cause = "loss scaling needs init_scale > 0, growth_factor > 1, 0 < backoff_factor < 1 and growth_interval >= 1"
+        raise BadValueError(cause, "Leave them out for PyTorch's defaults.")
+    skipping = dataclasses.replace(optimizer, skip_nonfinite=True)
+    return LossScaled(skipping, float(init_scale), float(growth_factor), float(backoff_factor), int(growth_interval))
 
 
 @np.errstate(all="ignore")

@@ -20,7 +20,8 @@ def _arm(outer: Body, graph: Graph, inputs: list[str], results: dict[int, str], 
     body.fixed = set(results.values())
     for index, name in results.items():
         after = graph.outputs[index]
-        if after.inputs and (can_rebind(body.plan, owned[index], after) if index in owned else True):
+        is_free = can_rebind(body.plan, owned[index], after) if index in owned else bool(after.inputs)
+        if is_free and body.expressions.is_carried(after):
             body.targets.setdefault(after, name)
     body.write()
     texts = body.results(weak=True)
@@ -35,7 +36,8 @@ def _cond(outer: Body, node: Node) -> int:
     passed = {index: position for index, position in COND.passed_on(node).items() if index in parts}
     outer.delete_dead()
     outer.announce(node)
-    test, *inputs = (read(outer, source) for source in node.inputs)
+    test = outer.expressions.decided(node.inputs[0], node, "a branch is chosen")
+    inputs = [read(outer, source) for source in node.inputs[1:]]
     results = {}
     for index, part in sorted(parts.items()):
         if position := passed.get(index):
@@ -52,11 +54,10 @@ def _cond(outer: Body, node: Node) -> int:
 
 
 def _measure(outer: Body, node: Node) -> int:
-    value = read(outer, node.inputs[0])
+    value = outer.expressions.decided(node.inputs[0], node, "a size is found")
+    value = value if outer.expressions.is_python(node.inputs[0]) else syntax.call("int", value)
     outer.announce(node)
-    outer.emit(
-        f"{outer.scope.size(node.params['name'])} = {value if outer.scope.floats else syntax.call('int', value)}"
-    )
+    outer.emit(f"{outer.scope.size(node.params['name'])} = {value}")
     return 0
 
 
@@ -74,7 +75,7 @@ def _raise(outer: Body, node: Node) -> int:
     scope, params = outer.scope, node.params
     values = []
     for source, field in zip(node.inputs, params["fields"]):
-        value = outer.expressions.read(source)
+        value = outer.expressions.for_host(source)
         value = syntax.method(value, "item") if field.python else value
         value = syntax.call(scope.function(raising.decoded), value) if field.is_text else value
         values.append(syntax.binary(syntax.string(field.percent), "%", f"({value},)") if field.percent else value)

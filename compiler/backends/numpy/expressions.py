@@ -45,6 +45,15 @@ class Scope:
         self.depth = 0  # of the loop that is being written
         self.bodies: dict[Graph, str] = {}  # the local functions that the statement being written is given
 
+    def expressions(self, graph: Graph, owned: frozenset[Node] = frozenset()) -> Expressions:
+        return Expressions(self, BufferPlan(graph, owned))
+
+    def to_device(self, text: str) -> str:
+        return text
+
+    def to_host(self, text: str) -> str:
+        return text
+
     def size(self, name: str) -> str:
         if name not in self.sizes:
             self.sizes[name] = self.names.take(name)
@@ -77,6 +86,8 @@ class Scope:
 
 
 class Expressions:
+    """All that statements and loops need to know of NumPy. The PyTorch back end puts its own in this one's place."""
+
     def __init__(self, scope: Scope, plan: BufferPlan) -> None:
         self.scope, self.plan = scope, plan
         self.variables: dict[Node, str] = {}
@@ -97,6 +108,20 @@ class Expressions:
             return self.read(node.inputs[0])
         text = self.variables.get(node) or self.compute(node)
         return syntax.call(f"np.{node.dtype.name}", text) if not weak and self.is_python(node) else text
+
+    def is_carried(self, node: Node) -> bool:
+        """Whether a value's own variable holds it as a carry or an arm's result must be held."""
+        return True
+
+    def carried(self, node: Node) -> str:
+        return self.read(node, weak=self.is_python(node) and self.is_carried(node))
+
+    def for_host(self, node: Node) -> str:
+        return self.read(node)
+
+    def decided(self, node: Node, by: Node, why: str) -> str:
+        """A value that Python must have before it can go on."""
+        return self.read(node, weak=self.is_python(node))
 
     def inputs(self, node: Node) -> list[str]:
         """Python numbers stand wherever the dtype is settled by something else."""
@@ -144,6 +169,35 @@ class Expressions:
         if node.op is BROADCAST and node in self.plan.inline and node not in self.variables:
             return BROADCAST.render_owned(self.scope, node, self.read(node.inputs[0], weak=True))
         return syntax.method(self.read(node), "copy")
+
+    def copy(self, text: str, node: Node) -> str:
+        return syntax.method(text, "copy")
+
+    def empty(self, node: Node) -> str:
+        return syntax.call("np.empty", self.scope.literal(node.shape), syntax.dtype_name(node.dtype))
+
+    def from_list(self, name: str, node: Node) -> str:
+        dtype = syntax.dtype_name(node.dtype)
+        if node.ndim == 1:
+            return syntax.call("np.fromiter", name, dtype, self.scope.literal(node.shape[0]))
+        return syntax.method(syntax.call("np.array", name, dtype), "reshape", self.scope.literal(node.shape))
+
+    def counter(self, name: str) -> str:
+        """A loop's variable that runs through a `range`."""
+        return name
+
+    def rows(self, array: Node, row: Node, reverse: bool, is_position: bool) -> str:
+        """What a loop iterates over."""
+        text, frugal = syntax.subscript(self.read(array), "::-1") if reverse else self.read(array), self.scope.frugal
+        if self.is_python(row) and frugal:
+            return syntax.call("map", scalars.TYPES[row.dtype], text)
+        is_listed = self.is_python(row) or (is_position and not row.ndim and not frugal)
+        return syntax.method(text, "tolist") if is_listed else text
+
+    def update(self, node: Node, target: str, shared: list[bool]) -> list[str]:
+        """`shared` says which of the inputs after the first lie in the target's memory."""
+        inputs = (self.owned(x) if copy else self.read(x, True) for x, copy in zip(node.inputs[1:], shared))
+        return node.op.render_update(self.scope, node, target, *inputs)
 
     def augmented(self, node: Node, target: str) -> str | None:
         """An overwriting node as `target += ...`, if it can be written so."""

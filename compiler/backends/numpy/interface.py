@@ -113,6 +113,10 @@ def kinds_source(kinds: tuple[type, ...]) -> list[str]:
     return [kind.__name__ if kind in (float, complex) else f"np.{kind.__name__}" for kind in kinds]
 
 
+def shape_source(node: Node) -> str:
+    return syntax.tuple_of([syntax.string(n.name or "") if isinstance(n, sizes.Size) else str(n) for n in node.shape])
+
+
 def check_array(scope: Scope, program: Program, variable: str, path: str, node: Node) -> str:
     if path in program.quantities:
         scope.prelude.unsavable.append(
@@ -125,8 +129,7 @@ def check_array(scope: Scope, program: Program, variable: str, path: str, node: 
     if path in program.columns:
         wanted = [static_source(scope, item) for item in (path, *program.columns[path])]
         variable = syntax.call(scope.function(tables.column), variable, *wanted, "_indexes")
-    shape = syntax.tuple_of([syntax.string(n.name or "") if isinstance(n, sizes.Size) else str(n) for n in node.shape])
-    dtype = scope.prelude.dtype(node.dtype)
+    shape, dtype = shape_source(node), scope.prelude.dtype(node.dtype)
     named = [] if sizes.is_static(node.shape) else ["_sizes"]
     return syntax.call(scope.function(checks.array), variable, syntax.string(path), shape, dtype, *named)
 
@@ -169,7 +172,7 @@ def _packed(
     if tree.kind == "sparse":
         places = map(scope.prelude.constant, (tree.cls.indices, tree.cls.starts))
         form = scope.literal(tree.cls.shape), scope.literal(tree.cls.kind)
-        return syntax.call(scope.function(sparse_result), next(leaves), *places, *form)
+        return syntax.call(scope.function(sparse_result), scope.to_host(next(leaves)), *places, *form)
     keys = [str(key) if tree.kind in ("tuple", "list") else _key_source(scope, key) for key in tree.keys]
     steps = [
         f".{key}" if tree.kind in ("namedtuple", "dataclass") else f"[{text}]" for key, text in zip(tree.keys, keys)

@@ -27,6 +27,7 @@ from gradfuse.compiler.ops import draws, syntax
 from gradfuse.compiler.ops.control.boxes import BOX
 from gradfuse.compiler.ops.elementwise import WHERE
 from gradfuse.compiler.tracing.captured.streams import Source
+from gradfuse.compiler.tracing.flow.staging import Note
 from gradfuse.compiler.tracing.program import Program
 from gradfuse.compiler.versions import OLDEST_NUMPY
 
@@ -45,6 +46,7 @@ class Module:
     c_source: str | None = None
     numpy_calls: tuple[str, ...] = ()  # the ops that the native form leaves to NumPy
     needs: frozenset[str] = frozenset()  # the packages that its C calls
+    waits: tuple[Note, ...] = ()  # where tensor code waits for its device
 
 
 class Function(NamedTuple):
@@ -65,9 +67,9 @@ def protects(graph: Graph) -> bool:
     return any(node.op.plain is not None or node.op is WHERE for node in graph.walk())
 
 
-def peak_bytes(graph: Graph) -> int:
+def peak_bytes(graph: Graph, scope_class: type[Scope] = Scope) -> int:
     """The most that the graph's code holds at once, less its results."""
-    scope = Scope(Prelude(), graph, frugal=True)
+    scope = scope_class(Prelude(), graph, frugal=True)
     body = Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write()
     body.results()
     return body.peak_beyond_results()
@@ -80,6 +82,8 @@ def in_halves(parameters: list[str], prefix: str = "") -> list[str]:
 
 
 class ModuleWriter:
+    scope_class = Scope
+
     def __init__(self, program: Program, graphs: Graphs, bounds: dict[str, int], prelude: Prelude) -> None:
         self.program, self.graphs, self.prelude = program, graphs, prelude
         self.leaves = [node for argument in program.arguments for node in argument.leaves]
@@ -92,7 +96,7 @@ class ModuleWriter:
 
     def _scope(self, graph: Graph | None = None) -> tuple[Scope, list[str], list[str]]:
         """A function's scope, its parameters, and the variables of the graph's inputs."""
-        scope = Scope(self.prelude, graph, self.graphs.budgeted)
+        scope = self.scope_class(self.prelude, graph, self.graphs.budgeted)
         parameters = [scope.names.take(argument.name) for argument in self.program.arguments]
         for name in self.named:
             scope.size(name)
@@ -104,6 +108,16 @@ class ModuleWriter:
         streams = self.program.streams
         passed = [scope.names.take(streams[x].where) if x in streams else hidden[x] for x in self.program.passed]
         return scope, parameters + passed, [*variables, *hidden.values()]
+
+    def is_quiet(self, graph: Graph) -> bool:
+        return protects(graph)
+
+    def check_array(self, scope: Scope, variable: str, path: str, node: Node) -> str:
+        return interface.check_array(scope, self.program, variable, path, node)
+
+    def check_cotangent(self, scope: Scope, variable: str, path: str, node: Node) -> str:
+        types = scope.literal(node.shape), syntax.dtype_name(node.dtype)
+        return syntax.call(scope.function(checks.cotangent), variable, syntax.string(path), *types)
 
     def _generators(self, scope: Scope, parameters: list[str]) -> str:
         """An expression for the random generators that the function draws from."""
@@ -123,12 +137,12 @@ class ModuleWriter:
         text = pack(scope, self.program.result, iter(results), arguments=parameters)
         if not (count := len(self.program.streams)):
             return text
-        states = syntax.tuple_of(results[self.result_count - count : self.result_count])
+        states = scope.to_host(syntax.tuple_of(results[self.result_count - count : self.result_count]))
         return syntax.call(scope.function(draws.advanced), text, self._generators(scope, parameters), states)
 
     def arguments(self) -> Function:
         scope, parameters, variables = self._scope()
-        check = functools.partial(interface.check_array, scope, self.program)
+        check = functools.partial(self.check_array, scope)
         unpacker = Unpacker(scope, check, self.program.ordered)
         leaves = zip(self.leaves, variables)
         for argument, parameter in zip(self.program.arguments, parameters):
@@ -138,7 +152,8 @@ class ModuleWriter:
         for path, variable in zip(paths, variables):
             if path in self.program.layouts:
                 order = scope.literal(self.program.layouts[path])
-                lines.append(syntax.call(scope.function(checks.layout), variable, syntax.string(path), order))
+                given = scope.to_host(variable), syntax.string(path), order
+                lines.append(syntax.call(scope.function(checks.layout), *given))
         hidden = [
             name if node.ndim else f"np.float64({name})" for node, name in zip(self.hidden, variables[len(paths) :])
         ]
@@ -149,7 +164,7 @@ class ModuleWriter:
         for name, bound in sorted(self.bounds.items()):
             lines.append(syntax.call(scope.function(checks.bounded), syntax.string(name), "_sizes", str(bound)))
         found = [f"_sizes[{syntax.string(name)}][0]" for name in self.named]
-        lines += wrapped("return ", variables[: len(paths)] + hidden + found)
+        lines += wrapped("return ", [*map(scope.to_device, variables[: len(paths)] + hidden), *found])
         return Function("_arguments", parameters, "Check the arguments, and take them apart.", lines)
 
     def _body(self, scope: Scope, graph: Graph, variables: list[str], head: list[str]) -> tuple[list[str], list[str]]:
@@ -209,7 +224,7 @@ class ModuleWriter:
     def value(self) -> Function:
         scope, parameters, lines, results = self._entry(self.graphs.value)
         lines.append(f"return {self._result(scope, parameters, results)}")
-        return Function("value", parameters, "The function's result.", lines, protects(self.graphs.value))
+        return Function("value", parameters, "The function's result.", lines, self.is_quiet(self.graphs.value))
 
     def value_and_grad(self, graph: Graph) -> Function:
         scope, parameters, lines, results = self._entry(graph, gradients=True)
@@ -223,7 +238,7 @@ class ModuleWriter:
                 *indented(self._second_attempt(scope, parameters, graph, value)),
             ]
         lines.append(f"return {value}, {self._gradient(scope, gradients, self._examples(parameters))}")
-        quiet = bool(suspects) or protects(graph)
+        quiet = bool(suspects) or self.is_quiet(graph)
         return Function("value_and_grad", parameters, "The result and its gradient, in one pass.", lines, quiet)
 
     def _second_attempt(self, scope: Scope, parameters: list[str], graph: Graph, value: str) -> list[str]:
@@ -256,9 +271,9 @@ class ModuleWriter:
         needed = [interface.needs_example(argument.tree) for argument in self.program.differentiated]
         saved = self._saved(scope, parameters, results[self.result_count :])
         lines += ["", *wrapped("_saved = ", saved), f"return {self._result(scope, parameters, results)}, _saved"]
-        forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, protects(first))
+        forward = Function("forward", parameters, "The result, and what `backward` needs.", lines, self.is_quiet(first))
 
-        scope = Scope(self.prelude, second, self.graphs.budgeted)
+        scope = self.scope_class(self.prelude, second, self.graphs.budgeted)
         parameters = [scope.names.take("saved"), scope.names.take("cotangent")]
         examples = [
             scope.names.take(argument.name) if need else "_"
@@ -274,9 +289,7 @@ class ModuleWriter:
         seeds = [scope.names.take(f"d_{node.name or 'result'}") if node.type.inexact else "" for node in outputs]
 
         def check(variable: str, path: str, node: Node) -> str | None:
-            types = scope.literal(node.shape), syntax.dtype_name(node.dtype)
-            text = syntax.call(scope.function(checks.cotangent), variable, syntax.string(path), *types)
-            return text if node.type.inexact else None
+            return self.check_cotangent(scope, variable, path, node) if node.type.inexact else None
 
         unpacker = Unpacker(scope, check, set())
         unpacker.unpack(parameters[1], "cotangent", self.program.value, zip(outputs, seeds), statics=False)
@@ -285,7 +298,7 @@ class ModuleWriter:
         lines, results = self._body(scope, second, variables + list(filter(None, seeds)), head)
         lines += ["", f"return {self._gradient(scope, results, examples)}"]
         doc = "The gradient, from what `forward` saved and the result's cotangent."
-        return [forward, Function("backward", parameters, doc, lines, protects(second))]
+        return [forward, Function("backward", parameters, doc, lines, self.is_quiet(second))]
 
     def refusal(self, name: str, why: str) -> Function:
         return Function(name, ["*args"], "Not available in this module.", [f"raise TypeError({syntax.string(why)})"])

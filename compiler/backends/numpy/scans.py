@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gradfuse.compiler import tuning
-from gradfuse.compiler.backends.numpy import room, scalars
+from gradfuse.compiler.backends.numpy import room
 from gradfuse.compiler.backends.numpy.buffers import BufferPlan
+from gradfuse.compiler.backends.numpy.expressions import Scope
 from gradfuse.compiler.backends.numpy.statements import COMPOUND, Body, indented
 from gradfuse.compiler.ir import Graph, Node, sizes
 from gradfuse.compiler.ops import syntax
@@ -44,12 +45,13 @@ def start(outer: Body, node: Node, first: Node, part: Node | None, inside: Node,
     if (
         part is not None
         and (taken or not first.ndim)
+        and outer.expressions.is_carried(first)
         and node.inputs.count(first) == 1
         and (variable := outer.hand_over(first, node))
     ):
         return outer.bind(part, variable, shares=first)
     copy = first.ndim and not taken and (private or first.op is BROADCAST)
-    text = outer.expressions.owned(first) if copy else read(outer, first)
+    text = outer.expressions.owned(first) if copy else outer.expressions.carried(first)
     if part is None:
         variable = outer.scope.titles.take(inside)
         outer.borrowed.append(variable)
@@ -62,21 +64,13 @@ def start(outer: Body, node: Node, first: Node, part: Node | None, inside: Node,
 def _allocate(outer: Body, part: Node) -> str:
     place = outer.destinations.get(part)
     name = outer.bind(part, size=0 if place else None)
-    empty = syntax.call("np.empty", outer.scope.literal(part.shape), syntax.dtype_name(part.dtype))
-    outer.emit(f"{name} = {place or empty}", part.type)
+    outer.emit(f"{name} = {place or outer.expressions.empty(part)}", part.type)
     return name
 
 
 def _new_list(outer: Body, part: Node) -> str:
     outer.emit(f"{(name := outer.bind(part))} = []")
     return name
-
-
-def _from_list(outer: Body, name: str, part: Node) -> str:
-    dtype = syntax.dtype_name(part.dtype)
-    if part.ndim == 1:
-        return syntax.call("np.fromiter", name, dtype, outer.scope.literal(part.shape[0]))
-    return syntax.method(syntax.call("np.array", name, dtype), "reshape", outer.scope.literal(part.shape))
 
 
 def _row_bytes(loop: Loop, parts: dict[int, Node], tape: list[Node]) -> int:
@@ -95,7 +89,12 @@ def _steps(outer: Body, steps: Node, reverse: bool) -> str:
     if first is not None and isinstance(size, int):
         picked = range(first, first + size * step, step)
         return _range(picked[::-1] if reverse else picked)
-    begin, reach = read(outer, steps.inputs[0]), outer.scope.length(size)
+    begin, reach = outer.expressions.decided(steps.inputs[0], steps, "a loop finds its start"), outer.scope.length(size)
+    begin = (
+        begin
+        if first is not None or outer.expressions.is_python(steps.inputs[0]) or not outer.scope.floats
+        else syntax.call("int", begin)
+    )
     reach = reach if abs(step) == 1 else syntax.binary(str(abs(step)), "*", reach)
     end = reach if first == 0 and step > 0 else syntax.binary(begin, "+" if step > 0 else "-", reach)
     text = syntax.call("range", *([end] if first == 0 and step == 1 else [begin, end, *[str(step)] * (step != 1)]))
@@ -121,23 +120,15 @@ def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str
             user.op in (SLICE_AT, PUT_AT) and row not in user.inputs[: 1 + user.op.updates] for user in users[row]
         )
         if array.op is RANGE and (scope.floats or is_position):
+            names[row] = outer.expressions.counter(names[row])
             pairs.append((names[row], _steps(outer, array, loop.reverse)))
             index = names[row] if value_of(array.inputs[0]) == 0 and array.params["step"] == 1 else index
         elif picked is not None and is_position:
+            names[row] = outer.expressions.counter(names[row])
             pairs.append((names[row], _range(picked[::-1] if loop.reverse else picked)))
             index = names[row] if picked == range(len(picked)) else index
         elif array not in taped:
-            text = outer.expressions.read(array)
-            text = syntax.subscript(text, "::-1") if loop.reverse else text
-            if outer.expressions.is_python(row):
-                text = (
-                    syntax.call("map", scalars.TYPES[row.dtype], text)
-                    if scope.frugal
-                    else syntax.method(text, "tolist")
-                )
-            elif is_position and not row.ndim and not scope.frugal:
-                text = syntax.method(text, "tolist")
-            pairs.append((names[row], text))
+            pairs.append((names[row], outer.expressions.rows(array, row, loop.reverse, is_position)))
     if (indexed and not index) or not pairs:
         index = scope.names.take("i") if indexed else ""
         steps = syntax.call("range", scope.literal(loop.length))
@@ -150,9 +141,9 @@ def _header(outer: Body, loop: Loop, indexed: bool) -> tuple[str, dict[Node, str
     )
 
 
-def _fresh_carries(loop: Loop, listed: list[Node]) -> set[Node]:
+def _fresh_carries(scope: Scope, loop: Loop, listed: list[Node]) -> set[Node]:
     """The carries whose next value has memory that nothing else has."""
-    plan = BufferPlan(loop.body)
+    plan = scope.expressions(loop.body).plan
     roots = [plan.root.get(node) for node in (*loop.next.values(), *listed)]
     return {
         carry
@@ -182,7 +173,7 @@ def _scan(outer: Body, node: Node) -> int:
     scope, loop, parts, tape = outer.scope, Loop.of(node), outer.parts(node), _tape(outer, node)
     graph, count = loop.body, len(loop.carries)
     listed = [graph.outputs[part.params["index"]] for part in tape]
-    fresh = _fresh_carries(loop, listed)
+    fresh = _fresh_carries(scope, loop, listed)
     spent = {row for row, array in loop.sequences.items() if array in outer.spendable}
     body = Body(scope, graph, [], frozenset(fresh | spent))
     holders = [_passed_through(loop, body.plan, row) for row in listed]
@@ -220,33 +211,35 @@ def _scan(outer: Body, node: Node) -> int:
     body.variables |= rows | {inside: read(outer, value) for inside, value in loop.invariants.items()}
     body.fixed = {body.variables[carry] for carry in loop.carries}
     for carry, after in loop.next.items():
-        if can_rebind(body.plan, carry, after):
+        if can_rebind(body.plan, carry, after) and body.expressions.is_carried(after):
             body.targets.setdefault(after, body.variables[carry])
     stores = {i: f"{array}[{index_name}] = {{}}".format for i, array in stacked.items()}
     if loop.open:
-        stores = {
-            i: f"{array}.append({{}}{'.copy()' * bool(graph.outputs[i].ndim)})".format for i, array in stacked.items()
-        }
+        stores = {i: f"{array}.append({{}})".format for i, array in stacked.items()}
+        body.expressions.decided(graph.inputs[0], node, "a loop tests whether to go on")
     once = {i for i in stacked if graph.outputs.count(graph.outputs[i]) == 1 and not loop.open}
     body.sinks = {graph.outputs[i]: stores[i] for i in once}
     body.continues(node)
     body.write()
 
+    carried = body.expressions.carried
     for i, store in stores.items():
-        text = read(body, graph.outputs[i]) if i not in once or graph.outputs[i] in body.sinks else ""
+        text = carried(graph.outputs[i]) if i not in once or graph.outputs[i] in body.sinks else ""
         if i not in once or body.sinks.pop(graph.outputs[i], None) is not None:
-            body.emit(store(syntax.operand(text) if loop.open and graph.outputs[i].ndim else text))
+            body.emit(
+                store(body.expressions.copy(text, graph.outputs[i]) if loop.open and graph.outputs[i].ndim else text)
+            )
     if tape:
         shared = [
             row.ndim and (row not in body.plan.whole or roots[-1] in loop.sequences or roots[-1] in loop.invariants)
             for row, roots in zip(listed, holders)
         ]
-        items = [body.expressions.owned(row) if copy else read(body, row) for row, copy in zip(listed, shared)]
+        items = [body.expressions.owned(row) if copy else carried(row) for row, copy in zip(listed, shared)]
         if len(items) == 1:
             body.emit(f"{outer.variables[tape[0]]}.append({items[0]})")
         else:
             body.emit(f"{outer.variables[tape[0]]}.append({syntax.tuple_of(items)})")
-    moves = [(body.variables[carry], read(body, after)) for carry, after in loop.next.items()]
+    moves = [(body.variables[carry], carried(after)) for carry, after in loop.next.items()]
     if moves := [(name, value) for name, value in moves if name != value]:
         body.move(moves)
     body.close()
@@ -255,7 +248,7 @@ def _scan(outer: Body, node: Node) -> int:
         body.lines += [f"{steps} += 1", *(room.refusal(scope, node, steps, step_bytes) if step_bytes else ())]
     outer.lines += [header, *indented(body.lines or ["pass"])]
     for i, array in stacked.items() if loop.open else ():
-        outer.emit(f"{array} = {_from_list(outer, array, parts[i])}", parts[i].type)
+        outer.emit(f"{array} = {outer.expressions.from_list(array, parts[i])}", parts[i].type)
     scope.depth -= 1
     if (
         not scope.depth
@@ -274,7 +267,7 @@ def _scan(outer: Body, node: Node) -> int:
         outer.emit(f"{outer.variables[tape[0]]}.reverse()")
     for index, carry in enumerate(loop.carries):
         if index in parts and carry.ndim and carry not in fresh:
-            outer.emit(f"{body.variables[carry]} = {body.variables[carry]}.copy()")
+            outer.emit(f"{body.variables[carry]} = {body.expressions.copy(body.variables[carry], carry)}")
     held = [name for row, name in rows.items() if row.ndim and scope.frugal]
     held += [name for name in outer.borrowed if scope.frugal]
     if held:
@@ -319,7 +312,7 @@ class _Segmented:
             body.destinations = {graph.outputs[i]: self._cut(name) for i, name in self.stacked.items()}
         body.write()
         if state:
-            body.emit(f"{', '.join(state)} = {', '.join(read(body, node) for node in graph.outputs[: len(state)])}")
+            body.emit(f"{', '.join(state)} = {', '.join(map(body.expressions.carried, graph.outputs[: len(state)]))}")
         body.close()
         self.peak_bytes = max(self.peak_bytes, body.peak_bytes)
         return body.lines

@@ -12,8 +12,8 @@ from gradfuse.compiler import tuning
 from gradfuse.compiler.backends import comments
 from gradfuse.compiler.backends import text as layout
 from gradfuse.compiler.backends.numpy import scalars
-from gradfuse.compiler.backends.numpy.buffers import FOREVER, BufferPlan
-from gradfuse.compiler.backends.numpy.expressions import Expressions, Scope
+from gradfuse.compiler.backends.numpy.buffers import FOREVER
+from gradfuse.compiler.backends.numpy.expressions import Scope
 from gradfuse.compiler.ir import Graph, Node, Op, Tag, about, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.basic import GUARD, INPUT, PART
@@ -45,9 +45,8 @@ class Body:
     """Writes `lines`, and follows the memory that they hold to find `peak_bytes`."""
 
     def __init__(self, scope: Scope, graph: Graph, inputs: list[str], owned: frozenset[Node] = frozenset()) -> None:
-        self.scope, self.graph, self.plan = scope, graph, BufferPlan(graph, owned)
-        self.expressions = Expressions(scope, self.plan)
-        self.variables = self.expressions.variables
+        self.scope, self.graph, self.expressions = scope, graph, scope.expressions(graph, owned)
+        self.plan, self.variables = self.expressions.plan, self.expressions.variables
         self.variables.update(zip(graph.inputs, inputs))
         self.sinks: dict[Node, Callable[[str], str]] = {}  # outputs that are stored as soon as they are computed
         self.targets: dict[Node, str] = {}  # values that go straight into a loop's carry
@@ -95,7 +94,7 @@ class Body:
         for node in self.graph.outputs:
             root = self.plan.root.get(node)
             if root is None or (self.plan.owns(root) and node in self.plan.whole and root not in claimed):
-                texts.append(self.expressions.read(node, weak and self.expressions.is_python(node)))
+                texts.append(self.expressions.carried(node) if weak else self.expressions.read(node))
                 claimed.add(root)
             else:
                 texts.append(self.expressions.owned(node))
@@ -303,13 +302,8 @@ class Body:
                 self.variables.setdefault(source, target)
         if node.op.updates:
             root = None if source is None else self.plan.root[source]
-            inputs = [
-                expressions.owned(x)
-                if root is not None and self.plan.root.get(x) is root
-                else expressions.read(x, True)
-                for x in node.inputs[1:]
-            ]
-            self.lines += node.op.render_update(self.scope, node, target, *inputs)
+            shared = [root is not None and self.plan.root.get(x) is root for x in node.inputs[1:]]
+            self.lines += expressions.update(node, target, shared)
         else:
             self.emit(expressions.augmented(node, target) or expressions.into(node, target))
         self.release(position)
@@ -317,9 +311,9 @@ class Body:
     def _guard(self, node: Node) -> None:
         self.announce(node)
         source, expected = node.inputs[0], node.params["expected"]
-        value = self.expressions.read(source, weak=True)
+        value = self.expressions.decided(source, node, "a guard is checked")
         if source.ndim:
-            failed = f"not np.array_equal({value}, {self.scope.prelude.constant(expected)})"
+            failed = f"not np.array_equal({self.scope.to_host(value)}, {self.scope.prelude.constant(expected)})"
         elif source.dtype == np.bool_:
             failed = syntax.logical("not", value) if expected.array else value
         else:

@@ -15,7 +15,17 @@ from gradfuse.compiler.tracing.ledger import MAX_NODES
 from gradfuse.runtime import lazy, transforms
 from gradfuse.runtime.stats import Stats
 
-_OPTIONS = ("argnums", "has_aux", "backend", "optimize", "memory_budget", "max_nodes")
+_OPTIONS = (
+    "argnums",
+    "has_aux",
+    "backend",
+    "optimize",
+    "memory_budget",
+    "max_nodes",
+    "device",
+    "autocast",
+    "all_reduce",
+)
 _TRANSFORMS = ("grad", "jacobian", "hessian", "hvp", "vmap")
 
 
@@ -77,7 +87,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sparse", action="store_true", help="a jacobian or a hessian is a scipy.sparse array")
     parser.add_argument("--has-aux", action="store_true", help="the function returns (value, aux)")
-    parser.add_argument("--backend", choices=("numpy", "native"), default="numpy", help="default: %(default)s")
+    parser.add_argument("--backend", choices=("numpy", "native", "torch"), default="numpy", help="default: %(default)s")
+    parser.add_argument("--device", help="with --backend torch: cuda, say (default: cpu)")
+    parser.add_argument("--autocast", choices=("bfloat16", "float16"), help="the type of float32 matrix products")
+    parser.add_argument("--all-reduce", action="store_true", help="average gradients over torch.distributed")
     parser.add_argument("--no-optimize", dest="optimize", action="store_false", help="skip the passes")
     parser.add_argument(
         "--memory-budget", metavar="SIZE", help="the most that a gradient call may allocate: 64MiB, say"

@@ -174,8 +174,8 @@ def _rvs(dist: Any, /, *args: Any, size: Any = None, random_state: Any = None, *
     return (found.astype(np.int64) if isinstance(dist, stats.rv_discrete) else found)[()]
 
 
-def _fit(dist: Any, /, *args: Any, **kwargs: Any) -> None:
-    raise unsupported(dist.name, "fit")
+def _refused(method: str, dist: Any, /, *args: Any, **kwargs: Any) -> None:
+    raise unsupported(dist.name, method)
 
 
 register("stats", _stats)
@@ -185,4 +185,5 @@ register("std", lambda *args, **kwargs: np.sqrt(_stats(*args, moments="v", **kwa
 register("median", lambda dist, *args, **kwargs: evaluate("ppf", dist, 0.5, *args, **kwargs))
 for _form in _moment, _entropy, _support, _interval, _expect, _nnlf, _rvs:
     register(_form.__name__[1:], _form)
-table.register(stats.rv_continuous.fit, _fit)
+table.register(stats.rv_continuous.fit, functools.partial(_refused, "fit"))
+table.register(stats.rv_discrete.expect, functools.partial(_refused, "expect"))
