@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-frameworks test-export test-libraries test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs site clean
+.PHONY: demo test test-frameworks test-export test-libraries test-torch bench-gpu test-native sanitize soak lint bench bench-arrays bench-loops bench-solvers bench-sparse docs site clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits.py
@@ -11,7 +11,7 @@ test: .venv/ready
 # The tests that need PyTorch and JAX, which `make test` skips unless they are installed.
 test-frameworks: .venv/ready
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 "jax>=0.10"
-	GRADFUSE_REQUIRE_FRAMEWORKS=1 .venv/bin/python -m pytest -n 2 tests/runtime/frameworks "tests/test_docs.py::test_code_blocks[frameworks.md]"
+	GRADFUSE_REQUIRE_FRAMEWORKS=1 .venv/bin/python -m pytest -n 2 tests/runtime/frameworks "tests/test_docs.py::test_code_blocks[frameworks.md]" "tests/test_docs.py::test_code_blocks[torch.md]"
 
 # Documented calls of other packages, each held against differences. CALLS=astropy runs one package's.
 test-libraries: .venv-libraries/ready
@@ -23,9 +23,15 @@ test-export: .venv/ready
 
 # The op table, the corpora and the random programs again, in C; then the same under AddressSanitizer and UBSan.
 # SAMPLE=10 runs ten tests of each file, and CC=clang chooses the compiler for test-native.
-NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_flow_programs.py tests/test_found_in_flow.py tests/compiler/backends/c/test_native_programs.py tests/compiler/solvers/test_solver_programs.py
+SUITES = tests/compiler/ops/test_ops.py tests/test_corpus.py tests/test_random_programs.py tests/test_flow_programs.py tests/test_found_in_flow.py tests/compiler/solvers/test_solver_programs.py
+NATIVE_TESTS = --native $(if $(SAMPLE),--sample $(SAMPLE)) $(SUITES) tests/compiler/backends/c/test_native_programs.py
 test-native: .venv/ready
 	.venv/bin/python -m pytest -n auto $(NATIVE_TESTS)
+
+# The same suites on the PyTorch back end. SAMPLE works here too.
+test-torch: .venv/ready
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0
+	.venv/bin/python -m pytest -n auto --torch -k "not exported and not native" $(if $(SAMPLE),--sample $(SAMPLE)) $(SUITES)
 
 sanitize: .venv/ready
 	CC="env -u LD_PRELOAD gcc" GRADFUSE_CFLAGS="-Og -fsanitize=address,undefined -fno-sanitize-recover=all" \
@@ -44,6 +50,10 @@ lint: .venv/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/compare.py --systems gradfuse-native,gradfuse-numpy,jax-jit
+
+# Needs a PyTorch and a JAX that can use the GPU.
+bench-gpu:
+	$(PYTHON) benchmarks/gpu.py
 
 bench-arrays: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/simulate.py benchmarks/arrays.py

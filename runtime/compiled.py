@@ -178,11 +178,7 @@ class CompiledForTorch(Compiled):
     __call__ = value
 
     def value_and_grad(self, /, *args: Nested, **kwargs: Nested) -> Nested:
-        return (
-            self._both(*args, **kwargs)
-            if tensors.is_compiling()
-            else super().value_and_grad(*args, **kwargs)
-        )
+        return self._both(*args, **kwargs) if tensors.is_compiling() else super().value_and_grad(*args, **kwargs)
 
 
 def compiled_for(fn: Callable[..., Nested], args: Args, kwargs: Keywords, options: Options) -> Compiled:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -31,6 +32,14 @@ def require_options(backend: str, device: str | None, autocast: str | None, all_
 def is_compiling() -> bool:
     """Whether torch.compile is following this call. It can follow a module, but not the dispatcher."""
     return bool(sys.modules["torch"].compiler.is_compiling())
+
+
+def clock(namespace: Mapping[str, Nested]) -> Callable[[], float]:
+    """The time once a module's work is done. An accelerator runs behind the host, so it is waited for."""
+    device = namespace.get("_DEVICE")
+    if device is None or device.type in ("cpu", "meta"):
+        return time.perf_counter
+    return lambda: sys.modules["torch"].accelerator.synchronize(device) or time.perf_counter()
 
 
 def on_tensors(fn: Callable[..., Nested], device: str | None) -> Callable[..., Nested]:

@@ -16,7 +16,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-
 def wanted_in_full() -> bool:
     return os.environ.get("GRADFUSE_TRACEBACK", "0") not in ("", "0")
 

@@ -34,7 +34,7 @@ def test_code_blocks(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     (tmp_path / "model.py").write_text("\n".join(text for kind, text in blocks if kind == "python"))
-    if page.name == "frameworks.md":  # whose threads would not let later tests fork safely
+    if page.name in ("frameworks.md", "torch.md"):  # whose threads would not let later tests fork safely
         if not all(map(importlib.util.find_spec, ("torch", "jax"))):
             pytest.skip("PyTorch or JAX is not installed")
         names, printed = {}, python("import model", tmp_path)

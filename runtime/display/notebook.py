@@ -32,7 +32,7 @@ def summary(variant: Variant) -> dict[str, str]:
 
     stats, counts = variant.stats, list(variant.stats.nodes.values())
     facts = {
-        "back end": "NumPy" if variant.text.c_source is None else "native",
+        "back end": "PyTorch" if variant.backend == "torch" else "NumPy" if variant.text.c_source is None else "native",
         "nodes": f"{counts[0]:,} traced, {counts[-1]:,} compiled",
         "peak memory": size(stats.peak_bytes),
         "kept": total(stats.kept),
@@ -40,6 +40,7 @@ def summary(variant: Variant) -> dict[str, str]:
         and f"{total(stats.recomputed)}, {stats.recompute_cost:.2f} forward passes",
         "disconnected": ", ".join(stats.disconnected),
         "left to NumPy": ", ".join(stats.numpy_calls),
+        "waits": ", ".join(dict.fromkeys(note.line for note in stats.waits)),
         "guards": ", ".join(dict.fromkeys(note.line for note in stats.guards)),
         "unrolled": ", ".join(dict.fromkeys(note.line for note in stats.unrolled)),
     }

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradfuse.compiler import origin
 from gradfuse.compiler.ir import Array, Type
-from gradfuse.compiler.tracing import program, table, tables, trees
+from gradfuse.compiler.tracing import foreign_arrays, program, table, tables, trees
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.compiled import Compiled
@@ -45,6 +45,7 @@ class Tolerances(NamedTuple):
 
 
 _DOUBLE, _SINGLE = Tolerances(1e-9, 1e-8, 1e-5), Tolerances(1e-4, 1e-3, 2e-3)
+_NARROW = {"bfloat16": Tolerances(5e-2, 1e-1, 1e-1), "float16": Tolerances(1e-2, 2e-2, 2e-2)}
 
 
 class Row(NamedTuple):
@@ -117,7 +118,7 @@ def check(fn: Callable[..., Nested], *args: object, **options: object) -> Report
     Derivatives that `fn` takes are checked too. Every call starts from the same state, which is left as it was.
     A loaded module has only its own value to be held against.
     """
-    require_values(args, "a check")
+    require_values(args := foreign_arrays.converted(args), "a check")
     if isinstance(fn, Loaded) and not options:
         with np.errstate(all="ignore"):
             return _SavedCheck(fn, args).report(args)
@@ -157,9 +158,9 @@ class _Check:
     rounds_to_single = False  # whether `plain` does, whatever it is given
 
     def __init__(self, compiled: Compiled, rewound: Rewinder) -> None:
-        self.compiled, self.rewound = compiled, rewound
+        self.compiled, self.rewound = compiled, lambda *call: foreign_arrays.converted(rewound(*call))
         self.plain, self.options = compiled._dispatcher.plain(), compiled._options
-        self.tolerances = _SINGLE if compiled._first.single else _DOUBLE
+        self.tolerances = _NARROW.get(self.options.autocast or "", _SINGLE if compiled._first.single else _DOUBLE)
         if compiled.stats.approximate:  # rounding in the differences depends on the order of the work
             self.tolerances = self.tolerances._replace(eager=self.tolerances.differences)
         self.scalar = not compiled._first.no_gradient
@@ -254,8 +255,11 @@ class _Check:
         eager = taping.value_and_grad(
             lambda *a: projected(program.call_routed(self.plain, a, {})), self.options.argnums
         )
-        theirs = self._leaves(pulled(*args) if isinstance(compiled, Loaded) else self.rewound(eager, *args)[1])
-        floor = tolerances.eager * norm([norm(g) for g in theirs])  # a gradient that should be 0 is rounding error
+        theirs = self._leaves(
+            self.rewound(pulled, *args) if isinstance(compiled, Loaded) else self.rewound(eager, *args)[1]
+        )
+        # A gradient that should be 0 is rounding error.
+        floor = min(tolerances.eager, _SINGLE.eager) * norm([norm(g) for g in theirs])
         rows = []
         for (path, x, given), g, reference in zip(self._parameters(args), self._leaves(ours), theirs, strict=True):
             to_eager = relative_error(g, reference, floor)
@@ -298,13 +302,15 @@ class _SavedCheck(_Check):
         @functools.wraps(module.value, updated=())
         def plain(*given: Nested) -> Nested:
             pairs = iter(examples)
-            return module.value(*trees.map_leaves(lambda x: _typed_like(x, next(pairs)), given, trees.ALL))
+            return self.rewound(
+                module.value, *trees.map_leaves(lambda x: _typed_like(x, next(pairs)), given, trees.ALL)
+            )
 
         self.compiled, self.plain, self.stats = module, plain, None
-        self.rewound = lambda function, *given: function(*given)
+        self.rewound = lambda function, *given: foreign_arrays.converted(function(*given))
         self.options = Options(module._argnums, module._has_aux)
-        result = self._without_aux(module.value(*args))
-        self.scalar = module._argnums is not None and isinstance(result, float | np.floating)
+        result = self._without_aux(self.rewound(module.value, *args))
+        self.scalar = module._argnums is not None and getattr(result, "shape", None) == () and result.dtype.kind == "f"
         self.rounds_to_single = any(np.asarray(x).dtype.char in "fF" for x in (*examples, *_numbers(result)))
         self.tolerances = _SINGLE if self.rounds_to_single else _DOUBLE
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfuse.compiler.errors import BadTypeError, GradfuseError
 from gradfuse.compiler.ops.syntax import printable
-from gradfuse.compiler.tracing import trees
+from gradfuse.compiler.tracing import foreign_arrays, trees
 from gradfuse.runtime.compiled import Compiled, compile
 from gradfuse.runtime.modules import Loaded
 from gradfuse.runtime.variant import Options, Variant
@@ -32,7 +32,7 @@ def compiled_form(fn: Callable[..., Any], args: tuple[Any, ...], options: dict[s
 
 def unit_cotangent(result: Any, has_aux: bool) -> Any:
     """The cotangent that gives the gradient of the sum of a result's elements."""
-    return trees.map_leaves(np.ones_like, result[0] if has_aux else result)
+    return trees.map_leaves(np.ones_like, foreign_arrays.converted(result[0] if has_aux else result))
 
 
 def _run(variant: Variant, options: Options, args: tuple[Any, ...]) -> tuple[Variant, Any, Any]:
@@ -48,7 +48,8 @@ def _run(variant: Variant, options: Options, args: tuple[Any, ...]) -> tuple[Var
 
 def run_once(compiled: Compiled, args: tuple[Any, ...]) -> tuple[Variant, Any, Any]:
     """The variant for the path that these arguments take, its result, and the gradient of that result's sum."""
-    return compiled._dispatcher(lambda variant, given: _run(variant, compiled._options, given), None, args, {})
+    variant, *results = compiled._dispatcher(lambda path, given: _run(path, compiled._options, given), None, args, {})
+    return variant, *foreign_arrays.converted(results)
 
 
 def aligned(table: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

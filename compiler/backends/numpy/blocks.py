@@ -77,11 +77,12 @@ def _blocks(outer: Body, node: Node) -> int:
 def _when(outer: Body, node: Node) -> int:
     graph: Graph = node.params["body"]
     read, part = outer.expressions.read, outer.parts(node)[0]
-    condition, *inputs = [read(source, weak=outer.expressions.is_python(source)) for source in node.inputs]
+    condition = outer.expressions.decided(node.inputs[0], node, "a rare case is tested for")
+    inputs = [read(source, weak=outer.expressions.is_python(source)) for source in node.inputs[1:]]
     outer.delete_dead()
     name = outer.bind(part)
     zeros = syntax.call("np.zeros", outer.scope.literal(part.shape), syntax.dtype_name(part.dtype))
-    outer.emit(f"{name} = {zeros}", part.type)
+    outer.emit(f"{name} = {outer.scope.to_device(zeros)}", part.type)
     body = Body(outer.scope, graph, inputs)
     body.sinks[graph.outputs[0]] = f"{name}[...] = ".__add__
     body.write().close()

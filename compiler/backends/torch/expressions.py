@@ -154,7 +154,9 @@ class TensorExpressions(Expressions):
 
     def inputs(self, node: Node) -> list[str]:
         """A Python number will do beside a tensor, but for a dividend or a base, where PyTorch would round twice."""
-        weak = [bool(node.op.symbol) and (x.op is CONSTANT or self.is_python(x)) and not x.ndim for x in node.inputs]  # type: ignore[attr-defined]
+        form = _element_form(node)
+        is_operator = form is not None and form.how == getattr(node.op, "symbol", None)
+        weak = [is_operator and (x.op is CONSTANT or self.is_python(x)) and not x.ndim for x in node.inputs]
         weak[0] = weak[0] and not all(weak) and node.op not in (DIVIDE, POWER)
         return list(map(self.read, node.inputs, weak))
 

@@ -39,7 +39,7 @@ def _call(names: str, kinds: str, pattern: str) -> None:
     def form(w: Expressions, node: Node) -> str:
         params = {key: w.scope.literal(value) for key, value in node.params.items()}
         inputs = (syntax.operand(w.read(x)) for x in node.inputs)
-        return pattern.format(*inputs, **params, op=node.op.name, dtype=dtype_name(node.dtype))
+        return pattern.format(*inputs, **params | {"op": node.op.name, "dtype": dtype_name(node.dtype)})
 
     _form(names, kinds)(form)
 

@@ -32,7 +32,7 @@ class _Key:
                 self.items.append(literal(item))
             elif not w.is_python(position := next(rest)):
                 axes.append(sum(isinstance(other, tuple) for other in self.items))
-                reach = literal((item.length or 0) * item.step)
+                reach = "" if item.length is None else literal(item.length * item.step)
                 steps = syntax.call("torch.arange", "0", reach, str(item.step), device="_DEVICE")
                 start = _whole_numbers(w, position)
                 picks.append(start if item.length is None else syntax.binary(start, "+", steps))

@@ -55,7 +55,7 @@ class _Writer(ModuleWriter):
 
 def _dtypes(graphs: Graphs) -> tuple[str, ...]:
     parts = (part for node in graphs.main.walk() for part in node.type.parts or [node.type])
-    return tuple(sorted({part.dtype.name for part in parts if part.dtype.kind != "O"}))
+    return tuple(sorted({part.dtype.name for part in parts if part.dtype.kind in "biufc"}))
 
 
 def require_device(device: str, dtypes: tuple[str, ...] = ()) -> None:

@@ -250,7 +250,12 @@ def attribute(holder: Any, name: str) -> Any:
     if (watch := current().watch) and (isinstance(holder, types.ModuleType) or is_users_namespace(holder)):
         watch.root(holder, holder.__name__)  # it may come from an import statement, or from `type`
     missing = member is None and not isinstance(holder, type) and protocols.special(holder, "__getattr__")
-    if missing and name not in kept.attributes(holder) and protocols.carries(holder):
+    if (
+        missing
+        and name not in kept.attributes(holder)
+        and not hasattr(type(holder), name)
+        and protocols.carries(holder)
+    ):
         return missing(name)
     try:
         value = getattr(holder, name)

@@ -18,7 +18,7 @@ import numpy as np
 from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Graph
 from gradfuse.compiler.origin import Origin
-from gradfuse.runtime import tracebacks
+from gradfuse.runtime import tensors, tracebacks
 from gradfuse.runtime.tools.profiling import lines, memory
 from gradfuse.runtime.tools.subject import aligned, compiled_form, require_values, run_once, unit_cotangent
 from gradfuse.runtime.variant import Options, Variant
@@ -97,12 +97,6 @@ def _repeated(measure: Callable[[], Any], seconds: float) -> list[Any]:
     return found
 
 
-def _timed(call: Callable[..., Any], *args: object) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = call(*args)
-    return time.perf_counter() - start, result
-
-
 class _Profiler:
     def __init__(
         self, variant: Variant, options: Options, args: tuple[Any, ...], result: object, seconds: float
@@ -120,9 +114,15 @@ class _Profiler:
             return functions[self.whole](*self.args)
         return functions["backward"](functions["forward"](*self.args)[1], self.cotangent)
 
+    def _timed(self, call: Callable[..., Any], *args: object) -> tuple[float, Any]:
+        clock = tensors.clock(self.functions)
+        start = clock()
+        result = call(*args)
+        return clock() - start, result
+
     def _halves(self) -> tuple[float, float]:
-        first, (_, saved) = _timed(self.functions["forward"], *self.args)
-        return first, _timed(self.functions["backward"], saved, self.cotangent)[0]
+        first, (_, saved) = self._timed(self.functions["forward"], *self.args)
+        return first, self._timed(self.functions["backward"], saved, self.cotangent)[0]
 
     def _backward_share(self, weights: Mapping[lines.Place, float]) -> float:
         if self.whole == "value" or (self.whole and not self.native):
@@ -166,7 +166,7 @@ class _Profiler:
         return peak
 
     def run(self) -> Profile:
-        times = _repeated(lambda: _timed(self._call, self.functions)[0], self.seconds)
+        times = _repeated(lambda: self._timed(self._call, self.functions)[0], self.seconds)
         total = statistics.median(times)
         weights = self._weights(total)
         backward = total * self._backward_share(weights)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from gradfuse.compiler.backends import comments
 from gradfuse.compiler.ir import FORWARD, Graph
 from gradfuse.compiler.origin import NOWHERE, Origin
+from gradfuse.runtime import tensors
 from gradfuse.runtime.variant import C_FUNCTIONS, Variant
 
 _TIMED = frozenset({"value", "value_and_grad", "forward", "backward"})
@@ -83,7 +83,7 @@ class TimedCopy:
 
     def seconds(self, call: Callable[[], object], deadline: float = math.inf) -> dict[Place, float]:
         """The time at each place during one `call` of `self.functions`, less that of reading the clock."""
-        spare, clock = len(self._slots), time.perf_counter
+        spare, clock = len(self._slots), tensors.clock(self.functions)
         spent, counts, last = [0.0] * (spare + 1), [0] * (spare + 1), 0.0
 
         def tick(slot: int) -> None:

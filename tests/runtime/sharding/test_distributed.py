@@ -544,3 +544,9 @@ def test_a_script_with_no_client_and_no_main_guard(tmp_path):
 def test_importing_without_dask_names_the_extra(tmp_path):
     code = "import gradfuse\ntry:\n    import gradfuse.distributed\nexcept ImportError as error:\n    print(error)"
     assert 'pip install ".[distributed]"' in python(code, tmp_path, blocked=["dask", "distributed"])
+
+
+def test_the_native_back_end(client):
+    sharded = sharded_value_and_grad(loss, cut(7, 30, 41), client=client, backend="native")
+    is_least_squares(sharded(W))
+    is_least_squares(sharded(W))
