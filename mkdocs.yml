@@ -18,6 +18,7 @@ nav:
       - libraries.md
       - state.md
       - training.md
+      - torch.md
       - troubleshooting.md
   - Topics:
       - loops.md

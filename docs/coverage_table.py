@@ -31,13 +31,26 @@ Any other distribution, and the moments, `entropy`, `expect` and `nnlf` of all, 
 
 ## Other packages
 
-`make test-libraries` differentiates 289 documented calls, which are in `tests/libraries`, and holds each against the plain call and
-central differences at two points. 278 are right, and the rest are refused at their line.
+`make test-libraries` differentiates 288 documented calls, which are in `tests/libraries`, and holds each against
+the plain call and central differences at two points. 277 are right, and the rest are refused at their line.
 [Other people's libraries](libraries.md) says how this works, and what to do about a refusal.
 
 | Package | Works | Refused |
 |---|---|---|
-@ROWS@"""
+| SciPy, beyond the above | Filter design, `gaussian_kde`, tests and summaries, `procrustes` | `ConvexHull`, \
+`RigidTransform`, `solve_discrete_are`, `tanhsinh`, `differentiate.derivative` |
+| scikit-learn | Metrics, kernels, scalers, pipelines, fits of linear models and PCA, predictions of linear models, \
+networks, mixtures and Gaussian processes | Predictions of `SVR` and `KNeighborsRegressor` |
+| pandas | See [the list](libraries.md#pandas) | |
+| statsmodels | Likelihoods and scores, least-squares fits, formulas, autocorrelations, filters | `ARIMA.loglike` |
+| astropy | Quantities, models, statistics, cosmology, separations, `LombScargle` | `spherical_to_cartesian` |
+| pint, unyt | Arithmetic, conversions and NumPy's functions on quantities | |
+| pvlib | Irradiance, cell temperature, tracking, the single diode | |
+| lmfit | Line shapes, models, parameters with constraints | |
+| colour | Colour spaces, differences, adaptation, appearance models | `sd_to_XYZ` |
+| scikit-image | Colour spaces, filters, `resize`, similarity, moments, deconvolution | |
+| xarray | Arithmetic by name, `sel`, `weighted`, `rolling`, `groupby`, `integrate` | `interp` |
+| numpy-financial, fluids, python-control | Rates and values; friction, drag, atmosphere; transfer functions | |"""
 
 
 def namespace(path):

@@ -1,4 +1,4 @@
-"""Gradients are averaged in buckets. Each starts once its last gradient is there, and is waited for as late as can be."""
+"""Gradients are averaged in buckets. Each starts once its last gradient is there, and is waited for late."""
 
 from __future__ import annotations
 
@@ -46,7 +46,8 @@ def bucketed(graph: Graph) -> Graph:
     # Ranks that take other paths have other graphs, and agree only on the order of the parameters.
     may_differ = any(node.op is GUARD for node in graph.walk())
     marks = marks[::-1] if may_differ else sorted(marks, key=lambda mark: position[mark.inputs[0]])
-    averages, finishes, ready = {}, [], max(map(position.__getitem__, graph.inputs), default=0.0)
+    averages: dict[Node, Node] = {}
+    finishes, ready = [], max(map(position.__getitem__, graph.inputs), default=0.0)
     if may_differ:
         ready = max((position[node] for node in early if node.pinned), default=ready)
     for bucket in _buckets(marks):

@@ -10,7 +10,6 @@ from gradfuse.compiler.backends.c import steps as native
 from gradfuse.compiler.backends.c.places import Buffer
 from gradfuse.compiler.backends.c.schedules import Schedule
 from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.numpy.statements import Body
 from gradfuse.compiler.ir import Graph, Node, Tag
 from gradfuse.compiler.ops import syntax
@@ -111,7 +110,7 @@ def _from_nodes(graph: Graph, made: dict[Node, Box | None]) -> tuple[list[Box], 
     return boxes, made
 
 
-def from_graph(graph: Graph, frugal: bool, saved: Sequence[int]) -> list[Box]:
+def from_graph(graph: Graph, scope: Scope, saved: Sequence[int]) -> list[Box]:
     """`saved` are the positions of the outputs that another function, `backward`, reads."""
     given = {node: Box(node.name or "input", str(node.type), "input") for node in graph.inputs}
     boxes, made = _from_nodes(graph, dict(given))
@@ -119,7 +118,6 @@ def from_graph(graph: Graph, frugal: bool, saved: Sequence[int]) -> list[Box]:
     for position in saved:
         if (buffer := storage.buffer(graph.outputs[position])) and (box := made[buffer]):
             box.kept = box.role == "forward"
-    scope = Scope(Prelude(), graph, frugal)
     for node, held in Body(scope, graph, [scope.names.take("x") for _ in graph.inputs]).write().held.items():
         if box := made[node]:
             box.held = held

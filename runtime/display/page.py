@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gradfuse.compiler.backends.c.fusion.regions import Thrift
 from gradfuse.compiler.backends.c.lowering.graphs import UnsupportedError
 from gradfuse.compiler.backends.c.schedules import schedule
+from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.ir import Graph, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.passes.memory.budget import parse_bytes
@@ -40,7 +41,7 @@ def _boxes(variant: Variant, name: str, graph: Graph) -> list[boxes.Box]:
     if variant.text.c_source is not None:
         with contextlib.suppress(UnsupportedError):  # then the module runs its NumPy form
             return boxes.from_schedule(schedule(graph, Thrift(graphs.budgeted), lambda step: 0), saved)
-    return boxes.from_graph(graph, graphs.budgeted, saved)
+    return boxes.from_graph(graph, variant.text.scope_class(Prelude(), graph, graphs.budgeted), saved)
 
 
 def _figure(variant: Variant, name: str, graph: Graph) -> Figure:

@@ -49,7 +49,8 @@ def _run(variant: Variant, options: Options, args: tuple[Any, ...]) -> tuple[Var
 def run_once(compiled: Compiled, args: tuple[Any, ...]) -> tuple[Variant, Any, Any]:
     """The variant for the path that these arguments take, its result, and the gradient of that result's sum."""
     variant, *results = compiled._dispatcher(lambda path, given: _run(path, compiled._options, given), None, args, {})
-    return variant, *foreign_arrays.converted(results)
+    result, gradient = foreign_arrays.converted(results)
+    return variant, result, gradient
 
 
 def aligned(table: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:

@@ -289,7 +289,7 @@ def adamw(
 
 @dataclasses.dataclass(frozen=True)
 class LossScaled:
-    """What `loss_scaled` returns. Its state is the optimiser's, with "scale" and "streak", the steps since that changed."""
+    """What `loss_scaled` returns. It adds to the state "scale", and "streak": the steps since that changed."""
 
     optimizer: Optimizer
     init_scale: float
@@ -316,9 +316,14 @@ class LossScaled:
         params, after = self.optimizer.update(params, grads, inner)
         finite, streak = after["skipped"] == as_array(inner["skipped"]), as_array(state["streak"], np.int64) + 1
         grows = finite & (streak >= self.growth_interval)
-        moved = _times(np.where(finite, np.where(grows, self.growth_factor, 1.0), self.backoff_factor), scale)
-        usable = np.isfinite(moved) & (moved >= np.finfo(np.float32).tiny)  # it could not come back from inf or 0
-        return params, after | {"scale": np.where(usable, moved, scale)[()], "streak": streak * (finite & ~grows)}
+        moved: Array = _times(np.where(finite, np.where(grows, self.growth_factor, 1.0), self.backoff_factor), scale)
+        usable: Array = np.isfinite(moved) & (
+            moved >= np.finfo(np.float32).tiny
+        )  # it could not come back from inf or 0
+        return params, after | {
+            "scale": as_array(np.where(usable, moved, scale))[()],
+            "streak": streak * (finite & ~grows),
+        }
 
 
 def loss_scaled(

@@ -47,6 +47,7 @@ class Module:
     numpy_calls: tuple[str, ...] = ()  # the ops that the native form leaves to NumPy
     needs: frozenset[str] = frozenset()  # the packages that its C calls
     waits: tuple[Note, ...] = ()  # where tensor code waits for its device
+    scope_class: type[Scope] = Scope  # what wrote its Python
 
 
 class Function(NamedTuple):
@@ -359,4 +360,4 @@ def assemble(writer: ModuleWriter, functions: list[Function], peak_bytes: int, v
             kernels=[prelude.kernels[name] for name in sorted(prelude.kernels)],
         )
     )
-    return Module(source, prelude.stored, prelude.live, prelude.unsavable, peak_bytes)
+    return Module(source, prelude.stored, prelude.live, prelude.unsavable, peak_bytes, scope_class=writer.scope_class)

@@ -41,10 +41,11 @@ _methods("biuf", "maximum minimum first_maximum:maximum fmax fmin conjugate:clon
 _methods("iufc", "square")
 _methods("iuf", "absolute:abs")
 _methods("iu", "sign")
-_methods("fc", "exp log sqrt sin cos reciprocal")
+_methods("fc", "exp log sin cos reciprocal")
+_methods("c", "sqrt")
 _methods(
     "f",
-    """fabs:abs norm_root:sqrt exp2 expm1 log2 log10 log1p tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
+    """fabs:abs exp2 expm1 log2 log10 log1p tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
     arctanh arctan2 hypot floor ceil trunc rint:round copysign nextafter fmod remainder floor_divide deg2rad rad2deg
     radians:deg2rad degrees:rad2deg logistic:sigmoid expit:sigmoid erf erfc math_erf:erf math_erfc:erfc gammaln:lgamma
     math_lgamma:lgamma psi:digamma xlogy scipy_exp2:exp2 scipy_expm1:expm1 scipy_log1p:log1p""",
@@ -54,6 +55,8 @@ _add("f", {name: f"torch.special.{name}({{}})" for name in "log_ndtr ndtri erfcx
 _add(
     "f",
     {
+        "sqrt": kernels.exact_root,
+        "norm_root": kernels.exact_root,
         "share": kernels.tensor_share,
         "sign": kernels.sign_or_nan,
         "first_least": kernels.earlier_least,

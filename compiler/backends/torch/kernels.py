@@ -95,7 +95,7 @@ def quotient_or_zero(a: Tensor, b: Tensor) -> Tensor:
 
 
 def contracted_or_zero(product: Callable[..., Tensor], spec: str, a: Tensor, b: Tensor, both: bool = False) -> Tensor:
-    """`product(a, b)`, which is an einsum, where zeros in `a` silence inf and NaN in `b`. With `both`, also the reverse.
+    """The einsum `product(a, b)`, where zeros in `a` silence inf and NaN in `b`. With `both`, also the reverse.
 
     Where it cannot look at the result first, a value is silenced if all that it is multiplied by is 0.
     """
@@ -122,6 +122,14 @@ def tensor_share(a: Tensor, b: Tensor) -> Tensor:
     return (a > b).to(a.dtype).masked_fill_(a == b, 0.5)
 
 
+def exact_root(x: Tensor) -> Tensor:
+    """PyTorch's square root on the CPU can be out in the last place, and NumPy's cannot."""
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return x.sqrt()
+    with np.errstate(invalid="ignore"):
+        return torch.from_numpy(np.asarray(np.sqrt(x.numpy())))
+
+
 def sign_or_nan(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, x.sign())
 
@@ -141,7 +149,8 @@ def whole_division(function: Callable[..., Tensor], a: Tensor, b: Tensor) -> Ten
 
 def reversing(x: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[int]]:
     """PyTorch has no negative steps. This is the view with positive ones, and the axes to flip in it."""
-    items, flipped = [], []
+    items: list[int | slice] = []
+    flipped = []
     for item, size in zip(key, x.shape):
         if isinstance(item, slice) and (item.step or 1) < 0:
             flipped.append(len([other for other in items if isinstance(other, slice)]))

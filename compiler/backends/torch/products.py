@@ -58,6 +58,6 @@ def product(writer: Writer, node: Node, a: str, b: str) -> str:
         return arranged(x, labels, matrix(first, second))
 
     order = batch + rows + columns
-    text = syntax.binary(operand(a, left, rows, inner), "@", operand(b, right, inner, columns))
+    text: str = syntax.binary(operand(a, left, rows, inner), "@", operand(b, right, inner, columns))
     text = reshaped(writer, text, shape(matrix(rows, columns)), shape(list(order)))
     return permuted(text, tuple(map(order.index, result)))

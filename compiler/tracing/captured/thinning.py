@@ -97,6 +97,11 @@ def needed(reads: Sequence[Read], values: Sequence[Any], inputs: Sequence[int]) 
     return sorted(wanted), fixed & wanted
 
 
+def is_machinery(read: Read, values: Sequence[object]) -> bool:
+    """Whether it is a private global that only its package reads, such as a parser."""
+    return read.theirs and read.parent >= 0 and _is_namespace(values[read.parent]) and "_" in str(read.path[-1])[:3]
+
+
 def is_state(key: object, value: object, holder: object) -> bool:
     """Whether a value that a package has changed may go into its results. A private global counts its objects."""
     is_counter = _is_namespace(holder) and type(value) is int and "_" in str(key)[:3]

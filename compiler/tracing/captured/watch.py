@@ -325,7 +325,8 @@ class Watch:
                 self.root(member, label)
             return list(members)
 
-        if (id(item), None) in self._written or (isinstance(item, Iterator) and not hasattr(item, "write")):
+        advances = isinstance(item, Iterator) and not hasattr(item, "write")
+        if (id(item), None) in self._written or (advances and not thinning.is_machinery(read, self._values)):
             self.volatile = self.volatile or label
         if isinstance(item, _BUFFERS) or is_foreign_array(item):
             held_then = self._fingerprint(item, digest)

@@ -173,9 +173,7 @@ def test_autocast(narrow):
     f = gf.compile(transformer, params, tokens, LABELS, backend="torch", autocast=narrow)
     with Recorder() as seen:
         found = f.value_and_grad(params, tokens, LABELS)
-    assert seen.dtypes["mm"] == {getattr(torch, narrow)} and seen.dtypes["exp"] == seen.dtypes["sqrt"] == {
-        torch.float32
-    }
+    assert seen.dtypes["mm"] == {getattr(torch, narrow)} and seen.dtypes["exp"] == seen.dtypes["sum"] == {torch.float32}
     assert_close(found, gf.value_and_grad(transformer)(params, tokens, LABELS), 0.15 if narrow == "bfloat16" else 0.02)
 
 
