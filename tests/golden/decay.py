@@ -166,6 +166,8 @@ def _array(value, name, shape, dtype, sizes=None):
         return value
     if hasattr(value, "iloc"):
         raise PathError(f"{name} was compiled as an array, and pandas computes differently; pass {name}.to_numpy()")
+    if isinstance(value, np.ndarray) and type(value).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise PathError(f"{name} was compiled as a plain array, and a {type(value).__name__} computes differently")
     if isinstance(value, np.ma.MaskedArray) or not (hasattr(value, "__array__") or isinstance(value, float | complex)):
         wanted = "an array" if shape else "a scalar"
         raise ArgumentError(f"{name} must be {wanted} of {np.dtype(dtype)}, not {type(value).__name__}")

@@ -190,7 +190,7 @@ def place_at(x: Tensor, axes: tuple[int, ...], picks: tuple[Tensor, ...], value:
 
 def scatter_into(x: Tensor, value: Tensor, axis: int, indices: tuple[Tensor, ...], add: bool, repeats: bool) -> None:
     """x[:, i, j] = value, or np.add.at. With `repeats`, all writes to one place are given the value of the last."""
-    picks, end = torch.broadcast_shapes(*[index.shape for index in indices]), axis + len(indices)
+    picks, end = torch.broadcast_tensors(*indices)[0].shape, axis + len(indices)
     value = value.expand((*x.shape[:axis], *picks, *x.shape[end:]))
     value = at_front(value, tuple(range(axis, axis + len(picks))))
     if repeats:
