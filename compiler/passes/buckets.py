@@ -33,12 +33,13 @@ def _buckets(marks: list[Node]) -> list[list[Node]]:
 
 def bucketed(graph: Graph) -> Graph:
     waiting: set[Node] = set()  # the marks whose gradients need no other's average, and all that follows from them
-    marks = []
+    marks, late_sizes = [], set[str]()
     for node in graph.nodes:
-        follows = not waiting.isdisjoint(node.inputs)
+        follows = not waiting.isdisjoint(node.inputs) or not late_sizes.isdisjoint(node.size_names())
         marks += [node] if node.op is AVERAGE and not follows else []
         if follows or node.op is AVERAGE:
             waiting.add(node)
+            late_sizes.update(node.found_sizes())
     if not marks:
         return graph
     early = [node for node in graph.nodes if node not in waiting]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfuse.compiler.errors import BadTypeError
 from gradfuse.compiler.ir import Array, context
 from gradfuse.compiler.tracing import trees
 
@@ -26,6 +27,8 @@ def contents(value: Any) -> Array:
 def converted(value: trees.Nested, depth: int = 0) -> trees.Nested:
     """An argument with NumPy's arrays in place of other libraries'. Generated modules take either."""
     if is_foreign_array(value):
+        if str(getattr(value, "dtype", "")) == "torch.bfloat16":
+            raise BadTypeError("NumPy has no bfloat16", 'Pass float32, and compile with autocast="bfloat16".')
         is_meta = getattr(value, "is_meta", False)  # it has a shape and a dtype, and no values
         return (
             trees.Spec(tuple(value.shape), contents(value.new_empty(0, device="cpu")).dtype)

@@ -197,3 +197,23 @@ def adam_update(grads, state=None):
 def test_bad_input(call, message):
     with pytest.raises(gf.GradfuseError, match=message):
         call()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_loss_scaling(compiled):
+    opt = optim.loss_scaled(optim.sgd(0.5), init_scale=4.0, growth_interval=2)
+
+    def step(w, state, slope):
+        return opt.update(w, gf.grad(lambda w: opt.scale(slope * w, state))(w), state)
+
+    w, state, seen = np.float32(0), opt.init(np.float32(0)), []
+    run = gf.compile(step, w, state, w, argnums=None) if compiled else step
+    for slope in np.float32([1, 1, 1, 1e38, 1, np.nan, 1, 1]):
+        with np.errstate(all="ignore"):
+            w, state = run(w, state, slope)
+        seen.append(state["scale"])
+    assert seen == [4, 8, 8, 4, 4, 2, 2, 4] and (w, state["step"], state["skipped"]) == (-3, 6, 2)
+    with pytest.raises(gf.GradfuseError, match="backoff_factor"):
+        optim.loss_scaled(optim.sgd(), backoff_factor=2)
+    with pytest.raises(gf.GradfuseError, match='"scale"'):
+        opt.update(w, w, optim.sgd().init(w))

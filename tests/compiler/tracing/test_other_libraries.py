@@ -102,3 +102,21 @@ def test_installed_code_is_traced_but_not_searched(tmp_path, monkeypatch):
     module.GAIN = 3.0
     assert slope(1.0) == 3
     assert len(slope.__variants__.last[0].watch.reads) < 100
+
+
+def test_a_packages_own_iterator_is_no_state(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "installed_ids.py").write_text(
+        "import itertools\n"
+        "_ids = itertools.count()\n"
+        "class Tagged:\n"
+        "    unit = None\n"
+        "    def __init__(self, x): self.x, self.id = x, next(_ids)\n"
+        "    def __getattr__(self, name): raise AttributeError(name)\n"
+        "    def total(self): return self.x if self.unit is None else 0.0\n"
+    )
+    monkeypatch.syspath_prepend(folder)
+    module = importlib.import_module("installed_ids")
+    monkeypatch.setitem(sys.modules, "installed_ids", sys.modules.pop("installed_ids"))
+    slope = gf.grad(lambda x: module.Tagged(2 * x).total())
+    assert [slope(1.0) for _ in range(3)] == [2, 2, 2] and next(module._ids) == 1

@@ -234,7 +234,9 @@ def test_bad_options(options, message):
         gf.compile(np.sum, V, backend="torch", **options)
 
 
-def test_a_dtype_that_the_device_lacks(monkeypatch):
+def test_a_dtype_that_is_lacking(monkeypatch):
+    with pytest.raises(gf.GradfuseError, match="no bfloat16"):
+        gf.compile(np.sum, torch.ones(2, dtype=torch.bfloat16), backend="torch")
     empty = torch.empty
     monkeypatch.setattr(
         torch, "empty", lambda *a, dtype=None, **k: empty(*a, dtype="" if dtype is torch.float64 else dtype, **k)

@@ -14,7 +14,7 @@ from gradfuse.compiler.library.scipy_.interpolate.piecewise import Piecewise, co
 from gradfuse.compiler.ops.elementwise import nonzero_or_one
 from gradfuse.compiler.ops.tridiagonal import SOLVE_TRIDIAGONAL
 from gradfuse.compiler.tracing import table
-from gradfuse.compiler.tracing.define import as_axis, asarray, cast, implements, is_traced
+from gradfuse.compiler.tracing.define import as_axis, asarray, cast, implements
 from gradfuse.compiler.tracing.python import exposing
 
 
@@ -164,14 +164,14 @@ def _captured(p: Any) -> Piecewise:
     return Piecewise(asarray(p.c), asarray(p.x), p.extrapolate, p.axis)
 
 
-exposing.STAND_INS.append(lambda p: _captured(p) if isinstance(p, interpolate.PPoly) else None)
+def _filled(p: Any) -> Any:
+    """A spline whose arrays have been given traced values since it was made."""
+    if not isinstance(p, interpolate.BSpline):
+        return _captured(p) if isinstance(p, interpolate.PPoly) else None
+    return table.call(interpolate.BSpline, p.t, np.moveaxis(asarray(p.c), 0, p.axis), p.k, p.extrapolate, p.axis)
+
+
+exposing.STAND_INS.append(_filled)
 table.register(interpolate.PPoly.__call__, lambda p, *args, **kwargs: _captured(p)(*args, **kwargs))
 table.register(interpolate.PPoly.integrate, lambda p, *args, **kwargs: _captured(p).integrate(*args, **kwargs))
-
-
-@implements(interpolate.BSpline.__call__)
-def _plain_bspline(spline: Any, /, *args: Any, **kwargs: Any) -> Array:
-    if not is_traced(spline.c):
-        return from_bspline(spline)(*args, **kwargs)
-    c = np.moveaxis(spline.c, 0, spline.axis)  # it has been filled since the spline was made
-    return table.call(interpolate.BSpline, spline.t, c, spline.k, spline.extrapolate, spline.axis)(*args, **kwargs)
+table.register(interpolate.BSpline.__call__, lambda spline, *args, **kwargs: from_bspline(spline)(*args, **kwargs))
