@@ -20,7 +20,7 @@ from gradfuse.compiler.errors import BadTypeError, ShapeError
 from gradfuse.compiler.ir import Array, sizes
 from gradfuse.compiler.library.gradfuse_.custom import stop_gradient
 from gradfuse.compiler.ops.elementwise import NORM_ROOT
-from gradfuse.compiler.tracing import define, program, trees
+from gradfuse.compiler.tracing import define, foreign_arrays, program, trees
 from gradfuse.compiler.tracing.python import hooks
 
 __all__ = ["LossScaled", "Optimizer", "adam", "adamw", "clip_by_global_norm", "loss_scaled", "sgd"]
@@ -114,7 +114,7 @@ class Optimizer:
 
         An object's are in a dict, by the paths of its arrays.
         """
-        leaves, tree = program.opened(params)
+        leaves, tree = program.opened(params := foreign_arrays.converted(params))
         arrays = list(map(_real_array, leaves, tree.paths("params")))
         if not any(array.dtype.kind == "f" for array in arrays):
             raise BadTypeError(

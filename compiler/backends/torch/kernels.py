@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -32,6 +33,19 @@ def opened_device(name: str, dtypes: tuple[str, ...]) -> Any:
         except (RuntimeError, TypeError, AttributeError):
             raise RuntimeError(f"the device {name!r} has no {dtype}") from None
     return device
+
+
+def in_own_dtypes(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A caller's torch.autocast would change the dtypes that the module was written for."""
+
+    @functools.wraps(function)
+    def call(*args: Tensor, **kwargs: Tensor) -> Tensor:
+        if _DEVICE.type == "meta" or not torch.is_autocast_enabled(_DEVICE.type):
+            return function(*args, **kwargs)
+        with torch.autocast(_DEVICE.type, enabled=False):
+            return function(*args, **kwargs)
+
+    return call
 
 
 def to_device(value: Array) -> Tensor:
@@ -79,7 +93,9 @@ def tensor_cotangent(value: Tensor, name: str, shape: Shape, dtype: str) -> Tens
 
 def is_clean(x: Tensor) -> bool:
     """Whether it is known to hold no NaN. Only on the CPU does looking cost no wait."""
-    return bool(x.is_cpu and not torch.compiler.is_compiling() and not x.sum().isnan())
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return False
+    return not x.sum(dtype=torch.float32 if x.itemsize < 4 else None).isnan()
 
 
 def product_or_zero(a: Tensor, b: Tensor, both: bool = False) -> Tensor:

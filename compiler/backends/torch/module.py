@@ -9,7 +9,7 @@ from gradfuse.compiler.backends.graphs import Graphs
 from gradfuse.compiler.backends.numpy import interface
 from gradfuse.compiler.backends.numpy import module as numpy_module
 from gradfuse.compiler.backends.numpy.expressions import Scope
-from gradfuse.compiler.backends.numpy.module import Function, Module, ModuleWriter
+from gradfuse.compiler.backends.numpy.module import Module, ModuleWriter
 from gradfuse.compiler.backends.numpy.prelude import Prelude
 from gradfuse.compiler.backends.torch import kernels
 from gradfuse.compiler.backends.torch.expressions import TensorScope
@@ -71,8 +71,9 @@ def generate(program: Program, graphs: Graphs, bounds: dict[str, int], device: s
     writer = _Writer(program, graphs, bounds, prelude)
     opened = syntax.call(prelude.function(kernels.opened_device), *map(Scope(prelude).literal, (device, dtypes)))
     prelude.definitions.append(f"_DEVICE = {opened}")
-    functions: list[Function]
     functions, peak = writer.functions()
+    for name in "value", "value_and_grad", "forward", "backward":
+        prelude.definitions.append(f"{name} = {prelude.function(kernels.in_own_dtypes)}({name})")
     module = numpy_module.assemble(writer, [*functions, writer.arguments()], peak)
     scopes = writer.scopes.values() if graphs.value_and_grad is None else [writer.scopes[graphs.main]]
     on_host = {name: None for scope in scopes for name in scope.on_host}

@@ -61,7 +61,7 @@ def training(loss, opt):
 @pytest.mark.parametrize(("loss", "params", "x"), NETWORKS)
 def test_a_step_stays_on_its_device_and_is_one_graph(loss, params, x):
     opt = optim.loss_scaled(optim.adamw(0.1), 8.0)
-    step, args = training(loss, opt), (params, opt.init(params), x, LABELS)
+    step, args = training(loss, opt), (params, opt.init(tensors(params)), x, LABELS)
     on_meta = tensors(args, "meta")
     for autocast in None, "bfloat16":
         f = gf.compile(step, *on_meta, argnums=None, backend="torch", device="meta", autocast=autocast)
@@ -162,9 +162,9 @@ class Recorder(TorchDispatchMode):
         self.dtypes = {}
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if args and torch.is_tensor(args[0]):
-            self.dtypes.setdefault(function.__name__.split(".")[0].rstrip("_"), set()).add(args[0].dtype)
-        return function(*args, **kwargs or {})
+        if torch.is_tensor(result := function(*args, **kwargs or {})):
+            self.dtypes.setdefault(function.__name__.split(".")[0].rstrip("_"), set()).add(result.dtype)
+        return result
 
 
 @pytest.mark.parametrize("narrow", ["bfloat16", "float16"])
@@ -175,6 +175,21 @@ def test_autocast(narrow):
         found = f.value_and_grad(params, tokens, LABELS)
     assert seen.dtypes["mm"] == {getattr(torch, narrow)} and seen.dtypes["exp"] == seen.dtypes["sum"] == {torch.float32}
     assert_close(found, gf.value_and_grad(transformer)(params, tokens, LABELS), 0.15 if narrow == "bfloat16" else 0.02)
+
+
+def test_a_callers_autocast_changes_nothing():
+    f = gf.compile(mlp, PARAMS, X, LABELS, backend="torch")
+    with torch.autocast("cpu"):
+        found = f.value_and_grad(PARAMS, X, LABELS)
+    assert_close(found, gf.value_and_grad(mlp)(PARAMS, X, LABELS))
+
+
+def test_draws_are_numpys():
+    def fn(w, rng):
+        return np.sum(nn.dropout(w, rng=rng) * rng.normal(w))
+
+    f, ours, theirs = gf.compile(fn, V, RNG, backend="torch"), np.random.default_rng(1), np.random.default_rng(1)
+    assert_close([f(V, ours), f(V, ours)], [fn(V, theirs), fn(V, theirs)], 1e-12)
 
 
 @pytest.mark.parametrize("narrow", ["bfloat16", "float16"])
