@@ -98,6 +98,8 @@ class TensorExpressions(Expressions):
 
     def _constant(self, data: Data) -> str:
         prelude, array = self.scope.prelude, data.array
+        if not array.ndim and array.dtype == np.float64:  # torch.compile would start again for each that has no axis
+            return syntax.subscript(self._constant(Data(np.reshape(array, 1))), "0")
         source = prelude.constant(data) if array.ndim else syntax.call(f"np.{array.dtype.name}", syntax.number(array))
         return prelude.define("TENSOR", data, lambda: self.scope.to_device(source))
 
