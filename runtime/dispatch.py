@@ -36,7 +36,7 @@ class StalePathError(GradfuseError, PathError):
     """A new path that cannot be traced, since that would not give the function that was compiled."""
 
 
-def _instead(eager: Callable[..., T], args: Args, kwargs: Keywords) -> T:
+def eagerly_again(eager: Callable[..., T], args: Args, kwargs: Keywords) -> T:
     """Run eagerly a function that has been traced."""
     token = taping.WAS_TRACED.set(True)
     try:
@@ -112,7 +112,7 @@ class Dispatcher(Locking):
                 futile = new or not self._lasting.isdisjoint(map(str, failures.values()))
                 if eager is not None and (futile or crowded):
                     self._warn_once(crowded and not futile)
-                    return _instead(eager, args, kwargs)
+                    return eagerly_again(eager, args, kwargs)
                 if futile:
                     raise next(reversed(failures.values()))
                 with self._lock:
@@ -130,7 +130,7 @@ class Dispatcher(Locking):
                         self._lasting.add(str(error))
         self._require_another_way(*failures.popitem(), eager is not None)
         assert eager is not None
-        return _instead(eager, args, kwargs)
+        return eagerly_again(eager, args, kwargs)
 
     def _warn_once(self, crowded: bool) -> None:
         if crowded and not self._warned:

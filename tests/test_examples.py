@@ -115,6 +115,7 @@ def test_gpt2_keeps_to_its_smallest_budget_when_a_nan_forces_a_second_attempt(gp
     assert gpt2.measured_peak(f, params, tokens) <= budget
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_dropout_network():
     pytest.importorskip("sklearn")
     assert runpy.run_path(EXAMPLES / "dropout_network.py")["main"](epochs=8) > 0.93

@@ -67,6 +67,8 @@ class Call:
         if numbers:  # as the 0 in `[x[1], 0]`, which has a row in a Jacobian
             result = (_with_floats(result[0]), result[1]) if has_aux else _with_floats(result)
         self.outputs, self.result = program.result_leaves(trace, result, has_aux)
+        if trace.watch is not None:
+            trace.watch.returned(self.result, result)
         self.value = self.result.children[0] if has_aux else self.result
         self.values = self.outputs[: len(self.value.paths())]
         if trace.eager:

@@ -361,11 +361,11 @@ def trace_program(
                 require_pair(result, place)
             trace.tag = Tag(place)
             outputs, tree = result_leaves(trace, result, has_aux)
-            kept = given.place_results(tree, result)
+            given.place_results(tree, result)
             outputs += [state.node for state in states.values()]
             trace.staging.check()
         if watch is not None:
-            watch.report([x for x in trace.changes if id(x.holder) not in kept], buffers.fed_on(trace, outputs), place)
+            watch.report(trace.changes, buffers.fed_on(trace, outputs), place)
     finally:
         if watch is not None:
             watch.finish()

@@ -17,7 +17,7 @@ from gradfuse.compiler.tracing import foreign_arrays, program, table, tables, tr
 from gradfuse.compiler.tracing.trees import Nested
 from gradfuse.runtime import observers, tracebacks
 from gradfuse.runtime.compiled import Compiled
-from gradfuse.runtime.dispatch import Args
+from gradfuse.runtime.dispatch import Args, eagerly_again
 from gradfuse.runtime.eager import taping
 from gradfuse.runtime.modules import Loaded
 from gradfuse.runtime.stats import Stats
@@ -256,7 +256,9 @@ class _Check:
             lambda *a: projected(program.call_routed(self.plain, a, {})), self.options.argnums
         )
         theirs = self._leaves(
-            self.rewound(pulled, *args) if isinstance(compiled, Loaded) else self.rewound(eager, *args)[1]
+            self.rewound(pulled, *args)
+            if isinstance(compiled, Loaded)
+            else self.rewound(lambda *given: eagerly_again(eager, given, {}), *args)[1]
         )
         # A gradient that should be 0 is rounding error.
         floor = min(tolerances.eager, _SINGLE.eager) * norm([norm(g) for g in theirs])

@@ -55,17 +55,16 @@ class Given:
                 )
         return None
 
-    def place_results(self, tree: Tree, result: object) -> set[int]:
-        """Find the argument from which each object in a result takes its settings. Returns the ids of their parts."""
-        parts: set[int] = set()
+    def place_results(self, tree: Tree, result: object) -> None:
+        """Find the argument from which each object in a result takes its settings."""
+        if self._watch is not None:
+            self._watch.returned(tree, result)
         for inner, part in tree.routes():
             if part.kind == "object":
                 found = trees.reached(result, inner)
-                parts |= objects.holdings(found)[1].keys()
                 part.cls.origin = self._origin(part, objects.settings(found))
                 for *_, copy in self._opened if part.cls.origin is None and self._watch else ():
                     self._watch.whole(copy)  # type: ignore[union-attr]
-        return parts
 
     def _origin(self, part: Tree, settings: dict[Any, Any]) -> tuple[Route, bool] | None:
         for route, given, original, _ in self._opened:

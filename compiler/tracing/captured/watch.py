@@ -30,7 +30,7 @@ from gradfuse.compiler.tracing.captured.thinning import Read
 from gradfuse.compiler.tracing.foreign_arrays import contents, is_foreign_array
 from gradfuse.compiler.tracing.objects import holdings
 from gradfuse.compiler.tracing.tables import Sighting, is_frame, is_labelled
-from gradfuse.compiler.tracing.trees import Route, Static, reached
+from gradfuse.compiler.tracing.trees import Route, Static, Tree, reached
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_, np.datetime64, np.dtype, range, slice)
 _BY_IDENTITY = (types.FunctionType, types.CodeType, types.ModuleType, type, np.ufunc, enum.Enum)
@@ -87,6 +87,7 @@ class Watch:
         self._arguments: dict[Hashable, int] = {}  # the start of a path, and its argument's position
         self.opened: set[int] = set()  # the arguments whose objects' parameters are inputs, though not differentiated
         self._originals: dict[int, object] = {}
+        self._returned: set[int] = set()
         self.hidden: dict[int, Any] = {}  # read -> the traced input that stands for it
         self.make_input: Callable[[Any, str], Any] | None = None
         self.volatile = ""  # state that the function both changes and reads: no call can reuse this trace
@@ -381,11 +382,17 @@ class Watch:
         )
         return data.shape, hashlib.sha256(raw).digest() if digest else raw
 
+    def returned(self, tree: Tree, result: object) -> None:
+        """Note the objects in a result. What was written to them is not lost."""
+        for route, part in tree.routes():
+            if part.kind == "object":
+                self._returned |= holdings(reached(result, route))[1].keys() & self._index.keys()
+
     def report(self, changes: list[Change], arrays: list[object], place: Origin) -> None:
         """Warn of state that is carried to the next call and cannot be followed. `arrays` are known to be such."""
         found = [Change(a, None, a, True) for a in (*self._fed, *arrays) if not self.accesses.was_replaced(a, None)]
         for change in changes:
-            if (above := self._index.get(id(change.holder))) is None:
+            if (above := self._index.get(id(change.holder))) is None or id(change.holder) in self._returned:
                 continue
             key = change.key
             if change.undone and self._steps.get((above, key)) in self.hidden:
