@@ -62,7 +62,7 @@ def render_reshape(writer: Writer, x: str, old: Shape, new: Shape) -> str:
     return syntax.subscript(x, *items)
 
 
-def render_transpose(x: str, axes: tuple[int, ...]) -> str:
+def render_transpose(x: str, axes: tuple[int, ...], method: str = "transpose") -> str:
     moved = [axis for i, axis in enumerate(axes) if axis != i]
     if not moved:
         return x
@@ -70,7 +70,7 @@ def render_transpose(x: str, axes: tuple[int, ...]) -> str:
         return f"{syntax.operand(x)}.T"
     if moved == [len(axes) - 1, len(axes) - 2]:
         return f"{syntax.operand(x)}.mT"
-    return syntax.method(x, "transpose", *map(str, axes))
+    return syntax.method(x, method, *map(str, axes))
 
 
 class Reshape(Op):

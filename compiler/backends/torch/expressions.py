@@ -71,6 +71,10 @@ class TensorScope(Scope):
         text = super().literal(value)
         return syntax.call(self.function(kernels.for_host), text) if isinstance(value, Graph) else text
 
+    def note_on_host(self, node: Node) -> None:
+        self.on_host[node.op.name] = None
+        self.waits[Note(node.origin.label, f"{node.op.name} runs on the host")] = None
+
     def to_device(self, text: str) -> str:
         return syntax.call(self.function(kernels.to_device), text)
 
@@ -124,18 +128,15 @@ class TensorExpressions(Expressions):
     def decided(self, node: Node, by: Node, why: str) -> str:
         if not self.is_python(node):
             self.scope.waits[Note(by.origin.label, why)] = None
-        return self.read(node, weak=self.is_python(node))
+        return super().decided(node, by, why)
 
     def compute(self, node: Node) -> str:
         if self.is_python(node):
             return super().compute(node)
-        if node.op is UNBOX or node.op is BOX:
-            texts = [self.read(x) for x in node.inputs] or ["None"]
-            return (
-                texts[0]
-                if node.op is UNBOX or not node.inputs or node in self.plan.uncopied
-                else self.copy(texts[0], node.inputs[0])
-            )
+        if node.op is BOX and node.inputs and node not in self.plan.uncopied:
+            return self.copy(self.read(node.inputs[0]), node.inputs[0])
+        if node.op is BOX or node.op is UNBOX:
+            return self.read(node.inputs[0]) if node.inputs else "None"
         if node.op is CAST and self.is_python(node.inputs[0]) and node.dtype.kind == "f":
             return self._filled("()", self.read(node.inputs[0], weak=True), node)
         if element := _element_form(node):
@@ -148,11 +149,11 @@ class TensorExpressions(Expressions):
 
     def _on_host(self, node: Node) -> str:
         text = node.op.render(self.scope, node, *map(self.for_host, node.inputs))
+        text = syntax.method(text, "copy") if node in self.plan.copied else text
         if node.dtype == object and not node.type.parts:  # boxes, which hold tensors
-            return syntax.method(text, "copy") if node in self.plan.copied else text
-        self.scope.on_host[node.op.name] = None
-        self.scope.waits[Note(node.origin.label, f"{node.op.name} runs on the host")] = None
-        return self.scope.to_device(syntax.method(text, "copy") if node in self.plan.copied else text)
+            return text
+        self.scope.note_on_host(node)
+        return self.scope.to_device(text)
 
     def inputs(self, node: Node) -> list[str]:
         """A Python number will do beside a tensor, but for a dividend or a base, where PyTorch would round twice."""
@@ -181,20 +182,13 @@ class TensorExpressions(Expressions):
     def update(self, node: Node, target: str, shared: list[bool]) -> list[str]:
         if node.dtype == object:
             return node.op.render_update(self.scope, node, target, *map(self.for_host, node.inputs[1:]))
+        if _is_bare(node) or (node.op is SCATTER and any(shared[1:])):
+            return self._updated_on_host(node, target)
         value = self.owned(node.inputs[1]) if shared[0] else self.read(node.inputs[1])
-        if node.op is SCATTER:
-            return (
-                indexing.scatter(self, node, target, value)
-                if not any(shared[1:]) and not _is_bare(node)
-                else self._updated_on_host(node, target)
-            )
-        return (
-            self._updated_on_host(node, target) if _is_bare(node) else indexing.write_slice(self, node, target, value)
-        )
+        return (indexing.scatter if node.op is SCATTER else indexing.write_slice)(self, node, target, value)
 
     def _updated_on_host(self, node: Node, target: str) -> list[str]:
-        self.scope.on_host[node.op.name] = None
-        self.scope.waits[Note(node.origin.label, f"{node.op.name} runs on the host")] = None
+        self.scope.note_on_host(node)
         lines = node.op.render_update(self.scope, node, "_part", *map(self.for_host, node.inputs[1:]))
         return [
             f"_part = {self.scope.to_host(target)}.copy()",
@@ -230,9 +224,8 @@ class TensorExpressions(Expressions):
 
     def rows(self, array: Node, row: Node, reverse: bool, is_position: bool) -> str:
         text = self.read(array)
-        if array.dtype == object:
-            return syntax.subscript(text, "::-1") if reverse else text
-        text = syntax.method(text if row.ndim else self.copy(text, array), "unbind")
+        if array.dtype != object:
+            text = syntax.method(text if row.ndim else self.copy(text, array), "unbind")
         return syntax.subscript(text, "::-1") if reverse else text
 
     def result(self, node: Node, text: str, again: bool) -> str:

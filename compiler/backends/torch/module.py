@@ -58,7 +58,7 @@ def _dtypes(graphs: Graphs) -> tuple[str, ...]:
     return tuple(sorted({part.dtype.name for part in parts if part.dtype.kind in "biufc"}))
 
 
-def require_device(device: str, dtypes: tuple[str, ...] = ()) -> None:
+def _require_device(device: str, dtypes: tuple[str, ...]) -> None:
     try:
         kernels.opened_device(device, dtypes)
     except RuntimeError as error:
@@ -67,7 +67,7 @@ def require_device(device: str, dtypes: tuple[str, ...] = ()) -> None:
 
 def generate(program: Program, graphs: Graphs, bounds: dict[str, int], device: str, autocast: str | None) -> Module:
     prelude, dtypes = Prelude(), (*_dtypes(graphs), *filter(None, [autocast]))
-    require_device(device, dtypes)
+    _require_device(device, dtypes)
     writer = _Writer(program, graphs, bounds, prelude)
     opened = syntax.call(prelude.function(kernels.opened_device), *map(Scope(prelude).literal, (device, dtypes)))
     prelude.definitions.append(f"_DEVICE = {opened}")

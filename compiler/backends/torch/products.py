@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 from gradfuse.compiler.ir import Node, Writer, sizes
 from gradfuse.compiler.ops import syntax
 from gradfuse.compiler.ops.contract import terms
+from gradfuse.compiler.ops.shape import render_transpose
 
-
-def permuted(x: str, axes: tuple[int, ...]) -> str:
-    moved = [axis for i, axis in enumerate(axes) if axis != i]
-    if moved == [len(axes) - 1, len(axes) - 2]:
-        return syntax.operand(x) + (".T" if len(axes) == 2 else ".mT")
-    return syntax.method(x, "permute", *map(str, axes)) if moved else x
+permuted = functools.partial(render_transpose, method="permute")
 
 
 def reshaped(writer: Writer, x: str, old: sizes.Shape, new: sizes.Shape) -> str:
